@@ -1,0 +1,3 @@
+"""The REST client, and adapters for orchestrators."""
+
+__all__: list[str] = []

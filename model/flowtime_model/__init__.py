@@ -1,0 +1,3 @@
+"""The actor, the critic and their training. Use it through the command line."""
+
+__all__: list[str] = []

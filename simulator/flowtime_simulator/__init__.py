@@ -1,0 +1,3 @@
+"""Workloads, traces, simulation and replay. Use it through the command line."""
+
+__all__: list[str] = []
