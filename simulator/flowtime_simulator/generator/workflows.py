@@ -1,0 +1,92 @@
+"""Workflows of a given shape and size, with runtimes that differ from one to the next."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from flowtime_core import limits
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.specs import WorkflowSpec
+from flowtime_simulator.generator.shapes import (
+    cybershake,
+    epigenomics,
+    inspiral,
+    layered,
+    montage,
+    sipht,
+)
+from flowtime_simulator.generator.sketch import Stage
+
+_SKETCHERS = {
+    "montage": montage,
+    "cybershake": cybershake,
+    "inspiral": inspiral,
+    "sipht": sipht,
+    "epigenomics": epigenomics,
+    "layered": layered,
+}
+SHAPES = tuple(_SKETCHERS)
+SIZES = range(10, 61)
+
+# Runtimes are log-normal at three levels. Each figure is a standard deviation of the logarithm.
+_WORKFLOW_SPREAD = 0.6
+_STAGE_SPREADS = (0.2, 1.1)  # drawn for each workflow: some follow the application, some stray
+_TASK_SPREADS = (0.02, 1.0)  # drawn for each stage: from near-equal tasks to stragglers
+_MAX_DEVIATIONS = 2.5  # keeps one freak task from being most of a trace's work
+_SHORTEST_RUNTIME = 0.001
+
+
+def generate_workflow(shape: str, size: int, rng: np.random.Generator) -> WorkflowSpec:
+    """A workflow of exactly `size` tasks. One too small for its shape has the first stages only."""
+    _check([shape], [size])
+    sketch = _SKETCHERS[shape](size, rng)
+    stages = sketch.stages[:size]
+    return WorkflowSpec(
+        ids=tuple(f"{stage.type}-{index}" for index, stage in enumerate(stages)),
+        runtimes=tuple(_draw_runtimes(stages, rng)),
+        types=tuple(stage.type for stage in stages),
+        parents=tuple(sketch.parents[:size]),
+        requires=((),) * size,
+    )
+
+
+def generate_workflows(
+    count: int,
+    rng: np.random.Generator,
+    shapes: Sequence[str] = SHAPES,
+    sizes: Sequence[int] = SIZES,
+) -> list[WorkflowSpec]:
+    """`count` workflows, each with a shape and a size drawn evenly from those given."""
+    _check(shapes, sizes)
+    return [
+        generate_workflow(shapes[rng.integers(len(shapes))], sizes[rng.integers(len(sizes))], rng)
+        for _ in range(count)
+    ]
+
+
+def _check(shapes: Sequence[str], sizes: Sequence[int]) -> None:
+    if not shapes or not sizes:
+        raise InvalidInputError("give at least one shape and one size")
+    for shape in shapes:
+        if shape not in _SKETCHERS:
+            raise InvalidInputError(f"unknown shape {quoted(shape)}: use {', '.join(SHAPES)}")
+    for size in sizes:
+        if not 1 <= size <= limits.MAX_TASKS:
+            raise InvalidInputError(f"size {size} must be from 1 to {limits.MAX_TASKS:,} tasks")
+
+
+def _draw_runtimes(stages: Sequence[Stage], rng: np.random.Generator) -> list[float]:
+    numbers: dict[Stage, int] = {}
+    stage_of = np.array([numbers.setdefault(stage, len(numbers)) for stage in stages])
+    draws = rng.standard_normal(1 + len(numbers) + len(stages))
+    draws = draws.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    of_workflow, of_stages, of_tasks = draws[0], draws[1 : -len(stages)], draws[-len(stages) :]
+
+    log_means = np.log([stage.seconds for stage in numbers])
+    log_means += _WORKFLOW_SPREAD * of_workflow + rng.uniform(*_STAGE_SPREADS) * of_stages
+    low, high = map(math.sqrt, _TASK_SPREADS)
+    spreads = (rng.uniform(low, high, len(numbers)) ** 2)[stage_of]
+    runtimes = np.exp(log_means[stage_of] + spreads * of_tasks - spreads**2 / 2)
+    seconds: list[float] = np.maximum(runtimes.round(3), _SHORTEST_RUNTIME).tolist()
+    return seconds
