@@ -1,0 +1,1 @@
+"""The bodies of requests and replies. The same structs check, encode and document them."""

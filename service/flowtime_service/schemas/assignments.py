@@ -1,0 +1,84 @@
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from flowtime_service.schemas.common import Body, NextCursor, Revoked
+
+MAX_REPORTS = 10_000
+
+
+class Report(Body):
+    type: Literal["started", "finished", "failed", "lost"]
+    assignment: str
+    occurred_at: Annotated[float, Meta(ge=0)] | None = None
+
+
+Reports = Annotated[list[Report], Meta(max_length=MAX_REPORTS)]
+
+
+class ReportBatch(Body):
+    events: Reports
+
+
+class Result(Struct):
+    assignment: str
+    outcome: Annotated[str, Meta(description="`applied`, `duplicate`, `stale` or `unknown`.")]
+
+
+class ReportResults(Struct):
+    results: list[Result]
+    revoked: list[Revoked]
+
+
+class AssignRequest(Body):
+    """Apply `events`, then give each ready task a machine."""
+
+    events: Reports = []
+    limit: Annotated[int, Meta(ge=0, le=1_000_000)] = 256
+    workflow: Annotated[str, Meta(description="Only this workflow's tasks.")] | None = None
+    task: Annotated[str, Meta(description="Only this task of `workflow`.")] | None = None
+    candidates: Annotated[list[str], Meta(description="Only these machines.")] | None = None
+    dry_run: bool = False
+    explain: bool = False
+
+
+class Candidate(Struct):
+    """A machine that the policy considered."""
+
+    machine: str
+    score: float
+    expected_finish: float
+
+
+class Assignment(Struct):
+    id: Annotated[str | None, Meta(description="Opaque, and never used again. Null in a dry run.")]
+    workflow: str
+    task: str
+    attempt: int
+    machine: str
+    state: str
+    replaces: Annotated[str | None, Meta(description="The task's previous assignment.")]
+    expected_start: float
+    expected_finish: float
+    policy: Annotated[str, Meta(description="The policy that really chose the machine.")]
+    model: str | None
+    explain: list[Candidate] | UnsetType = UNSET
+
+
+class Waiting(Struct):
+    workflow: str
+    task: str
+    reason: Annotated[str, Meta(description="`no_machine`, `no_match`, `busy` or `limit`.")]
+
+
+class AssignReply(Struct):
+    assignments: list[Assignment]
+    results: list[Result]
+    revoked: list[Revoked]
+    waiting: Annotated[list[Waiting], Meta(description="At most 100 of `waiting_total`.")]
+    waiting_total: int
+
+
+class AssignmentPage(Struct):
+    assignments: list[Assignment]
+    next_cursor: NextCursor

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+NextCursor = Annotated[
+    str | None, Meta(description="Pass it as `cursor` for the next page; null on the last.")
+]
+
+
+class Body(Struct, forbid_unknown_fields=True):
+    """The base of request bodies: a field that we do not know is refused by name."""
+
+
+class Revoked(Struct):
+    """An assignment that the service withdrew. A later report on it is `stale`."""
+
+    assignment: str
+    reason: str
+
+
+class Withdrawal(Struct):
+    revoked: list[Revoked]
+
+
+class Problem(Struct):
+    """An RFC 9457 problem document."""
+
+    type: str
+    title: str
+    status: int
+    code: Annotated[str, Meta(description="Stable: branch on this.")]
+    detail: Annotated[str, Meta(description="The cause and the place, for people.")]
+    request_id: str
+
+
+class Health(Struct):
+    status: str
