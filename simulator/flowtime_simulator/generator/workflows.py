@@ -59,10 +59,8 @@ def generate_workflows(
 ) -> list[WorkflowSpec]:
     """`count` workflows, each with a shape and a size drawn evenly from those given."""
     _check(shapes, sizes)
-    return [
-        generate_workflow(shapes[rng.integers(len(shapes))], sizes[rng.integers(len(sizes))], rng)
-        for _ in range(count)
-    ]
+    picks = (rng.integers([len(shapes), len(sizes)]).tolist() for _ in range(count))
+    return [generate_workflow(shapes[shape], sizes[size], rng) for shape, size in picks]
 
 
 def _check(shapes: Sequence[str], sizes: Sequence[int]) -> None:
