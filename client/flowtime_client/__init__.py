@@ -1,3 +1,23 @@
-"""The REST client, and adapters for orchestrators."""
+"""The REST client. The Dask adapter is `flowtime_client.dask`."""
 
-__all__: list[str] = []
+from flowtime_client.client import Client
+from flowtime_client.errors import ServiceError, UnauthorizedError, UnavailableError
+from flowtime_client.messages import Assignment, Event
+from flowtime_client.pool import Pool
+from flowtime_core.errors import ConflictError, FlowtimeError, InvalidInputError, NotFoundError
+from flowtime_core.specs import TaskSpec
+
+__all__ = [
+    "Assignment",
+    "Client",
+    "ConflictError",
+    "Event",
+    "FlowtimeError",
+    "InvalidInputError",
+    "NotFoundError",
+    "Pool",
+    "ServiceError",
+    "TaskSpec",
+    "UnauthorizedError",
+    "UnavailableError",
+]

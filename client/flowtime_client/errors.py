@@ -1,0 +1,58 @@
+"""The client's branches of the exception tree, and the error that a reply stands for."""
+
+import httpx
+import msgspec
+
+from flowtime_core.errors import (
+    ConflictError,
+    FlowtimeError,
+    InvalidInputError,
+    NotFoundError,
+    TooLargeError,
+    quoted,
+)
+
+
+class UnauthorizedError(FlowtimeError):
+    """The bearer token is missing or wrong."""
+
+    code = "unauthorized"
+
+
+class ServiceError(FlowtimeError):
+    """The service failed, or what answered is not Flowtime."""
+
+    code = "service_error"
+
+
+class UnavailableError(ServiceError):
+    """The retries ran out. A write may have happened: repeat it with `idempotency_key`."""
+
+    code = "unavailable"
+    idempotency_key: str | None = None
+
+
+class _Problem(msgspec.Struct):
+    code: str
+    detail: str
+
+
+_BY_STATUS: dict[int, type[FlowtimeError]] = {
+    401: UnauthorizedError,
+    403: UnauthorizedError,
+    404: NotFoundError,
+    409: ConflictError,
+    413: TooLargeError,
+}
+
+
+def error_of(reply: httpx.Response) -> FlowtimeError:
+    try:
+        problem = msgspec.json.decode(reply.content, type=_Problem)
+    except (msgspec.DecodeError, UnicodeError):
+        return ServiceError(
+            f"{reply.request.url.path} answered {reply.status_code}, and not as Flowtime does: "
+            f"{quoted(reply.text)}"
+        )
+    otherwise = InvalidInputError if reply.is_client_error else ServiceError
+    return _BY_STATUS.get(reply.status_code, otherwise)(problem.detail, code=problem.code)

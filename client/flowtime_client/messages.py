@@ -1,0 +1,131 @@
+"""What the service is told and what it replies.
+
+Fields that a newer service adds are ignored, and states and reasons are plain text, so that new
+values pass too.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """A report on an assignment."""
+
+    type: Literal["started", "finished", "failed", "lost"]
+    assignment: str
+    occurred_at: float | None = None
+
+
+class Placement(Struct, frozen=True, kw_only=True):
+    workflow: str
+    task: str
+    attempt: int
+    machine: str
+    expected_start: float
+    expected_finish: float
+    policy: str
+    model: str | None = None
+    replaces: str | None = None
+    explain: Any = None
+
+
+class Assignment(Placement, frozen=True, kw_only=True):
+    id: str
+    state: str
+
+
+class DryRun(Struct, frozen=True):
+    assignments: list[Placement]
+
+
+class Result(Struct, frozen=True):
+    assignment: str
+    outcome: str
+
+
+class Revocation(Struct, frozen=True):
+    assignment: str
+    reason: str
+
+
+class Waiting(Struct, frozen=True):
+    workflow: str
+    task: str
+    reason: str
+
+
+class Assigned(Struct, frozen=True):
+    assignments: list[Assignment]
+    results: list[Result] = []
+    revoked: list[Revocation] = []
+    waiting: list[Waiting] = []
+    waiting_total: int = 0
+
+
+class Reported(Struct, frozen=True):
+    results: list[Result]
+
+
+class Revoked(Struct, frozen=True):
+    revoked: list[Revocation]
+
+
+class Machine(Struct, frozen=True):
+    id: str
+    speed: float
+    slots: int
+    labels: dict[str, str]
+    state: str
+    revoked: list[Revocation] = []
+
+
+class Heartbeat(Struct, frozen=True):
+    state: str
+    assignments: list[Assignment]
+
+
+class Submitted(Struct, frozen=True):
+    id: str
+    tasks: int
+    edges: int
+    total_runtime: float
+    critical_path: float
+    warnings: list[str] = []
+
+
+class TaskStatus(Struct, frozen=True):
+    id: str
+    state: str
+    machine: str | None = None
+    runtime_source: str | None = None
+
+
+class WorkflowSummary(Struct, frozen=True):
+    id: str
+    state: str
+    submitted_at: float
+    finished_at: float | None = None
+    flowtime: float | None = None
+
+
+class Workflow(WorkflowSummary, frozen=True):
+    tasks: list[TaskStatus] = []
+
+
+class PoolStatus(Struct, frozen=True):
+    id: str
+    mean_flowtime: float | None = None
+    lower_bound: float | None = None
+
+
+class Model(Struct, frozen=True):
+    version: str
+    status: str
+    reason: str | None = None
+    created_at: float | None = None
+
+
+class Models(Struct, frozen=True):
+    active: str | None
+    models: list[Model]

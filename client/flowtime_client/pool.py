@@ -1,0 +1,230 @@
+"""The routes of one pool, a method each."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict, TypeVar, Unpack
+
+from flowtime_client.messages import (
+    Assigned,
+    Assignment,
+    DryRun,
+    Event,
+    Heartbeat,
+    Machine,
+    Models,
+    Placement,
+    PoolStatus,
+    Reported,
+    Result,
+    Revocation,
+    Revoked,
+    Submitted,
+    Workflow,
+    WorkflowSummary,
+)
+from flowtime_client.transport import Request, Transport, new_key, segment, without_none
+from flowtime_core.limits import check_id
+from flowtime_core.specs import OnFailure, TaskSpec
+
+T = TypeVar("T")
+
+
+class Write(TypedDict, total=False):
+    """What every write takes."""
+
+    at: float | None  # the time, on a pool with a manual clock
+    idempotency_key: str | None  # a new one unless given
+
+
+class Settings(TypedDict, total=False):
+    policy: str
+    dispatch: str
+    order: str
+    learning: bool
+    pinned_model: str | None
+    clock: str
+    max_attempts: int
+    heartbeat_timeout: float | None
+    retention: float
+
+
+class Pool:
+    """A set of machines and the workflows that share them. Get one from `Client.pool`."""
+
+    def __init__(self, transport: Transport, pool_id: str) -> None:
+        check_id("pool", pool_id)
+        self.id = pool_id
+        self._transport = transport
+        self._path = f"/v1/pools/{pool_id}"
+
+    def configure(
+        self,
+        *,
+        at: float | None = None,
+        idempotency_key: str | None = None,
+        **settings: Unpack[Settings],
+    ) -> PoolStatus:
+        """Create the pool, or change the settings given."""
+        write = Write(at=at, idempotency_key=idempotency_key)
+        return self._write("PUT", "", PoolStatus, write, settings)
+
+    def status(self) -> PoolStatus:
+        return self._read("", PoolStatus)
+
+    def delete(self, *, force: bool = False) -> None:
+        """Remove the pool. One with open work needs `force`."""
+        query = {"force": force or None}
+        self._transport.send(Request("DELETE", self._path, query, key=new_key(), forgets_key=True))
+
+    def put_machine(
+        self,
+        machine_id: str,
+        *,
+        speed: float | None = None,
+        slots: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        state: str | None = None,
+        **write: Unpack[Write],
+    ) -> Machine:
+        """Register a machine, or change the fields given."""
+        body = without_none({"speed": speed, "slots": slots, "labels": labels, "state": state})
+        return self._write("PUT", _machine(machine_id), Machine, write, body)
+
+    def heartbeat(self, machine_id: str, *, at: float | None = None) -> Heartbeat:
+        # Safe to repeat as it is, and a key each would crowd out the keys that matter.
+        request = Request("POST", f"{self._path}{_machine(machine_id)}/heartbeat", {"at": at})
+        return self._transport.call(request, Heartbeat)
+
+    def machines(self) -> Iterator[Machine]:
+        return self._list("machines", Machine)
+
+    def delete_machine(self, machine_id: str, **write: Unpack[Write]) -> list[Revocation]:
+        return self._write("DELETE", _machine(machine_id), Revoked, write).revoked
+
+    def submit(
+        self,
+        tasks: Iterable[TaskSpec | Mapping[str, Any]],
+        *,
+        id: str | None = None,
+        on_failure: OnFailure | None = None,
+        **write: Unpack[Write],
+    ) -> Submitted:
+        body = without_none({"id": id, "on_failure": on_failure, "tasks": list(tasks)})
+        return self._write("POST", "/workflows", Submitted, write, body)
+
+    def submit_file(
+        self, content: bytes, *, id: str | None = None, **write: Unpack[Write]
+    ) -> Submitted:
+        """Submit the bytes of a workflow file, in any format that the service reads."""
+        return self._write("POST", "/workflows", Submitted, write, content, {"id": id})
+
+    def workflow(self, workflow_id: str) -> Workflow:
+        return self._read(_workflow(workflow_id), Workflow)
+
+    def workflows(self) -> Iterator[WorkflowSummary]:
+        return self._list("workflows", WorkflowSummary)
+
+    def cancel(self, workflow_id: str, **write: Unpack[Write]) -> list[Revocation]:
+        return self._write("DELETE", _workflow(workflow_id), Revoked, write).revoked
+
+    def assign(
+        self,
+        events: Iterable[Event] = (),
+        *,
+        limit: int | None = None,
+        workflow: str | None = None,
+        task: str | None = None,
+        candidates: Sequence[str] | None = None,
+        explain: bool = False,
+        **write: Unpack[Write],
+    ) -> Assigned:
+        """Apply `events`, then give machines to the ready tasks."""
+        body = _assign_body(events, limit, workflow, task, candidates, explain)
+        return self._write("POST", "/assignments", Assigned, write, body)
+
+    def dry_run(
+        self,
+        events: Iterable[Event] = (),
+        *,
+        limit: int | None = None,
+        workflow: str | None = None,
+        task: str | None = None,
+        candidates: Sequence[str] | None = None,
+        explain: bool = False,
+        at: float | None = None,
+    ) -> list[Placement]:
+        """Where `assign` would put the ready tasks. Nothing is stored."""
+        body = _assign_body(events, limit, workflow, task, candidates, explain) | {"dry_run": True}
+        request = Request("POST", f"{self._path}/assignments", {"at": at}, body)
+        return self._transport.call(request, DryRun).assignments
+
+    def assignments(
+        self, *, machine: str | None = None, workflow: str | None = None
+    ) -> Iterator[Assignment]:
+        """The open assignments in queue order: what an orchestrator needs after a restart."""
+        return self._list("assignments", Assignment, machine=machine, workflow=workflow)
+
+    def assignment(self, assignment_id: str) -> Assignment:
+        return self._read(f"/assignments/{segment(assignment_id)}", Assignment)
+
+    def report(self, events: Iterable[Event], **write: Unpack[Write]) -> list[Result]:
+        """Apply `events` without asking for assignments."""
+        return self._write("POST", "/events", Reported, write, {"events": list(events)}).results
+
+    def graph(self) -> dict[str, Any]:
+        return self._read("/graph", dict[str, Any])
+
+    def trace(self) -> dict[str, Any]:
+        return self._read("/trace", dict[str, Any])
+
+    def models(self) -> Models:
+        return self._read("/models", Models)
+
+    def upload_model(self, weights: bytes, **write: Unpack[Write]) -> Models:
+        return self._write("POST", "/models", Models, write, weights)
+
+    def activate_model(self, version: str, **write: Unpack[Write]) -> Models:
+        return self._write("POST", f"/models/{segment(version)}/activate", Models, write)
+
+    def _read(self, path: str, reply_type: type[T]) -> T:
+        return self._transport.call(Request("GET", self._path + path), reply_type)
+
+    def _list(self, name: str, item_type: type[T], **query: str | None) -> Iterator[T]:
+        return self._transport.items(Request("GET", f"{self._path}/{name}", query), name, item_type)
+
+    def _write(
+        self,
+        method: str,
+        path: str,
+        reply_type: type[T],
+        write: Write,
+        body: Mapping[str, Any] | bytes | None = None,
+        query: Mapping[str, Any] = {},
+    ) -> T:
+        if unknown := write.keys() - Write.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        key = write.get("idempotency_key") or new_key()
+        request = Request(method, self._path + path, {**query, "at": write.get("at")}, body, key)
+        return self._transport.call(request, reply_type)
+
+
+def _assign_body(
+    events: Iterable[Event],
+    limit: int | None,
+    workflow: str | None,
+    task: str | None,
+    candidates: Sequence[str] | None,
+    explain: bool,
+) -> dict[str, Any]:
+    narrowed = {"limit": limit, "workflow": workflow, "task": task, "candidates": candidates}
+    return without_none({"events": list(events) or None, "explain": explain or None, **narrowed})
+
+
+# Servers undo an escaped slash before they route, so these ids are checked and not only escaped.
+def _machine(machine_id: str) -> str:
+    check_id("machine", machine_id)
+    return f"/machines/{machine_id}"
+
+
+def _workflow(workflow_id: str) -> str:
+    check_id("workflow", workflow_id)
+    return f"/workflows/{workflow_id}"
