@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from flowtime_core.cli import inspect
 from flowtime_core.errors import FlowtimeError
 
 app = typer.Typer(
@@ -17,6 +18,9 @@ app = typer.Typer(
 @app.callback()
 def _root() -> None:
     pass
+
+
+app.command()(inspect)
 
 
 def main() -> None:

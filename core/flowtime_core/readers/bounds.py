@@ -1,0 +1,26 @@
+"""What keeps the time and memory of reading a file bounded, whatever it holds."""
+
+from flowtime_core import limits
+from flowtime_core.errors import TooLargeError
+
+MAX_FILE_BYTES = 128 * 2**20
+MAX_VALUES = 10_000_000
+MAX_DEPTH = 100
+
+
+def over_limit(what: str, limit: int) -> TooLargeError:
+    return TooLargeError(f"the file has too many {what}; the limit is {limit:,}")
+
+
+def too_deep(place: str = "") -> TooLargeError:
+    return TooLargeError(f"{place}the file is nested too deeply; the limit is {MAX_DEPTH} levels")
+
+
+def check_task_count(count: int) -> None:
+    if count > limits.MAX_TASKS:
+        raise over_limit("tasks", limits.MAX_TASKS)
+
+
+def check_edge_count(count: int) -> None:
+    if count > limits.MAX_EDGES:
+        raise over_limit("edges", limits.MAX_EDGES)

@@ -1,0 +1,34 @@
+"""What reading a workflow file gives."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flowtime_core.errors import quoted
+from flowtime_core.specs import WorkflowSpec
+
+_TASKS_NAMED = 3
+
+
+class WorkflowFile(NamedTuple):
+    spec: WorkflowSpec
+    format: str
+    warnings: list[str]
+    id: str | None = None  # only the native format names its workflow
+
+
+def warning_about(what: str, tasks: Sequence[str]) -> list[str]:
+    """One warning for all the tasks that share a fault, or none if there are no such tasks."""
+    if not tasks:
+        return []
+    names = ", ".join(map(quoted, tasks[:_TASKS_NAMED]))
+    more = ", ..." if len(tasks) > _TASKS_NAMED else ""
+    return [f"{what}: {len(tasks):,} task{'s' if len(tasks) > 1 else ''} ({names}{more})"]
+
+
+def missing_runtime_warning(spec: WorkflowSpec) -> list[str]:
+    if None not in spec.runtimes:
+        return []
+    return warning_about(
+        "no runtime, so it is estimated when scheduling and counted as 0 in the totals",
+        [task for task, runtime in zip(spec.ids, spec.runtimes, strict=True) if runtime is None],
+    )
