@@ -6,6 +6,7 @@ import typer
 
 from flowtime_core.cli import inspect
 from flowtime_core.errors import FlowtimeError
+from flowtime_dlt.cli import app as dlt_app
 
 app = typer.Typer(
     help="Flowtime says which machine each ready task of a DAG workflow should run on.",
@@ -13,6 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(dlt_app, name="dlt")
 
 
 @app.callback()

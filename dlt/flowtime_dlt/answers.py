@@ -1,0 +1,76 @@
+"""Puts the exact answer and the network's estimate side by side."""
+
+from collections.abc import Sequence
+
+from flowtime_dlt.predictor import Predictor, load_predictor
+from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration, Share, Summary, parse
+from flowtime_dlt.solver import solve
+from flowtime_dlt.trees import Trees, rows_by_size
+
+
+def answer(configuration: Configuration, predictor: Predictor | None = None) -> Answer:
+    """The exact schedule, with the estimate of `predictor` or of the shipped network."""
+    trees = Trees.of([configuration])
+    predicted = (predictor or load_predictor()).predict(trees)
+    return _with_schedule(configuration, float(predicted[0]), bool(trees.in_range()[0]))
+
+
+def answer_batch(batch: Batch) -> BatchAnswer:
+    """One result for each configuration. Those of one size are worked out together."""
+    results: dict[int, Summary] = {}
+    for rows in rows_by_size(batch.configurations):
+        group = [batch.configurations[row] for row in rows]
+        results.update(zip(rows, _summaries(group), strict=True))
+    summaries = [results[row] for row in range(len(results))]
+    if not batch.schedules:
+        return BatchAnswer(results=summaries)
+    return BatchAnswer(
+        results=[
+            _with_schedule(configuration, summary.predicted_t_star, summary.prediction_in_range)
+            for configuration, summary in zip(batch.configurations, summaries, strict=True)
+        ]
+    )
+
+
+def answer_json(document: bytes) -> bytes:
+    """`answer`, from JSON to JSON: bytes are cheap to pass to another process."""
+    return answer(parse(Configuration, document)).model_dump_json().encode()
+
+
+def answer_batch_json(document: bytes) -> bytes:
+    """`answer_batch`, from JSON to JSON."""
+    return answer_batch(parse(Batch, document)).model_dump_json().encode()
+
+
+def _summaries(group: Sequence[Configuration]) -> list[Summary]:
+    trees = Trees.of(group)
+    t_star = trees.t_star([row for row, each in enumerate(group) if each.order == "given"])
+    columns = zip(
+        t_star.tolist(),
+        (t_star / trees.root_alone()).clip(max=1.0).tolist(),
+        load_predictor().predict(trees).tolist(),
+        trees.in_range().tolist(),
+        strict=True,
+    )
+    return [
+        Summary(
+            t_star=exact, root_fraction=kept, predicted_t_star=predicted, prediction_in_range=inside
+        )
+        for exact, kept, predicted, inside in columns
+    ]
+
+
+def _with_schedule(configuration: Configuration, predicted: float, in_range: bool) -> Answer:
+    schedule = solve(configuration)
+    ids = configuration.child_ids()
+    return Answer(
+        t_star=schedule.t_star,
+        root_fraction=schedule.root_fraction,
+        predicted_t_star=predicted,
+        prediction_in_range=in_range,
+        children=[
+            Share(id=name, fraction=fraction, send_start=start, send_end=end, finish=finish)
+            for name, (fraction, start, end, finish) in zip(ids, schedule.parts, strict=True)
+        ],
+        send_order=[ids[child] for child in schedule.send_order],
+    )

@@ -1,0 +1,76 @@
+"""Divisible load. These routes keep no state, so they answer without Redis."""
+
+from collections.abc import Callable
+from typing import Any
+
+from anyio import CapacityLimiter, to_process
+from anyio.lowlevel import RunVar
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_dlt.answers import answer_batch_json, answer_json
+from flowtime_dlt.errors import DltError
+from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration
+
+router = APIRouter(tags=["divisible load"])
+
+# A larger body goes to another process. A thread would not do: parsing and checking it is one
+# call that holds the interpreter's lock, and no pool would be scheduled meanwhile.
+_INLINE_BYTES = 32 * 1024
+
+_worker_turn: RunVar[CapacityLimiter] = RunVar("dlt_worker_turn")
+
+
+def _documented_body(model: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI of a body that FastAPI must not parse, since it would on the event loop."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs")
+
+    def inlined(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            return inlined(definitions[node["$ref"].rpartition("/")[2]])
+        return {key: inlined(value) for key, value in node.items()}
+
+    content = {"schema": inlined(schema), "example": schema["examples"][0]}
+    return {"requestBody": {"required": True, "content": {"application/json": content}}}
+
+
+_ONE = _documented_body(Configuration)
+_MANY = _documented_body(Batch)
+
+
+@router.post("/dlt", response_model=Answer, openapi_extra=_ONE)
+@router.post("/v1/dlt", response_model=Answer, openapi_extra=_ONE)
+async def split_load(request: Request) -> Response:
+    """Split a load over a root and its children. `t_star` is exact, and is the answer to use."""
+    return await _respond(answer_json, await request.body())
+
+
+@router.post("/dlt/batch", response_model=BatchAnswer, openapi_extra=_MANY)
+@router.post("/v1/dlt/batch", response_model=BatchAnswer, openapi_extra=_MANY)
+async def split_loads(request: Request) -> Response:
+    """Time up to 10,000 configurations at once, to compare designs."""
+    return await _respond(answer_batch_json, await request.body())
+
+
+async def _respond(work: Callable[[bytes], bytes], body: bytes) -> Response:
+    try:
+        if len(body) <= _INLINE_BYTES:
+            reply = work(body)
+        else:
+            reply = await to_process.run_sync(work, body, limiter=_one_at_a_time())
+    except DltError as error:
+        raise InvalidInputError(str(error)) from None
+    return Response(reply, media_type="application/json")
+
+
+def _one_at_a_time() -> CapacityLimiter:
+    """Large requests share one worker, so that they cannot take every core from scheduling."""
+    try:
+        return _worker_turn.get()
+    except LookupError:
+        _worker_turn.set(CapacityLimiter(1))
+        return _worker_turn.get()
