@@ -4,7 +4,7 @@ Fields that a newer service adds are ignored, and states and reasons are plain t
 values pass too.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -17,6 +17,12 @@ class Event(Struct, frozen=True, omit_defaults=True):
     occurred_at: float | None = None
 
 
+class Candidate(Struct, frozen=True):
+    machine: str
+    score: float
+    expected_finish: float
+
+
 class Placement(Struct, frozen=True, kw_only=True):
     workflow: str
     task: str
@@ -27,7 +33,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     policy: str
     model: str | None = None
     replaces: str | None = None
-    explain: Any = None
+    explain: list[Candidate] = []
 
 
 class Assignment(Placement, frozen=True, kw_only=True):
@@ -65,6 +71,7 @@ class Assigned(Struct, frozen=True):
 
 class Reported(Struct, frozen=True):
     results: list[Result]
+    revoked: list[Revocation] = []
 
 
 class Revoked(Struct, frozen=True):
@@ -77,6 +84,7 @@ class Machine(Struct, frozen=True):
     slots: int
     labels: dict[str, str]
     state: str
+    open_assignments: int
     revoked: list[Revocation] = []
 
 
@@ -97,26 +105,54 @@ class Submitted(Struct, frozen=True):
 class TaskStatus(Struct, frozen=True):
     id: str
     state: str
-    machine: str | None = None
-    runtime_source: str | None = None
+    machine: str | None
+    assignment: str | None
+    attempts: int
+    runtime: float
+    runtime_source: str
+    type: str | None
+    parents: list[str]
+    requires: dict[str, str]
+    started_at: float | None
+    finished_at: float | None
 
 
 class WorkflowSummary(Struct, frozen=True):
     id: str
     state: str
     submitted_at: float
-    finished_at: float | None = None
-    flowtime: float | None = None
+    finished_at: float | None
+    flowtime: float | None
+    task_count: int
 
 
 class Workflow(WorkflowSummary, frozen=True):
-    tasks: list[TaskStatus] = []
+    on_failure: str
+    tasks: list[TaskStatus]
+
+
+class Counts(Struct, frozen=True):
+    machines: int
+    workflows: dict[str, int]
+    tasks: dict[str, int]
+    open_assignments: int
 
 
 class PoolStatus(Struct, frozen=True):
     id: str
-    mean_flowtime: float | None = None
-    lower_bound: float | None = None
+    policy: str
+    dispatch: str
+    order: str
+    learning: bool
+    pinned_model: str | None
+    clock: str
+    max_attempts: int
+    heartbeat_timeout: float | None
+    retention: float
+    now: float
+    counts: Counts
+    mean_flowtime: float | None
+    lower_bound: float | None
 
 
 class Model(Struct, frozen=True):

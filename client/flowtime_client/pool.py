@@ -14,7 +14,6 @@ from flowtime_client.messages import (
     Placement,
     PoolStatus,
     Reported,
-    Result,
     Revocation,
     Revoked,
     Submitted,
@@ -118,7 +117,11 @@ class Pool:
         return self._write("POST", "/workflows", Submitted, write, content, {"id": id})
 
     def workflow(self, workflow_id: str) -> Workflow:
-        return self._read(_workflow(workflow_id), Workflow)
+        """The workflow with all its tasks, however many pages they take."""
+        request = Request("GET", self._path + _workflow(workflow_id))
+        workflow, *rest = self._transport.pages(request, Workflow)
+        workflow.tasks.extend(task for page in rest for task in page.tasks)
+        return workflow
 
     def workflows(self) -> Iterator[WorkflowSummary]:
         return self._list("workflows", WorkflowSummary)
@@ -166,9 +169,9 @@ class Pool:
     def assignment(self, assignment_id: str) -> Assignment:
         return self._read(f"/assignments/{segment(assignment_id)}", Assignment)
 
-    def report(self, events: Iterable[Event], **write: Unpack[Write]) -> list[Result]:
+    def report(self, events: Iterable[Event], **write: Unpack[Write]) -> Reported:
         """Apply `events` without asking for assignments."""
-        return self._write("POST", "/events", Reported, write, {"events": list(events)}).results
+        return self._write("POST", "/events", Reported, write, {"events": list(events)})
 
     def graph(self) -> dict[str, Any]:
         return self._read("/graph", dict[str, Any])

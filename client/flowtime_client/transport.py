@@ -54,15 +54,19 @@ class Transport:
     def call(self, request: Request, reply_type: type[T]) -> T:
         return _typed(request, self._decoded(request), reply_type)
 
-    def items(self, request: Request, field: str, item_type: type[T]) -> Iterator[T]:
-        """The items of a list, each page fetched when it is reached."""
+    def pages(self, request: Request, page_type: type[T]) -> Iterator[T]:
+        """Each page is fetched when it is reached."""
         while True:
             page = self.call(request, dict[str, Any])
-            for item in _typed(request, page.get(field), list[Any]):
-                yield _typed(request, item, item_type)
+            yield _typed(request, page, page_type)
             if not (cursor := page.get("next_cursor")):
                 return
             request = request._replace(query={**request.query, "cursor": cursor})
+
+    def items(self, request: Request, field: str, item_type: type[T]) -> Iterator[T]:
+        for page in self.pages(request, dict[str, Any]):
+            for item in _typed(request, page.get(field), list[Any]):
+                yield _typed(request, item, item_type)
 
     def send(self, request: Request, retry_for: float | None = None) -> httpx.Response:
         """Try each URL in turn, with a growing pause between rounds, until one settles it."""

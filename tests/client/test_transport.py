@@ -31,7 +31,7 @@ def keys(server):
 def test_a_write_is_repeated_with_its_key_and_the_next_write_has_another(scripted):
     server = scripted(DROPPED, AWAY, (502, b"<html>Bad Gateway</html>"), APPLIED)
     pool = Client(server.url).pool()
-    assert pool.report(iter(FINISHED))[0].outcome == "applied"
+    assert pool.report(iter(FINISHED)).results[0].outcome == "applied"
     assert len({request.body for request in server.requests}) == 1
     pool.report(FINISHED)
     *first, second = keys(server)
@@ -113,7 +113,7 @@ def test_a_reply_from_something_else_is_a_service_error(scripted, reply):
 def test_new_fields_and_new_values_are_tolerated(scripted):
     result = {"assignment": "a1", "outcome": "deferred", "new": {}}
     server = scripted((200, {"results": [result], "also_new": 1}))
-    assert Client(server.url).pool().report(FINISHED)[0].outcome == "deferred"
+    assert Client(server.url).pool().report(FINISHED).results[0].outcome == "deferred"
 
 
 def test_the_token_the_path_prefix_and_the_exact_time_are_sent(scripted):
