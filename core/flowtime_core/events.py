@@ -1,0 +1,138 @@
+"""Facts about a pool, in the order they happened. Applying them needs no policy.
+
+They are stored as arrays: a tag is never reused, and a new field goes last, with a default.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from flowtime_core.records import (
+    MachineState,
+    Revocation,
+    RevokeReason,
+    RuntimeSource,
+    WorkflowState,
+)
+from flowtime_core.settings import PoolSettings
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+
+
+class _Event(Struct, frozen=True, array_like=True):
+    pass
+
+
+class Tick(_Event, frozen=True, tag=1):
+    """The events that follow happen at this time."""
+
+    at: float
+
+
+class Configured(_Event, frozen=True, tag=2):
+    settings: PoolSettings
+
+
+class MachinePut(_Event, frozen=True, tag=3):
+    spec: MachineSpec
+    state: MachineState
+
+
+class MachineRemoved(_Event, frozen=True, tag=4):
+    machine: str
+
+
+class Heartbeat(_Event, frozen=True, tag=5):
+    machine: str
+
+
+class Submitted(_Event, frozen=True, tag=6):
+    workflow: str
+    key: str
+    spec: WorkflowSpec
+    estimates: tuple[float, ...] | None
+
+
+class Sample(Struct, frozen=True, array_like=True):
+    """How an exploring actor drew its machine."""
+
+    candidates: tuple[str, ...]
+    log_probability: float
+
+
+class Assigned(_Event, frozen=True, tag=7):
+    workflow: str
+    task: int
+    machine: str
+    runtime: float
+    runtime_source: RuntimeSource
+    expected_start: float
+    expected_finish: float
+    bound: float  # the earliest that the workflow can end after this
+    policy: str
+    model: str | None
+    sample: Sample | None
+
+
+class Started(_Event, frozen=True, tag=8):
+    assignment: str
+    at: float
+
+
+class Closed(_Event, frozen=True, tag=9):
+    """The slot is free. A task that did not finish is ready again."""
+
+    assignment: str
+    state: Literal["finished", "failed", "lost", "revoked"]
+    at: float
+    reason: RevokeReason | None = None
+
+
+class Withdrawn(_Event, frozen=True, tag=10):
+    """A running task is no longer wanted, but holds its slot until it is reported."""
+
+    assignment: str
+    reason: RevokeReason
+
+
+class Abandoned(_Event, frozen=True, tag=11):
+    """A task failed for good, and its descendants are cancelled."""
+
+    workflow: str
+    task: int
+
+
+class Ended(_Event, frozen=True, tag=12):
+    """The workflow leaves the pool. Whatever it had left to do is cancelled."""
+
+    workflow: str
+    state: WorkflowState
+    at: float
+    lower_bound: float | None
+
+
+class Noted(_Event, frozen=True, tag=13):
+    """Revocations that the next call for assignments must tell of."""
+
+    revocations: tuple[Revocation, ...]
+
+
+class Announced(_Event, frozen=True, tag=14):
+    """The noted revocations have been told."""
+
+
+Event = (
+    Tick
+    | Configured
+    | MachinePut
+    | MachineRemoved
+    | Heartbeat
+    | Submitted
+    | Assigned
+    | Started
+    | Closed
+    | Withdrawn
+    | Abandoned
+    | Ended
+    | Noted
+    | Announced
+)

@@ -1,0 +1,115 @@
+"""Everything that must be true of a pool between commands, checked the slow way."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from flowtime_core.errors import InvariantError
+from flowtime_core.fleet import Fleet
+from flowtime_core.machine import Machine, by_number
+from flowtime_core.pool import Pool
+from flowtime_core.ready import ReadyIndex
+from flowtime_core.records import Assignment, Workflow
+
+
+def validate(pool: Pool) -> None:
+    for workflow in pool.workflows.values():
+        _validate_workflow(pool, workflow)
+    for machine in pool.machines.values():
+        _validate_machine(pool, machine)
+    _validate_assignments(pool)
+    _validate_indexes(pool)
+
+
+def _validate_workflow(pool: Pool, workflow: Workflow) -> None:
+    name, states = f"workflow {workflow.id!r}", workflow.states
+    _require(workflow.state == "running", f"{name} is live, but {workflow.state}")
+    left = sum(state not in ("finished", "failed", "cancelled") for state in states)
+    _require(workflow.remaining == left > 0, f"{name} counts {workflow.remaining} of {left} left")
+    runtimes = workflow.shape.runtimes
+    for counted, among in (
+        (workflow.ready_work, ("ready",)),
+        (workflow.unassigned_work, ("ready", "blocked")),
+    ):
+        work = sum(run for run, state in zip(runtimes, states, strict=True) if state in among)
+        close = math.isclose(counted, work, abs_tol=1e-9 * workflow.shape.total_runtime)
+        _require(close, f"{name} counts {counted} s of {among} work, not {work}")
+    for task in range(len(states)):
+        _validate_task(pool, workflow, task)
+
+
+def _validate_task(pool: Pool, workflow: Workflow, task: int) -> None:
+    state, attempts = workflow.states[task], workflow.attempts.get(task, ())
+    parents = [workflow.states[parent] for parent in workflow.spec.parents[task]]
+    story = ", ".join(f"{attempt.state} on {attempt.machine}" for attempt in attempts)
+    name = f"task {workflow.spec.ids[task]!r} of {workflow.id!r} ({state}; attempts: {story})"
+    unmet = sum(parent != "finished" for parent in parents)
+    _require(workflow.unmet[task] == unmet, f"{name} miscounts its unfinished parents")
+    _require((state in ("blocked", "cancelled")) == (unmet > 0), f"{name} has {unmet} such parents")
+    doomed = "failed" in parents or "cancelled" in parents
+    _require((state == "cancelled") == doomed, f"{name} has parents that are {parents}")
+    _require(not any(a.is_open for a in attempts[:-1]), f"{name} has an old attempt open")
+    if state in ("assigned", "running", "finished", "failed"):
+        _require(bool(attempts) and attempts[-1].state == state, f"{name} lacks that attempt")
+    is_open = bool(attempts) and pool.assignments.get(attempts[-1].id) is attempts[-1]
+    _require(is_open == (state in ("assigned", "running")), f"{name} is wrongly open or closed")
+
+
+def _validate_machine(pool: Pool, machine: Machine) -> None:
+    name = f"machine {machine.spec.id!r}"
+    occupants, waiting, slots = machine.occupants, machine.waiting, machine.spec.slots
+    for queue in (occupants, waiting):
+        _require(queue == sorted(queue, key=by_number), f"{name} has its queue out of order")
+    _require(machine.state != "down" or not occupants, f"{name} is down, but has work")
+    _require(not (waiting and machine.idle_slots), f"{name} has tasks waiting for an idle slot")
+    _require(all(a.started_at is not None for a in occupants), f"{name} seats an unstarted task")
+    unstarted = all(a.started_at is None and a.state == "assigned" for a in waiting)
+    _require(unstarted, f"{name} has a started task waiting")
+    assumed = any(a.state == "assigned" for a in occupants)
+    _require(len(occupants) <= slots or not assumed, f"{name} assumes more tasks than slots")
+    _require(len(machine.plan) == min(slots, len(occupants)), f"{name} plans the wrong slots")
+    _require(list(machine.plan) == sorted(machine.plan), f"{name} has an unsorted plan")
+    _require(all(a.machine == machine.spec.id for a in occupants + waiting), f"{name} has strays")
+    _require(machine.last_seen <= pool.now, f"{name} was seen in the future")
+
+
+def _validate_assignments(pool: Pool) -> None:
+    queued: list[Assignment] = [a for m in pool.machines.values() for a in m.assignments()]
+    same = sorted(map(id, queued)) == sorted(map(id, pool.assignments.values()))
+    _require(same, "the machines' queues and the open assignments differ")
+    for assignment in queued:
+        workflow = pool.workflows.get(assignment.workflow)
+        wanted = workflow is not None and workflow.last_attempt(assignment.index) is assignment
+        _require(assignment.is_open, f"assignment {assignment.id} is closed, but queued")
+        _require(wanted != (assignment.state == "cancelled"), f"{assignment.id} has no task")
+
+
+def _validate_indexes(pool: Pool) -> None:
+    workflows = list(pool.workflows.values())
+    _require(pool.workflows_by_key == {w.key: w for w in workflows}, "workflows' keys differ")
+    counts = Counter(state for workflow in workflows for state in workflow.states)
+    _require(Counter(pool.task_counts) == counts, f"task counts are {pool.task_counts}")
+    totals = pool.totals
+    ended = totals.finished + totals.failed + totals.cancelled
+    _require(totals.submitted == ended + len(workflows), "a submitted workflow is missing")
+    fresh = _ready_order(ReadyIndex(pool.settings, workflows))
+    _require(_ready_order(pool.ready) == fresh, "the index of ready tasks is out of date")
+    _require(len(fresh) == counts["ready"], "a ready task is not in the index")
+    fleet, rebuilt = pool.fleet, Fleet(pool.machines.values())
+    same = (
+        fleet.machines == rebuilt.machines
+        and np.array_equal(fleet.speeds, rebuilt.speeds)
+        and np.array_equal(fleet.idle_slots, rebuilt.idle_slots)
+        and np.array_equal(fleet.starts(pool.now), rebuilt.starts(pool.now))
+    )
+    _require(same, "the index of machines is out of date")
+
+
+def _ready_order(index: ReadyIndex) -> list[tuple[str, int]]:
+    return [(workflow.key, task) for workflow, task in index.walk(index.groups())]
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise InvariantError(otherwise)

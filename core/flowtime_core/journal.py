@@ -1,0 +1,46 @@
+"""The undo journal: each change to a pool is made through it, or leaves its inverse in it."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Journal:
+    __slots__ = ("_steps",)
+
+    def __init__(self) -> None:
+        self._steps: list[tuple[Any, ...]] = []
+
+    def on_undo(self, step: Callable[..., object], *arguments: object) -> None:
+        self._steps.append((step, *arguments))
+
+    def set(self, owner: object, name: str, value: object) -> None:
+        self._steps.append((setattr, owner, name, getattr(owner, name)))
+        setattr(owner, name, value)
+
+    def put(self, mapping: dict[K, V], key: K, value: V) -> None:
+        if key in mapping:
+            self._steps.append((mapping.__setitem__, key, mapping[key]))
+        else:
+            self._steps.append((mapping.pop, key))
+        mapping[key] = value
+
+    def pop(self, mapping: dict[K, V], key: K) -> None:
+        self._steps.append((mapping.__setitem__, key, mapping.pop(key)))
+
+    def insert_sorted(self, items: list[V], item: V, key: Callable[[V], int]) -> None:
+        at = bisect_left(items, key(item), key=key)
+        items.insert(at, item)
+        self._steps.append((items.pop, at))
+
+    def remove_sorted(self, items: list[V], item: V, key: Callable[[V], int]) -> None:
+        at = bisect_left(items, key(item), key=key)
+        self._steps.append((items.insert, at, items.pop(at)))
+
+    def undo(self) -> None:
+        while self._steps:
+            step, *arguments = self._steps.pop()
+            step(*arguments)

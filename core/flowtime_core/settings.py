@@ -1,0 +1,36 @@
+"""A pool's settings."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.limits import MAX_RUNTIME
+
+PolicyName = Literal["actor", "slack", "heft", "peft", "est"]
+Dispatch = Literal["queue", "hold"]
+Order = Literal["rank", "listed"]
+Clock = Literal["wall", "manual"]
+
+MAX_ATTEMPTS = 1000
+
+
+class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    policy: PolicyName = "actor"
+    dispatch: Dispatch = "queue"
+    order: Order = "rank"
+    learning: bool = True
+    pinned_model: str | None = None
+    clock: Clock = "wall"
+    max_attempts: Annotated[int, Meta(ge=1, le=MAX_ATTEMPTS)] = 3
+    heartbeat_timeout: Annotated[float, Meta(gt=0, le=MAX_RUNTIME)] | None = None
+    retention: Annotated[float, Meta(ge=0, le=MAX_RUNTIME)] = 7 * 24 * 3600.0
+
+    def changed(self, changes: Mapping[str, object]) -> "PoolSettings":
+        """These settings with `changes` made and checked."""
+        try:
+            return msgspec.convert({**msgspec.structs.asdict(self), **changes}, PoolSettings)
+        except msgspec.ValidationError as error:
+            raise InvalidInputError(f"pool settings: {error}") from None

@@ -1,0 +1,133 @@
+"""Events, checkpoints and ended workflows as bytes: a format version, then MessagePack."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec import DecodeError, Struct, msgpack
+
+from flowtime_core.errors import FlowtimeError
+from flowtime_core.events import Event
+from flowtime_core.journal import Journal
+from flowtime_core.machine import Machine, by_number
+from flowtime_core.pool import Pool
+from flowtime_core.records import Assignment, MachineState, Revocation, Workflow
+from flowtime_core.settings import PoolSettings
+from flowtime_core.specs import MachineSpec
+from flowtime_core.statistics import RuntimeBook, Totals, Traffic
+from flowtime_core.transitions import admit
+
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+
+class UnreadableDataError(FlowtimeError):
+    code = "unreadable_data"
+
+
+class _StoredMachine(Struct, array_like=True):
+    spec: MachineSpec
+    state: MachineState
+    number: int
+    last_seen: float
+    idle_since: float
+    plan: tuple[float, ...]
+    usage: tuple[float, float, float]
+
+
+class _Checkpoint(Struct, array_like=True):
+    name: str
+    configured: bool
+    settings: PoolSettings
+    now: float
+    machines: list[_StoredMachine]
+    workflows: list[Workflow]
+    withdrawn: list[Assignment]  # still in a slot, though their workflows have ended
+    totals: Totals
+    traffic: Traffic
+    runtimes: RuntimeBook
+    unassigned_work: float
+    unannounced: tuple[Revocation, ...]
+
+
+_HEADER = bytes([FORMAT_VERSION])
+_encode = msgpack.Encoder().encode
+_EVENTS = msgpack.Decoder(list[Event])
+_WORKFLOW = msgpack.Decoder(Workflow)
+_CHECKPOINT = msgpack.Decoder(_Checkpoint)
+
+
+def encode_events(events: Sequence[Event]) -> bytes:
+    return _HEADER + _encode(events)
+
+
+def decode_events(data: bytes) -> list[Event]:
+    return _decode(_EVENTS, data, "list of events")
+
+
+def encode_workflow(workflow: Workflow) -> bytes:
+    return _HEADER + _encode(workflow)
+
+
+def decode_workflow(data: bytes) -> Workflow:
+    return _decode(_WORKFLOW, data, "workflow")
+
+
+def encode_checkpoint(pool: Pool) -> bytes:
+    return _HEADER + _encode(facts_of(pool))
+
+
+def decode_checkpoint(data: bytes) -> Pool:
+    stored = _decode(_CHECKPOINT, data, "checkpoint")
+    pool = Pool(stored.name)
+    pool.configured, pool.settings, pool.now = stored.configured, stored.settings, stored.now
+    pool.totals, pool.traffic, pool.runtimes = stored.totals, stored.traffic, stored.runtimes
+    pool.unassigned_work, pool.unannounced = stored.unassigned_work, stored.unannounced
+    for facts in stored.machines:
+        machine = Machine(facts.spec, facts.state, facts.number, facts.last_seen)
+        machine.idle_since, machine.plan, machine.usage = facts.idle_since, facts.plan, facts.usage
+        pool.machines[facts.spec.id] = machine
+    still_open = stored.withdrawn
+    for workflow in stored.workflows:
+        admit(pool, workflow, Journal())
+        still_open += [tries[-1] for tries in workflow.attempts.values() if tries[-1].is_open]
+    for assignment in sorted(still_open, key=by_number):
+        pool.assignments[assignment.id] = assignment
+        machine = pool.machines[assignment.machine]
+        (machine.waiting if assignment.started_at is None else machine.occupants).append(assignment)
+    pool.reindex_ready()
+    return pool
+
+
+def facts_of(pool: Pool) -> _Checkpoint:
+    """All that a checkpoint holds, not copied. Two pools are equal when their facts are."""
+    machines = sorted(pool.machines.values(), key=by_number)
+    return _Checkpoint(
+        pool.name,
+        pool.configured,
+        pool.settings,
+        pool.now,
+        [
+            _StoredMachine(m.spec, m.state, m.number, m.last_seen, m.idle_since, m.plan, m.usage)
+            for m in machines
+        ],
+        sorted(pool.workflows.values(), key=by_number),
+        [a for machine in machines for a in machine.occupants if a.state == "cancelled"],
+        pool.totals,
+        pool.traffic,
+        pool.runtimes,
+        pool.unassigned_work,
+        pool.unannounced,
+    )
+
+
+def _decode(decoder: msgpack.Decoder[T], data: bytes, what: str) -> T:
+    if data[:1] != _HEADER:
+        version = data[0] if data else "none"
+        raise UnreadableDataError(
+            f"a stored {what} has format version {version}; this release reads {FORMAT_VERSION}"
+        )
+    try:
+        return decoder.decode(memoryview(data)[1:])
+    except DecodeError as error:
+        raise UnreadableDataError(f"a stored {what} is damaged: {error}") from None

@@ -1,0 +1,358 @@
+"""The commands. Each is checked against the pool, and gives events or a typed error.
+
+One request is one transaction. Events take effect as they are made, so later commands see them.
+After an error, a dry run or a failed append, the caller rolls back, latest transaction first:
+
+    transaction = Transaction(pool, archive)
+    transaction.set_clock(wall_time, at)
+    outcomes = transaction.report(reports)
+    placements = transaction.assign(policy, Request(limit=256))
+    if transaction.changed:
+        store(transaction.events, transaction.ended)
+    else:
+        transaction.rollback()
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from flowtime_core import events, limits
+from flowtime_core.dag import shape_of
+from flowtime_core.dispatch import Dispatcher, Placement, Scope, Waiting
+from flowtime_core.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    TooLargeError,
+    quoted,
+)
+from flowtime_core.journal import Journal
+from flowtime_core.machine import Machine
+from flowtime_core.policy import Policy
+from flowtime_core.pool import Pool
+from flowtime_core.records import (
+    Assignment,
+    MachineState,
+    Revocation,
+    RevokeReason,
+    Workflow,
+    workflow_key_of,
+)
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.transitions import apply
+
+Outcome = Literal["applied", "duplicate", "stale", "unknown"]
+
+
+class Report(Struct, frozen=True, forbid_unknown_fields=True):
+    type: Literal["started", "finished", "failed", "lost"]
+    assignment: str
+    occurred_at: float | None = None
+
+
+class Request(NamedTuple):
+    """A call for assignments."""
+
+    limit: int = 256
+    workflow: str | None = None
+    task: str | None = None
+    candidates: Sequence[str] | None = None
+    explain: bool = False
+
+
+class Transaction:
+    """`archive` holds the ended workflows that the request names, by id or by an assignment."""
+
+    def __init__(self, pool: Pool, archive: Sequence[Workflow] = ()) -> None:
+        self.pool = pool
+        self.events: list[events.Event] = []
+        self.ended: list[Workflow] = []
+        self.revoked: list[Revocation] = []  # what this request's reply must tell of
+        self._archive = archive
+        self._undo = Journal()
+        self._last_call: tuple[Dispatcher, bool] | None = None
+
+    @property
+    def changed(self) -> bool:
+        """Whether there is anything to store: a wall clock's moving on is not worth storing."""
+        if self.pool.settings.clock == "manual":
+            return bool(self.events)
+        return any(type(event) is not events.Tick for event in self.events)
+
+    def rollback(self) -> None:
+        self._undo.undo()
+        self.events, self.ended, self.revoked = [], [], []
+        self.pool.ready.settle()
+
+    def set_clock(self, wall_time: float, at: float | None = None) -> None:
+        """Call this first, or just after the `configure` that creates the pool."""
+        pool = self.pool
+        if pool.settings.clock == "wall":
+            if at is not None:
+                raise InvalidInputError(
+                    f"pool {quoted(pool.name)} runs on the wall clock, so `at` is refused",
+                    code="wall_clock",
+                )
+            at = max(wall_time, pool.now)
+        elif at is None:
+            return
+        elif not 0 <= at <= limits.MAX_TIME:
+            raise InvalidInputError(f"`at` is {at}; it must be from 0 to {limits.MAX_TIME:g}")
+        elif at < pool.now:
+            raise ConflictError(
+                f"`at` is {at}, but the pool's clock is at {pool.now} and never goes back",
+                code="clock_went_back",
+            )
+        if at != pool.now:
+            self._emit(events.Tick(float(at)))
+
+    def configure(self, changes: Mapping[str, object]) -> None:
+        """Change the settings named. The first call on a pool creates it."""
+        pool = self.pool
+        settings = pool.settings.changed(changes)
+        if pool.configured and settings.clock != pool.settings.clock:
+            raise ConflictError(
+                f"pool {quoted(pool.name)} has a {pool.settings.clock} clock, fixed at creation",
+                code="clock_fixed",
+            )
+        if settings.heartbeat_timeout is not None and pool.settings.heartbeat_timeout is None:
+            # Machines had no reason to send heartbeats until now.
+            for machine in pool.machines:
+                self._emit(events.Heartbeat(machine))
+        if settings != pool.settings or not pool.configured:
+            self._emit(events.Configured(settings))
+
+    def put_machine(
+        self,
+        id: str,
+        speed: float | None = None,
+        slots: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        state: MachineState | None = None,
+    ) -> Machine:
+        """Register a machine or change it. What is left out keeps its value."""
+        known = self.pool.machines.get(id)
+        if known is not None:
+            old, state = known.spec, state or known.state
+        elif speed is None:
+            raise InvalidInputError(f"machine {quoted(id)} is new, so it needs a `speed`")
+        elif len(self.pool.machines) >= limits.MAX_MACHINES:
+            raise TooLargeError(f"a pool may have at most {limits.MAX_MACHINES:,} machines")
+        else:
+            old, state = MachineSpec(id, speed), state or "up"
+        spec = MachineSpec(
+            id,
+            float(old.speed if speed is None else speed),
+            old.slots if slots is None else slots,
+            old.labels if labels is None else dict(labels),
+        )
+        spec.check()
+        if known is not None and state == "down":
+            self._vacate(known, "machine_down")
+        self._emit(events.MachinePut(spec, state))
+        return self.pool.machines[id]
+
+    def delete_machine(self, id: str) -> None:
+        self._vacate(self.pool.machine(id), "machine_deleted")
+        self._emit(events.MachineRemoved(id))
+
+    def heartbeat(self, id: str) -> Machine:
+        machine = self.pool.machine(id)
+        self._emit(events.Heartbeat(id))
+        return machine
+
+    def expire_silent(self, awake_since: float = 0.0) -> None:
+        """Mark silent machines `down`. Time before the service was `awake_since` is not silence."""
+        timeout, now = self.pool.settings.heartbeat_timeout, self.pool.now
+        if timeout is None or now - awake_since <= timeout:
+            return
+        told = len(self.revoked)
+        for machine in self.pool.machines.values():
+            if machine.state != "down" and now - machine.last_seen > timeout:
+                self._vacate(machine, "heartbeat_timeout")
+                self._emit(events.MachinePut(machine.spec, "down"))
+        self._note_revoked_since(told)
+
+    def submit(self, id: str, key: str, spec: WorkflowSpec) -> tuple[Workflow, bool]:
+        """The workflow, and whether it is new. `key` is letters and digits, never used before."""
+        limits.check_id("workflow", id)
+        if known := self._find_workflow(id):
+            if known.spec != spec:
+                raise ConflictError(
+                    f"workflow {quoted(id)} exists with other content", code="workflow_exists"
+                )
+            return known, False
+        estimates = None
+        if None in spec.runtimes:
+            estimate = self.pool.runtimes.estimate
+            estimates = tuple(
+                estimate(kind)[0] if given is None else given
+                for given, kind in zip(spec.runtimes, spec.types, strict=True)
+            )
+        self._emit(events.Submitted(id, key, spec, estimates))
+        return self.pool.workflows[id], True
+
+    def cancel(self, id: str) -> Workflow:
+        """Cancel a workflow. One that has ended stays as it is."""
+        workflow = self.workflow(id)
+        if workflow.state == "running":
+            self._withdraw_all(workflow, "workflow_cancelled")
+            self._end(workflow, events.Ended(id, "cancelled", self.pool.now, None))
+        return workflow
+
+    def report(self, reports: Iterable[Report]) -> list[Outcome]:
+        told = len(self.revoked)
+        outcomes = [self._report(report) for report in reports]
+        self._note_revoked_since(told)
+        return outcomes
+
+    def assign(self, policy: Policy, request: Request) -> list[Placement]:
+        """Assign ready tasks. `revoked` gains what no earlier call for assignments has told of."""
+        scope = self._scope(request)
+        if self.pool.unannounced:
+            self.revoked = list(dict.fromkeys(chain(self.pool.unannounced, self.revoked)))
+            self._emit(events.Announced())
+        self._last_call = None
+        if scope.workflow is not None and scope.task is not None:
+            state = scope.workflow.states[scope.task]
+            if state in ("assigned", "running"):
+                return [Placement(scope.workflow.attempts[scope.task][-1])]
+            if state != "ready":
+                raise ConflictError(
+                    f"task {quoted(request.task)} is {state}, not ready", code="task_not_ready"
+                )
+        if not self.pool.task_counts["ready"]:
+            return []
+        dispatcher = Dispatcher(self.pool, scope)
+        placements = dispatcher.assign(policy, self._emit)
+        self._last_call = (dispatcher, len(placements) == scope.limit)
+        return placements
+
+    def waiting(self) -> tuple[list[Waiting], int]:
+        """Just after `assign`: the first of the tasks that it left ready, and how many it left."""
+        if self._last_call is None or not self.pool.task_counts["ready"]:
+            return [], 0
+        dispatcher, limit_reached = self._last_call
+        return dispatcher.waiting(limit_reached)
+
+    def workflow(self, id: str) -> Workflow:
+        if workflow := self._find_workflow(id):
+            return workflow
+        raise NotFoundError(
+            f"pool {quoted(self.pool.name)} has no workflow {quoted(id)}", code="workflow_not_found"
+        )
+
+    def find_assignment(self, id: str) -> Assignment | None:
+        """An assignment, open or not."""
+        if id in self.pool.assignments:
+            return self.pool.assignments[id]
+        key = workflow_key_of(id)
+        workflow = self.pool.workflows_by_key.get(key) or next(
+            (w for w in chain(self.ended, self._archive) if w.key == key), None
+        )
+        return None if workflow is None else workflow.assignment(id)
+
+    def _emit(self, event: events.Event) -> None:
+        apply(self.pool, event, self._undo)
+        self.events.append(event)
+
+    def _find_workflow(self, id: str) -> Workflow | None:
+        return self.pool.workflows.get(id) or next(
+            (w for w in chain(self.ended, self._archive) if w.id == id), None
+        )
+
+    def _scope(self, request: Request) -> Scope:
+        workflow, task = None, None
+        if request.workflow is not None:
+            workflow = self.workflow(request.workflow)
+        if request.task is not None:
+            if workflow is None:
+                raise InvalidInputError("`task` needs `workflow`, to say whose task it is")
+            task = workflow.spec.index_of.get(request.task)
+            if task is None:
+                raise NotFoundError(
+                    f"workflow {quoted(workflow.id)} has no task {quoted(request.task)}",
+                    code="task_not_found",
+                )
+        return Scope(request.limit, workflow, task, request.candidates, request.explain)
+
+    def _report(self, report: Report) -> Outcome:
+        assignment = self.pool.assignments.get(report.assignment)
+        if assignment is None:
+            closed = self.find_assignment(report.assignment)
+            if closed is None:
+                return "unknown"
+            return "duplicate" if closed.state == report.type else "stale"
+        at = self.pool.now
+        if report.occurred_at is not None and report.occurred_at < at:
+            at = max(float(report.occurred_at), assignment.assigned_at)
+        if assignment.state == "cancelled":
+            if report.type != "started":
+                self._emit(events.Closed(assignment.id, "revoked", at))
+            return "stale"
+        if report.type == "started":
+            if assignment.state == "running":
+                return "duplicate"
+            self._emit(events.Started(assignment.id, at))
+        else:
+            self._emit(events.Closed(assignment.id, report.type, at))
+            self._follow_up(self.pool.workflows[assignment.workflow], assignment)
+        return "applied"
+
+    def _follow_up(self, workflow: Workflow, closed: Assignment) -> None:
+        task, most = closed.index, self.pool.settings.max_attempts
+        given_up = closed.state == "failed" and workflow.failures(task) >= most
+        if given_up:
+            self._emit(events.Abandoned(workflow.id, task))
+        at = workflow.last_report_at
+        if given_up and workflow.spec.on_failure == "cancel":
+            self._withdraw_all(workflow, "workflow_failed")
+        elif workflow.remaining:
+            return
+        if "failed" in workflow.states:
+            self._end(workflow, events.Ended(workflow.id, "failed", at, None))
+        else:
+            bound = _lower_bound(workflow, self.pool.fleet.top_speed)
+            self._end(workflow, events.Ended(workflow.id, "finished", at, bound))
+
+    def _end(self, workflow: Workflow, event: events.Ended) -> None:
+        self._emit(event)
+        self.ended.append(workflow)
+
+    def _withdraw_all(self, workflow: Workflow, reason: RevokeReason) -> None:
+        last = (attempts[-1] for attempts in workflow.attempts.values())
+        self._revoke([a for a in last if a.is_open], reason, machine_gone=False)
+
+    def _vacate(self, machine: Machine, reason: RevokeReason) -> None:
+        self._revoke(machine.assignments(), reason, machine_gone=True)
+
+    def _revoke(
+        self, assignments: list[Assignment], reason: RevokeReason, machine_gone: bool
+    ) -> None:
+        assignments.sort(key=lambda assignment: assignment.number)
+        self.revoked += [Revocation(a.id, reason) for a in assignments if a.state != "cancelled"]
+        # From the back, so that no task is taken to start in a slot that another one leaves.
+        for assignment in reversed(assignments):
+            if assignment.state == "running" and not machine_gone:
+                self._emit(events.Withdrawn(assignment.id, reason))
+            else:
+                self._emit(events.Closed(assignment.id, "revoked", self.pool.now, reason))
+
+    def _note_revoked_since(self, told: int) -> None:
+        if len(self.revoked) > told:
+            self._emit(events.Noted(tuple(self.revoked[told:])))
+
+
+def _lower_bound(workflow: Workflow, top_speed: float) -> float:
+    """The critical path on the fastest machine, by measured runtimes where none was given."""
+    last = [workflow.attempts[task][-1] for task in range(len(workflow.states))]
+    shape = workflow.shape
+    if workflow.estimates is not None:
+        runtimes = [
+            a.runtime if a.runtime_source == "given" else a.measured_runtime or 0.0 for a in last
+        ]
+        shape = shape_of(workflow.spec.parents, runtimes)
+    return shape.critical_path / max(top_speed, *(attempt.speed for attempt in last))
