@@ -1,0 +1,73 @@
+"""What goes wrong in a simulation. One seed gives every policy the same bad luck."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.limits import MAX_RUNTIME
+from flowtime_core.specs import WorkflowSpec
+
+MAX_LOSSES = 1_000_000
+
+_ESTIMATES, _FAILURES, _LOSSES = range(3)
+
+
+@dataclass(frozen=True)
+class Disturbances:
+    noise: float = 0.0  # each estimate is the true runtime times a factor within 1 ± this
+    missing: float = 0.0  # the share of tasks submitted without a runtime
+    failure_rate: float = 0.0  # the chance that an attempt fails, at some point in its run
+    losses_per_hour: float = 0.0  # how often each machine goes down
+    downtime: float = 300.0  # seconds until a lost machine is back
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("noise", "missing", "failure_rate"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise InvalidInputError(f"{name} is {getattr(self, name)}; it must be from 0 to 1")
+        for name in ("losses_per_hour", "downtime", "seed"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise InvalidInputError(f"{name} is {getattr(self, name)}; it must be 0 or more")
+
+    def as_submitted(self, number: int, workflow: WorkflowSpec) -> WorkflowSpec:
+        """The trace's workflow `number`, with the runtimes that the scheduler is told."""
+        if not (self.noise or self.missing):
+            return workflow
+        rng = np.random.default_rng([self.seed, _ESTIMATES, number])
+        factors = rng.uniform(1 - self.noise, 1 + self.noise, len(workflow.ids)).tolist()
+        withheld = (rng.random(len(workflow.ids)) < self.missing).tolist()
+        runtimes = tuple(
+            None if runtime is None or hidden else min(runtime * factor, MAX_RUNTIME)
+            for runtime, factor, hidden in zip(workflow.runtimes, factors, withheld, strict=True)
+        )
+        return replace(workflow, runtimes=runtimes)
+
+    def fails_after(self, number: int, task: int, attempt: int) -> float | None:
+        """The share of its run after which this attempt fails, if it does."""
+        if not self.failure_rate:
+            return None
+        draw = np.random.default_rng([self.seed, _FAILURES, number, task, attempt]).random()
+        return draw / self.failure_rate if draw < self.failure_rate else None
+
+    def outages(self, machines: int, start: float, end: float) -> Sequence[tuple[float, int]]:
+        """When each machine goes down. None does after `end`, so that every run finishes."""
+        if not self.losses_per_hour:
+            return []
+        mean_uptime = 3600 / self.losses_per_hour
+        if machines * (end - start) / (mean_uptime + self.downtime) > MAX_LOSSES:
+            raise InvalidInputError(f"that would lose machines over {MAX_LOSSES:,} times")
+        outages = []
+        for machine in range(machines):
+            rng = np.random.default_rng([self.seed, _LOSSES, machine])
+            at = start + rng.exponential(mean_uptime)
+            while at < end:
+                outages.append((at, machine))
+                at += self.downtime + rng.exponential(mean_uptime)
+        return outages
+
+
+CALM = Disturbances()

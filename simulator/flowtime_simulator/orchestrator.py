@@ -1,0 +1,206 @@
+"""A simulated cluster and its orchestrator. It plays a trace against any `Scheduler`.
+
+It knows the true runtimes, runs each machine's tasks first in, first out, and asks for assignments
+after each arrival, report and machine change. A task with no runtime in its file takes no time.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from heapq import heapify, heappop, heappush
+from itertools import count
+from typing import Any, NamedTuple, Protocol
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.records import MachineState
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.transaction import Report
+from flowtime_simulator.disturbances import CALM, Disturbances
+from flowtime_simulator.results import Result, Span, lower_bound
+from flowtime_simulator.workload import Trace
+
+ASSIGNMENTS_PER_CALL = 256
+
+# At one instant, tasks end before machines change, and machines before workflows arrive.
+_TASK_ENDS, _MACHINE_CHANGES, _WORKFLOW_ARRIVES = range(3)
+
+
+class Handout(Protocol):
+    """The fields of an assignment that an orchestrator needs."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def workflow(self) -> str: ...
+    @property
+    def task(self) -> str: ...
+    @property
+    def attempt(self) -> int: ...
+    @property
+    def machine(self) -> str: ...
+
+
+class Reply(NamedTuple):
+    assignments: Sequence[Handout]
+    revoked: Sequence[str]  # assignments' ids
+
+
+class Scheduler(Protocol):
+    """An empty pool on a manual clock. `at` is the time of the call."""
+
+    def put_machine(self, at: float, machine: MachineSpec, state: MachineState) -> None: ...
+
+    def submit(self, at: float, id: str, workflow: WorkflowSpec) -> None: ...
+
+    def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply: ...
+
+
+class _Host:
+    def __init__(self, spec: MachineSpec) -> None:
+        self.spec = spec
+        self.running: dict[str, _Job] = {}
+        self.queue: deque[_Job] = deque()
+
+
+class _Job(NamedTuple):
+    id: str
+    host: _Host
+    workflow: int
+    task: int
+    attempt: int
+
+
+def play(
+    trace: Trace,
+    fleet: Sequence[MachineSpec],
+    scheduler: Scheduler,
+    disturbances: Disturbances = CALM,
+    *,
+    keep_spans: bool = False,
+    on_arrival: Callable[[], object] = lambda: None,
+) -> Result:
+    if not trace or not fleet:
+        raise InvalidInputError("a run needs at least one workflow and one machine")
+    return _Orchestrator(trace, fleet, scheduler, disturbances, keep_spans, on_arrival).run()
+
+
+class _Orchestrator:
+    def __init__(
+        self,
+        trace: Trace,
+        fleet: Sequence[MachineSpec],
+        scheduler: Scheduler,
+        disturbances: Disturbances,
+        keep_spans: bool,
+        on_arrival: Callable[[], object],
+    ) -> None:
+        self._trace, self._fleet = trace, fleet
+        self._scheduler, self._disturbances = scheduler, disturbances
+        self._keep_spans, self._on_arrival = keep_spans, on_arrival
+        self._hosts = {machine.id: _Host(machine) for machine in fleet}
+        self._open: dict[str, _Job] = {}
+        self._tasks_left = [len(arrival.workflow.ids) for arrival in trace]
+        self._flowtimes: list[float | None] = [None] * len(trace)
+        self._spans: list[Span] = []
+        self._decisions = 0
+        self._now = self._began = self._last_end = min(arrival.at for arrival in trace)
+        self._tie_breaker = count()
+        self._agenda = self._known_in_advance()
+
+    def run(self) -> Result:
+        started = time.perf_counter()
+        for machine in self._fleet:
+            self._scheduler.put_machine(self._now, machine, "up")
+        while self._agenda:
+            self._now, _, _, happen, arguments = heappop(self._agenda)
+            happen(*arguments)
+        return Result(
+            flowtimes=self._flowtimes,
+            makespan=self._last_end - self._began,
+            lower_bound=lower_bound(self._trace, self._fleet),
+            decisions=self._decisions,
+            seconds=time.perf_counter() - started,
+            spans=self._spans,
+        )
+
+    def _known_in_advance(self) -> list[tuple[Any, ...]]:
+        order = self._tie_breaker
+        agenda: list[tuple[Any, ...]] = [
+            (arrival.at, _WORKFLOW_ARRIVES, next(order), self._arrive, (number,))
+            for number, arrival in enumerate(self._trace)
+        ]
+        slowest = min(machine.speed for machine in self._fleet)
+        horizon = max(at + workflow.shape.critical_path / slowest for at, workflow in self._trace)
+        for at, machine in self._disturbances.outages(len(self._fleet), self._began, horizon):
+            host = self._hosts[self._fleet[machine].id]
+            for when, state in ((at, "down"), (at + self._disturbances.downtime, "up")):
+                agenda.append((when, _MACHINE_CHANGES, next(order), self._change, (host, state)))
+        heapify(agenda)
+        return agenda
+
+    def _arrive(self, number: int) -> None:
+        workflow = self._disturbances.as_submitted(number, self._trace[number].workflow)
+        self._scheduler.submit(self._now, f"w{number}", workflow)
+        self._ask([])
+        self._on_arrival()
+
+    def _change(self, host: _Host, state: MachineState) -> None:
+        for job in (*host.running.values(), *host.queue):
+            self._open.pop(job.id, None)
+        host.running.clear()
+        host.queue.clear()
+        self._scheduler.put_machine(self._now, host.spec, state)
+        self._ask([])
+
+    def _end(self, job: _Job, start: float, failed: bool) -> None:
+        if self._open.pop(job.id, None) is None:
+            return
+        self._last_end = self._now
+        if self._keep_spans:
+            self._spans.append(Span(job.host.spec.id, job.workflow, job.task, start, self._now))
+        if not failed:
+            self._tasks_left[job.workflow] -= 1
+            if not self._tasks_left[job.workflow]:
+                self._flowtimes[job.workflow] = self._now - self._trace[job.workflow].at
+        del job.host.running[job.id]
+        self._start_next(job.host)
+        self._ask([Report("failed" if failed else "finished", job.id)])
+
+    def _ask(self, reports: list[Report]) -> None:
+        while True:
+            assignments, revoked = self._scheduler.assign(self._now, reports, ASSIGNMENTS_PER_CALL)
+            reports = self._stop(revoked) if revoked else []
+            for handout in assignments:
+                self._take(handout)
+            if not reports and len(assignments) < ASSIGNMENTS_PER_CALL:
+                return
+
+    def _stop(self, revoked: Sequence[str]) -> list[Report]:
+        """Drop these jobs, and give the reports that free the slots of those that ran."""
+        jobs = [self._open.pop(id) for id in revoked if id in self._open]
+        reports = [Report("lost", job.id) for job in jobs if job.host.running.pop(job.id, None)]
+        for job in jobs:
+            self._start_next(job.host)
+        return reports
+
+    def _take(self, handout: Handout) -> None:
+        number, host = int(handout.workflow[1:]), self._hosts[handout.machine]
+        task = self._trace[number].workflow.index_of[handout.task]
+        job = self._open[handout.id] = _Job(handout.id, host, number, task, handout.attempt)
+        self._decisions += 1
+        host.queue.append(job)
+        self._start_next(host)
+
+    def _start_next(self, host: _Host) -> None:
+        while host.queue and len(host.running) < host.spec.slots:
+            job = host.queue.popleft()
+            if job.id not in self._open:
+                continue
+            host.running[job.id] = job
+            run = self._trace[job.workflow].workflow.shape.runtimes[job.task] / host.spec.speed
+            share = self._disturbances.fails_after(job.workflow, job.task, job.attempt)
+            ends = self._now + (run if share is None else run * share)
+            arguments = (job, self._now, share is not None)
+            heappush(
+                self._agenda, (ends, _TASK_ENDS, next(self._tie_breaker), self._end, arguments)
+            )

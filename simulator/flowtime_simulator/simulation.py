@@ -1,0 +1,68 @@
+"""Run a trace in this process, against the same core that the service drives."""
+
+from collections.abc import Callable, Sequence
+
+from flowtime_core.policy import Policy
+from flowtime_core.pool import Pool
+from flowtime_core.records import MachineState
+from flowtime_core.settings import Dispatch, Order
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.transaction import Report, Request, Transaction
+from flowtime_simulator.disturbances import CALM, Disturbances
+from flowtime_simulator.orchestrator import Reply, play
+from flowtime_simulator.results import Result
+from flowtime_simulator.workload import Trace
+
+
+class LocalScheduler:
+    """With `learning`, a policy that can explore does."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        dispatch: Dispatch = "queue",
+        order: Order = "rank",
+        *,
+        learning: bool = False,
+        name: str = "simulation",
+    ) -> None:
+        self.pool = Pool(name)
+        self._policy = policy
+        Transaction(self.pool).configure(
+            {"clock": "manual", "dispatch": dispatch, "order": order, "learning": learning}
+        )
+
+    def put_machine(self, at: float, machine: MachineSpec, state: MachineState) -> None:
+        self._begin(at).put_machine(machine.id, machine.speed, machine.slots, machine.labels, state)
+
+    def submit(self, at: float, id: str, workflow: WorkflowSpec) -> None:
+        self._begin(at).submit(id, f"k{self.pool.totals.submitted}", workflow)
+
+    def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply:
+        transaction = self._begin(at)
+        transaction.report(reports)
+        placements = transaction.assign(self._policy, Request(limit))
+        return Reply(
+            [placement.assignment for placement in placements],
+            [revocation.assignment for revocation in transaction.revoked],
+        )
+
+    def _begin(self, at: float) -> Transaction:
+        transaction = Transaction(self.pool)
+        transaction.set_clock(0.0, at)
+        return transaction
+
+
+def simulate(
+    trace: Trace,
+    fleet: Sequence[MachineSpec],
+    policy: Policy,
+    dispatch: Dispatch = "queue",
+    order: Order = "rank",
+    disturbances: Disturbances = CALM,
+    *,
+    keep_spans: bool = False,
+    on_arrival: Callable[[], object] = lambda: None,
+) -> Result:
+    scheduler = LocalScheduler(policy, dispatch, order)
+    return play(trace, fleet, scheduler, disturbances, keep_spans=keep_spans, on_arrival=on_arrival)
