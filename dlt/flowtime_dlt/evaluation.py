@@ -77,7 +77,7 @@ def accuracy(predictor: Predictor, samples: Samples) -> Accuracy:
 
 
 def _percent_errors(predicted: Floats, exact: Floats) -> Floats:
-    return 100 * np.abs(predicted - exact) / exact
+    return np.asarray(100 * np.abs(predicted - exact) / exact)
 
 
 def _bands(values: Floats, errors: Floats, edges: tuple[int, ...], whole: bool) -> list[Band]:

@@ -49,7 +49,8 @@ def draw_timing(answer: Answer, path: Path) -> None:
 
 def draw_evaluation(report: Report, exact: Floats, predicted: Floats, path: Path) -> None:
     figure = Figure(figsize=(11, 7), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=(2, 1))
+    rows = figure.add_gridspec(2, 1, height_ratios=(2, 1))
+    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     scatter, importance = top.subplots(1, 2)
     size, load, heterogeneity = bottom.subplots(1, 3, sharey=True)
 

@@ -1,6 +1,6 @@
 """The trained network in NumPy, and its file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, cast, get_args
@@ -11,7 +11,7 @@ from safetensors.numpy import save
 
 from flowtime_dlt.errors import DltError
 from flowtime_dlt.features import FEATURES, column, features_of
-from flowtime_dlt.trees import Floats, Trees
+from flowtime_dlt.trees import LOAD_RANGE, Floats, Trees
 
 Target = Literal["t_star", "log_t_star_per_gb"]
 
@@ -34,7 +34,9 @@ class Predictor:
         """
         if trees.children == 0:
             return trees.root_alone()
-        estimate = self.from_features(features_of(trees))
+        # T* is proportional to the load, so any load can be asked about as one the network knows.
+        known = replace(trees, load_gb=trees.load_gb.clip(*LOAD_RANGE))
+        estimate = self.from_features(features_of(known)) * (trees.load_gb / known.load_gb)
         bounded = np.clip(estimate, trees.lower_bound(), trees.root_alone())
         return np.where(trees.in_range(), estimate, bounded)
 

@@ -1,0 +1,83 @@
+"""The exact solver against the network: CPU time, and the error outside the network's ranges.
+
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.dlt`, since CPU time counts every thread.
+"""
+
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from flowtime_dlt.features import features_of
+from flowtime_dlt.predictor import load_predictor
+from flowtime_dlt.samples import random_trees
+from flowtime_dlt.schema import Child, Configuration
+from flowtime_dlt.solver import solve
+from flowtime_dlt.trees import Trees
+
+BATCH = 10_000
+
+
+def microseconds(*works: Callable[[], object], calls: int, size: int) -> list[float]:
+    """The best of many short rounds, taken in turns so that all meet the same disturbances."""
+    rounds = [
+        [timeit.timeit(work, timer=time.process_time, number=calls) for work in works]
+        for _ in range(50)
+    ]
+    return [min(seconds) / calls / size * 1e6 for seconds in zip(*rounds, strict=True)]
+
+
+def first_configuration(trees: Trees) -> Configuration:
+    speeds = zip(trees.gflops[0].tolist(), trees.links[0].tolist(), strict=True)
+    return Configuration(
+        load_gb=float(trees.load_gb[0]),
+        root_gflops=float(trees.root_gflops[0]),
+        children=[Child(gflops=gflops, link_mb_per_s=link) for gflops, link in speeds],
+    )
+
+
+def time_both(children: int, rng: np.random.Generator) -> None:
+    """The network is timed bare, features and layers only: no range check, arrays ready made."""
+    network = load_predictor().from_features
+    one, many = random_trees(1, children, rng), random_trees(BATCH, children, rng)
+    configuration = first_configuration(one)
+    timings = {
+        "one": microseconds(
+            lambda: solve(configuration), lambda: network(features_of(one)), calls=200, size=1
+        ),
+        f"batch of {BATCH:,}": microseconds(
+            many.t_star, lambda: network(features_of(many)), calls=1, size=BATCH
+        ),
+    }
+    for name, (exact, estimate) in timings.items():
+        print(f"{children:8} {name:>16} {exact:9.2f} {estimate:9.2f} {estimate / exact:8.1f}")
+
+
+def print_errors_outside_the_ranges(rng: np.random.Generator) -> None:
+    usual = random_trees(BATCH, 10, rng)
+    cases = {
+        "2 children": random_trees(BATCH, 2, rng),
+        "50 children": random_trees(BATCH, 50, rng),
+        "loads x 10": replace(usual, load_gb=usual.load_gb * 10),
+        "speeds x 10": replace(usual, root_gflops=usual.root_gflops * 10, gflops=usual.gflops * 10),
+        "links x 10": replace(usual, links=usual.links * 10),
+    }
+    print("\nMAPE outside the network's ranges")
+    for name, trees in cases.items():
+        errors = np.abs(load_predictor().predict(trees) / trees.t_star() - 1)
+        print(f"{name:>12} {errors.mean():7.1%}")
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    print("CPU microseconds for each configuration")
+    print(f"{'children':>8} {'asked as':>16} {'exact':>9} {'network':>9} {'ratio':>8}")
+    for children in (3, 10, 20):
+        time_both(children, rng)
+    print_errors_outside_the_ranges(rng)
+
+
+if __name__ == "__main__":
+    main()
