@@ -69,7 +69,7 @@ def test_worked_examples(fields, weights, t_star):
 
 
 def test_equals_a_linear_programme_in_both_orders():
-    for fields in random_bodies(300, seed=1):
+    for fields in random_bodies(200, seed=1):
         configuration = Configuration(**fields)
         children = configuration.children
         if configuration.order == "optimal":

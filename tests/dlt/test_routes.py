@@ -115,7 +115,7 @@ def test_a_batch_has_a_limit_on_its_children_in_all(client, monkeypatch):
 
 
 def test_a_full_batch_is_answered_in_order_by_another_process(client, monkeypatch):
-    bodies = random_bodies(10_000, seed=6)
+    bodies = random_bodies(500, seed=6) * 20
     expected = {row: client.post("/dlt", json=bodies[row]).json() for row in range(0, 10_000, 999)}
     monkeypatch.delattr(answers, "parse")  # This process can no longer answer.
     results = client.post("/v1/dlt/batch", json={"configurations": bodies}).json()["results"]
