@@ -17,7 +17,8 @@ from flowtime_simulator.tables import Cell, parse_table, read_table_text
 SPEEDS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0)
 
 _KINDS_BY_COUNT = re.compile(r"\s*(\d{1,9})\s*[xX\u00d7]\s*(\d{1,9})\s*")
-_LABEL_SEPARATOR = re.compile(r"[;,|\n]| (?=[^\s=]++=)")
+_LABEL_SEPARATOR = re.compile(r"[;,|\n]|\s(?=[^\s=]++=)")
+_SUMMARY_ROW = re.compile(r"(?:sub|grand )?totals?|sum|average|mean", re.IGNORECASE)
 
 
 def read_fleet(text: str) -> list[MachineSpec]:
@@ -52,6 +53,8 @@ def _parse_fleet(text: str) -> list[MachineSpec]:
     columns, delimiter = parse_table(
         text, ("id", "speed"), ("slots", "labels"), max_rows=limits.MAX_MACHINES
     )
+    if _SUMMARY_ROW.fullmatch((last := columns["id"][-1]).text):
+        raise last.error("looks like a summary row; remove it, or rename the machine")
     ids = [cell.text for cell in columns["id"]]
     speeds = parse_numbers(columns["speed"], delimiter)
     slots = _slots(columns["slots"], delimiter)
@@ -72,7 +75,7 @@ def _labels(cell: Cell) -> dict[str, str]:
     labels: dict[str, str] = {}
     for pair in filter(str.strip, _LABEL_SEPARATOR.split(cell.text)):
         name, equals, value = map(str.strip, pair.partition("="))
-        if not (name and equals):
+        if not (name and equals and (name + value).isprintable()):
             raise cell.error("must be written like 'gpu=a100 zone=eu'")
         if labels.setdefault(name, value) != value:
             raise cell.error(f"gives {quoted(name)} two values")

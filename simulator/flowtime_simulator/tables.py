@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.readers.bounds import over_limit
+from flowtime_core.readers.bounds import check_value_count, over_limit
 from flowtime_core.readers.text import UnknownFormatError, decode, read_bytes
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_CHARACTERS = 2**16
 _HEADER_SEARCH_ROWS = 100
 # Seconds are the only unit: `arrival (ms)` must not pass for `arrival`.
-_SECONDS = re.compile(r"(?: time)?(?: (?:s|secs?|seconds))?$")
+_NEAR_ENDING = r"s?(?: time| file| path)?(?: (?:s|secs?|seconds))?"
+_WORD = re.compile(r"[^\W_]+")
 
 
 class Cell(NamedTuple):
@@ -35,7 +36,7 @@ class Table(NamedTuple):
 
 class _Header(NamedTuple):
     line: int
-    names: list[str]
+    row: list[str]
     delimiter: str
 
 
@@ -51,6 +52,7 @@ def parse_table(
     text: str, required: Sequence[str], optional: Sequence[str] = (), *, max_rows: int
 ) -> Table:
     """The named columns. Every row has a value in each required one."""
+    check_value_count(text, "\n")
     header = _find_header(text, required)
     places = _places(header, [*required, *optional])
     columns: dict[str, list[Cell]] = {name: [] for name in (*required, *optional)}
@@ -67,16 +69,20 @@ def parse_table(
     return Table(columns, header.delimiter)
 
 
-def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    text: str, delimiter: str, *, start: int = 1, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the line on which it starts."""
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
+    lines = islice(io.StringIO(text, newline=""), start - 1, None)
+    padding = re.compile(rf'(?<=") ++(?=[{delimiter}\r\n]|$)')  # after a closing quotation mark
+    unpadded = (padding.sub("", line) if '" ' in line else line for line in lines)
+    reader = csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = start
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
                 yield line, cells
-            line = reader.line_num + 1
+            line = start + reader.line_num
     except csv.Error as error:
         raise InvalidInputError(
             f"line {line}: invalid CSV, perhaps a stray quotation mark: {error}",
@@ -84,43 +90,41 @@ def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, lis
         ) from None
 
 
-def _column_name(cell: str) -> str:
-    words = " ".join(re.findall(r"[^\W_]+", cell[:100].casefold()))
-    return _SECONDS.sub("", words)
-
-
 def _find_header(text: str, required: Sequence[str]) -> _Header:
-    nearest = (0, 0, [""])
+    seen, most = "the file is empty", -1
     for delimiter in _DELIMITERS:
         rows = _rows(text[:_HEADER_SEARCH_CHARACTERS], delimiter, strict=False)
         for line, row in islice(rows, _HEADER_SEARCH_ROWS):
-            names = [_column_name(cell) for cell in row]
-            found = sum(name in names for name in required)
+            found = sum(bool(_places_of(name, row)) for name in required)
             if found == len(required):
-                return _Header(line, names, delimiter)
-            if found > nearest[0] or not nearest[1]:
-                nearest = (found, line, row)
-    _, line, row = nearest
-    seen = f"line {line} has {quoted(', '.join(row))}" if line else "the file is empty"
+                return _Header(line, row, delimiter)
+            if found > most:
+                seen, most = f"line {line} has {quoted(delimiter.join(row))}", found
     wanted = " and ".join(f"'{name}'" for name in required)
     raise InvalidInputError(f"found no header with the columns {wanted}; {seen}")
 
 
+def _places_of(name: str, row: Sequence[str]) -> list[int]:
+    """The columns of that name, whatever their case and punctuation, or else of a near one."""
+    titles = [" ".join(_WORD.findall(cell[:100].casefold())) for cell in row]
+    exact = [place for place, title in enumerate(titles) if title == name]
+    near = re.compile(name.removesuffix("s") + _NEAR_ENDING)
+    return exact or [place for place, title in enumerate(titles) if near.fullmatch(title)]
+
+
 def _places(header: _Header, wanted: Sequence[str]) -> dict[str, int]:
-    for name in wanted:
-        if header.names.count(name) > 1:
+    places = {name: _places_of(name, header.row) for name in wanted}
+    for name, found in places.items():
+        if len(found) > 1:
             raise InvalidInputError(f"line {header.line}: two columns are called '{name}'")
-    return {name: header.names.index(name) for name in wanted if name in header.names}
+    return {name: found[0] for name, found in places.items() if found}
 
 
 def _data_rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    width = len(header.names)
-    header_row: list[str] = []
-    for line, row in _rows(text, header.delimiter, strict=True):
-        if line == header.line:
-            header_row = row
-        is_comment = row[0].startswith("#") and not any(row[1:])
-        if line <= header.line or is_comment or row == header_row:
+    width = len(header.row)
+    for line, row in _rows(text, header.delimiter, start=header.line):
+        is_remark = row[0].startswith(("#", "```")) and not any(row[1:])
+        if line == header.line or row == header.row or is_remark:
             continue
         if any(row[width:]):
             raise InvalidInputError(

@@ -1,5 +1,7 @@
 """What keeps the time and memory of reading a file bounded, whatever it holds."""
 
+from collections.abc import Iterable
+
 from flowtime_core import limits
 from flowtime_core.errors import TooLargeError
 
@@ -16,8 +18,15 @@ def too_deep(place: str = "") -> TooLargeError:
     return TooLargeError(f"{place}the file is nested too deeply; the limit is {MAX_DEPTH} levels")
 
 
-def check_task_count(count: int) -> None:
-    if count > limits.MAX_TASKS:
+def check_value_count(text: str, separators: Iterable[str]) -> None:
+    """Estimate the values by what separates them, before any memory is spent on them."""
+    if sum(map(text.count, separators)) > MAX_VALUES:
+        raise over_limit("values", MAX_VALUES)
+
+
+def check_task_count(tasks: object) -> None:
+    """Takes a field whose type has not been checked yet."""
+    if isinstance(tasks, list | dict) and len(tasks) > limits.MAX_TASKS:
         raise over_limit("tasks", limits.MAX_TASKS)
 
 

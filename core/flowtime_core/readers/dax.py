@@ -113,13 +113,14 @@ class _Reader:
             task = self._required(tag, attributes, "id")
             self.jobs.append(Job(task, get("name"), get("runtime"), get("cores"), tag != "job"))
             self.programs.append(program)
-            bounds.check_task_count(len(self.jobs))
         elif tag == "executable":
             self._profile = self.executables.setdefault(program, {})
         elif tag == "child":
             self._parents = self.parents_of[self._required(tag, attributes, "ref")]
         elif tag == "parent":
             raise self._misplaced(tag)
+        for named in (self.jobs, self.executables, self.parents_of):
+            bounds.check_task_count(named)
 
     def _start_profile(self, attributes: Attributes) -> None:
         key = attributes.get("key", "")

@@ -19,7 +19,7 @@ _FORMATS = (
     "Pegasus 5 YAML, and WfFormat 1.0 to 1.6, each plain or gzipped"
 )
 _XML = re.compile(r"\s*+<")
-_JSON = re.compile(r'\s*+(?:\{\s*+["}]|\[)')  # `{tasks: ...}` is YAML
+_JSON = re.compile(r'\s*+(?:\{\s*+["}/]|[\[/])')  # `{tasks: ...}` is YAML
 _YAML_ROOT_KEY = re.compile(r"""^[ {"']*+(?:tasks|jobs|pegasus|workflow)["' ]*+:""", re.MULTILINE)
 _KEYS_NAMED = 5
 
@@ -65,7 +65,7 @@ def _read_document(document: Any, *, from_yaml: bool) -> WorkflowFile:
         return read_native(document, from_yaml=from_yaml)
     if isinstance(document.get("workflow"), dict):
         return read_wfformat(document)
-    if "pegasus" in document or isinstance(document.get("jobs"), list):
+    if "pegasus" in document or "jobDependencies" in document:
         return read_pegasus(document)
     keys = ", ".join(map(quoted, list(document)[:_KEYS_NAMED])) or "none"
     raise UnknownFormatError(f"the document has no 'tasks' (its fields: {keys})")

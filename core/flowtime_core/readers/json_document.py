@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.readers.bounds import MAX_VALUES, over_limit, too_deep
+from flowtime_core.readers.bounds import check_value_count, too_deep
 
 T = TypeVar("T")
 
@@ -49,17 +49,20 @@ def convert(document: object, kind: type[T]) -> T:
 
 def _parse_carefully(text: str) -> Any:
     """Slower, but it knows lines, and its calls to `_object` let other threads run."""
-    if len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES:
-        raise over_limit("values", MAX_VALUES)
+    check_value_count(text, (",", "[", "{"))
     try:
         return json.loads(text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno}: invalid JSON: {error.msg}"
+        found = text[error.pos : error.pos + 20].partition("\n")[0]
+        problem = (
+            f"line {error.lineno}, column {error.colno}: invalid JSON: "
+            f"{error.msg.removesuffix(' at')}, at {quoted(found) if found else 'the end'}"
+        )
     except ValueError:
         problem = "invalid JSON: a number has thousands of digits"
     except RecursionError:
         raise too_deep() from None
-    raise InvalidInputError(problem.removesuffix(" at"), code="invalid_syntax")
+    raise InvalidInputError(problem, code="invalid_syntax")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -29,8 +29,9 @@ class _Document(Struct, forbid_unknown_fields=True):
 
 
 def read_native(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
-    if isinstance(tasks := document.get("tasks"), list):
-        check_task_count(len(tasks))
+    check_task_count(document["tasks"])
+    if (on_failure := document.get("on_failure", "continue")) not in ("continue", "cancel"):
+        raise InvalidInputError(f"on_failure {quoted(on_failure)} must be 'continue' or 'cancel'")
     native = convert(document, _Document)
     if native.id is not None:
         limits.check_id("workflow", native.id)

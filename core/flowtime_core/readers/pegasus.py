@@ -61,8 +61,8 @@ class _Document(Struct, rename="camel"):
 
 
 def read_pegasus(document: dict[str, Any]) -> WorkflowFile:
+    check_task_count(document.get("jobs"))
     workflow = convert(document, _Document)
-    check_task_count(len(workflow.jobs))
     catalog = workflow.transformation_catalog or _Catalog()
     profiles = {program.key: program.profile for program in catalog.transformations or ()}
     jobs = [_job(job, profiles.get(job.key, {})) for job in workflow.jobs]

@@ -54,10 +54,13 @@ class _Document(Struct):
 
 
 def read_wfformat(document: dict[str, Any]) -> WorkflowFile:
+    given = document["workflow"]
+    for part in (given, given.get("specification"), given.get("execution")):
+        if isinstance(part, dict):
+            check_task_count(part.get("tasks") or part.get("jobs"))
     workflow = convert(document, _Document).workflow
     specified = workflow.specification and workflow.specification.tasks
     tasks = specified or workflow.tasks or workflow.jobs or []
-    check_task_count(len(tasks))
     names = [_first_text(task.name, task.id) for task in tasks]
     ids = [_first_text(task.id, task.name) for task in tasks]
     keys = _choose_keys(tasks, (ids, names) if specified else (names, ids))

@@ -5,17 +5,27 @@ keys without bound, keeps the last of two equal keys, and turns the ids `007` an
 False. Here every scalar but null stays text, and the reader of a field knows if it is a number.
 """
 
+import re
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import yaml
 
 from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
-from flowtime_core.readers.bounds import MAX_DEPTH, MAX_VALUES, over_limit, too_deep
+from flowtime_core.readers.bounds import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    check_task_count,
+    check_value_count,
+    over_limit,
+    too_deep,
+)
 
 MAX_ALIASED_VALUES = 4_000_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LINE = re.compile(r".*\n|.+")
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _TAGS = frozenset(
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")
@@ -28,15 +38,16 @@ class _Collection:
 
     start: Any
     values_before: int
+    holds_tasks: bool = False  # YAML is slow to parse, so too many are refused on the way
     items: list[Any] = field(default_factory=list)  # of a mapping: keys and values in turn
 
 
 def parse_yaml(text: str) -> Any:
+    check_value_count(text, (",", "- ", ": ", "[", "{"))
     try:
         return _Builder().build(_Loader(text))
     except yaml.MarkedYAMLError as error:
-        problem = " ".join(filter(None, (error.context, error.problem)))
-        raise _invalid(error.problem_mark, problem) from None
+        raise _explained(error, text) from None
     except (yaml.YAMLError, ValueError) as error:
         raise _invalid(None, str(error).partition("\n")[0]) from None
 
@@ -77,14 +88,19 @@ class _Builder:
             raise _invalid(event.start_mark, f"the tag {quoted(event.tag)} is not read")
 
     def _add(self, value: Any, anchor: str | None, size: int) -> None:
-        self._open[-1].items.append(value)
+        collection = self._open[-1]
+        collection.items.append(value)
+        if collection.holds_tasks:
+            check_task_count(collection.items)
         if anchor is not None:
             self._anchors[anchor] = (value, size)
 
     def _start(self, event: Any) -> None:
         if len(self._open) > MAX_DEPTH:
             raise too_deep(_place(event.start_mark))
-        self._open.append(_Collection(event, self._values))
+        is_list = type(event) is yaml.SequenceStartEvent
+        holds_tasks = is_list and self._open[-1].items[-1:] in (["tasks"], ["jobs"])
+        self._open.append(_Collection(event, self._values, holds_tasks))
         self._count(event)
 
     def _end(self) -> None:
@@ -124,6 +140,16 @@ def _mapping(collection: _Collection) -> dict[str, Any]:
             for key, value in defaults.items():
                 fields.setdefault(key, value)
     return fields
+
+
+def _explained(error: yaml.MarkedYAMLError, text: str) -> InvalidInputError:
+    mark = error.problem_mark
+    problem = " ".join(filter(None, (error.context, error.problem)))
+    if "nesting depth" in problem:  # libyaml looks ahead, and may notice before the builder
+        return too_deep(_place(mark))
+    if mark and (line := next(islice(_LINE.finditer(text), mark.line, None), None)):
+        problem += f", in {quoted(line[0].rstrip(), 60)}"
+    return _invalid(mark, problem)
 
 
 def _place(mark: Any) -> str:
