@@ -21,7 +21,7 @@ from flowtime_simulator.workload import Trace
 
 ASSIGNMENTS_PER_CALL = 256
 
-# At one instant, tasks end before machines change, and machines before workflows arrive.
+# At one instant, tasks end (one by one, as listed), then machines change, then workflows arrive.
 _TASK_ENDS, _MACHINE_CHANGES, _WORKFLOW_ARRIVES = range(3)
 
 
@@ -104,7 +104,6 @@ class _Orchestrator:
         self._spans: list[Span] = []
         self._decisions = 0
         self._now = self._began = self._last_end = min(arrival.at for arrival in trace)
-        self._tie_breaker = count()
         self._agenda = self._known_in_advance()
 
     def run(self) -> Result:
@@ -124,7 +123,7 @@ class _Orchestrator:
         )
 
     def _known_in_advance(self) -> list[tuple[Any, ...]]:
-        order = self._tie_breaker
+        order = count()
         agenda: list[tuple[Any, ...]] = [
             (arrival.at, _WORKFLOW_ARRIVES, next(order), self._arrive, (number,))
             for number, arrival in enumerate(self._trace)
@@ -200,7 +199,6 @@ class _Orchestrator:
             run = self._trace[job.workflow].workflow.shape.runtimes[job.task] / host.spec.speed
             share = self._disturbances.fails_after(job.workflow, job.task, job.attempt)
             ends = self._now + (run if share is None else run * share)
+            order = (job.workflow, job.task, job.attempt)
             arguments = (job, self._now, share is not None)
-            heappush(
-                self._agenda, (ends, _TASK_ENDS, next(self._tie_breaker), self._end, arguments)
-            )
+            heappush(self._agenda, (ends, _TASK_ENDS, order, self._end, arguments))
