@@ -123,8 +123,8 @@ class Pool:
         workflow.tasks.extend(task for page in rest for task in page.tasks)
         return workflow
 
-    def workflows(self) -> Iterator[WorkflowSummary]:
-        return self._list("workflows", WorkflowSummary)
+    def workflows(self, *, state: str | None = None) -> Iterator[WorkflowSummary]:
+        return self._list("workflows", WorkflowSummary, state=state)
 
     def cancel(self, workflow_id: str, **write: Unpack[Write]) -> list[Revocation]:
         return self._write("DELETE", _workflow(workflow_id), Revoked, write).revoked

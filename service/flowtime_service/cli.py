@@ -1,12 +1,18 @@
 """The root command. Commands import what is heavy only when they run."""
 
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from flowtime_core.cli import inspect
 from flowtime_core.errors import FlowtimeError
 from flowtime_dlt.cli import app as dlt_app
+from flowtime_simulator.cli import replay, simulate_command, trace
+
+if TYPE_CHECKING:
+    from flowtime_core.policy import Policy
 
 app = typer.Typer(
     help="Flowtime says which machine each ready task of a DAG workflow should run on.",
@@ -22,7 +28,16 @@ def _root() -> None:
     pass
 
 
+def _load_actor(path: Path | None) -> "Policy":
+    from flowtime_model.actor import load_actor
+
+    return load_actor(path)
+
+
 app.command()(inspect)
+app.command()(trace)
+app.command()(simulate_command(_load_actor))
+app.command()(replay)
 
 
 def main() -> None:

@@ -1,0 +1,178 @@
+"""`flowtime trace`, `simulate` and `replay`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.settings import PolicyName
+from flowtime_simulator import options
+
+if TYPE_CHECKING:
+    from flowtime_core.policy import Policy
+
+# The weights in a file, or the shipped ones. The simulator itself knows nothing of the model.
+ActorLoader = Callable[[Path | None], "Policy"]
+
+SimulatedPolicy = Literal[PolicyName, "paper-heft", "paper-peft", "paper-est"]
+
+_GENERATED = "Without workflow files"
+_READY_SECONDS = 5.0
+
+
+def trace(
+    rate: Annotated[float, typer.Option(help="Arrivals an hour.")],
+    count: Annotated[int, typer.Option(min=1, help="Arrivals in all.")],
+    out: Annotated[Path, typer.Option(help="The CSV to write.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Workflow files to draw from evenly. Without any, they are generated."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same trace.")] = 0,
+    rate_from: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SECOND=RATE", help="Change the rate at that time. Repeatable."),
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="montage, cybershake, inspiral, sipht, epigenomics or layered. Repeatable.",
+            show_default="all",
+            rich_help_panel=_GENERATED,
+        ),
+    ] = None,
+    min_tasks: Annotated[
+        int | None, typer.Option(min=1, show_default="10", rich_help_panel=_GENERATED)
+    ] = None,
+    max_tasks: Annotated[
+        int | None, typer.Option(min=1, show_default="60", rich_help_panel=_GENERATED)
+    ] = None,
+    distinct: Annotated[
+        int, typer.Option(min=1, help="Workflows to draw from.", rich_help_panel=_GENERATED)
+    ] = 100,
+) -> None:
+    """Write a trace of Poisson arrivals."""
+    from flowtime_core.readers.text import shown
+    from flowtime_simulator.generator import SHAPES
+    from flowtime_simulator.trace_maker import trace_of_files, trace_of_generated
+
+    steps = [(0.0, rate), *sorted(map(_rate_step, rate_from or ()))]
+    if not files:
+        sizes = _sizes(min_tasks, max_tasks)
+        arrivals = trace_of_generated(out, steps, count, seed, distinct, shape or SHAPES, sizes)
+    elif shape or min_tasks or max_tasks:
+        raise InvalidInputError("--shape, --min-tasks and --max-tasks do not go with files")
+    else:
+        arrivals = trace_of_files(out, steps, count, seed, files)
+    tasks = sum(len(arrival.workflow.ids) for arrival in arrivals)
+    hours = arrivals[-1].at / 3600
+    typer.echo(f"{shown(out)}: {count:,} workflows, {tasks:,} tasks, over {hours:,.1f} hours")
+
+
+def simulate_command(load_actor: ActorLoader) -> Callable[..., None]:
+    def simulate(
+        trace: options.TraceFile,
+        fleet: options.Fleet,
+        policy: Annotated[SimulatedPolicy, typer.Option(help="Who picks machines.")] = "actor",
+        model: Annotated[
+            Path | None, typer.Option(help="The actor's weights.", show_default="the shipped ones")
+        ] = None,
+        dispatch: options.DispatchMode = "queue",
+        order: options.TaskOrder = "rank",
+        as_json: options.AsJson = False,
+        noise: options.Noise = 0.0,
+        missing: options.Missing = 0.0,
+        failure_rate: options.FailureRate = 0.0,
+        losses_per_hour: options.LossesPerHour = 0.0,
+        downtime: options.Downtime = 300.0,
+        seed: options.Seed = 0,
+    ) -> None:
+        """Play a trace on a simulated fleet, in this process."""
+        from flowtime_core.rules import PAPER_RULES, RULES
+        from flowtime_simulator import simulation, terminal
+        from flowtime_simulator.disturbances import Disturbances
+        from flowtime_simulator.fleets import read_fleet
+        from flowtime_simulator.traces import read_trace
+
+        if model and policy != "actor":
+            raise InvalidInputError(f"--model is for --policy actor; {policy} has no weights")
+        bad_luck = Disturbances(noise, missing, failure_rate, losses_per_hour, downtime, seed)
+        machines, arrivals = read_fleet(fleet), read_trace(trace)
+        chooser = load_actor(model) if policy == "actor" else (RULES | PAPER_RULES)[policy]
+        with terminal.progress("Simulating", len(arrivals)) as advance:
+            result = simulation.simulate(
+                arrivals, machines, chooser, dispatch, order, bad_luck, on_arrival=advance
+            )
+        terminal.show_result(result, as_json)
+
+    return simulate
+
+
+def replay(
+    trace: options.TraceFile,
+    fleet: options.Fleet,
+    policy: Annotated[PolicyName, typer.Option(help="Who picks machines.")] = "actor",
+    dispatch: options.DispatchMode = "queue",
+    order: options.TaskOrder = "rank",
+    learning: Annotated[
+        bool, typer.Option("--learning", help="Let the actor explore, and the worker train it.")
+    ] = False,
+    url: Annotated[
+        str, typer.Option(envvar="FLOWTIME_URL", help="The service.")
+    ] = "http://127.0.0.1:8000",
+    token: Annotated[
+        str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")
+    ] = None,
+    keep_pool: Annotated[
+        bool, typer.Option("--keep-pool", help="Leave the pool in the service afterwards.")
+    ] = False,
+    as_json: options.AsJson = False,
+    noise: options.Noise = 0.0,
+    missing: options.Missing = 0.0,
+    failure_rate: options.FailureRate = 0.0,
+    losses_per_hour: options.LossesPerHour = 0.0,
+    downtime: options.Downtime = 300.0,
+    seed: options.Seed = 0,
+) -> None:
+    """Play a trace against a running service, in a new pool on a manual clock."""
+    from flowtime_client import Client
+    from flowtime_simulator import replay as remote
+    from flowtime_simulator import terminal
+    from flowtime_simulator.disturbances import Disturbances
+    from flowtime_simulator.fleets import read_fleet
+    from flowtime_simulator.traces import read_trace
+
+    bad_luck = Disturbances(noise, missing, failure_rate, losses_per_hour, downtime, seed)
+    machines, arrivals = read_fleet(fleet), read_trace(trace)
+    with Client(url, token=token) as client:
+        client.wait_until_ready(_READY_SECONDS)
+        with remote.scratch_pool(client, keep_pool) as pool:
+            if keep_pool:
+                typer.echo(f"Replaying in the pool {pool.id}", err=True)
+            pool.configure(policy=policy, dispatch=dispatch, order=order, learning=learning)
+            with terminal.progress("Replaying", len(arrivals)) as advance:
+                result, deciders = remote.replay(arrivals, machines, pool, bad_luck, advance)
+    for other in sorted(deciders.keys() - {policy}):
+        typer.echo(f"{deciders[other]:,} decisions were by {quoted(other)}, not {policy}", err=True)
+    terminal.show_result(result, as_json, pool=pool.id, decisions_by_policy=deciders)
+
+
+def _rate_step(text: str) -> tuple[float, float]:
+    second, _, rate = text.partition("=")
+    try:
+        return float(second), float(rate)
+    except ValueError:
+        raise InvalidInputError(f"--rate-from {quoted(text)} must look like 7200=48") from None
+
+
+def _sizes(least: int | None, most: int | None) -> range:
+    """A bound that is left out gives way to the other one."""
+    from flowtime_simulator.generator import SIZES
+
+    least = least or min(SIZES[0], most or SIZES[0])
+    most = most or max(SIZES[-1], least)
+    if least > most:
+        raise InvalidInputError(f"--min-tasks {least} is above --max-tasks {most}")
+    return range(least, most + 1)

@@ -1,0 +1,72 @@
+"""Run a trace over HTTP, against a running service."""
+
+import logging
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from flowtime_client import Client, Event, Pool, UnavailableError
+from flowtime_core.records import MachineState
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.transaction import Report
+from flowtime_simulator.disturbances import CALM, Disturbances
+from flowtime_simulator.orchestrator import Reply, play
+from flowtime_simulator.results import Result
+from flowtime_simulator.workload import Trace
+
+_log = logging.getLogger(__name__)
+
+
+class RemoteScheduler:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.decisions_by_policy: Counter[str] = Counter()
+
+    def put_machine(self, at: float, machine: MachineSpec, state: MachineState) -> None:
+        self._pool.put_machine(
+            machine.id,
+            speed=machine.speed,
+            slots=machine.slots,
+            labels=machine.labels,
+            state=state,
+            at=at,
+        )
+
+    def submit(self, at: float, id: str, workflow: WorkflowSpec) -> None:
+        self._pool.submit(workflow.tasks(), id=id, on_failure=workflow.on_failure, at=at)
+
+    def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply:
+        events = [Event(report.type, report.assignment, report.occurred_at) for report in reports]
+        reply = self._pool.assign(events, limit=limit, at=at)
+        self.decisions_by_policy.update(assignment.policy for assignment in reply.assignments)
+        return Reply(reply.assignments, [revocation.assignment for revocation in reply.revoked])
+
+
+@contextmanager
+def scratch_pool(client: Client, keep: bool = False) -> Iterator[Pool]:
+    """A pool of a new name, which is removed afterwards, also after an error or an interrupt."""
+    pool = client.pool(f"replay-{uuid.uuid4().hex[:16]}")
+    pool.configure(clock="manual", learning=False)
+    try:
+        yield pool
+    except UnavailableError:
+        keep = True  # removing it would only wait out the retries a second time
+        _log.warning("the pool %s is left in the service", pool.id)
+        raise
+    finally:
+        if not keep:
+            pool.delete(force=True)
+
+
+def replay(
+    trace: Trace,
+    fleet: Sequence[MachineSpec],
+    pool: Pool,
+    disturbances: Disturbances = CALM,
+    on_arrival: Callable[[], object] = lambda: None,
+) -> tuple[Result, Counter[str]]:
+    """Play the trace in an empty pool on a manual clock. Also counts who really made decisions."""
+    scheduler = RemoteScheduler(pool)
+    result = play(trace, fleet, scheduler, disturbances, on_arrival=on_arrival)
+    return result, scheduler.decisions_by_policy

@@ -1,0 +1,52 @@
+"""What a run shows: its progress, and then its result."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+
+from flowtime_simulator.results import Result
+
+
+@contextmanager
+def progress(what: str, total: int) -> Iterator[Callable[[], object]]:
+    """A bar on standard error, if that is a terminal. Call what it gives after each step."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda: bar.advance(task)
+
+
+def show_result(result: Result, as_json: bool, **more: object) -> None:
+    finished, total = len(result.finished), len(result.flowtimes)
+    if finished < total:
+        typer.echo(
+            f"{total - finished:,} of {total:,} workflows did not finish, and are not in the mean: "
+            "a task ran out of attempts, or no machine has the labels that it requires",
+            err=True,
+        )
+    if as_json:
+        typer.echo(json.dumps(result.summary() | more))
+        return
+    times = {"Lower bound": result.lower_bound, "Makespan": result.makespan}
+    if finished:
+        times = {
+            "Mean flowtime": result.mean_flowtime,
+            "95th percentile": result.percentile(95),
+            "Worst flowtime": result.percentile(100),
+            **times,
+        }
+    rows = {
+        "Workflows finished": f"{finished:,} of {total:,}",
+        **{name: f"{seconds:,.2f} s" for name, seconds in times.items()},
+        "Decisions": f"{result.decisions:,} in {result.seconds:,.2f} s",
+    }
+    for name, value in rows.items():
+        typer.echo(f"{name:<20}{value}")

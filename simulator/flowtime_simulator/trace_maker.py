@@ -1,0 +1,86 @@
+"""Write a Poisson trace of given workflow files, or of generated ones."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.readers import read_workflow_file, write_workflow
+from flowtime_core.readers.text import shown
+from flowtime_core.specs import WorkflowSpec
+from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.generator.arrivals import Rate
+from flowtime_simulator.traces import MAX_ARRIVALS, write_trace
+from flowtime_simulator.workload import Arrival
+
+MAX_GENERATED_TASKS = 5_000_000
+
+
+def trace_of_files(
+    out: Path, rate: Rate, count: int, seed: int, files: Sequence[Path]
+) -> list[Arrival]:
+    _check(out, count)
+    workflows = [read_workflow_file(file).spec for file in files]
+    if out.exists() and any(out.samefile(file) for file in files):
+        raise InvalidInputError(f"--out would overwrite the workflow file {shown(out)}")
+    trace = generate_trace(rate, count, seed, workflows)
+    _write(out, trace, workflows, files)
+    return trace
+
+
+def trace_of_generated(
+    out: Path,
+    rate: Rate,
+    count: int,
+    seed: int,
+    distinct: int,
+    shapes: Sequence[str],
+    sizes: range,
+) -> list[Arrival]:
+    """The workflows go into a folder beside the trace, and named after it."""
+    _check(out, count)
+    distinct = min(distinct, count)
+    if distinct * sizes[-1] > MAX_GENERATED_TASKS:
+        raise InvalidInputError(
+            f"that could generate over {MAX_GENERATED_TASKS:,} tasks: "
+            "lower --distinct or --max-tasks"
+        )
+    workflows = generate_workflows(distinct, np.random.default_rng(seed), shapes, sizes)
+    trace = generate_trace(rate, count, seed, workflows)
+    folder = out.with_name(f"{out.stem}-workflows")
+    files = [folder / f"workflow-{number}.json" for number in range(distinct)]
+    for file, workflow in zip(files, workflows, strict=True):
+        _write_bytes(file, write_workflow(workflow))
+    _write(out, trace, workflows, files)
+    return trace
+
+
+def _check(out: Path, count: int) -> None:
+    if count > MAX_ARRIVALS:
+        raise InvalidInputError(f"--count is {count:,}; a trace holds at most {MAX_ARRIVALS:,}")
+    if out.is_dir():
+        raise InvalidInputError(f"--out {shown(out)} is a folder: name a file, such as trace.csv")
+
+
+def _write(
+    out: Path, trace: Sequence[Arrival], workflows: Sequence[WorkflowSpec], files: Sequence[Path]
+) -> None:
+    file_of = {id(workflow): file for workflow, file in zip(workflows, files, strict=True)}
+    _make_folder(out.parent)
+    write_trace(out, [(at, file_of[id(workflow)]) for at, workflow in trace])
+
+
+def _write_bytes(file: Path, content: bytes) -> None:
+    _make_folder(file.parent)
+    try:
+        file.write_bytes(content)
+    except OSError as error:
+        raise InvalidInputError(f"{shown(file)}: cannot write it: {error.strerror}") from None
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInputError(f"{shown(folder)}: cannot make it: {error.strerror}") from None

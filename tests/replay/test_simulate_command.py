@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+
+@pytest.fixture
+def two_chains(tmp_path):
+    """Listed out of order. On one machine of speed 2, the second row runs first and alone."""
+    tasks = [{"id": "a", "runtime": 8}, {"id": "b", "runtime": 4, "parents": ["a"]}]
+    (tmp_path / "chain.json").write_text(json.dumps({"tasks": tasks}))
+    (tmp_path / "trace.csv").write_text("arrival,workflow\n15,chain.json\n10,chain.json\n")
+    (tmp_path / "fleet.csv").write_text("id,speed\nm,2\n")
+    return ["simulate", tmp_path / "trace.csv", "--fleet", tmp_path / "fleet.csv"]
+
+
+@pytest.mark.parametrize("policy", ["heft", "paper-est"])
+def test_the_json_holds_the_figures_worked_out_by_hand(flowtime, two_chains, policy):
+    printed = flowtime(*two_chains, "--policy", policy, "--json").json
+    assert printed["flowtimes"] == [7, 6]
+    figures = ("mean_flowtime", "p95_flowtime", "makespan", "lower_bound", "decisions")
+    assert [printed[name] for name in figures] == [6.5, 6.95, 12, 6, 4]
+    assert printed["seconds"] > 0
+
+
+def test_the_table_shows_the_lower_bound_beside_the_mean(flowtime, two_chains):
+    lines = [line.split() for line in flowtime(*two_chains, "--policy", "slack").out.splitlines()]
+    assert ["Mean", "flowtime", "6.50", "s"] in lines
+    assert ["Lower", "bound", "6.00", "s"] in lines
+
+
+def test_workflows_that_never_finish_are_told_of(flowtime, two_chains):
+    failing = [*two_chains, "--policy", "slack", "--failure-rate", 1]
+    assert "nan" not in flowtime(*failing).out
+    run = flowtime(*failing, "--json")
+    assert "2 of 2 workflows did not finish" in run.err
+    assert (run.json["mean_flowtime"], run.json["flowtimes"]) == (None, [None, None])
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        ["--noise", 0.9],
+        ["--missing", 0.9],
+        ["--failure-rate", 0.2],
+        ["--losses-per-hour", 5],
+        ["--dispatch", "hold"],
+        ["--order", "listed"],
+    ],
+)
+def test_each_option_changes_the_run_and_repeatably(flowtime, busy_trace, option):
+    def flowtimes(*options):
+        command = ["simulate", busy_trace, "--fleet", "4x1", "--policy", "slack", "--json"]
+        return flowtime(*command, *options).json["flowtimes"]
+
+    assert flowtimes(*option) == flowtimes(*option) != flowtimes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--policy", "best"], "best"),
+        (["--policy", "heft", "--model", "x"], "--model is for --policy actor"),
+        (["--policy", "heft", "--noise", "nan"], "noise"),
+        (["--policy", "heft", "--fleet", "9x9"], "9x9"),
+    ],
+)
+def test_bad_options_are_named(flowtime, two_chains, options, message):
+    run = flowtime(*two_chains, *options)
+    assert run.status
+    assert message in run.err
