@@ -13,6 +13,7 @@ from flowtime_simulator.cli import replay, simulate_command, trace
 
 if TYPE_CHECKING:
     from flowtime_core.policy import Policy
+from flowtime_service.serve import serve
 
 app = typer.Typer(
     help="Flowtime says which machine each ready task of a DAG workflow should run on.",
@@ -34,6 +35,7 @@ def _load_actor(path: Path | None) -> "Policy":
     return load_actor(path)
 
 
+app.command()(serve)
 app.command()(inspect)
 app.command()(trace)
 app.command()(simulate_command(_load_actor))

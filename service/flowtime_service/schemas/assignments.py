@@ -1,16 +1,11 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from flowtime_core.transaction import Report
 from flowtime_service.schemas.common import Body, NextCursor, Revoked
 
 MAX_REPORTS = 10_000
-
-
-class Report(Body):
-    type: Literal["started", "finished", "failed", "lost"]
-    assignment: str
-    occurred_at: Annotated[float, Meta(ge=0)] | None = None
 
 
 Reports = Annotated[list[Report], Meta(max_length=MAX_REPORTS)]
@@ -33,8 +28,8 @@ class ReportResults(Struct):
 class AssignRequest(Body):
     """Apply `events`, then give each ready task a machine."""
 
-    events: Reports = []
-    limit: Annotated[int, Meta(ge=0, le=1_000_000)] = 256
+    events: Reports = field(default_factory=list)
+    limit: Annotated[int, Meta(ge=0, le=2**31)] = 256
     workflow: Annotated[str, Meta(description="Only this workflow's tasks.")] | None = None
     task: Annotated[str, Meta(description="Only this task of `workflow`.")] | None = None
     candidates: Annotated[list[str], Meta(description="Only these machines.")] | None = None
@@ -46,7 +41,8 @@ class Candidate(Struct):
     """A machine that the policy considered."""
 
     machine: str
-    score: float
+    score: Annotated[float, Meta(description="Lower is better.")]
+    expected_start: float
     expected_finish: float
 
 
@@ -54,7 +50,7 @@ class Assignment(Struct):
     id: Annotated[str | None, Meta(description="Opaque, and never used again. Null in a dry run.")]
     workflow: str
     task: str
-    attempt: int
+    attempt: Annotated[int, Meta(description="Counts from 1, lost attempts too.")]
     machine: str
     state: str
     replaces: Annotated[str | None, Meta(description="The task's previous assignment.")]

@@ -1,8 +1,9 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from flowtime_core import limits
+from flowtime_core.records import MachineState
 from flowtime_service.schemas.assignments import Assignment
 from flowtime_service.schemas.common import Body, NextCursor, Revoked
 
@@ -13,7 +14,7 @@ class MachineChanges(Body):
     speed: Annotated[float, Meta(ge=limits.MIN_SPEED, le=limits.MAX_SPEED)] | UnsetType = UNSET
     slots: Annotated[int, Meta(ge=1, le=limits.MAX_SLOTS)] | UnsetType = UNSET
     labels: dict[str, str] | UnsetType = UNSET
-    state: Literal["up", "draining", "down"] | UnsetType = UNSET
+    state: MachineState | UnsetType = UNSET
 
 
 class Machine(Struct):
@@ -23,6 +24,7 @@ class Machine(Struct):
     labels: dict[str, str]
     state: str
     open_assignments: int
+    last_seen: Annotated[float, Meta(description="Its last heartbeat or PUT.")]
 
 
 class MachineReply(Machine):

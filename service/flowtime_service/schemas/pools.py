@@ -1,27 +1,17 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, structs
 
+from flowtime_core.settings import PoolSettings
 from flowtime_service.schemas.common import Body, NextCursor
 
-PolicyName = Literal["actor", "slack", "heft", "peft", "est"]
-Dispatch = Literal["queue", "hold"]
-Order = Literal["rank", "listed"]
-Clock = Literal["wall", "manual"]
-
-
-class PoolChanges(Body):
-    """Settings left out keep their values, or take their defaults in a new pool."""
-
-    policy: PolicyName | UnsetType = UNSET
-    dispatch: Dispatch | UnsetType = UNSET
-    order: Order | UnsetType = UNSET
-    learning: bool | UnsetType = UNSET
-    pinned_model: str | None | UnsetType = UNSET
-    clock: Clock | UnsetType = UNSET
-    max_attempts: Annotated[int, Meta(ge=1, le=1_000_000)] | UnsetType = UNSET
-    heartbeat_timeout: Annotated[float, Meta(gt=0)] | None | UnsetType = UNSET
-    retention: Annotated[float, Meta(ge=0)] | UnsetType = UNSET
+# Every setting, with its limits, and none of them required.
+PoolChanges = defstruct(
+    "PoolChanges",
+    [(field.name, field.type | UnsetType, UNSET) for field in structs.fields(PoolSettings)],
+    bases=(Body,),
+    namespace={"__doc__": "Settings left out keep their values, or their defaults in a new pool."},
+)
 
 
 class Counts(Struct):

@@ -1,8 +1,9 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from flowtime_core import limits
+from flowtime_core.specs import OnFailure
 from flowtime_service.schemas.common import Body, NextCursor
 
 
@@ -10,8 +11,8 @@ class NewTask(Body):
     id: Annotated[str, Meta(min_length=1, max_length=limits.MAX_TEXT_LENGTH)]
     runtime: Annotated[float, Meta(ge=0, description="Seconds at speed 1.")] | None = None
     type: str | None = None
-    parents: list[str] = []
-    requires: dict[str, str] = {}
+    parents: list[str] = field(default_factory=list)
+    requires: dict[str, str] = field(default_factory=dict)
 
 
 class NewWorkflow(Body):
@@ -19,7 +20,7 @@ class NewWorkflow(Body):
 
     tasks: Annotated[list[NewTask], Meta(min_length=1)]
     id: Annotated[str, Meta(pattern=f"^{limits.ID_PATTERN}$")] | None = None
-    on_failure: Literal["continue", "cancel"] = "continue"
+    on_failure: OnFailure = "continue"
 
 
 class Submission(Struct):
@@ -35,8 +36,9 @@ class Task(Struct):
     id: str
     state: str
     machine: str | None
-    assignment: Annotated[str | None, Meta(description="The latest one.")]
+    assignment: str | None
     attempts: int
+    failures: Annotated[int, Meta(description="How many of `max_attempts` it has used.")]
     runtime: Annotated[float, Meta(description="The estimate in use, in seconds at speed 1.")]
     runtime_source: str
     type: str | None

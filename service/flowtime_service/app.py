@@ -1,0 +1,40 @@
+"""The ASGI application: its routes, and the layers around them."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from flowtime_service.rest.gate import Gate
+from flowtime_service.rest.openapi import complete_openapi
+from flowtime_service.rest.problems import answer_errors_with_problems
+from flowtime_service.rest.shortcut import Shortcut
+from flowtime_service.routes import assignments, dlt, graph, health, machines, pools, workflows
+from flowtime_service.service import Service
+
+_DESCRIPTION = """\
+Flowtime says which machine each ready task of a DAG workflow should run on.
+
+Register machines, submit a workflow, and ask for assignments. Run the tasks, and report each end in
+the next call for assignments. The pool `default` always exists.
+"""
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Flowtime",
+        version=version("flowtime"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.service = service
+    for module in (health, machines, workflows, assignments, graph, pools, dlt):
+        app.include_router(module.router)
+    answer_errors_with_problems(app)
+    complete_openapi(app)
+
+    # The last one added is the outermost. Each must be plain ASGI: every request pays for it.
+    app.add_middleware(Shortcut, route=assignments.ASSIGN_ROUTE)
+    token = service.settings.token
+    app.add_middleware(Gate, token=token.get_secret_value() if token else None)
+    return app

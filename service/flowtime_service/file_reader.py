@@ -1,0 +1,120 @@
+"""Reads workflow files, the large ones in child processes.
+
+A thread would not do: the parsers hold the interpreter's lock, and every pool would wait. A child
+takes length-prefixed files on its standard input and ends when that closes, so it cannot outlive
+a service that was killed.
+"""
+
+import asyncio
+import contextlib
+import struct
+import sys
+from asyncio.subprocess import PIPE, Process
+
+import msgspec
+
+from flowtime_core.dag import Shape
+from flowtime_core.errors import FlowtimeError, InvalidInputError, TooLargeError
+from flowtime_core.readers import WorkflowFile, read_workflow
+from flowtime_core.specs import WorkflowSpec
+
+_INLINE_BYTES = 32 * 2**10
+_RETIRING_BYTES = 4 * 2**20  # a child gives back the memory of a larger file by ending
+_CHILDREN = 2
+_TIMEOUT_SECONDS = 300
+_LENGTH = struct.Struct(">Q")
+
+
+class _Read(msgspec.Struct, tag=True):
+    spec: WorkflowSpec
+    shape: Shape
+    format: str
+    warnings: list[str]
+    id: str | None
+
+
+class _Refused(msgspec.Struct, tag=True):
+    too_large: bool
+    code: str
+    detail: str
+
+
+class FileReader:
+    def __init__(self) -> None:
+        self._idle: list[Process] = []
+        self._turns = asyncio.Semaphore(_CHILDREN)
+
+    async def read(self, data: bytes) -> WorkflowFile:
+        if len(data) <= _INLINE_BYTES:
+            return read_workflow(data)
+        async with self._turns:
+            answer: _Read | _Refused
+            answer = msgspec.msgpack.decode(await self._ask_child(data), type=_Read | _Refused)
+        if isinstance(answer, _Refused):
+            kind = TooLargeError if answer.too_large else InvalidInputError
+            raise kind(answer.detail, code=answer.code)
+        vars(answer.spec)["shape"] = answer.shape  # fills its cache, to spare this process the walk
+        return WorkflowFile(answer.spec, answer.format, answer.warnings, answer.id)
+
+    async def close(self) -> None:
+        while self._idle:
+            await _end(self._idle.pop())
+
+    async def _ask_child(self, data: bytes) -> bytes:
+        self._idle = [child for child in self._idle if child.returncode is None]
+        child = self._idle.pop() if self._idle else await _start_child()
+        reusable = False
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                answer = await _exchange(child, data)
+            reusable = len(data) < _RETIRING_BYTES
+            return answer
+        except TimeoutError:
+            raise TooLargeError(f"the file took over {_TIMEOUT_SECONDS} seconds to read") from None
+        finally:
+            if reusable:
+                self._idle.append(child)
+            else:
+                await _end(child)
+
+
+async def _start_child() -> Process:
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", __name__, stdin=PIPE, stdout=PIPE, start_new_session=True
+    )
+
+
+async def _exchange(child: Process, data: bytes) -> bytes:
+    assert child.stdin and child.stdout
+    child.stdin.write(_LENGTH.pack(len(data)))
+    child.stdin.write(data)
+    await child.stdin.drain()
+    (length,) = _LENGTH.unpack(await child.stdout.readexactly(_LENGTH.size))
+    return await child.stdout.readexactly(length)
+
+
+async def _end(child: Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        child.kill()
+    await child.communicate()
+
+
+def _answer(data: bytes) -> _Read | _Refused:
+    try:
+        file = read_workflow(data)
+    except FlowtimeError as error:
+        return _Refused(isinstance(error, TooLargeError), error.code, error.detail)
+    return _Read(file.spec, file.spec.shape, file.format, list(file.warnings), file.id)
+
+
+def _serve_parent() -> None:
+    files, answers = sys.stdin.buffer, sys.stdout.buffer
+    while len(prefix := files.read(_LENGTH.size)) == _LENGTH.size:
+        answer = msgspec.msgpack.encode(_answer(files.read(*_LENGTH.unpack(prefix))))
+        answers.write(_LENGTH.pack(len(answer)) + answer)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(BrokenPipeError):
+        _serve_parent()

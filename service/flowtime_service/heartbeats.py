@@ -1,0 +1,77 @@
+"""Marks silent machines `down` in wall-clock pools. A manual clock does it as it is moved."""
+
+import math
+import time
+from collections import deque
+
+from flowtime_core.pool import Pool
+from flowtime_service.store.pools import Store
+from flowtime_service.store.turn import Reply, Turn, Write
+
+SWEEP_SECONDS = 0.2
+
+_NOTICEABLE_SECONDS = 3 * SWEEP_SECONDS
+
+
+class Presence:
+    """When the service was away, so that machines are not blamed for heartbeats it never took."""
+
+    def __init__(self) -> None:
+        self._back_at = math.inf  # from the last start, or outage of Redis
+        self._last_seen = 0.0
+        self._stalls: deque[tuple[float, float]] = deque(maxlen=256)  # end and length
+
+    def note_outage(self) -> None:
+        self._back_at = math.inf
+
+    def note_present(self, now: float) -> None:
+        self._back_at = min(self._back_at, now)
+        self.note_time(now)
+
+    def note_time(self, now: float) -> None:
+        """A long gap since the last call is a stall: a paused process, or a sleeping laptop."""
+        if now - self._last_seen > _NOTICEABLE_SECONDS:
+            self._stalls.append((now, now - self._last_seen))
+        self._last_seen = now
+
+    def awake_since(self, timeout: float) -> float:
+        """Stalls that are short beside `timeout` do not count: they could put it off for ever."""
+        return max([self._back_at, *(end for end, length in self._stalls if length > timeout / 4)])
+
+
+class HeartbeatSweep:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._presence = Presence()
+        self._failures = 0
+
+    async def sweep(self) -> None:
+        await self._store.link.call("PING")
+        self._check_for_outage()
+        self._presence.note_present(time.time())
+        for pool in self._store.cached():
+            if _seems_to_have_silence(pool, self._presence):
+                await self._store.write(pool.name, Write(self._expire))
+
+    async def _expire(self, turn: Turn) -> Reply:
+        settings = turn.pool.settings
+        if settings.clock == "wall" and settings.heartbeat_timeout is not None:
+            self._check_for_outage()
+            self._presence.note_time(time.time())
+            turn.begin().expire_silent(self._presence.awake_since(settings.heartbeat_timeout))
+        return Reply(200, b"")
+
+    def _check_for_outage(self) -> None:
+        if self._failures != self._store.link.failures:
+            self._failures = self._store.link.failures
+            self._presence.note_outage()
+
+
+def _seems_to_have_silence(pool: Pool, presence: Presence) -> bool:
+    timeout = pool.settings.heartbeat_timeout
+    if timeout is None or pool.settings.clock != "wall":
+        return False
+    cutoff = time.time() - timeout
+    return presence.awake_since(timeout) < cutoff and any(
+        machine.last_seen < cutoff and machine.state != "down" for machine in pool.machines.values()
+    )

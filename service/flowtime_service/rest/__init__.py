@@ -1,0 +1,1 @@
+"""What the routes share: reading requests, refusing them, paging, and OpenAPI."""

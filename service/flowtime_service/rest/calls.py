@@ -1,0 +1,68 @@
+"""From a request to the store, and back to a response."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from fastapi import Request, Response
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_service.schemas.queries import WriteQuery
+from flowtime_service.service import service_of
+from flowtime_service.store.turn import Reply, Turn, Write
+
+MAX_KEY_LENGTH = 256
+
+_encode = msgspec.json.Encoder().encode
+
+
+def reply(body: msgspec.Struct, status: int = 200) -> Reply:
+    return Reply(status, _encode(body))
+
+
+def respond(answer: Reply) -> Response:
+    headers = {"Idempotency-Replayed": "true"} if answer.replayed else None
+    return Response(answer.body, answer.status, headers, "application/json")
+
+
+async def read(
+    request: Request, pool: str, view: Callable[[Turn], Awaitable[msgspec.Struct]]
+) -> Response:
+    """Answer with a view of a pool that must exist."""
+
+    async def encoded(turn: Turn) -> Reply:
+        turn.require_pool()
+        return reply(await view(turn))
+
+    return respond(await service_of(request).store.read(pool, encoded))
+
+
+async def write(
+    request: Request,
+    pool: str,
+    query: WriteQuery,
+    decide: Callable[[Turn], Awaitable[Reply]],
+    *,
+    dry_run: bool = False,
+    drops_pool: bool = False,
+) -> Response:
+    """Answer with what `decide` gives, once it is stored, or with the first reply to this key."""
+    key, fingerprint = _idempotency_key(request), b""
+    if key is not None:
+        digest = hashlib.sha256(_encode((request.method, request.scope["path"], query)))
+        digest.update(await request.body())
+        fingerprint = digest.digest()[:16]
+    work = Write(decide, query.at, key, fingerprint, dry_run, drops_pool)
+    return respond(await service_of(request).store.write(pool, work))
+
+
+def _idempotency_key(request: Request) -> bytes | None:
+    for name, value in request.scope["headers"]:
+        if name == b"idempotency-key":
+            key: bytes = value.strip()
+            if not 1 <= len(key) <= MAX_KEY_LENGTH:
+                raise InvalidInputError(
+                    f"the Idempotency-Key must have 1 to {MAX_KEY_LENGTH} characters"
+                )
+            return key
+    return None

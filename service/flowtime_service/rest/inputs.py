@@ -1,0 +1,79 @@
+"""A request's path, query and body, checked and typed."""
+
+import codecs
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+from fastapi import Path, Request
+from pydantic import AfterValidator
+
+from flowtime_core import limits
+from flowtime_core.errors import InvalidInputError, quoted
+
+T = TypeVar("T")
+
+
+def _checked(kind: str) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        limits.check_id(kind, value)
+        return value
+
+    return check
+
+
+def _in_path(example: str) -> Any:
+    return Path(json_schema_extra={"pattern": f"^{limits.ID_PATTERN}$"}, examples=[example])
+
+
+PoolId = Annotated[str, _in_path("default"), AfterValidator(_checked("pool"))]
+MachineId = Annotated[str, _in_path("fast-1"), AfterValidator(_checked("machine"))]
+WorkflowId = Annotated[str, _in_path("nightly"), AfterValidator(_checked("workflow"))]
+
+
+def read_query(request: Request, kind: type[T]) -> T:
+    text = request.scope["query_string"].decode(errors="replace")
+    if not text:
+        return kind()
+    fields: dict[str, str] = {}
+    for name, value in parse_qsl(text, keep_blank_values=True):
+        if fields.setdefault(name, value) != value:
+            raise InvalidInputError(f"the query gives {quoted(name)} twice")
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise _invalid("query", error) from None
+
+
+def read_json(body: bytes, kind: type[T]) -> T:
+    """An empty body is an empty object. The content type is ignored: curl's is seldom right."""
+    body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError as error:
+        raise _invalid("body", error) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise _not_json(body, kind, error) from None
+
+
+def _not_json(body: bytes, kind: type, error: Exception) -> InvalidInputError:
+    """Python's own parser gives the line, and reads NaN, so that its field can be named."""
+    try:
+        msgspec.convert(json.loads(body), kind)
+    except msgspec.ValidationError as invalid:
+        return _invalid("body", invalid)
+    except json.JSONDecodeError as malformed:
+        error = malformed
+    except (ValueError, RecursionError):
+        pass
+    return InvalidInputError(f"the body is not JSON in UTF-8: {error}", code="malformed")
+
+
+def _invalid(part: str, error: msgspec.ValidationError) -> InvalidInputError:
+    cause, _, place = str(error).partition(" - at `$")
+    code = "unknown_field" if cause.startswith("Object contains unknown field") else None
+    cause = cause.removeprefix("Object ")[:400]
+    where = f"`{place.removeprefix('.')[:400]}" if place else f"the {part}"
+    return InvalidInputError(f"{where}: {cause[0].lower()}{cause[1:]}", code=code)

@@ -1,0 +1,115 @@
+"""OpenAPI from the msgspec structs that the routes really read and write."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+
+from flowtime_service.rest.calls import MAX_KEY_LENGTH
+from flowtime_service.rest.gate import needs_token
+from flowtime_service.rest.problems import MEDIA_TYPE
+from flowtime_service.schemas.common import Problem
+from flowtime_service.schemas.queries import NoQuery, WriteQuery
+
+Json = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{name}"
+_CARRIED = "x-schemas"  # an operation's schemas, until they move to the document's components
+_KEY_HEADER = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "Makes the write safe to repeat: a repeat gets the first reply.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH},
+}
+_REFUSALS = {
+    "401": "The token is missing or wrong.",
+    "404": "Something that the request names does not exist.",
+    "409": "The request conflicts with the pool's state.",
+    "413": "The request is past a limit of size.",
+    "422": "The request is not valid. Nothing changed.",
+    "503": "Redis is away, and the outcome unknown. Retry with the same `Idempotency-Key`.",
+}
+
+
+def documented(
+    reply: type,
+    *,
+    query: type = NoQuery,
+    body: type | None = None,
+    examples: Mapping[str, Any] = {},
+    reply_example: Any = None,
+    statuses: Mapping[int, str] = {200: "Done."},
+    also_accepts: Mapping[str, Json] = {},
+) -> Json:
+    """Arguments for a route's decorator. A query that takes `at` marks the route as a write."""
+    (reply_schema, body_schema), schemas = msgspec.json.schema_components(
+        (reply, body), ref_template=_REFERENCE
+    )
+    sent = {"schema": reply_schema} | ({"example": reply_example} if reply_example else {})
+    operation: Json = {
+        _CARRIED: schemas,
+        "parameters": _parameters(query),
+        "responses": {
+            str(status): {"description": meaning, "content": {"application/json": sent}}
+            for status, meaning in statuses.items()
+        },
+    }
+    if body is not None:
+        named = {name: {"summary": name, "value": value} for name, value in examples.items()}
+        operation["requestBody"] = {
+            "required": any(field.required for field in msgspec.structs.fields(body)),
+            "content": {"application/json": {"schema": body_schema, "examples": named}}
+            | dict(also_accepts),
+        }
+    return {"openapi_extra": operation, "status_code": next(iter(statuses))}
+
+
+def _parameters(query: type) -> list[Json]:
+    fields = msgspec.json.schema(query)["$defs"][query.__name__].get("properties", {})
+    parameters: list[Json] = [
+        {"name": name, "in": "query", "schema": schema["anyOf"][0] if "anyOf" in schema else schema}
+        for name, schema in fields.items()
+    ]
+    return [*parameters, _KEY_HEADER] if issubclass(query, WriteQuery) else parameters
+
+
+def complete_openapi(app: FastAPI) -> None:
+    """Have the app's document name the structs' schemas, the problems and the token."""
+    generate = app.openapi
+
+    def openapi() -> Json:
+        document = generate()
+        components = document.setdefault("components", {})
+        if "securitySchemes" not in components:
+            components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+            _complete(document["paths"], components.setdefault("schemas", {}))
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _complete(paths: Json, schemas: Json) -> None:
+    (problem,), added = msgspec.json.schema_components([Problem], ref_template=_REFERENCE)
+    schemas.update(added)
+    for unused in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(unused, None)
+    for path, operations in paths.items():
+        for method, operation in operations.items():
+            schemas.update(operation.pop(_CARRIED, {}))
+            if needs_token(path):
+                operation["security"] = [{"token": []}, {}]
+            for status in _refusals(path, method):
+                content = {MEDIA_TYPE: {"schema": problem}}
+                operation["responses"][status] = {
+                    "description": _REFUSALS[status],
+                    "content": content,
+                }
+
+
+def _refusals(path: str, method: str) -> list[str]:
+    if not needs_token(path):
+        return ["503"] if path == "/readyz" else []
+    if not path.startswith("/v1/pools"):
+        return ["401", "413", "422"]
+    return ["401", "404", "422", "503"] if method == "get" else list(_REFUSALS)

@@ -1,0 +1,134 @@
+from collections.abc import Iterable
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+from fastapi.routing import APIRoute
+
+from flowtime_core import records, transaction
+from flowtime_core.errors import NotFoundError, quoted
+from flowtime_core.limits import check_id
+from flowtime_core.machine import by_number
+from flowtime_core.pool import Pool
+from flowtime_service.rest.calls import read, reply, write
+from flowtime_service.rest.inputs import PoolId, read_json, read_query
+from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.paging import page
+from flowtime_service.schemas.assignments import (
+    Assignment,
+    AssignmentPage,
+    AssignReply,
+    AssignRequest,
+    ReportBatch,
+    ReportResults,
+    Result,
+    Waiting,
+)
+from flowtime_service.schemas.queries import AssignmentsQuery, NoQuery, WriteQuery
+from flowtime_service.service import service_of
+from flowtime_service.store.turn import Reply, Turn
+from flowtime_service.views import assignment_view, revoked_view
+
+router = APIRouter(prefix="/v1/pools/{pool}", tags=["assignments"])
+
+_FINISHED = {"events": [{"type": "finished", "assignment": "5be07c41d2a98f3e6c10-0-1"}]}
+_ASSIGN = documented(
+    AssignReply,
+    query=WriteQuery,
+    body=AssignRequest,
+    examples={
+        "Assign what is ready": {},
+        "Report a finish, then assign": _FINISHED,
+        "Ask why, and store nothing": {"dry_run": True, "explain": True, "limit": 1},
+    },
+)
+_REPORT = documented(
+    ReportResults, query=WriteQuery, body=ReportBatch, examples={"A finish": _FINISHED}
+)
+
+
+@router.post("/assignments", **_ASSIGN)
+async def assign(request: Request, pool: PoolId) -> Response:
+    """Apply `events`, then give the ready tasks machines.
+
+    Ask again after each submission, report or change to a machine.
+    """
+    check_id("pool", pool)  # the shortcut skips FastAPI's check
+    query, body = read_query(request, WriteQuery), read_json(await request.body(), AssignRequest)
+    asked = transaction.Request(body.limit, body.workflow, body.task, body.candidates, body.explain)
+    policies = service_of(request).policies
+
+    async def decide(turn: Turn) -> Reply:
+        work = turn.begin()
+        if body.workflow is not None:
+            await turn.recall_workflow(body.workflow)
+        results = await _apply_reports(turn, body.events)
+        made = [assignment_view(*one) for one in work.assign(policies.for_pool(turn.pool), asked)]
+        if body.dry_run:
+            for assignment in made:
+                assignment.id = None
+        listed, waiting_total = work.waiting()
+        waiting = [Waiting(*one) for one in listed]
+        return reply(AssignReply(made, results, revoked_view(work.revoked), waiting, waiting_total))
+
+    return await write(request, pool, query, decide, dry_run=body.dry_run)
+
+
+ASSIGN_ROUTE = next(r for r in router.routes if isinstance(r, APIRoute) and r.endpoint is assign)
+
+
+@router.post("/events", **_REPORT)
+async def report(request: Request, pool: PoolId) -> Response:
+    """Report on assignments, in any order. No outcome fails the batch."""
+    query, body = read_query(request, WriteQuery), read_json(await request.body(), ReportBatch)
+
+    async def decide(turn: Turn) -> Reply:
+        work = turn.begin()
+        results = await _apply_reports(turn, body.events)
+        return reply(ReportResults(results, revoked_view(work.revoked)))
+
+    return await write(request, pool, query, decide)
+
+
+@router.get("/assignments", **documented(AssignmentPage, query=AssignmentsQuery))
+async def list_assignments(request: Request, pool: PoolId) -> Response:
+    """The open assignments in queue order: what an orchestrator needs after a restart."""
+    query = read_query(request, AssignmentsQuery)
+
+    async def view(turn: Turn) -> AssignmentPage:
+        found, next_cursor = page(_open_assignments(turn.pool, query), by_number, int, query)
+        return AssignmentPage([assignment_view(one) for one in found], next_cursor)
+
+    return await read(request, pool, view)
+
+
+@router.get("/assignments/{assignment}", **documented(Assignment))
+async def get_assignment(
+    request: Request, pool: PoolId, assignment: Annotated[str, Path()]
+) -> Response:
+    """One assignment, open or not, for as long as its workflow is retained."""
+    read_query(request, NoQuery)
+
+    async def view(turn: Turn) -> Assignment:
+        await turn.recall_assignments([assignment])
+        if found := turn.transaction.find_assignment(assignment):
+            return assignment_view(found)
+        raise NotFoundError(
+            f"pool {quoted(pool)} has no assignment {quoted(assignment)}",
+            code="assignment_not_found",
+        )
+
+    return await read(request, pool, view)
+
+
+async def _apply_reports(turn: Turn, reports: list[transaction.Report]) -> list[Result]:
+    ids = [report.assignment for report in reports]
+    await turn.recall_assignments(ids)
+    return list(map(Result, ids, turn.transaction.report(reports)))
+
+
+def _open_assignments(pool: Pool, query: AssignmentsQuery) -> Iterable[records.Assignment]:
+    found: Iterable[records.Assignment] = pool.assignments.values()
+    if query.machine is not None:
+        machine = pool.machines.get(query.machine)
+        found = machine.assignments() if machine else []
+    return found if query.workflow is None else (a for a in found if a.workflow == query.workflow)

@@ -1,0 +1,82 @@
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from fastapi import APIRouter, Request, Response
+
+from flowtime_core.machine import by_number
+from flowtime_core.pool import Pool
+from flowtime_core.records import Assignment, Workflow
+from flowtime_service.rest.calls import read
+from flowtime_service.rest.inputs import PoolId, read_query
+from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.paging import cursor_after, cursor_key
+from flowtime_service.schemas.graph import Edge, Graph, Node, TaskName
+from flowtime_service.schemas.queries import GraphQuery
+from flowtime_service.store.turn import Turn
+from flowtime_service.views import standing_attempt
+
+router = APIRouter(prefix="/v1/pools/{pool}", tags=["graph"])
+
+Place = tuple[Workflow, int]
+
+
+@router.get("/graph", **documented(Graph, query=GraphQuery))
+async def get_graph(request: Request, pool: PoolId) -> Response:
+    """The live system graph: tasks, precedence edges and machine-order edges."""
+    query = read_query(request, GraphQuery)
+
+    async def view(turn: Turn) -> Graph:
+        places = list(islice(_places(turn.pool, query), query.size + 1))
+        next_cursor = None
+        if len(places) > query.size:
+            places.pop()
+            next_cursor = cursor_after((places[-1][0].number, places[-1][1]))
+        nodes = [_node(turn.pool, *place) for place in places]
+        return Graph(nodes, _precedence(places), _machine_order(turn.pool, places), next_cursor)
+
+    return await read(request, pool, view)
+
+
+def _places(pool: Pool, query: GraphQuery) -> Iterator[Place]:
+    number, last = cursor_key(query.cursor, tuple[int, int]) or (-1, -1)
+    for workflow in sorted(pool.workflows.values(), key=by_number):
+        if workflow.number >= number and query.workflow in (None, workflow.id):
+            first = max(last + 1, 0) if workflow.number == number else 0
+            yield from ((workflow, task) for task in range(first, len(workflow.states)))
+
+
+def _node(pool: Pool, workflow: Workflow, task: int) -> Node:
+    attempt = standing_attempt(workflow, task)
+    return Node(
+        workflow=workflow.id,
+        id=workflow.spec.ids[task],
+        state=workflow.states[task],
+        runtime=attempt.runtime if attempt else pool.runtime_of(workflow, task)[0],
+        rank=workflow.shape.ranks[task],
+        machine=attempt.machine if attempt else None,
+        expected_start=attempt.expected_start if attempt else None,
+        expected_finish=attempt.expected_finish if attempt else None,
+    )
+
+
+def _precedence(places: list[Place]) -> list[Edge]:
+    edges = []
+    for workflow, task in places:
+        ids = workflow.spec.ids
+        child = TaskName(workflow.id, ids[task])
+        edges += [Edge(TaskName(workflow.id, ids[p]), child) for p in workflow.spec.parents[task]]
+    return edges
+
+
+def _machine_order(pool: Pool, places: list[Place]) -> list[Edge]:
+    attempts = (workflow.last_attempt(task) for workflow, task in places)
+    shown = {attempt.id: attempt.machine for attempt in attempts if attempt and attempt.is_open}
+    edges = []
+    for machine in dict.fromkeys(shown.values()):
+        queue = [one for one in pool.machines[machine].assignments() if one.state != "cancelled"]
+        edges += [Edge(_name(a), _name(b)) for a, b in pairwise(queue) if b.id in shown]
+    return edges
+
+
+def _name(assignment: Assignment) -> TaskName:
+    return TaskName(assignment.workflow, assignment.task)

@@ -1,0 +1,21 @@
+from fastapi import APIRouter, Request, Response
+
+from flowtime_service.rest.calls import reply, respond
+from flowtime_service.rest.openapi import documented
+from flowtime_service.schemas.common import Health
+from flowtime_service.service import service_of
+
+router = APIRouter(tags=["health"])
+
+
+@router.get("/healthz", **documented(Health))
+async def is_alive() -> Response:
+    """The process answers. It does so while Redis is away too: a restart would not help."""
+    return respond(reply(Health("ok")))
+
+
+@router.get("/readyz", **documented(Health))
+async def is_ready(request: Request) -> Response:
+    """Redis answers, the pools are read, and the actor is compiled."""
+    await service_of(request).check_ready()
+    return respond(reply(Health("ready")))

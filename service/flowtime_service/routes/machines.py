@@ -1,0 +1,93 @@
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from flowtime_core.machine import by_number
+from flowtime_service.rest.calls import read, reply, write
+from flowtime_service.rest.inputs import MachineId, PoolId, read_json, read_query
+from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.paging import page
+from flowtime_service.schemas.common import Body, Withdrawal
+from flowtime_service.schemas.machines import (
+    Heartbeat,
+    Machine,
+    MachineChanges,
+    MachinePage,
+    MachineReply,
+)
+from flowtime_service.schemas.queries import NoQuery, PageQuery, WriteQuery
+from flowtime_service.store.turn import Reply, Turn
+from flowtime_service.views import assignment_view, machine_view, revoked_view
+
+router = APIRouter(prefix="/v1/pools/{pool}/machines", tags=["machines"])
+
+_EXAMPLES = {
+    "Register": {"speed": 4, "slots": 2, "labels": {"gpu": "yes"}},
+    "Drain": {"state": "draining"},
+}
+
+
+@router.get("", **documented(MachinePage, query=PageQuery))
+async def list_machines(request: Request, pool: PoolId) -> Response:
+    """The machines, in order of registration."""
+    query = read_query(request, PageQuery)
+
+    async def view(turn: Turn) -> MachinePage:
+        machines, next_cursor = page(turn.pool.machines.values(), by_number, int, query)
+        return MachinePage([machine_view(machine) for machine in machines], next_cursor)
+
+    return await read(request, pool, view)
+
+
+@router.put(
+    "/{machine}",
+    **documented(MachineReply, query=WriteQuery, body=MachineChanges, examples=_EXAMPLES),
+)
+async def put_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
+    """Register a machine or change it. `draining` keeps its tasks; `down` gives them back."""
+    query = read_query(request, WriteQuery)
+    changes = msgspec.to_builtins(read_json(await request.body(), MachineChanges))
+
+    async def decide(turn: Turn) -> Reply:
+        transaction = turn.begin()
+        fields = msgspec.structs.asdict(machine_view(transaction.put_machine(machine, **changes)))
+        return reply(MachineReply(**fields, revoked=revoked_view(transaction.revoked)))
+
+    return await write(request, pool, query, decide)
+
+
+@router.get("/{machine}", **documented(Machine))
+async def get_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
+    """One machine."""
+    read_query(request, NoQuery)
+
+    async def view(turn: Turn) -> Machine:
+        return machine_view(turn.pool.machine(machine))
+
+    return await read(request, pool, view)
+
+
+@router.delete("/{machine}", **documented(Withdrawal, query=WriteQuery))
+async def delete_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
+    """Remove a machine. Its tasks are ready again, and are charged no attempt."""
+    query = read_query(request, WriteQuery)
+
+    async def decide(turn: Turn) -> Reply:
+        transaction = turn.begin()
+        transaction.delete_machine(machine)
+        return reply(Withdrawal(revoked_view(transaction.revoked)))
+
+    return await write(request, pool, query, decide)
+
+
+@router.post("/{machine}/heartbeat", **documented(Heartbeat, query=WriteQuery))
+async def heartbeat(request: Request, pool: PoolId, machine: MachineId) -> Response:
+    """Say that a machine is alive. This never undoes `draining` or `down`: a PUT does."""
+    query = read_query(request, WriteQuery)
+    read_json(await request.body(), Body)
+
+    async def decide(turn: Turn) -> Reply:
+        heard = turn.begin().heartbeat(machine)
+        queue = sorted(heard.assignments(), key=by_number)
+        return reply(Heartbeat(heard.state, [assignment_view(one) for one in queue]))
+
+    return await write(request, pool, query, decide)

@@ -1,0 +1,75 @@
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from flowtime_core.errors import ConflictError, quoted
+from flowtime_service.rest.calls import read, reply, respond, write
+from flowtime_service.rest.inputs import PoolId, read_json, read_query
+from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.paging import page
+from flowtime_service.schemas.pools import Pool, PoolChanges, PoolPage
+from flowtime_service.schemas.queries import DeletePoolQuery, NoQuery, PageQuery, WriteQuery
+from flowtime_service.service import service_of
+from flowtime_service.store.turn import Reply, Turn
+from flowtime_service.views import pool_view
+
+router = APIRouter(prefix="/v1/pools", tags=["pools"])
+
+_EXAMPLES = {
+    "Hand out a task only when it can start": {"dispatch": "hold", "heartbeat_timeout": 30},
+    "A rule on a manual clock": {"policy": "slack", "clock": "manual"},
+}
+
+
+@router.get("", **documented(PoolPage, query=PageQuery))
+async def list_pools(request: Request) -> Response:
+    """The pools, by name."""
+    query, store = read_query(request, PageQuery), service_of(request).store
+
+    async def view(turn: Turn) -> Pool | None:
+        return pool_view(turn.pool) if turn.pool_exists else None
+
+    names, next_cursor = page(await store.names(), str, str, query)
+    pools = [pool for name in names if (pool := await store.read(name, view))]
+    return respond(reply(PoolPage(pools, next_cursor)))
+
+
+@router.put("/{pool}", **documented(Pool, query=WriteQuery, body=PoolChanges, examples=_EXAMPLES))
+async def put_pool(request: Request, pool: PoolId) -> Response:
+    """Create a pool, or change the settings given. `clock` is fixed at creation."""
+    query = read_query(request, WriteQuery)
+    changes = msgspec.to_builtins(read_json(await request.body(), PoolChanges))
+
+    async def decide(turn: Turn) -> Reply:
+        turn.begin(creating=changes).configure(changes)
+        return reply(pool_view(turn.pool))
+
+    return await write(request, pool, query, decide)
+
+
+@router.get("/{pool}", **documented(Pool))
+async def get_pool(request: Request, pool: PoolId) -> Response:
+    """A pool's settings and counts, and its mean flowtime beside the lower bound."""
+    read_query(request, NoQuery)
+
+    async def view(turn: Turn) -> Pool:
+        return pool_view(turn.pool)
+
+    return await read(request, pool, view)
+
+
+@router.delete("/{pool}", **documented(Pool, query=DeletePoolQuery))
+async def delete_pool(request: Request, pool: PoolId) -> Response:
+    """Delete a pool, and give it as it last was. `default` is left empty, with its defaults."""
+    query = read_query(request, DeletePoolQuery)
+
+    async def decide(turn: Turn) -> Reply:
+        turn.begin()
+        if turn.pool.has_open_work and not query.force:
+            raise ConflictError(
+                f"pool {quoted(pool, 130)} has {len(turn.pool.workflows)} running workflows and "
+                f"{len(turn.pool.assignments)} open assignments: add ?force=true to delete it",
+                code="pool_has_open_work",
+            )
+        return reply(pool_view(turn.pool))
+
+    return await write(request, pool, query, decide, drops_pool=True)

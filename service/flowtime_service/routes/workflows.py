@@ -1,0 +1,133 @@
+import contextlib
+import heapq
+import os
+
+from fastapi import APIRouter, Request, Response
+from msgspec import structs
+
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.limits import check_id
+from flowtime_core.machine import by_number
+from flowtime_service.rest.calls import read, reply, write
+from flowtime_service.rest.inputs import PoolId, WorkflowId, read_query
+from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.paging import cursor_key, page
+from flowtime_service.schemas.common import Withdrawal
+from flowtime_service.schemas.queries import SubmitQuery, TasksQuery, WorkflowsQuery, WriteQuery
+from flowtime_service.schemas.workflows import NewWorkflow, Submission, Workflow, WorkflowPage
+from flowtime_service.service import service_of
+from flowtime_service.store.archive import Summary, summary_of
+from flowtime_service.store.turn import Reply, Turn
+from flowtime_service.views import revoked_view, summary_view, task_view
+
+router = APIRouter(prefix="/v1/pools/{pool}/workflows", tags=["workflows"])
+
+_SUBMIT = documented(
+    Submission,
+    query=SubmitQuery,
+    body=NewWorkflow,
+    examples={
+        "A diamond": {
+            "id": "nightly",
+            "tasks": [
+                {"id": "extract", "runtime": 60},
+                {"id": "clean", "runtime": 120, "parents": ["extract"]},
+                {"id": "train", "runtime": 900, "parents": ["extract"]},
+                {"id": "report", "type": "report", "parents": ["clean", "train"]},
+            ],
+        }
+    },
+    statuses={201: "Submitted.", 200: "A workflow with this id and content exists already."},
+    also_accepts={"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+)
+
+
+@router.post("", **_SUBMIT)
+async def submit_workflow(request: Request, pool: PoolId) -> Response:
+    """Submit a workflow: native JSON or YAML, Pegasus DAX or YAML, or WfFormat.
+
+    The format is told from the content. With no id, the workflow is given one.
+    """
+    query = read_query(request, SubmitQuery)
+    if query.id is not None:
+        check_id("workflow", query.id)
+    file = await service_of(request).files.read(await request.body())
+    if query.id and file.id and query.id != file.id:
+        raise InvalidInputError(
+            f"the query gives the id {quoted(query.id)}, and the body {quoted(file.id)}"
+        )
+    own_id, key, spec = query.id or file.id, os.urandom(10).hex(), file.spec
+    sizes = (len(spec.ids), spec.edges, spec.shape.total_runtime, spec.shape.critical_path)
+
+    async def decide(turn: Turn) -> Reply:
+        transaction = turn.begin()
+        if own_id is not None:
+            await turn.recall_workflow(own_id)
+        workflow, is_new = transaction.submit(own_id or key, key, spec)
+        return reply(Submission(workflow.id, *sizes, file.warnings), 201 if is_new else 200)
+
+    return await write(request, pool, query, decide)
+
+
+@router.get("", **documented(WorkflowPage, query=WorkflowsQuery))
+async def list_workflows(request: Request, pool: PoolId) -> Response:
+    """Running workflows and those still retained, in order of submission."""
+    query = read_query(request, WorkflowsQuery)
+
+    async def view(turn: Turn) -> WorkflowPage:
+        summaries, next_cursor = page(await _next_summaries(turn, query), by_number, int, query)
+        return WorkflowPage([summary_view(summary) for summary in summaries], next_cursor)
+
+    return await read(request, pool, view)
+
+
+@router.get("/{workflow}", **documented(Workflow, query=TasksQuery))
+async def get_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
+    """A workflow and its tasks, as they were listed. `limit` and `cursor` page the tasks."""
+    query = read_query(request, TasksQuery)
+
+    async def view(turn: Turn) -> Workflow:
+        await turn.recall_workflow(workflow)
+        found = turn.transaction.workflow(workflow)
+        tasks, next_cursor = page(range(len(found.states)), int, int, query)
+        return Workflow(
+            **structs.asdict(summary_view(summary_of(found))),
+            on_failure=found.spec.on_failure,
+            tasks=[task_view(turn.pool, found, task) for task in tasks],
+            next_cursor=next_cursor,
+        )
+
+    return await read(request, pool, view)
+
+
+@router.delete("/{workflow}", **documented(Withdrawal, query=WriteQuery))
+async def cancel_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
+    """Cancel a workflow. A task that is running keeps its slot until it is reported."""
+    query = read_query(request, WriteQuery)
+
+    async def decide(turn: Turn) -> Reply:
+        transaction = turn.begin()
+        await turn.recall_workflow(workflow)
+        transaction.cancel(workflow)
+        return reply(Withdrawal(revoked_view(transaction.revoked)))
+
+    return await write(request, pool, query, decide)
+
+
+async def _next_summaries(turn: Turn, query: WorkflowsQuery) -> list[Summary]:
+    """More than a page each, if there are that many, of the live workflows and the ended ones."""
+    after, enough = cursor_key(query.cursor, int), query.size + 1
+    after = -1 if after is None else min(max(after, -1), turn.pool.totals.submitted)
+    found: dict[int, Summary] = {}
+    if query.state != "running":
+        async with contextlib.aclosing(turn.archive.summaries(after)) as ended:
+            async for summary in ended:
+                if query.state in (None, summary.state):
+                    found[summary.number] = summary
+                if len(found) == enough:
+                    break
+    if query.state in (None, "running"):
+        live = (workflow for workflow in turn.pool.workflows.values() if workflow.number > after)
+        for workflow in heapq.nsmallest(enough, live, key=by_number):
+            found.setdefault(workflow.number, summary_of(workflow))
+    return list(found.values())

@@ -1,0 +1,62 @@
+"""Query strings. As in a body, a name that we do not know is refused."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from flowtime_core import limits
+from flowtime_core.records import WorkflowState
+from flowtime_service.schemas.common import Body
+
+MAX_PAGE = 10_000
+
+Time = Annotated[float, Meta(ge=0, le=limits.MAX_TIME)]
+Cursor = Annotated[str, Meta(description="The `next_cursor` of the page before.")]
+Limit = Annotated[int, Meta(ge=1, description=f"A page holds at most {MAX_PAGE:,}.")]
+
+
+class NoQuery(Body):
+    pass
+
+
+class WriteQuery(Body):
+    at: Annotated[Time, Meta(description="The time, on a manual clock only.")] | None = None
+
+
+class DeletePoolQuery(WriteQuery):
+    force: Annotated[bool, Meta(description="Delete it even with open work.")] = False
+
+
+class SubmitQuery(WriteQuery):
+    id: Annotated[str, Meta(description="The workflow's id.")] | None = None
+
+
+class PageQuery(Body):
+    limit: Limit = 1000
+    cursor: Cursor | None = None
+
+    @property
+    def size(self) -> int:
+        return min(self.limit, MAX_PAGE)
+
+
+class AssignmentsQuery(PageQuery):
+    machine: str | None = None
+    workflow: str | None = None
+
+
+class WorkflowsQuery(PageQuery):
+    state: WorkflowState | None = None
+
+
+class TasksQuery(PageQuery):
+    limit: Annotated[int, Meta(ge=1, description="The most tasks to give.")] = limits.MAX_TASKS
+
+    @property
+    def size(self) -> int:
+        return min(self.limit, limits.MAX_TASKS)
+
+
+class GraphQuery(PageQuery):
+    limit: Limit = MAX_PAGE
+    workflow: str | None = None

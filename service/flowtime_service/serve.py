@@ -1,0 +1,31 @@
+"""The `flowtime serve` command."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(name: str, meaning: str) -> Any:
+    return typer.Option(help=f"{meaning} Also FLOWTIME_{name}.", show_default=False)
+
+
+def serve(
+    host: Annotated[str | None, _option("HOST", "The address to bind: 127.0.0.1.")] = None,
+    port: Annotated[int | None, _option("PORT", "The port: 8000.")] = None,
+    redis_url: Annotated[
+        str | None, _option("REDIS_URL", "Without one, a private Redis is started.")
+    ] = None,
+    data_dir: Annotated[
+        Path | None, _option("DATA_DIR", "Where the private Redis keeps its data: .flowtime.")
+    ] = None,
+    no_worker: Annotated[
+        bool, typer.Option("--no-worker", help="Start no learning worker. Also FLOWTIME_NO_WORKER.")
+    ] = False,
+) -> None:
+    """Run the scheduler. Set FLOWTIME_TOKEN to require a bearer token."""
+    from flowtime_service.server import run_server
+    from flowtime_service.settings import load_settings
+
+    flags = {"host": host, "port": port, "redis_url": redis_url, "data_dir": data_dir}
+    run_server(load_settings(**flags, no_worker=no_worker or None))

@@ -1,0 +1,93 @@
+"""The life of an API process: its socket, its Redis, uvicorn, and a clean end."""
+
+import asyncio
+import contextlib
+import gc
+import ipaddress
+import logging
+import signal
+import socket
+import sys
+
+import uvicorn
+import uvloop
+
+from flowtime_core.errors import FlowtimeError
+from flowtime_service.app import create_app
+from flowtime_service.logs import configure_logging
+from flowtime_service.private_redis import private_redis
+from flowtime_service.service import Service
+from flowtime_service.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 20
+_KEEP_ALIVE_SECONDS = 75  # past clients' and proxies' own, so that they are the ones to hang up
+
+
+def run_server(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT, then answer the requests in hand and stop."""
+    configure_logging(settings)
+    # uvicorn raises the signal again once it has drained: unwind, so that Redis is stopped too.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(_bind(settings.host, settings.port))
+        _warn_if_exposed(listener, settings)
+        redis_url = settings.redis_url or stack.enter_context(private_redis(settings.data_dir))
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            runner.run(_serve(settings, redis_url, listener))
+
+
+async def _serve(settings: Settings, redis_url: str, listener: socket.socket) -> None:
+    service = Service(settings, redis_url)
+    config = uvicorn.Config(
+        create_app(service),
+        http="httptools",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    service.policies.prepare()
+    _spare_the_collector()
+    async with service.running():
+        listener.listen(config.backlog)
+        log.info(f"serving on {_url(listener)}")
+        await uvicorn.Server(config).serve([listener])
+
+
+def _spare_the_collector() -> None:
+    """Keep the imported modules out of every collection, and collect less often."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(5000, 5, 5)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Claim the port before the slow parts of the start. It refuses connections until then."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, kind, protocol, _, address = min(found, key=lambda info: info[0])  # IPv4 first
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise FlowtimeError(f"cannot listen on {host} port {port}: {error}") from None
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _warn_if_exposed(listener: socket.socket, settings: Settings) -> None:
+    if settings.token is None and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        log.warning(
+            f"NO TOKEN IS SET, and {settings.host} is not a loopback address: anyone who can reach "
+            "this port can read, change and delete every pool. Set FLOWTIME_TOKEN."
+        )

@@ -1,0 +1,48 @@
+"""Server options. Each is also a `FLOWTIME_` environment variable, which a flag overrides."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from flowtime_core.errors import InvalidInputError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FLOWTIME_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    redis_url: str | None = Field(None, repr=False)
+    data_dir: Path = Path(".flowtime")
+    no_worker: bool = False
+    token: SecretStr | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    checkpoint_every: int = Field(4000, ge=1)
+
+    @field_validator("log_level", "log_format", mode="before")
+    @classmethod
+    def _any_case(cls, value: str) -> str:
+        return value.lower()
+
+    @field_validator("token", mode="before")
+    @classmethod
+    def _without_line_end(cls, value: object) -> object:
+        """A token read from a secrets file ends in a newline, which no header can carry."""
+        if isinstance(value, str) and not (value := value.strip()):
+            raise ValueError("it is blank")
+        return value
+
+
+def load_settings(**flags: Any) -> Settings:
+    """The environment's settings under the flags that were given (those that are not None)."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        given = flags.get(name) is not None
+        source = f"--{name.replace('_', '-')}" if given else f"FLOWTIME_{name.upper()}"
+        raise InvalidInputError(f"{source}: {first['msg']}") from None

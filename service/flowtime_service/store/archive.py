@@ -1,0 +1,88 @@
+"""Workflows that have ended. They leave the pool, and stay here for its `retention`."""
+
+import time
+from collections.abc import AsyncGenerator, Iterable
+
+from msgspec import Struct, msgpack
+
+from flowtime_core.pool import Pool
+from flowtime_core.records import Workflow, WorkflowState
+from flowtime_core.storage import decode_workflow, encode_workflow
+from flowtime_service.store.log import Ended
+from flowtime_service.store.replica import Replica
+
+_SUMMARIES_AT_ONCE = 500
+
+
+class Summary(Struct, array_like=True):
+    """What a list shows of a workflow. It is stored: a new field goes last, with a default."""
+
+    number: int
+    id: str
+    state: WorkflowState
+    submitted_at: float
+    finished_at: float | None
+    flowtime: float | None
+    task_count: int
+
+
+def summary_of(workflow: Workflow) -> Summary:
+    times = (workflow.submitted_at, workflow.finished_at, workflow.flowtime)
+    return Summary(workflow.number, workflow.id, workflow.state, *times, len(workflow.states))
+
+
+def archived(workflow: Workflow) -> Ended:
+    assert workflow.finished_at is not None
+    stored = (msgpack.encode(summary_of(workflow)), encode_workflow(workflow))
+    return Ended(workflow.key, workflow.id, workflow.number, workflow.finished_at, *stored)
+
+
+def time_of(pool: Pool) -> float:
+    return pool.now if pool.settings.clock == "manual" else max(pool.now, time.time())
+
+
+def expiry_of(pool: Pool) -> float:
+    """Workflows that ended before this are gone, whether or not Redis has been pruned yet."""
+    return time_of(pool) - pool.settings.retention
+
+
+class Archive:
+    """`uncommitted` holds the workflows that ended earlier in the batch in hand."""
+
+    def __init__(self, replica: Replica) -> None:
+        self.uncommitted: list[Workflow] = []
+        self._log = replica.log
+        self._pool = replica.pool
+        self._epoch = replica.position.epoch
+
+    async def by_id(self, workflow_id: str) -> list[Workflow]:
+        """The workflow that last ended under this id, if it is still kept."""
+        found = [workflow for workflow in self.uncommitted if workflow.id == workflow_id][-1:]
+        if not found and (record := await self._log.record_by_id(workflow_id)):
+            found = [decode_workflow(record)]
+        return [workflow for workflow in found if self._is_kept(workflow)]
+
+    async def by_keys(self, keys: Iterable[str]) -> list[Workflow]:
+        wanted = set(keys)
+        found = [workflow for workflow in self.uncommitted if workflow.key in wanted]
+        if stored := list(wanted - {workflow.key for workflow in found}):
+            found += map(decode_workflow, filter(None, await self._log.records_by_key(stored)))
+        return [workflow for workflow in found if self._is_kept(workflow)]
+
+    async def summaries(self, after_number: int) -> AsyncGenerator[Summary, None]:
+        """In order of submission, up to the last workflow that this state of the pool knows."""
+        while stored := await self._log.summaries(after_number, _SUMMARIES_AT_ONCE):
+            for data in stored:
+                summary = msgpack.decode(data, type=Summary)
+                after_number = summary.number
+                if after_number >= self._pool.totals.submitted:
+                    return
+                if self._is_kept(summary):
+                    yield summary
+
+    async def prune(self) -> None:
+        """Free what is past its retention, and the replies that are past theirs."""
+        await self._log.prune(self._epoch, expiry_of(self._pool))
+
+    def _is_kept(self, ended: Workflow | Summary) -> bool:
+        return (ended.finished_at or 0.0) >= expiry_of(self._pool)

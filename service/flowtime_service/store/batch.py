@@ -1,0 +1,105 @@
+"""Writes that share one append: decided in order, then all stored or all undone."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import TypeVar
+
+from msgspec import msgpack
+
+from flowtime_core.errors import FlowtimeError, InvalidInputError, quoted
+from flowtime_core.storage import encode_events
+from flowtime_core.transaction import Transaction
+from flowtime_service.store.archive import Archive, archived
+from flowtime_service.store.link import UnavailableError
+from flowtime_service.store.log import Accepted, Refused
+from flowtime_service.store.replica import Replica
+from flowtime_service.store.turn import Reply, Turn, Write
+
+T = TypeVar("T")
+Waiting = tuple[Write, asyncio.Future[Reply]]
+
+_StoredReply = tuple[bytes, int, bytes]  # fingerprint, status, body
+
+
+class Batch:
+    """Nobody is answered before Redis has confirmed the state that the answers rest on.
+
+    That holds for refusals and dry runs too: another process may have made them wrong.
+    """
+
+    def __init__(self, replica: Replica) -> None:
+        self.transactions: list[Transaction] = []
+        self._replica = replica
+        self._archive = Archive(replica)
+        self._answers: list[tuple[asyncio.Future[Reply], Reply | FlowtimeError]] = []
+        self._replies: dict[bytes, bytes | None] = {}
+        self._drops_pool = False
+
+    async def decide(self, write: Write, future: asyncio.Future[Reply]) -> None:
+        turn = Turn(self._replica.pool, self._archive, write.at)
+        transaction = turn.transaction
+        self.transactions.append(transaction)
+        answer: Reply | FlowtimeError
+        try:
+            answer = await write.decide(turn)
+        except UnavailableError:
+            raise
+        except FlowtimeError as error:
+            answer = error
+        stands = answer if isinstance(answer, Reply) and not write.dry_run else None
+        if write.key is not None:
+            self._replies[write.key] = stands and msgpack.encode((write.fingerprint, *stands[:2]))
+        if stands and transaction.changed and not write.drops_pool:
+            self._archive.uncommitted += transaction.ended
+        else:
+            self.transactions.pop().rollback()
+        self._drops_pool = stands is not None and write.drops_pool
+        self._answers.append((future, answer))
+
+    async def store(self, token: bytes) -> Accepted | Refused:
+        replica = self._replica
+        if self._drops_pool:
+            outcome = await replica.log.drop(replica.position, self._replies, token)
+            if isinstance(outcome, Accepted):
+                replica.forget()
+            return outcome
+        events = [event for transaction in self.transactions for event in transaction.events]
+        encoded = encode_events(events) if events else None
+        ended = [archived(workflow) for workflow in self._archive.uncommitted]
+        outcome = await replica.log.append(replica.position, encoded, self._replies, ended, token)
+        if isinstance(outcome, Accepted):
+            replica.position = outcome.position
+            replica.bytes_since_checkpoint += len(encoded or b"")
+        return outcome
+
+    def answer(self) -> None:
+        for future, answer in self._answers:
+            settle(future, answer)
+
+    def undo(self) -> None:
+        while self.transactions:
+            self.transactions.pop().rollback()
+
+
+def without_repeats(waiting: list[Waiting], repeats: dict[bytes, bytes]) -> Iterator[Waiting]:
+    """Answer the writes whose keys have a first reply, and give the others."""
+    for write, future in waiting:
+        if write.key is None or write.key not in repeats:
+            yield write, future
+            continue
+        fingerprint, status, body = msgpack.decode(repeats[write.key], type=_StoredReply)
+        if fingerprint == write.fingerprint:
+            settle(future, Reply(status, body, replayed=True))
+        else:
+            key = quoted(write.key.decode("latin-1"))
+            detail = f"the Idempotency-Key {key} was used for another request"
+            settle(future, InvalidInputError(detail, code="idempotency_key_reused"))
+
+
+def settle(future: asyncio.Future[T], answer: T | Exception) -> None:
+    if future.done():  # its request was cancelled
+        return
+    if isinstance(answer, Exception):
+        future.set_exception(answer)
+    else:
+        future.set_result(answer)

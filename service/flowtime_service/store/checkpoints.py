@@ -1,0 +1,54 @@
+"""When a pool is worth a checkpoint, and writing it while requests go on."""
+
+import asyncio
+import logging
+
+from flowtime_core.storage import encode_checkpoint
+from flowtime_service.store.link import UnavailableError
+from flowtime_service.store.log import Position
+from flowtime_service.store.replica import Replica
+
+log = logging.getLogger(__name__)
+
+_LONG_STREAM_BYTES = 4 * 2**20
+
+
+class Checkpointer:
+    def __init__(self, replica: Replica, every: int) -> None:
+        self._replica = replica
+        self._every = every
+        self._saving: asyncio.Task[None] | None = None
+
+    def note_latest(self, number: int) -> None:
+        """The number of the checkpoint in Redis, which another process may have written."""
+        replica = self._replica
+        if number > replica.checkpoint_number:
+            replica.checkpoint_number, replica.bytes_since_checkpoint = number, 0
+
+    def is_due(self) -> bool:
+        """A large pool waits for more events, so that the cost for each event stays the same."""
+        replica = self._replica
+        logged, size = replica.bytes_since_checkpoint, replica.checkpoint_bytes
+        commits = replica.position.number - replica.checkpoint_number
+        many = commits >= self._every and 8 * logged >= size
+        return self._saving is None and (many or logged >= max(_LONG_STREAM_BYTES, size))
+
+    def start(self) -> None:
+        """Call it between batches, when the pool holds nothing uncommitted."""
+        replica = self._replica
+        state = encode_checkpoint(replica.pool)
+        replica.checkpoint_number, replica.checkpoint_bytes = replica.position.number, len(state)
+        replica.bytes_since_checkpoint = 0
+        self._saving = asyncio.create_task(self._save(replica.position, state))
+
+    async def finish(self) -> None:
+        if self._saving is not None:
+            await self._saving
+
+    async def _save(self, position: Position, state: bytes) -> None:
+        try:
+            await self._replica.log.save_checkpoint(position, state)
+        except UnavailableError as error:
+            log.warning(f"no checkpoint was saved: {error}", extra={"pool": self._replica.log.pool})
+        finally:
+            self._saving = None

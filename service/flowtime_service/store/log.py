@@ -1,0 +1,193 @@
+"""One pool's data in Redis, as opaque bytes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from flowtime_service.store import scripts
+from flowtime_service.store.formats import seal, unseal
+from flowtime_service.store.link import Argument, Link
+
+REPLY_SECONDS = 24 * 3600
+MAX_REPLIES = 100_000
+
+# The set of "NAME EPOCH". It is outside the pools' slots, so no script can touch it: a member is
+# added before its pool is made and removed afterwards, and the epoch keeps those from racing.
+_POOLS = "flowtime:pools"
+_ENTRIES_AT_ONCE = 500
+_PRUNED_AT_ONCE = 500
+
+
+class Position(NamedTuple):
+    """A commit. A failover can rewind the stream and reuse a number, but never an id."""
+
+    epoch: bytes = b""  # new with each creation of the pool; empty where there is no pool
+    number: int = 0
+    commit: bytes = b""
+
+
+class Entry(NamedTuple):
+    position: Position
+    events: bytes
+
+
+class Ended(NamedTuple):
+    """A workflow on its way to the archive."""
+
+    key: str
+    id: str
+    number: int
+    ended_at: float
+    summary: bytes
+    record: bytes
+
+
+class Lease(NamedTuple):
+    token: bytes
+    milliseconds: int
+
+
+class Accepted(NamedTuple):
+    position: Position
+    checkpoint_number: int
+
+
+class Refused(NamedTuple):
+    """Nothing was written: some keys have replies already, or else another process was first."""
+
+    repeats: dict[bytes, bytes]
+
+
+def random_id() -> bytes:
+    return os.urandom(8).hex().encode()
+
+
+def pool_key(pool: str, name: str) -> bytes:
+    """The braces are a hash tag, which keeps all of a pool's keys in one slot."""
+    return f"flowtime:{{{pool}}}:{name}".encode()
+
+
+async def pool_names(link: Link) -> list[str]:
+    """Every pool, in order. A crash can leave the name of one that does not exist."""
+    return sorted({member.split()[0].decode() for member in await link.call("SMEMBERS", _POOLS)})
+
+
+class PoolLog:
+    def __init__(self, link: Link, pool: str) -> None:
+        self.pool = pool
+        self._link = link
+        self._key = {name: pool_key(pool, name) for name in scripts.KEY_NAMES}
+        self._keys = tuple(self._key.values())
+
+    async def append(
+        self,
+        after: Position,
+        events: bytes | None,
+        replies: Mapping[bytes, bytes | None],
+        ended: Sequence[Ended] = (),
+        token: bytes = b"",
+    ) -> Accepted | Refused:
+        """Write all of it if `after` is still the last commit and no key has a reply yet.
+
+        With no events this only checks, and stores the replies. A reply of None is not stored.
+        """
+        position = after
+        if events is not None:
+            position = Position(after.epoch or random_id(), after.number + 1, random_id())
+            if not after.epoch:
+                await self._link.call("SADD", _POOLS, self._member(position))
+        arguments = _comparison(after, token, b"" if events is None else position.commit, replies)
+        arguments += (MAX_REPLIES, position.epoch, b"" if events is None else seal(events))
+        for workflow in ended:
+            arguments += (*workflow[:4], seal(workflow.summary), seal(workflow.record))
+        outcome = _outcome(await self._link.run(scripts.APPEND, self._keys, *arguments), position)
+        if isinstance(outcome, Refused) and position.epoch != after.epoch:
+            await self._link.call("SREM", _POOLS, self._member(position))
+        return outcome
+
+    async def drop(
+        self, after: Position, replies: Mapping[bytes, bytes | None], token: bytes = b""
+    ) -> Accepted | Refused:
+        """Delete the pool, on the same conditions as an append."""
+        arguments = [*_comparison(after, token, b"drop", replies), REPLY_SECONDS]
+        outcome = _outcome(await self._link.run(scripts.DROP, self._keys, *arguments), Position())
+        if isinstance(outcome, Accepted):
+            await self._link.call("SREM", _POOLS, self._member(after))
+        return outcome
+
+    async def read(
+        self, after: Position, lease: Lease | None = None
+    ) -> tuple[Position, list[Entry]] | None:
+        """The last commit, and the next entries; None while another process holds the lease.
+
+        No entries short of the last commit means a gap: the stream was trimmed, rewound or
+        replaced, and the reader must load the checkpoint.
+        """
+        script = scripts.LEASE_AND_READ if lease else scripts.READ
+        arguments = (after.epoch, after.number, _ENTRIES_AT_ONCE, *(lease or ()))
+        reply = await self._link.run(script, self._keys, *arguments)
+        if reply is None:
+            return None
+        entries = []
+        for _, (_, parent, _, commit, _, events) in reply[3]:
+            if parent != after.commit:
+                break
+            after = Position(after.epoch, after.number + 1, commit)
+            entries.append(Entry(after, unseal(events)))
+        return Position(*reply[:3]), entries
+
+    async def wait_for_entry(self, after: Position, seconds: float) -> None:
+        """Return when the stream grows past `after`, or after `seconds` (at most 4)."""
+        wait = max(1, round(min(seconds, 4) * 1000))
+        stream, last = self._key["stream"], f"{after.number}-0"
+        await self._link.call("XREAD", "COUNT", 1, "BLOCK", wait, "STREAMS", stream, last)
+
+    async def checkpoint(self) -> tuple[Position, bytes] | None:
+        fields = ("epoch", "number", "commit", "state")
+        epoch, number, commit, state = await self._link.call(
+            "HMGET", self._key["checkpoint"], *fields
+        )
+        return None if state is None else (Position(epoch, int(number), commit), unseal(state))
+
+    async def save_checkpoint(self, position: Position, state: bytes) -> bool:
+        """False if there is a newer checkpoint, or the commit is not in the stream any more."""
+        return bool(await self._link.run(scripts.CHECKPOINT, self._keys, *position, seal(state)))
+
+    async def record_by_id(self, workflow_id: str) -> bytes | None:
+        stored = await self._link.run(scripts.RECORD_BY_ID, self._keys, workflow_id)
+        return None if stored is None else unseal(stored)
+
+    async def records_by_key(self, keys: Sequence[str]) -> list[bytes | None]:
+        fields = (f"record:{key}" for key in keys)
+        stored = await self._link.call("HMGET", self._key["archive"], *fields)
+        return [None if record is None else unseal(record) for record in stored]
+
+    async def summaries(self, after_number: int, count: int) -> list[bytes]:
+        """Of ended workflows, in order of submission."""
+        stored = await self._link.run(scripts.SUMMARIES, self._keys, after_number, count)
+        return [unseal(summary) for summary in stored]
+
+    async def prune(self, epoch: bytes, expiry: float) -> None:
+        """Forget old replies, and the workflows that ended before `expiry`."""
+        arguments = (epoch, expiry, REPLY_SECONDS, _PRUNED_AT_ONCE)
+        while await self._link.run(scripts.PRUNE, self._keys, *arguments) == _PRUNED_AT_ONCE:
+            pass
+
+    def _member(self, position: Position) -> bytes:
+        return self.pool.encode() + b" " + position.epoch
+
+
+def _comparison(
+    after: Position, token: bytes, commit: bytes, replies: Mapping[bytes, bytes | None]
+) -> list[Argument]:
+    arguments: list[Argument] = [after.epoch, after.commit, token, commit, len(replies)]
+    for key, reply in replies.items():
+        arguments += (key, b"" if reply is None else seal(reply))
+    return arguments
+
+
+def _outcome(reply: list[Any], position: Position) -> Accepted | Refused:
+    if reply[0] == b"ok":
+        return Accepted(position, reply[1])
+    repeats = reply[1] if reply[0] == b"repeat" else ()
+    return Refused({key: unseal(first) for key, first in repeats})

@@ -1,0 +1,59 @@
+"""All the pools, as one API process sees them."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from flowtime_core.pool import Pool
+from flowtime_service.store.link import Link
+from flowtime_service.store.log import PoolLog, pool_names
+from flowtime_service.store.replica import Replica
+from flowtime_service.store.runner import Observer, PoolRunner
+from flowtime_service.store.turn import DEFAULT_POOL, Reply, Turn, Write
+
+T = TypeVar("T")
+
+
+class Store:
+    def __init__(self, link: Link, checkpoint_every: int) -> None:
+        self.link = link
+        # Each is called once for every transaction that this process commits, with its `events`
+        # and the workflows that `ended`. By then its `pool` may hold later commits too.
+        self.observers: list[Observer] = []
+        self._checkpoint_every = checkpoint_every
+        self._runners: dict[str, PoolRunner] = {}
+
+    def read(self, pool: str, view: Callable[[Turn], Awaitable[T]]) -> Awaitable[T]:
+        """`view` sees every write acknowledged so far, by any process, and nothing uncommitted."""
+        return self._runner(pool).read(view)
+
+    def write(self, pool: str, write: Write) -> Awaitable[Reply]:
+        """The reply, once what it tells of is in Redis."""
+        return self._runner(pool).write(write)
+
+    async def names(self) -> list[str]:
+        """In order. Check `Turn.pool_exists`: one may be gone."""
+        return sorted({DEFAULT_POOL, *await pool_names(self.link)})
+
+    def cached(self) -> list[Pool]:
+        """The pools in memory. They may be behind Redis or ahead of it, so they are only hints."""
+        return [runner.replica.pool for runner in self._runners.values()]
+
+    async def close(self) -> None:
+        for runner in list(self._runners.values()):
+            await runner.finish()
+        await self.link.close()
+
+    def _runner(self, pool: str) -> PoolRunner:
+        runner = self._runners.get(pool)
+        if runner is None:
+            replica = Replica(PoolLog(self.link, pool))
+            runner = PoolRunner(
+                replica, self._checkpoint_every, self.observers, self._drop_if_empty
+            )
+            self._runners[pool] = runner
+        return runner
+
+    def _drop_if_empty(self, runner: PoolRunner) -> None:
+        """Or asking for pools that do not exist would use up memory."""
+        if not runner.replica.position.epoch:
+            del self._runners[runner.replica.log.pool]

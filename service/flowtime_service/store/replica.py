@@ -1,0 +1,87 @@
+"""A pool in memory that follows the one in Redis. API processes and the worker each keep one."""
+
+from typing import Protocol
+
+from flowtime_core.events import Event
+from flowtime_core.pool import Pool
+from flowtime_core.storage import UnreadableDataError, decode_checkpoint, decode_events
+from flowtime_core.transitions import apply
+from flowtime_service.store.log import Entry, Lease, PoolLog, Position
+
+
+class Follower(Protocol):
+    """Sees the states that a replica passes through. It must not change them."""
+
+    def restarted(self, pool: Pool) -> None:
+        """`pool` replaces the one before: it was loaded, deleted, or events were missed."""
+
+    def before(self, pool: Pool, event: Event) -> None:
+        """`event` is about to be applied."""
+
+
+class Replica:
+    """`pool` is the state at `position`. It is not `configured` if there is no such pool."""
+
+    def __init__(self, log: PoolLog, follower: Follower | None = None) -> None:
+        self.log = log
+        self._follower = follower
+        self.pool = Pool(log.pool)
+        self.position = Position()
+        self.checkpoint_number = 0
+        self.checkpoint_bytes = 0
+        self.bytes_since_checkpoint = 0
+
+    def forget(self) -> None:
+        """Drop the cache, so that the next catch-up reads the pool anew."""
+        self._restart(Pool(self.log.pool), Position(), 0)
+
+    async def catch_up(self, lease: Lease | None = None) -> bool:
+        """Reach the last commit. False if a lease was asked for and another process has it."""
+        loaded_at = None
+        while (found := await self.log.read(self.position, lease)) is not None:
+            head, entries = found
+            for entry in entries:
+                self._apply(entry)
+            if self.position == head:
+                return True
+            if not entries:
+                await self._load_checkpoint(head)
+                if loaded_at == self.position:
+                    raise UnreadableDataError(
+                        f"pool {self.log.pool!r} lacks commit {loaded_at.number + 1} in Redis, "
+                        "which may have evicted it"
+                    )
+                loaded_at = self.position
+        return False
+
+    async def follow(self, seconds: float) -> None:
+        """Wait up to `seconds` for a new commit, then catch up."""
+        await self.log.wait_for_entry(self.position, seconds)
+        await self.catch_up()
+
+    def _apply(self, entry: Entry) -> None:
+        events = decode_events(entry.events)
+        try:
+            for event in events:
+                if self._follower is not None:
+                    self._follower.before(self.pool, event)
+                apply(self.pool, event)
+        except BaseException:
+            self.forget()
+            raise
+        self.position = entry.position
+        self.bytes_since_checkpoint += len(entry.events)
+
+    async def _load_checkpoint(self, head: Position) -> None:
+        if head.epoch and (found := await self.log.checkpoint()):
+            position, state = found
+            self._restart(decode_checkpoint(state), position, len(state))
+        else:
+            self._restart(Pool(self.log.pool), Position(head.epoch), 0)
+
+    def _restart(self, pool: Pool, position: Position, checkpoint_bytes: int) -> None:
+        self.pool, self.position = pool, position
+        self.checkpoint_number, self.checkpoint_bytes = position.number, checkpoint_bytes
+        self.bytes_since_checkpoint = 0
+        if self._follower is not None:
+            self._follower.restarted(pool)

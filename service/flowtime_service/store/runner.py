@@ -1,0 +1,176 @@
+"""The queue of one pool's requests in this process.
+
+One task at a time works through it, so only that task touches the pool. Writes that arrive while
+an append is in flight share the next one. Reads run between appends, when nothing is uncommitted.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
+from typing import Any, TypeVar
+
+from flowtime_core.transaction import Transaction
+from flowtime_service.store.archive import Archive
+from flowtime_service.store.batch import Batch, Waiting, settle, without_repeats
+from flowtime_service.store.checkpoints import Checkpointer
+from flowtime_service.store.link import UnavailableError
+from flowtime_service.store.log import Accepted, Lease, Refused, random_id
+from flowtime_service.store.replica import Replica
+from flowtime_service.store.turn import Reply, Turn, Write
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Observer = Callable[[Transaction], None]
+
+_LARGEST_BATCH = 256
+_LEASE_SECONDS = 0.25
+_LEASE_POLL_SECONDS = 0.002
+_PATIENCE_SECONDS = 20.0
+
+
+class PoolRunner:
+    def __init__(
+        self,
+        replica: Replica,
+        checkpoint_every: int,
+        observers: Sequence[Observer],
+        when_idle: Callable[["PoolRunner"], None],
+    ) -> None:
+        self.replica = replica
+        self._checkpointer = Checkpointer(replica, checkpoint_every)
+        self._observers = observers
+        self._when_idle = when_idle
+        self._token = random_id()
+        self._reads: list[tuple[Callable[[Turn], Awaitable[Any]], asyncio.Future[Any]]] = []
+        self._writes: deque[Waiting] = deque()
+        self._task: asyncio.Task[None] | None = None
+
+    def read(self, view: Callable[[Turn], Awaitable[T]]) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self._wake()
+        self._reads.append((view, future))
+        return future
+
+    def write(self, write: Write) -> asyncio.Future[Reply]:
+        future: asyncio.Future[Reply] = self._wake()
+        self._writes.append((write, future))
+        return future
+
+    async def finish(self) -> None:
+        if self._task is not None:
+            await self._task
+        await self._checkpointer.finish()
+
+    def _wake(self) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        if self._task is None:
+            # A context of its own, or its logs would carry the id of the request that woke it.
+            self._task = loop.create_task(self._drain(), context=Context())
+        return loop.create_future()
+
+    async def _drain(self) -> None:
+        try:
+            while self._reads or self._writes:
+                if self._reads:
+                    await self._serve_reads()
+                if self._writes:
+                    await self._serve_writes(self._next_batch())
+        finally:
+            self._task = None
+            self._when_idle(self)
+
+    async def _serve_reads(self) -> None:
+        reads, self._reads = self._reads, []
+        replica = self.replica
+        try:
+            await replica.catch_up()
+        except Exception as error:
+            for _, future in reads:
+                settle(future, error)
+            return
+        for view, future in reads:
+            try:
+                settle(future, await view(Turn(replica.pool, Archive(replica))))
+            except Exception as error:
+                settle(future, error)
+
+    def _next_batch(self) -> list[Waiting]:
+        """A deletion goes alone, and a key that is in the batch already waits for the next."""
+        batch = [self._writes.popleft()]
+        keys = {batch[0][0].key}
+        while self._writes and len(batch) < _LARGEST_BATCH and not batch[0][0].drops_pool:
+            write = self._writes[0][0]
+            if write.drops_pool or (write.key is not None and write.key in keys):
+                break
+            keys.add(write.key)
+            batch.append(self._writes.popleft())
+        return batch
+
+    async def _serve_writes(self, waiting: list[Waiting]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        try:
+            while waiting := [entry for entry in waiting if not entry[1].done()]:
+                began = time.monotonic()
+                outcome = await self._attempt(waiting)
+                if isinstance(outcome, Accepted):
+                    await self._checkpoint_if_due(outcome)
+                    return
+                if outcome.repeats:
+                    waiting = list(without_repeats(waiting, outcome.repeats))
+                else:
+                    await self._take_lease(time.monotonic() - began, deadline)
+        except Exception as error:
+            for _, future in waiting:
+                settle(future, error)
+
+    async def _attempt(self, waiting: list[Waiting]) -> Accepted | Refused:
+        batch = Batch(self.replica)
+        try:
+            for write, future in waiting:
+                await batch.decide(write, future)
+        except UnavailableError:
+            batch.undo()
+            raise
+        except Exception as error:
+            # Our own fault. It costs one request, and the cache, which can no longer be trusted.
+            settle(future, error)
+            self.replica.forget()
+            return Refused({})
+        try:
+            outcome = await batch.store(self._token)
+        except BaseException:
+            # If the append did land, the next one conflicts and reads it back from the stream.
+            batch.undo()
+            raise
+        if isinstance(outcome, Refused):
+            batch.undo()
+        else:
+            batch.answer()
+            self._tell_observers(batch.transactions)
+        return outcome
+
+    async def _take_lease(self, attempt_seconds: float, deadline: float) -> None:
+        """Catch up and keep others off, for long enough that a slow batch can finish too."""
+        lease = Lease(self._token, round(1000 * max(_LEASE_SECONDS, 3 * attempt_seconds)))
+        while time.monotonic() < deadline:
+            if await self.replica.catch_up(lease):
+                return
+            await asyncio.sleep(_LEASE_POLL_SECONDS)
+        raise UnavailableError("other processes kept the pool busy", code="pool_busy")
+
+    def _tell_observers(self, transactions: list[Transaction]) -> None:
+        for observer in self._observers:
+            try:
+                for transaction in transactions:
+                    observer(transaction)
+            except Exception:
+                log.exception("an observer of commits failed")
+
+    async def _checkpoint_if_due(self, accepted: Accepted) -> None:
+        self._checkpointer.note_latest(accepted.checkpoint_number)
+        if self._checkpointer.is_due():
+            await asyncio.sleep(0)  # the replies leave first
+            self._checkpointer.start()

@@ -1,0 +1,79 @@
+"""What a request is given when its turn on a pool comes, and what it hands back."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from flowtime_core.errors import NotFoundError, quoted
+from flowtime_core.pool import Pool
+from flowtime_core.records import Workflow, workflow_key_of
+from flowtime_core.transaction import Transaction
+from flowtime_service.store.archive import Archive
+
+DEFAULT_POOL = "default"
+
+
+class Turn:
+    """One request's hold on a pool. Nothing else touches the pool until it returns.
+
+    A read may use `transaction` to look things up, but runs no command on it.
+    """
+
+    def __init__(self, pool: Pool, archive: Archive, at: float | None = None) -> None:
+        self.pool = pool
+        self.archive = archive
+        self._at = at
+        self._recalled: list[Workflow] = []
+        self.transaction = Transaction(pool, self._recalled)
+
+    @property
+    def pool_exists(self) -> bool:
+        """The default pool always does, though it is stored only with its first write."""
+        return self.pool.configured or self.pool.name == DEFAULT_POOL
+
+    def require_pool(self) -> None:
+        if not self.pool_exists:
+            raise NotFoundError(
+                f"there is no pool {quoted(self.pool.name, 130)}: create it with a PUT",
+                code="pool_not_found",
+            )
+
+    def begin(self, creating: Mapping[str, object] | None = None) -> Transaction:
+        """Start a write: set the clock. A missing pool is made with the settings `creating`."""
+        transaction = self.transaction
+        if not self.pool.configured:
+            if creating is None:
+                self.require_pool()
+            transaction.configure({} if self.pool_exists else creating or {})
+        transaction.set_clock(time.time(), self._at)
+        if self.pool.settings.clock == "manual":  # a wall clock has the sweep for this
+            transaction.expire_silent()
+        return transaction
+
+    async def recall_workflow(self, workflow_id: str) -> None:
+        """Let the transaction see this workflow, even if it has ended."""
+        if workflow_id not in self.pool.workflows:
+            self._recalled += await self.archive.by_id(workflow_id)
+
+    async def recall_assignments(self, assignment_ids: Iterable[str]) -> None:
+        """Let the transaction see these assignments, even if their workflows have ended."""
+        live = self.pool.workflows_by_key
+        if keys := [key for key in map(workflow_key_of, assignment_ids) if key not in live]:
+            self._recalled += await self.archive.by_keys(keys)
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    replayed: bool = False
+
+
+class Write(NamedTuple):
+    """`decide` may run more than once, since a conflict undoes it: it must have no other effect."""
+
+    decide: Callable[[Turn], Awaitable[Reply]]
+    at: float | None = None
+    key: bytes | None = None
+    fingerprint: bytes = b""  # tells a repeat from another request under the same key
+    dry_run: bool = False
+    drops_pool: bool = False

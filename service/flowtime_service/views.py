@@ -1,0 +1,94 @@
+"""The core's records as the API shows them."""
+
+from collections.abc import Iterable
+
+from msgspec import UNSET, structs
+
+from flowtime_core import records
+from flowtime_core.dispatch import Considered
+from flowtime_core.machine import Machine
+from flowtime_core.pool import Pool
+from flowtime_service.schemas import assignments, common, machines, pools, workflows
+from flowtime_service.store.archive import Summary, time_of
+
+
+def pool_view(pool: Pool) -> pools.Pool:
+    totals = pool.totals
+    ended = {"finished": totals.finished, "failed": totals.failed, "cancelled": totals.cancelled}
+    counts = pools.Counts(
+        machines=len(pool.machines),
+        workflows={"running": len(pool.workflows), **ended},
+        tasks={str(state): count for state, count in pool.task_counts.items()},
+        open_assignments=len(pool.assignments),
+    )
+    return pools.Pool(
+        id=pool.name,
+        **structs.asdict(pool.settings),
+        now=time_of(pool),
+        counts=counts,
+        mean_flowtime=totals.mean_flowtime,
+        lower_bound=totals.mean_lower_bound,
+    )
+
+
+def machine_view(machine: Machine) -> machines.Machine:
+    return machines.Machine(
+        **structs.asdict(machine.spec),
+        state=machine.state,
+        open_assignments=len(machine.occupants) + len(machine.waiting),
+        last_seen=machine.last_seen,
+    )
+
+
+def assignment_view(
+    assignment: records.Assignment, considered: list[Considered] | None = None
+) -> assignments.Assignment:
+    return assignments.Assignment(
+        assignment.id,
+        assignment.workflow,
+        assignment.task,
+        assignment.attempt,
+        assignment.machine,
+        assignment.state,
+        assignment.replaces,
+        assignment.expected_start,
+        assignment.expected_finish,
+        assignment.policy,
+        assignment.model,
+        UNSET if considered is None else [assignments.Candidate(*one) for one in considered],
+    )
+
+
+def revoked_view(revocations: Iterable[records.Revocation]) -> list[common.Revoked]:
+    return [common.Revoked(one.assignment, one.reason) for one in revocations]
+
+
+def summary_view(summary: Summary) -> workflows.WorkflowSummary:
+    times = (summary.submitted_at, summary.finished_at, summary.flowtime)
+    return workflows.WorkflowSummary(summary.id, summary.state, *times, summary.task_count)
+
+
+def standing_attempt(workflow: records.Workflow, task: int) -> records.Assignment | None:
+    """The task's last attempt, unless the task has been taken off that machine since."""
+    attempt = workflow.last_attempt(task)
+    return attempt if attempt is not None and attempt.state == workflow.states[task] else None
+
+
+def task_view(pool: Pool, workflow: records.Workflow, task: int) -> workflows.Task:
+    spec, attempt = workflow.spec, standing_attempt(workflow, task)
+    runtime, source = pool.runtime_of(workflow, task)
+    return workflows.Task(
+        id=spec.ids[task],
+        state=workflow.states[task],
+        machine=attempt.machine if attempt else None,
+        assignment=attempt.id if attempt else None,
+        attempts=len(workflow.attempts.get(task, ())),
+        failures=workflow.failures(task),
+        runtime=attempt.runtime if attempt else runtime,
+        runtime_source=attempt.runtime_source if attempt else source,
+        type=spec.types[task],
+        parents=[spec.ids[parent] for parent in spec.parents[task]],
+        requires=dict(spec.requires[task]),
+        started_at=attempt.started_at if attempt and attempt.state != "assigned" else None,
+        finished_at=attempt.ended_at if attempt else None,
+    )
