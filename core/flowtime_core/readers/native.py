@@ -14,7 +14,7 @@ from flowtime_core.readers.result import WorkflowFile, missing_runtime_warning
 from flowtime_core.specs import OnFailure, TaskSpec, WorkflowSpec, build_workflow
 
 
-class NativeTask(Struct, forbid_unknown_fields=True):
+class NativeTask(Struct, forbid_unknown_fields=True, gc=False):
     id: str
     runtime: float | str | None = None  # text only from YAML
     type: str | None = None

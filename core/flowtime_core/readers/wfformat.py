@@ -15,14 +15,14 @@ from flowtime_core.readers.result import WorkflowFile, warning_about
 _SERIAL_NUMBER = re.compile(r"(?<=.)_(?:ID)?\d{1,20}$")
 
 
-class _File(Struct):
+class _File(Struct, gc=False):
     link: str | None = None
     name: str | None = None
     id: str | None = None
     path: str | None = None
 
 
-class _Task(Struct, rename="camel"):
+class _Task(Struct, rename="camel", gc=False):
     """The fields of a task in any version, and of its execution record from 1.5 on."""
 
     name: str | int | None = None
