@@ -1,0 +1,150 @@
+"""Flowtime beside Dask's own scheduler: one local cluster, one stream of workflows.
+
+    python -m benchmarks.dask_cluster [--fleet 6x1] [--load 0.6] [--policy slack actor]
+
+A task sleeps for its runtime over its worker's speed, so the cluster needs little CPU. A flowtime
+is measured at the caller, from `compute` to the result, so it includes every round trip. The stream
+draws from one generated workflow of each shape. "Learnt" runs start knowing no runtime at all.
+"""
+
+import argparse
+import logging
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import dask
+import distributed
+import numpy as np
+
+from flowtime_client import Client
+from flowtime_client.dask import DaskOrchestrator
+from flowtime_simulator.fleets import read_fleet
+from flowtime_simulator.generator import SHAPES, generate_trace, generate_workflow
+from tests.servers import ApiServer
+
+TASKS = 20
+
+
+def work(runtime, *parents):
+    time.sleep(runtime / distributed.get_worker().state.total_resources["speed"])
+    return 1 + max(parents, default=0)
+
+
+def as_dask(workflow, scale):
+    """The workflow as a delayed value with keys of its own, and each key's runtime."""
+    run, tasks, runtimes = uuid.uuid4().hex, [], {}
+    for kind, runtime, parents in zip(
+        workflow.types, workflow.runtimes, workflow.parents, strict=True
+    ):
+        key = f"{kind}-{run}-{len(tasks)}"
+        runtimes[key] = runtime * scale
+        above = [tasks[parent] for parent in parents]
+        tasks.append(dask.delayed(work)(runtime * scale, *above, dask_key_name=key))
+    exits = [task for task, below in zip(tasks, workflow.shape.children, strict=True) if not below]
+    join = dask.delayed(work)(0, *exits, dask_key_name=f"join-{run}")
+    return join, runtimes | {join.key: 0}
+
+
+def play(trace, scale, compute):
+    """Each workflow's flowtime, and its result."""
+    graphs = [as_dask(arrival.workflow, scale) for arrival in trace]
+    start = time.monotonic() - trace[0].at
+
+    def one(arrival, graph):
+        time.sleep(max(0, start + arrival.at - time.monotonic()))
+        result = compute(*graph)
+        return time.monotonic() - start - arrival.at, result
+
+    with ThreadPoolExecutor(len(trace)) as callers:
+        return zip(*callers.map(one, trace, graphs), strict=True)
+
+
+def through_flowtime(orchestrator, given, graph, runtimes):
+    return graph.compute(scheduler=orchestrator.get, runtimes=runtimes if given else None)
+
+
+def make_stream(options, capacity):
+    """The trace, and the factor that brings its runtimes to `--task-seconds` on average."""
+    rng = np.random.default_rng(options.seed)
+    workflows = [generate_workflow(shape, TASKS, rng) for shape in SHAPES]
+    scale = options.task_seconds / np.mean([workflow.runtimes for workflow in workflows])
+    rate = 3600 * options.load * capacity / (TASKS * options.task_seconds)
+    return generate_trace(rate, options.workflows, options.seed, workflows), float(scale)
+
+
+def start_cluster(fleet):
+    dask.config.set({"distributed.worker.profile.enabled": False})  # it costs more than the tasks
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    quiet = {"silence_logs": logging.ERROR}
+    workers = {
+        machine.id: {
+            "cls": distributed.Nanny,
+            "options": {"nthreads": machine.slots, "resources": {"speed": machine.speed}}
+            | local
+            | quiet,
+        }
+        for machine in fleet
+    }
+    scheduler = {"cls": distributed.Scheduler, "options": local}
+    return distributed.SpecCluster(workers, scheduler, **quiet)
+
+
+def deciders(pool):
+    tasks = (task for each in pool.workflows() for task in pool.workflow(each.id).tasks)
+    return {pool.assignment(task.assignment).policy for task in tasks}
+
+
+def show(name, flowtimes, baseline):
+    mean, p95, worst = np.mean(flowtimes), np.percentile(flowtimes, 95), max(flowtimes)
+    change = mean / np.mean(baseline) - 1
+    print(f"{name:34}{mean:8.2f}{p95:8.2f}{worst:8.2f}{change:+10.0%}", flush=True)
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--fleet", default="6x1")
+    parser.add_argument("--load", type=float, default=0.6, help="offered work over capacity")
+    parser.add_argument("--workflows", type=int, default=30)
+    parser.add_argument("--task-seconds", type=float, default=0.5, help="mean, at speed 1")
+    parser.add_argument("--policy", nargs="+", default=["slack", "actor"])
+    parser.add_argument("--dispatch", default="hold", choices=["hold", "queue"])
+    parser.add_argument("--seed", type=int, default=0)
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    fleet = read_fleet(options.fleet)
+    trace, scale = make_stream(options, sum(machine.speed * machine.slots for machine in fleet))
+    with (
+        ApiServer() as api,
+        Client(api.url) as flowtime,
+        start_cluster(fleet) as local,
+        distributed.Client(local) as cluster,
+    ):
+        cluster.wait_for_workers(len(fleet))
+        cluster.gather(cluster.map(work, [0.0] * 50, pure=False))  # warm the workers
+        print(f"{'flowtime, seconds':34}{'mean':>8}{'p95':>8}{'worst':>8}{'vs Dask':>10}")
+        baseline, expected = play(trace, scale, lambda graph, _: graph.compute(scheduler=cluster))
+        show("Dask's own scheduler", baseline, baseline)
+        for policy in options.policy:
+            for runtimes in ("given", "learnt"):
+                pool = flowtime.pool(f"{policy}-{runtimes}")
+                pool.configure(policy=policy, dispatch=options.dispatch, learning=False)
+                with DaskOrchestrator(cluster, pool) as orchestrator:
+                    compute = partial(through_flowtime, orchestrator, runtimes == "given")
+                    flowtimes, results = play(trace, scale, compute)
+                if results != expected:
+                    raise SystemExit(f"{pool.id}: the results differ from Dask's own")
+                if (decided := deciders(pool)) != {policy}:
+                    raise SystemExit(f"{pool.id}: the decisions were made by {decided}")
+                show(f"{policy}, {options.dispatch}, runtimes {runtimes}", flowtimes, baseline)
+    top = max(machine.speed for machine in fleet)
+    bounds = [arrival.workflow.shape.critical_path * scale / top for arrival in trace]
+    show("lower bound", bounds, baseline)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""Run Dask graphs on a `dask.distributed` cluster, each task on the worker that Flowtime picks."""
+
+import threading
+import uuid
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Self
+
+import distributed
+from dask.delayed import delayed
+
+from flowtime_client.dask_graph import Graph, Runtimes
+from flowtime_client.dask_jobs import Job
+from flowtime_client.dask_loop import Loop
+from flowtime_client.dask_workers import Speed, Workers, declared_speed
+from flowtime_client.pool import Pool
+from flowtime_core.errors import ConflictError, FlowtimeError, InvalidInputError, quoted
+
+__all__ = ["DaskOrchestrator"]
+
+
+class DaskOrchestrator:
+    """Makes a cluster's workers the machines of a pool, and its graphs the pool's workflows.
+
+    It needs the pool to itself, and refuses one that is in use. `take_over` instead cancels the
+    pool's workflows and deletes its machines, such as those that a crashed orchestrator left.
+    `speed` gives a worker's speed from its entry in `cluster.scheduler_info()`.
+    """
+
+    def __init__(
+        self,
+        cluster: distributed.Client,
+        pool: Pool,
+        *,
+        speed: Speed = declared_speed,
+        take_over: bool = False,
+    ) -> None:
+        _claim(pool, take_over)
+        workers = Workers(cluster, pool, speed)
+        try:
+            workers.sync()
+        except Exception:
+            workers.remove_all()
+            raise
+        self._cluster = cluster
+        self._loop = Loop(cluster, pool, workers)
+        self._lock = threading.Lock()  # no job may slip in once the loop has ended
+        self._unanswered: set[Job] = set()
+        self._ended: Exception | None = None
+        self._thread = threading.Thread(target=self._work, name="flowtime-dask", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def submit(self, collection: Any, *, runtimes: Runtimes | None = None) -> Future[Any]:
+        """Start a Dask collection, or a list or dict of them, as one workflow.
+
+        `runtimes` gives seconds at speed 1, by task key or by task name. Flowtime learns the rest.
+        Cancelling the future cancels the workflow.
+        """
+        whole = delayed(collection)
+        return self._start(Graph(whole.__dask_graph__(), whole.key, runtimes or {}))
+
+    def get(self, graph: Any, keys: Any, *, runtimes: Runtimes | None = None, **_: Any) -> Any:
+        """A Dask scheduler: `collection.compute(scheduler=orchestrator.get)`."""
+        answer = self._start(Graph(graph, keys, runtimes or {}))
+        try:
+            return answer.result()
+        finally:
+            answer.cancel()  # does something only after an interrupt
+
+    def close(self) -> None:
+        """Cancel what is unfinished and remove the machines. The pool keeps what it has learnt."""
+        self._loop.inbox.put(self._loop.stop)
+        self._thread.join()
+
+    def _start(self, graph: Graph) -> Future[Any]:
+        job = Job(f"dask-{uuid.uuid4().hex}", graph, self._cluster)
+        with self._lock:
+            if self._ended:
+                raise self._ended
+            self._unanswered.add(job)
+        job.answer.add_done_callback(partial(self._answered, job))
+        self._loop.inbox.put(partial(self._loop.start, job))
+        return job.answer
+
+    def _answered(self, job: Job, answer: Future[Any]) -> None:
+        with self._lock:
+            self._unanswered.remove(job)
+        if answer.cancelled():
+            self._loop.inbox.put(partial(self._loop.cancel, job))
+
+    def _work(self) -> None:
+        ended: Exception = FlowtimeError("the Dask orchestrator is closed", code="closed")
+        try:
+            self._loop.run()
+        except Exception as error:
+            ended = error
+        with self._lock:
+            self._ended = ended
+            jobs = list(self._unanswered)
+        for job in jobs:
+            job.fail(ended)
+
+
+def _claim(pool: Pool, take_over: bool) -> None:
+    status = pool.status()
+    if status.clock != "wall":
+        raise InvalidInputError(f"pool {quoted(pool.id)} has a manual clock; Dask needs a wall one")
+    if not (status.counts.machines or status.counts.workflows.get("running")):
+        return
+    if not take_over:
+        raise ConflictError(
+            f"pool {quoted(pool.id)} has machines or running workflows: give the Dask adapter "
+            "a pool of its own, or pass take_over=True to remove them",
+            code="pool_in_use",
+        )
+    for workflow in list(pool.workflows(state="running")):
+        pool.cancel(workflow.id)
+    for machine in list(pool.machines()):
+        pool.delete_machine(machine.id)

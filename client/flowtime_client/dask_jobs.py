@@ -1,0 +1,66 @@
+"""One graph on its way through a cluster: the results so far, and the caller's future."""
+
+from __future__ import annotations
+
+from collections import Counter
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+import distributed
+from dask.typing import Key
+
+from flowtime_client.dask_graph import Graph, nested_like
+from flowtime_core.errors import InvalidInputError, quoted
+
+
+class Job:
+    def __init__(self, workflow: str, graph: Graph, cluster: distributed.Client) -> None:
+        self.workflow = workflow
+        self.graph = graph
+        self.answer: Future[Any] = Future()
+        self.unfinished = set(graph.nodes)
+        self.error: BaseException | None = None  # the latest that a task raised
+        self.deaths: Counter[Key] = Counter()  # of workers, while they ran each task
+        self._cluster = cluster
+        self._results = {key: _held(key, cluster) for key in graph.outside}
+        self._readers = Counter(key for node in graph.nodes.values() for key in node.dependencies)
+
+    def inputs(self, key: Key) -> dict[Key, distributed.Future[Any]]:
+        return {parent: self._results[parent] for parent in self.graph.nodes[key].dependencies}
+
+    def finish(self, key: Key, result: distributed.Future[Any]) -> None:
+        """Keep a task's result, and let Dask free the inputs that nothing else will read."""
+        self.unfinished.remove(key)
+        self._results[key] = result
+        for parent in self.graph.nodes[key].dependencies:
+            self._readers[parent] -= 1
+            if not self._readers[parent] and parent not in self.graph.outputs:
+                del self._results[parent]
+
+    def deliver(self) -> None:
+        """Fetch the outputs for the caller. It blocks, also while Dask remakes a lost one."""
+        keys = list(self.graph.outputs)
+        try:
+            values = self._cluster.gather([self._results[key] for key in keys])
+        except Exception as error:
+            self.fail(error)
+            return
+        self._results.clear()
+        with suppress(InvalidStateError):  # the caller cancelled
+            self.answer.set_result(
+                nested_like(self.graph.wanted, dict(zip(keys, values, strict=True)))
+            )
+
+    def fail(self, error: BaseException) -> None:
+        self._results.clear()
+        with suppress(InvalidStateError):
+            self.answer.set_exception(error)
+
+
+def _held(key: Key, cluster: distributed.Client) -> distributed.Future[Any]:
+    if key not in cluster.futures:
+        raise InvalidInputError(
+            f"the key {quoted(key)} is neither in the graph nor a future of this Dask client"
+        )
+    return distributed.Future(key, cluster)

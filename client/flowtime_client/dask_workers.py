@@ -1,0 +1,88 @@
+"""A Dask cluster's workers as a pool's machines."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import distributed
+from dask.typing import Key
+
+from flowtime_client.pool import Pool
+from flowtime_core.errors import NotFoundError
+
+# From a worker's entry in `distributed.Client.scheduler_info()`.
+Speed = Callable[[Mapping[str, Any]], float]
+
+
+class Worker(NamedTuple):
+    address: str
+    slots: int
+    state: str
+
+
+def declared_speed(worker: Mapping[str, Any]) -> float:
+    """What `dask worker --resources speed=2` sets, or 1."""
+    return float(worker["resources"].get("speed", 1.0))
+
+
+class Workers:
+    def __init__(self, cluster: distributed.Client, pool: Pool, speed: Speed) -> None:
+        self._cluster = cluster
+        self._pool = pool
+        self._speed = speed
+        self.by_machine: dict[str, Worker] = {}
+
+    def sync(self) -> dict[str, Worker]:
+        """Bring the pool's machines up to date, and give the ones that have gone."""
+        present = set()
+        for address, info in self._cluster.scheduler_info(n_workers=-1)["workers"].items():
+            machine = _machine_id(address)
+            present.add(machine)
+            # A worker that is retiring, or paused for lack of memory, starts nothing new.
+            state = "up" if info["status"] == "running" else "draining"
+            worker = Worker(address, info["nthreads"], state)
+            if self.by_machine.get(machine) != worker:
+                speed = self._speed(info)
+                self._pool.put_machine(machine, speed=speed, slots=worker.slots, state=state)
+                self.by_machine[machine] = worker
+        return {machine: self._remove(machine) for machine in self.by_machine.keys() - present}
+
+    def heartbeat(self) -> None:
+        """Also has the next `sync` bring back a live worker that timed out or was deleted."""
+        for machine, worker in self.by_machine.items():
+            try:
+                given_up = self._pool.heartbeat(machine).state == "down"
+            except NotFoundError:
+                given_up = True
+            if given_up:
+                self.by_machine[machine] = worker._replace(state="down")
+
+    def remove_all(self) -> None:
+        for machine in list(self.by_machine):
+            self._remove(machine)
+
+    def unpin(self, address: str, tag: str, but: Collection[Key]) -> None:
+        """Let Dask compute again, anywhere, the results that were lost with a worker."""
+
+        # Nested, so that it travels by value and the scheduler needs no Flowtime installed.
+        def on_scheduler(dask_scheduler: Any) -> None:
+            pinned = [
+                task
+                for key, task in dask_scheduler.tasks.items()
+                if task.worker_restrictions == {address} and tag in key and key not in but
+            ]
+            dask_scheduler.set_restrictions({task.key: [] for task in pinned})
+            stuck = {task.key: "processing" for task in pinned if task.state == "no-worker"}
+            dask_scheduler.transitions(stuck, stimulus_id=f"flowtime-unpin-{address}")
+
+        self._cluster.run_on_scheduler(on_scheduler)
+
+    def _remove(self, machine: str) -> Worker:
+        with suppress(NotFoundError):
+            self._pool.delete_machine(machine)
+        return self.by_machine.pop(machine)
+
+
+def _machine_id(address: str) -> str:
+    return "dask-" + re.sub(r"[^A-Za-z0-9.]+", "-", address.partition("://")[2])[-120:]

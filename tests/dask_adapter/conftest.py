@@ -1,0 +1,43 @@
+import logging
+
+import pytest
+
+from flowtime_client import Client
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Three worker processes, named 0, 1 and 2. A nanny starts one again when it is killed."""
+    distributed = pytest.importorskip("distributed")
+    workers = {
+        name: {
+            "cls": distributed.Nanny,
+            "options": {"nthreads": 1, "resources": {"speed": speed}, "host": "127.0.0.1"},
+        }
+        for name, speed in enumerate([1, 2, 8])
+    }
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
+    scheduler = {"cls": distributed.Scheduler, "options": options}
+    with (
+        distributed.SpecCluster(workers, scheduler, silence_logs=logging.ERROR) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def pool(api_server, pool_name):
+    with Client(api_server.url) as client:
+        pool = client.pool(pool_name)
+        pool.configure(policy="slack")
+        yield pool
+        pool.delete(force=True)
+
+
+@pytest.fixture
+def runner(cluster, pool):
+    from flowtime_client.dask import DaskOrchestrator
+
+    cluster.wait_for_workers(3)
+    with DaskOrchestrator(cluster, pool) as orchestrator:
+        yield orchestrator

@@ -1,0 +1,213 @@
+"""Task functions are nested in the tests, so that they reach the workers by value."""
+
+import operator
+import os
+import signal
+import threading
+import time
+from concurrent.futures import CancelledError
+
+import dask
+import dask.array as da
+import dask.bag as db
+import distributed
+import numpy as np
+import pytest
+
+from flowtime_client import Client, ConflictError, FlowtimeError, InvalidInputError
+from flowtime_client.dask import DaskOrchestrator
+from tests.servers import wait_for
+
+PATIENCE = 90
+
+
+def only_workflow(pool):
+    (summary,) = pool.workflows()
+    return pool.workflow(summary.id)
+
+
+def held_until(gate):
+    """A task that writes its process id beside `gate`, and ends once `gate` exists."""
+
+    def hold(*inputs):
+        (gate.parent / f"{os.getpid()}.pid").touch()
+        while not gate.exists():
+            time.sleep(0.01)
+        return sum(inputs)
+
+    return dask.delayed(hold)
+
+
+def holder(gate):
+    return int(wait_for(lambda: next(gate.parent.glob("*.pid"), None), "the task to start").stem)
+
+
+@pytest.mark.parametrize("dispatch", ["queue", "hold"])
+def test_results_equal_dasks_own(runner, pool, cluster, dispatch):
+    pool.configure(dispatch=dispatch)
+    matrix = da.from_array(np.arange(144.0).reshape(12, 12), chunks=6)
+    collections = [
+        (matrix @ matrix.T - matrix.mean(axis=0))[::2],
+        db.from_sequence(range(20), npartitions=3).map(operator.neg).topk(4),
+        dask.delayed(sorted)([dask.delayed(abs)(n) for n in (-3, 1, -2)]),
+    ]
+    expected = dask.compute(*collections, scheduler=cluster)
+    np.testing.assert_equal(dask.compute(*collections, scheduler=runner.get), expected)
+    futures = [runner.submit(collection) for collection in collections]
+    np.testing.assert_equal([future.result(PATIENCE) for future in futures], list(expected))
+    assert runner.submit({"a": [collections[2], 5]}).result(PATIENCE) == {"a": [[1, 2, 3], 5]}
+    assert pool.status().counts.workflows["finished"] == 5
+
+
+def test_a_plain_graph_runs_only_what_its_keys_need(runner):
+    long = "y" * 300
+    graph = {
+        ("x", 0): 1,
+        long + "1": (operator.add, ("x", 0), 10),
+        long + "2": (sum, [("x", 0), long + "1"]),
+        "alias": long + "2",
+        "unwanted": (operator.truediv, 1, 0),
+    }
+    assert runner.get(graph, [["alias"], ("x", 0)]) == [[12], 1]
+    assert runner.get(graph, []) == []
+
+
+def test_data_already_on_the_cluster_is_used(runner, cluster):
+    persisted = cluster.persist(da.arange(10, chunks=5))
+    assert (persisted + 1).sum().compute(scheduler=runner.get) == 55
+    future = cluster.submit(operator.add, 1, 2)
+    assert runner.submit(dask.delayed(operator.neg)(future)).result(PATIENCE) == -3
+
+
+def test_each_task_runs_on_the_worker_that_flowtime_picked(runner, pool):
+    def speed_here(name):
+        return name, distributed.get_worker().state.total_resources["speed"]
+
+    tasks = [dask.delayed(speed_here)(f"t{n}", dask_key_name=f"t{n}") for n in range(22)]
+    ran = dict(runner.submit(tasks, runtimes={t.key: 100 for t in tasks}).result(PATIENCE))
+    speeds = {machine.id: machine.speed for machine in pool.machines()}
+    picked = {task.id.split()[1]: speeds[task.machine] for task in only_workflow(pool).tasks}
+    assert ran.items() <= picked.items()
+    assert set(ran.values()) == {1, 2, 8}
+
+
+def test_runtimes_are_given_by_name_or_learnt(runner, pool):
+    def estimate(**options):
+        runner.submit(dask.delayed(time.sleep)(0.05), **options).result(PATIENCE)
+        newest = max(pool.workflows(), key=lambda workflow: workflow.submitted_at)
+        (task,) = pool.workflow(newest.id).tasks
+        return task.runtime
+
+    assert estimate(runtimes={"sleep": 1234}) == 1234
+    assert 0.05 <= estimate() < 59
+
+
+def test_a_failing_task_is_retried_and_then_raises_its_own_error(runner, pool, tmp_path):
+    def fail_at_first(log, failures):
+        with log.open("a") as file:
+            file.write("x")
+        if len(log.read_text()) <= failures:
+            raise LookupError("not yet")
+        return "done"
+
+    task = dask.delayed(fail_at_first)
+    assert runner.submit(task(tmp_path / "twice", 2)).result(PATIENCE) == "done"
+    with pytest.raises(LookupError, match="not yet"):
+        runner.submit(dask.delayed(len)(task(tmp_path / "always", 99))).result(PATIENCE)
+    assert (tmp_path / "always").read_text() == "xxx"
+    assert pool.status().counts.workflows["failed"] == 1
+
+
+def test_a_bad_graph_fails_alone(runner):
+    with pytest.raises(InvalidInputError, match="cycle"):
+        runner.get({"a": (abs, "b"), "b": (abs, "a")}, "a")
+    with pytest.raises(InvalidInputError, match="'absent' is neither in the graph"):
+        runner.get({"a": 1}, "absent")
+    with pytest.raises(InvalidInputError, match="peer-to-peer"):
+        da.ones((4, 4), chunks=(1, 4)).rechunk((4, 1), method="p2p").compute(scheduler=runner.get)
+    with pytest.raises(TypeError, match="serialize"):
+        runner.get({"a": (id, threading.Lock())}, "a")
+    assert runner.get({"a": (abs, -1)}, "a") == 1
+
+
+@pytest.mark.parametrize("where", ["caller", "service"])
+def test_cancelling_on_one_side_cancels_on_the_other(runner, pool, tmp_path, where):
+    gate = tmp_path / "gate"
+    future = runner.submit(dask.delayed((tmp_path / "after").touch)(held_until(gate)(0o600)))
+    holder(gate)
+    if where == "caller":
+        future.cancel()
+    else:
+        pool.cancel(only_workflow(pool).id)
+    with pytest.raises(CancelledError):
+        future.result(PATIENCE)
+    gate.touch()
+    wait_for(lambda: not pool.status().counts.open_assignments, "the slot to be free")
+    assert only_workflow(pool).state == "cancelled"
+    assert not (tmp_path / "after").exists()
+
+
+@pytest.mark.parametrize("mishap", ["deleted", "timed out"])
+def test_live_workers_that_the_pool_gave_up_on_come_back(runner, pool, mishap):
+    for machine in list(pool.machines()):
+        if mishap == "deleted":
+            pool.delete_machine(machine.id)
+        else:
+            pool.configure(heartbeat_timeout=60)
+            pool.put_machine(machine.id, state="down")
+    assert runner.submit(dask.delayed(abs)(-1)).result(PATIENCE) == 1
+
+
+def test_a_pool_in_use_is_refused_or_taken_over_and_is_left_empty(cluster, pool):
+    pool.put_machine("left-over", speed=100)
+    pool.submit([{"id": "a"}], id="left-over")
+    with pytest.raises(ConflictError, match="take_over"):
+        DaskOrchestrator(cluster, pool)
+    with DaskOrchestrator(cluster, pool, take_over=True) as runner:
+        assert runner.get({"a": (abs, -1)}, "a") == 1
+    assert pool.workflow("left-over").state == "cancelled"
+    assert not list(pool.machines())
+    with pytest.raises(FlowtimeError, match="closed"):
+        runner.get({"a": 1}, "a")
+    wait_for(lambda: not any(cluster.has_what().values()), "Dask to free every result")
+
+
+def test_callers_get_the_error_when_the_pool_goes_away(cluster, api_server, tmp_path):
+    gate = tmp_path / "gate"
+    pool = Client(api_server.url).pool("dask-goes-away")
+    pool.configure(policy="slack")
+    with DaskOrchestrator(cluster, pool) as runner:
+        future = runner.submit(held_until(gate)())
+        holder(gate)
+        pool.delete(force=True)
+        with pytest.raises(FlowtimeError, match="dask-goes-away"):
+            future.result(PATIENCE)
+    gate.touch()
+
+
+def test_a_killed_worker_loses_neither_its_task_nor_the_results_it_held(runner, pool, tmp_path):
+    gate = tmp_path / "gate"
+    first = dask.delayed(operator.add)(20, 1)
+    second = dask.delayed(operator.mul)(first, 2)
+    graph = dask.delayed(operator.sub)(held_until(gate)(second), first)
+    runtimes = dict.fromkeys(["add", "mul", "hold"], 100)  # a chain: all on the fastest worker
+    future = runner.submit(graph, runtimes=runtimes)
+    victim = holder(gate)
+    (machine,) = {task.machine for task in only_workflow(pool).tasks} - {None}
+    os.kill(victim, signal.SIGKILL)
+    gate.touch()
+    assert future.result(PATIENCE) == graph.compute(scheduler="sync") == 21
+    assert only_workflow(pool).state == "finished"
+
+    def replaced():
+        machines = {each.id for each in pool.machines()}
+        return len(machines) == 3 and machine not in machines
+
+    wait_for(replaced, "the restarted worker to take the dead one's place")
+
+
+def test_a_task_that_kills_its_workers_is_given_up(runner, monkeypatch):
+    monkeypatch.setattr("flowtime_client.dask_loop._ALLOWED_DEATHS", 1)
+    with pytest.raises(FlowtimeError, match="2 workers died while they ran '_exit"):
+        runner.submit(dask.delayed(os._exit)(1)).result(PATIENCE)
+    assert runner.get({"a": (abs, -1)}, "a") == 1
