@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import tracemalloc
@@ -36,6 +37,12 @@ def test_a_file_is_not_read_past_the_limit(tmp_path):
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(TooLargeError, match=r"sparse\.json.*128 MiB"):
         read_workflow_file(path)
+
+
+def test_the_garbage_collector_runs_again_after_a_refusal():
+    with pytest.raises(InvalidInputError):
+        read_workflow(b'{"tasks": []}')
+    assert gc.isenabled()
 
 
 def test_damaged_gzip():

@@ -1,6 +1,9 @@
 """Finds a workflow file's format from its content, and hands it to that format's reader."""
 
+import gc
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +31,8 @@ def read_workflow(data: bytes) -> WorkflowFile:
     """Read a workflow in any known format, or raise `InvalidInputError`."""
     try:
         text, warnings = decode(data)
-        file = _read_text(text)
+        with _collector_paused():
+            file = _read_text(text)
     except UnknownFormatError as error:
         raise UnknownFormatError(f"{error.detail}. {_FORMATS}") from None
     file.warnings.extend(warnings)
@@ -39,6 +43,18 @@ def read_workflow_file(path: Path) -> WorkflowFile:
     """`read_workflow`, with the path in front of any refusal."""
     with located(shown(path)):
         return read_workflow(read_bytes(path))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Searching a half-built workflow for garbage finds none, and doubles the time of a big one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read_text(text: str) -> WorkflowFile:
