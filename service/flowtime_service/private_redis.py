@@ -200,7 +200,7 @@ class _Server:
     def _send(self, command: str) -> bool:
         try:
             with redis.Redis.from_url(self.url, socket_timeout=1, protocol=2) as client:
-                client.execute_command(command)  # type: ignore[no-untyped-call]
+                client.execute_command(command)
         except redis.RedisError:
             return False
         return True

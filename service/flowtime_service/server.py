@@ -33,7 +33,7 @@ def run_server(settings: Settings) -> None:
         signal.signal(number, lambda *_: sys.exit(0))
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_bind(settings.host, settings.port))
-        _warn_if_exposed(listener, settings)
+        warn_if_exposed(listener.getsockname()[0], settings)
         redis_url = settings.redis_url or stack.enter_context(private_redis(settings.data_dir))
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
             runner.run(_serve(settings, redis_url, listener))
@@ -85,8 +85,8 @@ def _url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _warn_if_exposed(listener: socket.socket, settings: Settings) -> None:
-    if settings.token is None and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+def warn_if_exposed(address: str, settings: Settings) -> None:
+    if settings.token is None and not ipaddress.ip_address(address).is_loopback:
         log.warning(
             f"NO TOKEN IS SET, and {settings.host} is not a loopback address: anyone who can reach "
             "this port can read, change and delete every pool. Set FLOWTIME_TOKEN."

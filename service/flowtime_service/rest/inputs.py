@@ -39,8 +39,9 @@ def read_query(request: Request, kind: type[T]) -> T:
         return kind()
     fields: dict[str, str] = {}
     for name, value in parse_qsl(text, keep_blank_values=True):
-        if fields.setdefault(name, value) != value:
+        if name in fields:
             raise InvalidInputError(f"the query gives {quoted(name)} twice")
+        fields[name] = value
     try:
         return msgspec.convert(fields, kind, strict=False)
     except msgspec.ValidationError as error:

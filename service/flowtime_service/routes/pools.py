@@ -1,7 +1,10 @@
+import contextlib
+
 import msgspec
 from fastapi import APIRouter, Request, Response
 
 from flowtime_core.errors import ConflictError, quoted
+from flowtime_core.storage import UnreadableDataError
 from flowtime_service.rest.calls import read, reply, respond, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
@@ -29,7 +32,11 @@ async def list_pools(request: Request) -> Response:
         return pool_view(turn.pool) if turn.pool_exists else None
 
     names, next_cursor = page(await store.names(), str, str, query)
-    pools = [pool for name in names if (pool := await store.read(name, view))]
+    pools = []
+    for name in names:
+        with contextlib.suppress(UnreadableDataError):  # its own routes and the log tell of it
+            if pool := await store.read(name, view):
+                pools.append(pool)
     return respond(reply(PoolPage(pools, next_cursor)))
 
 

@@ -124,7 +124,9 @@ class PoolLog:
         replaced, and the reader must load the checkpoint.
         """
         script = scripts.LEASE_AND_READ if lease else scripts.READ
-        arguments = (after.epoch, after.number, _ENTRIES_AT_ONCE, *(lease or ()))
+        arguments: list[Argument] = [after.epoch, after.number, _ENTRIES_AT_ONCE]
+        if lease is not None:
+            arguments += (lease.token, lease.milliseconds)
         reply = await self._link.run(script, self._keys, *arguments)
         if reply is None:
             return None

@@ -1,0 +1,75 @@
+"""The OpenAPI document is exact: generated requests find no 500 and no reply outside it."""
+
+import pytest
+import schemathesis
+from hypothesis import Phase, given, settings, strategies
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import (
+    content_type_conformance,
+    response_schema_conformance,
+    status_code_conformance,
+)
+
+from tests.servers import ApiServer
+from tests.service.calls import HttpPool, chain, independent
+
+CHECKS = [
+    not_a_server_error,
+    status_code_conformance,
+    content_type_conformance,
+    response_schema_conformance,
+]
+
+
+@pytest.fixture(scope="module")
+def server():
+    """Its own, since generated requests make and delete pools of any name."""
+    with ApiServer() as own:
+        yield own
+
+
+def fill(pool):
+    """Things in every state, under the names that the document gives as examples."""
+    pool.send("DELETE", force=True)
+    pool.configure(clock="manual").machine("fast-1", speed=2)
+    pool.submit("ended", chain(1))
+    pool.report("finished", *pool.assign())
+    pool.submit("nightly", [*independent(3), {"id": "last", "parents": ["t0"]}])
+    assignment = pool.assign(limit=2)[0]["id"]
+    return {"pool": pool.name, "machine": "fast-1", "workflow": "nightly", "assignment": assignment}
+
+
+@pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
+def test_generated_requests(server, mode):
+    @settings(max_examples=10, phases=[Phase.generate])
+    @given(data=strategies.data())
+    def try_operation(cases, data):
+        case = data.draw(cases)
+        case.call_and_validate(checks=CHECKS)
+        if "{pool}" in case.path:
+            # Generated names seldom exist, so it is sent to some that do as well.
+            case.path_parameters = {k: names.get(k, v) for k, v in case.path_parameters.items()}
+            case.call_and_validate(checks=CHECKS)
+
+    for found in schemathesis.openapi.from_url(f"{server.url}/openapi.json").get_all_operations():
+        operation = found.ok()
+        names = fill(HttpPool(server, "filled"))
+        takes_input = operation.body or any(operation.iter_parameters())
+        if takes_input or mode == schemathesis.GenerationMode.POSITIVE:
+            try_operation(operation.as_strategy(generation_mode=mode))
+
+
+def test_every_example_body_is_accepted(server):
+    tried = 0
+    for path, operations in server.http.get("/openapi.json").json()["paths"].items():
+        for method, operation in operations.items():
+            content = operation.get("requestBody", {}).get("content", {})
+            for example in content.get("application/json", {}).get("examples", {}).values():
+                pool = HttpPool(server, "examples")
+                names = fill(pool)
+                pool.ok("DELETE", "/workflows/nightly")
+                pool.configure(retention=0).ask(at=1)
+                response = server.http.request(method, path.format(**names), json=example["value"])
+                assert response.is_success, (path, response.text)
+                tried += 1
+    assert tried >= 9
