@@ -5,14 +5,17 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from flowtime_core.machine import Machine, by_number
+from flowtime_core.machine import Machine, by_number, least_overrun
 from flowtime_core.specs import Requires
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _MASKS_KEPT = 4096
-FREE, IDLE_SLOTS, DUE, GRACE = range(4)
+
+# The fields of `Fleet.table`. An idle machine is FREE since its last finish. A full one has a task
+# that is DUE first, and is given at least GRACE more once it is overdue.
+FREE, IDLE_SLOTS, DUE, GRACE, QUEUED, UTILISATION, SPEED, SLOTS = range(8)
 
 
 class Fleet:
@@ -21,13 +24,15 @@ class Fleet:
     def __init__(self, machines: Collection[Machine]) -> None:
         self.machines = sorted((m for m in machines if m.state == "up"), key=by_number)
         self.row_of = {machine.spec.id: row for row, machine in enumerate(self.machines)}
-        self.speeds: Floats = np.array([m.spec.speed for m in self.machines], dtype=np.float64)
-        self.slots: Floats = np.array([m.spec.slots for m in self.machines], dtype=np.float64)
+        self.table: Floats = np.zeros((SLOTS + 1, len(self.machines)))
+        self.table[SPEED] = [machine.spec.speed for machine in self.machines]
+        self.table[SLOTS] = [machine.spec.slots for machine in self.machines]
+        self.speeds: Floats = self.table[SPEED]
+        self.free: Floats = self.table[FREE]
+        self.idle_slots: Floats = self.table[IDLE_SLOTS]
         self.top_speed = float(self.speeds.max(initial=0.0))
-        self._columns = np.zeros((4, len(self.machines)))
-        self.free: Floats = self._columns[FREE]  # for an idle machine, when it last finished
-        self.idle_slots: Floats = self._columns[IDLE_SLOTS]
-        self._several_slots = self.slots > 1
+        self._due: Floats = self.table[DUE]
+        self._several_slots = self.table[SLOTS] > 1
         self._masks: dict[Requires, Mask] = {}
         for machine in self.machines:
             self.refresh(machine)
@@ -36,22 +41,22 @@ class Fleet:
         row = self.row_of.get(machine.spec.id)
         if row is None or self.machines[row] is not machine:
             return
-        if idle := machine.idle_slots:
-            self._columns[:, row] = (machine.idle_since, idle, np.inf, 0.0)
-            return
         occupants = machine.occupants
-        first = occupants[0] if len(occupants) == 1 else min(occupants, key=lambda a: a.due)
-        grace = 0.1 * (first.runtime / first.speed)
-        self._columns[:, row] = (machine.plan[0], 0.0, first.due, grace)
+        if idle := machine.idle_slots:
+            free, due, grace = machine.idle_since, np.inf, 0.0
+        else:
+            first = occupants[0] if len(occupants) == 1 else min(occupants, key=lambda a: a.due)
+            free, due, grace = machine.plan[0], first.due, least_overrun(first)
+        queued = len(occupants) + len(machine.waiting)
+        self.table[:SPEED, row] = (free, idle, due, grace, queued, machine.utilisation)
 
     def starts(self, now: float) -> Floats:
         """When each machine could start one more task."""
         starts: Floats = np.maximum(self.free, now)
-        due = self._columns[DUE]
-        overdue = (due < now).nonzero()[0]
+        overdue = (self._due < now).nonzero()[0]
         if overdue.size:
-            overrun = now - due[overdue]
-            extra = overrun + np.maximum(self._columns[GRACE][overdue], overrun)
+            overrun = now - self._due[overdue]
+            extra = overrun + np.maximum(self.table[GRACE, overdue], overrun)
             starts[overdue] = np.maximum(self.free[overdue] + extra, now)
             for row in overdue[self._several_slots[overdue]].tolist():
                 starts[row] = self.machines[row].free_times(now)[0]

@@ -97,12 +97,7 @@ def _validate_indexes(pool: Pool) -> None:
     _require(_ready_order(pool.ready) == fresh, "the index of ready tasks is out of date")
     _require(len(fresh) == counts["ready"], "a ready task is not in the index")
     fleet, rebuilt = pool.fleet, Fleet(pool.machines.values())
-    same = (
-        fleet.machines == rebuilt.machines
-        and np.array_equal(fleet.speeds, rebuilt.speeds)
-        and np.array_equal(fleet.idle_slots, rebuilt.idle_slots)
-        and np.array_equal(fleet.starts(pool.now), rebuilt.starts(pool.now))
-    )
+    same = fleet.machines == rebuilt.machines and np.array_equal(fleet.table, rebuilt.table)
     _require(same, "the index of machines is out of date")
 
 

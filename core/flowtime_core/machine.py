@@ -9,8 +9,9 @@ from flowtime_core.records import Assignment, MachineState
 from flowtime_core.specs import MachineSpec
 
 # A longer queue has its plan shifted and not worked out again, so that a report costs the same.
-_LONGEST_EXACT_REPLAN = 16
+LONGEST_EXACT_REPLAN = 16
 USAGE_MEMORY = 0.9
+OVERDUE_SHARE = 0.1
 
 by_number = attrgetter("number")
 
@@ -57,7 +58,7 @@ class Machine:
     def free_times(self, now: float) -> list[float]:
         """When each taken slot is expected to be free, sorted, with overdue tasks given longer."""
         dues = [_revised_due(assignment, now) for assignment in self.occupants]
-        if len(self.waiting) <= _LONGEST_EXACT_REPLAN:
+        if len(self.waiting) <= LONGEST_EXACT_REPLAN:
             return self._planned_after(dues)
         overrun = sum(due - a.due for due, a in zip(dues, self.occupants, strict=True))
         return [max(now, free + overrun / len(self.plan)) for free in self.plan]
@@ -132,7 +133,7 @@ class Machine:
             self._seat(first, max(at, first.assigned_at), undo)
 
     def _replan(self, shift: float, undo: Journal) -> None:
-        if len(self.waiting) <= _LONGEST_EXACT_REPLAN:
+        if len(self.waiting) <= LONGEST_EXACT_REPLAN:
             undo.set(self, "plan", tuple(self._planned_after([a.due for a in self.occupants])))
         elif shift:
             undo.set(self, "plan", tuple(free + shift / len(self.plan) for free in self.plan))
@@ -146,8 +147,12 @@ class Machine:
         return slots
 
 
+def least_overrun(assignment: Assignment) -> float:
+    return OVERDUE_SHARE * (assignment.runtime / assignment.speed)
+
+
 def _revised_due(assignment: Assignment, now: float) -> float:
     """An overdue task needs a tenth of its estimate more, or as long again as it has overrun."""
     if assignment.due >= now:
         return assignment.due
-    return now + max(0.1 * (assignment.runtime / assignment.speed), now - assignment.due)
+    return now + max(least_overrun(assignment), now - assignment.due)

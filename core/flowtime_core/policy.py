@@ -1,7 +1,10 @@
 """What a policy is shown, and what it answers. It only proposes: the core checks the proposal."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from flowtime_core.events import Sample
 from flowtime_core.fleet import Fleet, Floats
@@ -23,7 +26,7 @@ class Focus(NamedTuple):
 
 class Choice(NamedTuple):
     row: int
-    scores: Floats  # lower is better
+    scores: NDArray[np.floating[Any]]  # lower is better
     rows: Sequence[int] | None  # the machines that `scores` are for, if not all
     policy: str
     model: str | None = None

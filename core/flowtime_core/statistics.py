@@ -38,6 +38,13 @@ class Traffic(Struct, frozen=True, array_like=True):
     gap: float = 0.0
     last_arrival: float = 0.0
 
+    @property
+    def work_rate(self) -> float:
+        """Seconds of work, at speed 1, that arrive each second."""
+        if self.count < 2 or not self.work:
+            return 0.0
+        return self.work / self.gap if self.gap > 0 else float("inf")
+
     def after(self, at: float, critical_path: float, work: float) -> "Traffic":
         weight = 1 / min(self.count + 1, TRAFFIC_MEMORY)
         gap = self.gap

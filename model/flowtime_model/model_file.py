@@ -1,0 +1,133 @@
+"""A model as it is stored: safetensors, with what made it in the metadata."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_model.inference import layout
+from flowtime_model.inference.layout import FEATURE_VERSION, Float32s
+
+FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 16 * 2**20
+SHIPPED = Path(__file__).parent / "weights" / "shipped.safetensors"
+
+_METADATA_KEY = "flowtime"
+_CRITIC = "critic."
+_MAX_NEIGHBOURS = 64
+
+
+class BadModelError(InvalidInputError):
+    code = "invalid_model"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    weights: Float32s  # the actor's, laid out as `inference.layout` says
+    temperature: float = 1.0  # an exploring actor draws from softmax(-score / temperature)
+    neighbours: int = layout.NEIGHBOURS
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # with the seed
+    critic: Mapping[str, Float32s] = field(default_factory=dict)
+
+
+def encode_model(model: Model) -> bytes:
+    tensors = layout.tensors_of(model.weights)
+    tensors |= {_CRITIC + name: tensor for name, tensor in model.critic.items()}
+    about = {
+        "format_version": FORMAT_VERSION,
+        "feature_version": FEATURE_VERSION,
+        "temperature": model.temperature,
+        "neighbours": model.neighbours,
+        "recipe": dict(model.recipe),
+    }
+    # One key, because safetensors writes several in an order of its own.
+    return bytes(safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(about)}))
+
+
+def decode_model(data: bytes) -> Model:
+    """A checked model: it fits this release's network, and every weight is finite."""
+    if len(data) > MAX_MODEL_BYTES:
+        raise BadModelError(f"a model may have at most {MAX_MODEL_BYTES // 2**20} MiB")
+    try:
+        tensors = safetensors.numpy.load(data)
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise BadModelError(f"not a safetensors file of float32 weights: {error}") from None
+    about = _about(header.get("__metadata__") or {})
+    _check_tensors(tensors)
+    critic = {n.removeprefix(_CRITIC): t for n, t in tensors.items() if n.startswith(_CRITIC)}
+    temperature = float(about["temperature"])
+    return Model(layout.flatten(tensors), temperature, about["neighbours"], about["recipe"], critic)
+
+
+def read_model(path: Path | None = None) -> Model:
+    """The model in a file, or the shipped one."""
+    path = path or SHIPPED
+    try:
+        with path.open("rb") as file:
+            return decode_model(file.read(MAX_MODEL_BYTES + 1))
+    except OSError as error:
+        raise BadModelError(f"cannot read model {path}: {error.strerror}") from None
+    except BadModelError as error:
+        raise BadModelError(f"model {path}: {error.detail}") from None
+
+
+def write_model(path: Path, model: Model) -> None:
+    """Replace the file in one step, so that an interruption leaves the old one."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        partial.write_bytes(encode_model(model))
+        os.replace(partial, path)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write model {path}: {error.strerror}") from None
+
+
+def _about(metadata: dict[str, str]) -> dict[str, Any]:
+    try:
+        about = dict(json.loads(metadata[_METADATA_KEY]))
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise BadModelError("not a Flowtime model: it has no `flowtime` metadata") from None
+    for name, ours in (("format_version", FORMAT_VERSION), ("feature_version", FEATURE_VERSION)):
+        if about.get(name) != ours:
+            raise BadModelError(f"its {name} is {quoted(about.get(name))}; this release has {ours}")
+    temperature, neighbours = about.get("temperature"), about.get("neighbours")
+    if not isinstance(temperature, int | float) or not 1e-12 <= temperature <= 1e12:
+        raise BadModelError(f"its temperature {quoted(temperature)} is not a positive number")
+    if not isinstance(neighbours, int) or not 0 <= neighbours <= _MAX_NEIGHBOURS:
+        raise BadModelError(f"its neighbours {quoted(neighbours)} is not 0 to {_MAX_NEIGHBOURS}")
+    if not isinstance(about.get("recipe"), dict):
+        raise BadModelError("it does not record its recipe")
+    return about
+
+
+def _check_tensors(tensors: dict[str, Float32s]) -> None:
+    for name, shape in layout.TENSORS.items():
+        if name not in tensors:
+            raise BadModelError(f"it lacks the tensor {name}")
+        if tensors[name].shape != shape:
+            raise BadModelError(f"its tensor {name} has shape {tensors[name].shape}, not {shape}")
+    for name, tensor in tensors.items():
+        if name not in layout.TENSORS and not name.startswith(_CRITIC):
+            raise BadModelError(f"it has an unknown tensor {quoted(name)}")
+        if tensor.dtype != np.float32:
+            raise BadModelError(f"its tensor {quoted(name)} is {tensor.dtype}, not float32")
+        if not np.isfinite(tensor).all():
+            raise BadModelError(f"its tensor {quoted(name)} has a value that is not finite")
+
+
+def fresh_weights(seed: int) -> Float32s:
+    """Random weights to start learning from. The graph adds nothing until it is trained."""
+    rng = np.random.default_rng(seed)
+    weights = np.zeros(layout.WEIGHT_COUNT, np.float32)
+    for name, tensor in layout.tensors_of(weights).items():
+        if not name.endswith("bias") and name not in ("skip.weight", "from_graph.weight"):
+            tensor[...] = rng.standard_normal(tensor.shape) / math.sqrt(tensor.shape[-1])
+    return weights

@@ -1,0 +1,140 @@
+"""The actor's network in torch-geometric, for training. `inference.kernel` serves its weights."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import GATConv
+
+from flowtime_model.inference import layout
+from flowtime_model.inference.layout import (
+    CANDIDATE_FEATURES,
+    HIDDEN,
+    MAX_CANDIDATES,
+    NARROW,
+    WIDTH,
+    Float32s,
+    Ints,
+)
+from flowtime_model.inference.observation import Observation
+
+
+class Graphs(NamedTuple):
+    """Candidates' graphs, cut down to the edges that reach their focused tasks."""
+
+    own: Float32s  # one row for each candidate
+    nodes: Float32s
+    inner: Ints  # the nodes within one hop of a focused task, once for each graph they are in
+    first_edges: Ints  # from `nodes` to `inner`, self-loops included
+    focused: Ints  # each candidate's focused task, among `inner`
+    second_edges: Ints  # from `inner` to the candidates
+
+
+class Batch(NamedTuple):
+    """Many decisions' `Graphs` as one."""
+
+    own: Tensor
+    nodes: Tensor
+    inner: Tensor
+    first_edges: Tensor
+    focused: Tensor
+    second_edges: Tensor
+    is_candidate: Tensor  # decisions by MAX_CANDIDATES
+
+
+class ActorNetwork(nn.Module):
+    def __init__(self, weights: Float32s) -> None:
+        super().__init__()
+        self.gat1 = GATConv(layout.NODE_FEATURES, WIDTH, add_self_loops=False)
+        self.gat2 = GATConv(WIDTH, WIDTH, add_self_loops=False)
+        # Attention averages the focused task's own features away, so the MLP also gets them whole.
+        self.from_graph = nn.Linear(WIDTH, HIDDEN, bias=False)
+        self.from_candidate = nn.Linear(CANDIDATE_FEATURES, HIDDEN, bias=False)
+        self.from_shared = nn.Linear(layout.SHARED_FEATURES, HIDDEN)
+        self.middle = nn.Linear(HIDDEN, NARROW)
+        self.out = nn.Linear(NARROW, 1)
+        self.skip = nn.Linear(CANDIDATE_FEATURES, 1, bias=False)
+        self.load_weights(weights)
+
+    def load_weights(self, weights: Float32s) -> None:
+        tensors = layout.tensors_of(weights)
+        self.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
+
+    def weights(self) -> Float32s:
+        return layout.flatten({name: t.numpy() for name, t in self.state_dict().items()})
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Each decision's scores, lower being better, and infinite past its last candidate."""
+        inner = self.gat1((batch.nodes, batch.nodes[batch.inner]), batch.first_edges).relu()
+        embeddings = self.gat2((inner, inner[batch.focused]), batch.second_edges).relu()
+        padded = torch.full(batch.is_candidate.shape, torch.inf)
+        return padded.masked_scatter(batch.is_candidate, self._head(batch.own, embeddings))
+
+    def score_whole_graphs(
+        self, own: Tensor, nodes: Tensor, edges: Tensor, focused: Tensor
+    ) -> Tensor:
+        """The same scores the plain way: both layers on every node. `edges` has the self-loops."""
+        embeddings = self.gat2(self.gat1(nodes, edges).relu(), edges).relu()
+        return self._head(own, embeddings[focused])
+
+    def _head(self, own: Tensor, embeddings: Tensor) -> Tensor:
+        candidate, shared = own[:, :CANDIDATE_FEATURES], own[:, CANDIDATE_FEATURES:]
+        hidden = self.from_candidate(candidate) + self.from_shared(shared)
+        hidden = (hidden + self.from_graph(embeddings)).relu()
+        scores: Tensor = self.out(self.middle(hidden).relu()) + self.skip(candidate)
+        return scores.squeeze(1)
+
+
+def log_probabilities(scores: Tensor, temperature: float) -> Tensor:
+    """What an exploring actor draws from. Padding gets a finite value, so that 0 times it is 0."""
+    return torch.log_softmax((-scores / temperature).clamp(min=-1e30), dim=1)
+
+
+def graphs_of(seen: Observation) -> Graphs:
+    count, bounds = len(seen.rows), (seen.bounds + len(seen.rows)).tolist()
+    children = len(bounds) - 1 - count
+    inner: list[int] = []
+    focused, first_edges, second_edges = [], [], []
+    for candidate in range(count):
+        branches = [
+            range(bounds[b], bounds[b + 1]) for b in (*range(children), children + candidate)
+        ]
+        branches = [branch for branch in branches if branch]
+        focused.append(len(inner))
+        neighbourhoods = [(candidate, *(branch[0] for branch in branches))]
+        neighbourhoods += [(*branch, candidate) for branch in branches]
+        for sources in neighbourhoods:
+            first_edges += [(source, len(inner)) for source in sources]
+            second_edges.append((len(inner), candidate))
+            inner.append(sources[0])
+    return Graphs(
+        seen.own,
+        seen.nodes,
+        np.array(inner),
+        np.array(first_edges).T,
+        np.array(focused),
+        np.array(second_edges).T,
+    )
+
+
+def batch_of(decisions: Sequence[Graphs]) -> Batch:
+    """Join the arrays by hand: torch-geometric's own batching takes longer than the network."""
+    own, nodes, inner, first_edges, focused, second_edges = zip(*decisions, strict=True)
+    sizes = np.array([[len(part) for part in parts] for parts in (nodes, inner, own)])
+    starts = sizes.cumsum(axis=1) - sizes
+
+    def renumbered(parts: Sequence[Ints], offsets: Ints) -> Tensor:
+        lengths = [part.shape[-1] for part in parts]
+        return torch.from_numpy(np.concatenate(parts, axis=-1) + offsets.repeat(lengths, axis=-1))
+
+    return Batch(
+        torch.from_numpy(np.concatenate(own)),
+        torch.from_numpy(np.concatenate(nodes)),
+        renumbered(inner, starts[0]),
+        renumbered(first_edges, starts[:2]),
+        renumbered(focused, starts[1]),
+        renumbered(second_edges, starts[1:]),
+        torch.from_numpy(np.arange(MAX_CANDIDATES) < sizes[2][:, None]),
+    )

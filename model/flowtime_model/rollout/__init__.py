@@ -1,0 +1,1 @@
+"""A whole trace simulated in compiled code, for learning that needs millions of decisions."""

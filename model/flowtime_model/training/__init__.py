@@ -1,0 +1,1 @@
+"""Ways to improve an actor. Only the modules that need torch import it."""

@@ -1,0 +1,107 @@
+"""Evolution strategies on paired traces: try a change and its opposite on the same scenario.
+
+Nearly all of a run's flowtime is decided by its trace, and pairing cancels that. It needs no torch.
+"""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from flowtime_model.inference.layout import HEAD_WEIGHTS, WEIGHT_COUNT, Float32s
+from flowtime_model.model_file import Model
+from flowtime_model.rollout.run import play
+from flowtime_model.rollout.world import World, build_world
+from flowtime_model.scenario import Scenarios
+
+Objective = Literal["flowtime", "makespan"]
+
+# Differences below this share of the cost count as small, however alike a scenario's runs are.
+_SMALL_DIFFERENCE = 0.003
+_MOMENTUM = 0.8
+
+
+@dataclass(frozen=True)
+class EvolutionSettings:
+    scenarios: int = 8  # in each generation
+    pairs: int = 4  # of opposite changes, on each scenario
+    sigma: float = 0.03  # the size of a change to each weight
+    learning_rate: float = 0.003  # the typical step of each weight in a generation
+    averaged: int = 30  # the model is a fading mean over about this many generations
+    graph: bool = True  # without it, the GAT layers stay as they are
+    objective: Objective = "flowtime"
+    seed: int = 0
+
+
+class Evolution:
+    """The same seed gives the same weights on any executor, or none."""
+
+    def __init__(
+        self, start: Model, settings: EvolutionSettings, executor: Executor | None = None
+    ) -> None:
+        self.settings = settings
+        self._start = start
+        self._map = map if executor is None else executor.map
+        self.generation = 0
+        self.weights = start.weights.copy()
+        self.average = start.weights.copy()
+        self.momentum = np.zeros(WEIGHT_COUNT, np.float32)
+
+    @property
+    def model(self) -> Model:
+        return replace(self._start, weights=self.average.copy())
+
+    def step(self, scenarios: Scenarios) -> float:
+        """One generation. Gives the mean share by which the two runs of a pair differed."""
+        settings = self.settings
+        first = (settings.seed << 32) + self.generation * settings.scenarios
+        centre = replace(self._start, weights=self.weights, critic={})
+        probe = partial(_probe, centre, scenarios, settings)
+        slopes, spreads = zip(
+            *self._map(probe, range(first, first + settings.scenarios)), strict=True
+        )
+        slope = np.sum(slopes, axis=0) / np.sqrt(settings.scenarios * settings.pairs)
+        self.momentum = (_MOMENTUM * self.momentum + (1 - _MOMENTUM) * slope).astype(np.float32)
+        self.weights = self.weights - np.float32(settings.learning_rate) * self.momentum
+        self.generation += 1
+        self.average += (self.weights - self.average) / min(self.generation, settings.averaged)
+        return float(np.mean(spreads))
+
+    def state(self) -> dict[str, Float32s]:
+        """What `restore` needs to carry on as if never stopped."""
+        generation = np.array([self.generation], np.float32)
+        arrays = {"weights": self.weights, "average": self.average, "momentum": self.momentum}
+        return {"generation": generation, **arrays}
+
+    def restore(self, state: dict[str, Float32s]) -> None:
+        self.generation = int(state["generation"][0])
+        self.weights, self.average = state["weights"].copy(), state["average"].copy()
+        self.momentum = state["momentum"].copy()
+
+
+def cost_of(world: World, model: Model, objective: Objective = "flowtime") -> float:
+    played = play(world, model)
+    return played.mean_flowtime if objective == "flowtime" else played.makespan
+
+
+def _probe(
+    centre: Model, scenarios: Scenarios, settings: EvolutionSettings, seed: int
+) -> tuple[Float32s, float]:
+    """The direction in which this scenario's cost rises, with about unit variance for each pair."""
+    world = build_world(scenarios.draw(seed))
+    changes = np.random.default_rng(seed).standard_normal(
+        (settings.pairs, WEIGHT_COUNT), np.float32
+    )
+    if not settings.graph:
+        changes[:, HEAD_WEIGHTS:] = 0
+    differences = np.zeros(settings.pairs, np.float32)
+    for pair, change in enumerate(np.float32(settings.sigma) * changes):
+        more, less = (
+            cost_of(world, replace(centre, weights=weights), settings.objective)
+            for weights in (centre.weights + change, centre.weights - change)
+        )
+        differences[pair] = np.log(more / less) if more > 0 and less > 0 else 0.0
+    spread = float(np.sqrt(np.mean(differences**2)))
+    return differences @ changes / np.float32(np.hypot(spread, _SMALL_DIFFERENCE)), spread
