@@ -71,7 +71,7 @@ class Pool:
 
     def delete(self, *, force: bool = False) -> None:
         """Remove the pool. One with open work needs `force`."""
-        query = {"force": force or None}
+        query = {"force": "true" if force else None}
         self._transport.send(Request("DELETE", self._path, query, key=new_key(), forgets_key=True))
 
     def put_machine(

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 import msgspec
@@ -72,19 +72,17 @@ class Transport:
         """Try each URL in turn, with a growing pause between rounds, until one settles it."""
         deadline = time.monotonic() + (self._retry_for if retry_for is None else retry_for)
         content, headers = _encoded(request)
-        query = without_none(request.query) or None
+        target = _target(request)
         pause, attempts, at = _FIRST_PAUSE, 0, self._current
         while True:
-            url = self._urls[at] + request.path
+            url = self._urls[at] + target
             try:
-                reply = self._http.request(
-                    request.method, url, params=query, content=content, headers=headers
-                )
+                reply = self._http.request(request.method, url, content=content, headers=headers)
             except httpx.TransportError as error:
                 cause, retry_after = str(error) or type(error).__name__, 0.0
             except httpx.DecodingError as error:
                 raise ServiceError(f"the reply to {request.path} is garbled: {error}") from error
-            except (httpx.InvalidURL, UnicodeError) as error:
+            except httpx.InvalidURL as error:
                 raise InvalidInputError(f"the request cannot be sent: {error}") from error
             else:
                 if reply.status_code not in _RETRIED_STATUSES:
@@ -144,6 +142,12 @@ def _header_value(what: str, value: str) -> str:
     if not (value and value.isascii() and value.isprintable() and value == value.strip()):
         raise InvalidInputError(f"{what} must be printable ASCII, with no space at either end")
     return value
+
+
+def _target(request: Request) -> str:
+    # Given `params`, httpx would parse the whole URL a second time.
+    query = urlencode(without_none(request.query), errors="replace")
+    return f"{request.path}?{query}" if query else request.path
 
 
 def _encoded(request: Request) -> tuple[bytes | None, dict[str, str]]:

@@ -93,6 +93,7 @@ def simulate_command(load_actor: ActorLoader) -> Callable[..., None]:
         from flowtime_core.rules import PAPER_RULES, RULES
         from flowtime_simulator import simulation, terminal
         from flowtime_simulator.disturbances import Disturbances
+        from flowtime_simulator.fallbacks import WatchedPolicy
         from flowtime_simulator.fleets import read_fleet
         from flowtime_simulator.traces import read_trace
 
@@ -100,11 +101,13 @@ def simulate_command(load_actor: ActorLoader) -> Callable[..., None]:
             raise InvalidInputError(f"--model is for --policy actor; {policy} has no weights")
         bad_luck = Disturbances(noise, missing, failure_rate, losses_per_hour, downtime, seed)
         machines, arrivals = read_fleet(fleet), read_trace(trace)
-        chooser = load_actor(model) if policy == "actor" else (RULES | PAPER_RULES)[policy]
+        rules = RULES | PAPER_RULES
+        chooser = WatchedPolicy(load_actor(model) if policy == "actor" else rules[policy])
         with terminal.progress("Simulating", len(arrivals)) as advance:
             result = simulation.simulate(
                 arrivals, machines, chooser, dispatch, order, bad_luck, on_arrival=advance
             )
+        terminal.warn_of_fallbacks(policy, chooser.deciders)
         terminal.show_result(result, as_json)
 
     return simulate
@@ -154,8 +157,7 @@ def replay(
             pool.configure(policy=policy, dispatch=dispatch, order=order, learning=learning)
             with terminal.progress("Replaying", len(arrivals)) as advance:
                 result, deciders = remote.replay(arrivals, machines, pool, bad_luck, advance)
-    for other in sorted(deciders.keys() - {policy}):
-        typer.echo(f"{deciders[other]:,} decisions were by {quoted(other)}, not {policy}", err=True)
+    terminal.warn_of_fallbacks(policy, deciders)
     terminal.show_result(result, as_json, pool=pool.id, decisions_by_policy=deciders)
 
 

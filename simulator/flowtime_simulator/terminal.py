@@ -2,11 +2,12 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import typer
 
+from flowtime_core.errors import quoted
 from flowtime_simulator.results import Result
 
 
@@ -22,6 +23,11 @@ def progress(what: str, total: int) -> Iterator[Callable[[], object]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=total)
         yield lambda: bar.advance(task)
+
+
+def warn_of_fallbacks(policy: str, deciders: Iterable[str]) -> None:
+    for other in sorted(set(deciders) - {policy}):
+        typer.echo(f"{quoted(other)} made decisions in place of {quoted(policy)}", err=True)
 
 
 def show_result(result: Result, as_json: bool, **more: object) -> None:

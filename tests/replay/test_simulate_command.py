@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from flowtime_core.rules import RULES
+
 
 @pytest.fixture
 def two_chains(tmp_path):
@@ -26,6 +28,12 @@ def test_the_table_shows_the_lower_bound_beside_the_mean(flowtime, two_chains):
     lines = [line.split() for line in flowtime(*two_chains, "--policy", "slack").out.splitlines()]
     assert ["Mean", "flowtime", "6.50", "s"] in lines
     assert ["Lower", "bound", "6.00", "s"] in lines
+
+
+def test_a_rule_that_answers_for_the_actor_is_named(flowtime, two_chains, monkeypatch):
+    assert not flowtime(*two_chains, "--policy", "slack").err
+    monkeypatch.setattr("flowtime_model.actor.load_actor", lambda path: RULES["slack"])
+    assert "'slack' made decisions in place of 'actor'" in flowtime(*two_chains).err
 
 
 def test_workflows_that_never_finish_are_told_of(flowtime, two_chains):
@@ -60,6 +68,7 @@ def test_each_option_changes_the_run_and_repeatably(flowtime, busy_trace, option
     [
         (["--policy", "best"], "best"),
         (["--policy", "heft", "--model", "x"], "--model is for --policy actor"),
+        (["--model", "absent.safetensors"], "absent.safetensors"),
         (["--policy", "heft", "--noise", "nan"], "noise"),
         (["--policy", "heft", "--fleet", "9x9"], "9x9"),
     ],
