@@ -8,6 +8,7 @@ import logging
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 
 import uvicorn
 import uvloop
@@ -32,7 +33,7 @@ def run_server(settings: Settings) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(_bind(settings.host, settings.port))
+        listener = stack.enter_context(_bind(settings))
         warn_if_exposed(listener.getsockname()[0], settings)
         redis_url = settings.redis_url or stack.enter_context(private_redis(settings.data_dir))
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
@@ -55,7 +56,8 @@ async def _serve(settings: Settings, redis_url: str, listener: socket.socket) ->
     service.policies.prepare()
     _spare_the_collector()
     async with service.running():
-        listener.listen(config.backlog)
+        with _named_failure(settings):  # two processes can both bind; only one can listen
+            listener.listen(config.backlog)
         log.info(f"serving on {_url(listener)}")
         await uvicorn.Server(config).serve([listener])
 
@@ -67,17 +69,24 @@ def _spare_the_collector() -> None:
     gc.set_threshold(5000, 5, 5)
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def _bind(settings: Settings) -> socket.socket:
     """Claim the port before the slow parts of the start. It refuses connections until then."""
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    with _named_failure(settings):
+        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = min(found, key=lambda info: info[0])  # IPv4 first
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-    except (OSError, UnicodeError) as error:
-        raise FlowtimeError(f"cannot listen on {host} port {port}: {error}") from None
     return listener
+
+
+@contextlib.contextmanager
+def _named_failure(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        place = f"{settings.host} port {settings.port}"
+        raise FlowtimeError(f"cannot listen on {place}: {error}") from None
 
 
 def _url(listener: socket.socket) -> str:

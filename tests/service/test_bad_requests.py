@@ -15,15 +15,23 @@ from tests.service.calls import problem_of
         ("PUT", "", '{"policy": "paper-heft"}', "invalid_input", "policy"),
         ("PUT", "", '{"max_attempts": 0}', "invalid_input", "max_attempts"),
         ("PUT", "", '{"retention": Infinity}', "invalid_input", "retention"),
-        ("PUT", "", '{\n"policy": "heft",\n}', "malformed", "line 3"),
+        ("PUT", "", '{\n"policy": "heft",\n}', "invalid_syntax", "line 3"),
         ("PUT", "", "[" * 100_000, "invalid_input", "array"),
-        ("PUT", "", b'{"policy": "\xff"}', "malformed", "UTF-8"),
+        ("PUT", "", b'{"policy": "\xff"}', "invalid_syntax", "UTF-8"),
         ("PUT", "/machines/m", "{}", "invalid_input", "speed"),
         ("PUT", "/machines/m", '{"speed": NaN}', "invalid_input", "speed"),
         ("PUT", "/machines/m", '{"speed": 1e999}', "invalid_input", "speed"),
         ("PUT", "/machines/m", '{"speed": true}', "invalid_input", "speed"),
         ("PUT", "/machines/m", '{"speed": 1, "labels": {"a": 1}}', "invalid_input", "labels"),
-        ("PUT", "/machines/m", '{"speed": 1, "labels": {"a": "\\ud800"}}', "malformed", "JSON"),
+        (
+            "PUT",
+            "/machines/m",
+            '{"speed": 1, "labels": {"a": "\\ud800"}}',
+            "invalid_syntax",
+            "JSON",
+        ),
+        ("PUT", "/machines/m", '{"slots": 1.5}', "invalid_input", "slots"),
+        ("PUT", "/machines/m", '{"slots": 1.0, "x": ' + "[" * 100_000, "invalid_syntax", "JSON"),
         ("PUT", "/machines/a b", '{"speed": 1}', "invalid_id", "'a b'"),
         ("POST", "/assignments", '{"dryrun": true}', "unknown_field", "dryrun"),
         ("POST", "/assignments", '{"task": "a"}', "invalid_input", "workflow"),
@@ -64,8 +72,9 @@ def test_a_pool_id_cannot_reach_into_redis_keys(api_server, path):
 
 
 def test_json_saved_by_an_editor_is_read(pool):
-    content = codecs.BOM_UTF8 + b'{"speed": 2}\r\n'
-    assert pool.ok("PUT", "/machines/m", content=content)["speed"] == 2
+    content = codecs.BOM_UTF8 + b'{"speed": 2.5, "slots": 3.0}\r\n'
+    machine = pool.ok("PUT", "/machines/m", content=content)
+    assert (machine["speed"], machine["slots"]) == (2.5, 3)
 
 
 def test_unknown_routes_and_methods_give_problems(pool):

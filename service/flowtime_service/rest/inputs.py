@@ -52,11 +52,26 @@ def read_json(body: bytes, kind: type[T]) -> T:
     """An empty body is an empty object. The content type is ignored: curl's is seldom right."""
     body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
     try:
-        return msgspec.json.decode(body, type=kind)
+        return _decode(body, kind)
     except msgspec.ValidationError as error:
         raise _invalid("body", error) from None
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise _not_json(body, kind, error) from None
+
+
+def _decode(body: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError as error:
+        if not str(error).startswith("Expected `int`, got `float`"):
+            raise
+    # JSON has one kind of number, and some languages write every number as 2.0.
+    return msgspec.convert(msgspec.json.Decoder(float_hook=_whole_as_int).decode(body), kind)
+
+
+def _whole_as_int(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _not_json(body: bytes, kind: type, error: Exception) -> InvalidInputError:
@@ -69,7 +84,7 @@ def _not_json(body: bytes, kind: type, error: Exception) -> InvalidInputError:
         error = malformed
     except (ValueError, RecursionError):
         pass
-    return InvalidInputError(f"the body is not JSON in UTF-8: {error}", code="malformed")
+    return InvalidInputError(f"the body is not JSON in UTF-8: {error}", code="invalid_syntax")
 
 
 def _invalid(part: str, error: msgspec.ValidationError) -> InvalidInputError:
