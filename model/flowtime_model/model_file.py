@@ -48,6 +48,7 @@ def encode_model(model: Model) -> bytes:
         "neighbours": model.neighbours,
         "recipe": dict(model.recipe),
     }
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     # One key, because safetensors writes several in an order of its own.
     return bytes(safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(about)}))
 

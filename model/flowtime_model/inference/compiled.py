@@ -26,22 +26,22 @@ def _cache_folder() -> str:
 _CACHE_FOLDER = _cache_folder()
 
 
-def compiled(
-    *, allocates: bool = False, inline: bool = False, reorder_sums: bool = False
-) -> Callable[[F], F]:
+def compiled(*, allocates: bool = False, reorder_sums: bool = False) -> Callable[[F], F]:
     """A function that makes no array runs without reference counts, which cost more than its sums.
 
     Only the network may `reorder_sums`: times must round exactly as they do in the core.
+    To compile sooner, a function whose name starts with `_` cannot be called from Python.
     """
     options = {
         "_nrt": allocates,
         "error_model": "numpy",
         "fastmath": {"reassoc", "contract", "nsz"} if reorder_sums else False,
-        "inline": "always" if inline else "never",
+        "no_cfunc_wrapper": True,
         "nogil": True,
     }
 
     def decorate(function: F) -> F:
+        options["no_cpython_wrapper"] = function.__name__.startswith("_")
         usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
         try:
             return cast(F, numba.njit(cache=True, **options)(function))

@@ -21,6 +21,7 @@ from flowtime_model.inference.layout import (
     Float32s,
     Ints,
 )
+from flowtime_model.inference.simd import copy, multiply_add, relu, scale_add
 
 (
     _SKIP,
@@ -33,31 +34,31 @@ from flowtime_model.inference.layout import (
     _OUT_BIAS,
     _FROM_GRAPH,
     _GAT1,
-    _,  # the attention vectors follow each layer's weights
+    _GAT1_ATTENTION,  # a node's part as a source, followed by its part as a target
     _,
     _GAT1_BIAS,
     _GAT2,
-    _,  # the attention vectors follow each layer's weights
+    _GAT2_ATTENTION,
     _,
     _GAT2_BIAS,
 ) = OFFSETS.values()
 
-_ZERO = np.float32(0.0)
+_ZERO, _ONE = np.float32(0.0), np.float32(1.0)
 _ATTENTION_SLOPE = np.float32(0.2)
 _AS_SOURCE, _AS_TARGET = WIDTH, WIDTH + 1  # a projected node's two attention terms follow it
-_BASE, _FIRST, _SECOND = range(3)
 SCRATCH_SHAPE = (3, HIDDEN)
 
 
-@compiled(inline=True)
-def _dot(weights: Float32s, at: int, values: Float32s, row: int, first: int, n: int) -> np.float32:
+@compiled(reorder_sums=True)
+def _dot(weights: Float32s, at: int, values: Float32s) -> np.float32:
+    """Every vector that is reduced to one number is `WIDTH` long."""
     total = _ZERO
-    for i in range(n):  # unsigned indexes need no check for negatives, so the loop vectorises
-        total += weights[np.uint64(at + i)] * values[np.uint64(row), np.uint64(first + i)]
+    for i in range(WIDTH):  # an unsigned index needs no check for negatives, so this vectorises
+        total += weights[np.uint64(at + i)] * values[i]
     return total
 
 
-@compiled(reorder_sums=True)
+@compiled()
 def score(
     weights: Float32s,
     own: Float32s,
@@ -67,22 +68,20 @@ def score(
     scores: Float32s,
 ) -> None:
     """Score `count` candidates. With no rows in `embeddings`, the graph is left out."""
-    for j in range(HIDDEN):
-        at = _FROM_SHARED + j * SHARED_FEATURES
-        shared = _dot(weights, at, own, 0, CANDIDATE_FEATURES, SHARED_FEATURES)
-        scratch[_BASE, j] = weights[_HIDDEN_BIAS + j] + shared
+    base, hidden, narrow = scratch[0], scratch[1], scratch[2]
+    copy(base, weights[_HIDDEN_BIAS:], HIDDEN)
+    shared = own[0][CANDIDATE_FEATURES:]
+    multiply_add(base, shared, weights[_FROM_SHARED:], SHARED_FEATURES, HIDDEN)
     for c in range(count):
-        for j in range(HIDDEN):
-            at = _FROM_CANDIDATE + j * CANDIDATE_FEATURES
-            total = scratch[_BASE, j] + _dot(weights, at, own, c, 0, CANDIDATE_FEATURES)
-            if len(embeddings):
-                total += _dot(weights, _FROM_GRAPH + j * WIDTH, embeddings, c, 0, WIDTH)
-            scratch[_FIRST, j] = max(total, _ZERO)
-        for j in range(NARROW):
-            total = _dot(weights, _MIDDLE + j * HIDDEN, scratch, _FIRST, 0, HIDDEN)
-            scratch[_SECOND, j] = max(total + weights[_MIDDLE_BIAS + j], _ZERO)
-        total = weights[_OUT_BIAS] + _dot(weights, _OUT, scratch, _SECOND, 0, NARROW)
-        scores[c] = total + _dot(weights, _SKIP, own, c, 0, CANDIDATE_FEATURES)
+        copy(hidden, base, HIDDEN)
+        multiply_add(hidden, own[c], weights[_FROM_CANDIDATE:], CANDIDATE_FEATURES, HIDDEN)
+        if len(embeddings):
+            multiply_add(hidden, embeddings[c], weights[_FROM_GRAPH:], WIDTH, HIDDEN)
+        relu(hidden, HIDDEN)
+        copy(narrow, weights[_MIDDLE_BIAS:], NARROW)
+        multiply_add(narrow, hidden, weights[_MIDDLE:], HIDDEN, NARROW)
+        relu(narrow, NARROW)
+        scores[c] = weights[_OUT_BIAS] + _dot(weights, _OUT, narrow) + _dot(weights, _SKIP, own[c])
 
 
 @compiled(allocates=True)
@@ -99,17 +98,16 @@ def score_with_graph(
     score(weights, own, embeddings, count, np.empty(SCRATCH_SHAPE, np.float32), scores)
 
 
-@compiled(allocates=True, reorder_sums=True)
+@compiled(allocates=True)
 def _embed(weights: Float32s, nodes: Float32s, bounds: Ints, branches: int, count: int) -> Float32s:
     """The focused task's embedding in each candidate's graph, after two GAT layers."""
     node_count, children = count + bounds[branches], branches - count
     projected = np.empty((node_count, WIDTH + 2), np.float32)
-    for node in range(node_count):
-        _project(weights, _GAT1, NODE_FEATURES, nodes, node, projected)
     inner = np.empty((children + 2, WIDTH), np.float32)
     inner_projected = np.empty((children + 2, WIDTH + 2), np.float32)
     sources, heads = np.empty(node_count + 1, np.int64), np.empty(children + 2, np.int64)
     embeddings = np.empty((count, WIDTH), np.float32)
+    _project_first(weights, nodes, node_count, projected)
     for c in range(count):
         heads[0], used = c, 1
         for branch in range(children + 1):
@@ -122,53 +120,70 @@ def _embed(weights: Float32s, nodes: Float32s, bounds: Ints, branches: int, coun
                 _attend(weights, _GAT1_BIAS, projected, sources, size + 1, inner, used)
                 used += 1
         _attend(weights, _GAT1_BIAS, projected, heads, used, inner, 0)
+        _project_second(weights, inner, used, inner_projected)
         for node in range(used):
-            _project(weights, _GAT2, WIDTH, inner, node, inner_projected)
             sources[node] = node
         _attend(weights, _GAT2_BIAS, inner_projected, sources, used, embeddings, c)
     return embeddings
 
 
-@compiled(inline=True)
-def _project(
-    weights: Float32s, layer: int, inputs: int, values: Float32s, node: int, projected: Float32s
-) -> None:
-    for j in range(WIDTH):
-        projected[node, j] = _dot(weights, layer + j * inputs, values, node, 0, inputs)
-    attention = layer + WIDTH * inputs
-    projected[node, _AS_SOURCE] = _dot(weights, attention, projected, node, 0, WIDTH)
-    projected[node, _AS_TARGET] = _dot(weights, attention + WIDTH, projected, node, 0, WIDTH)
+@compiled()
+def _project_first(weights: Float32s, nodes: Float32s, count: int, projected: Float32s) -> None:
+    for node in range(count):
+        _clear(projected[node])
+        multiply_add(projected[node], nodes[node], weights[_GAT1:], NODE_FEATURES, WIDTH)
+        _add_attention_terms(weights, _GAT1_ATTENTION, projected[node])
 
 
-@compiled(reorder_sums=True)
+@compiled()
+def _project_second(weights: Float32s, inner: Float32s, count: int, projected: Float32s) -> None:
+    for node in range(count):
+        _clear(projected[node])
+        multiply_add(projected[node], inner[node], weights[_GAT2:], WIDTH, WIDTH)
+        _add_attention_terms(weights, _GAT2_ATTENTION, projected[node])
+
+
+@compiled()
+def _add_attention_terms(weights: Float32s, at: int, projected: Float32s) -> None:
+    projected[_AS_SOURCE] = _dot(weights, at, projected)
+    projected[_AS_TARGET] = _dot(weights, at + WIDTH, projected)
+
+
+@compiled()
 def _attend(
     weights: Float32s,
     bias: int,
     projected: Float32s,
     sources: Ints,
     count: int,
-    out: Float32s,
+    outputs: Float32s,
     at: int,
 ) -> None:
     """One node's output, after ReLU. The node itself is the first of its `sources`."""
-    target = projected[sources[0], _AS_TARGET]
+    target, out = projected[sources[0], _AS_TARGET], outputs[at]
     highest = np.float32(-np.inf)
     for i in range(count):
         highest = max(highest, _leaky(projected[sources[i], _AS_SOURCE] + target))
-    row, total = np.uint64(at), _ZERO
-    for j in range(WIDTH):
-        out[row, j] = _ZERO
+    _clear(out)
+    total = _ZERO
     for i in range(count):
-        source = np.uint64(sources[i])
-        share = np.exp(_leaky(projected[source, _AS_SOURCE] + target) - highest)
+        source = projected[sources[i]]
+        share = np.exp(_leaky(source[_AS_SOURCE] + target) - highest)
         total += share
-        for j in range(WIDTH):
-            out[row, j] += share * projected[source, j]
+        scale_add(out, share, source, WIDTH)
     for j in range(WIDTH):
-        out[row, j] = max(out[row, j] / total + weights[np.uint64(bias + j)], _ZERO)
+        out[j] = out[j] / total
+    scale_add(out, _ONE, weights[bias:], WIDTH)
+    relu(out, WIDTH)
 
 
-@compiled(inline=True)
+@compiled()
+def _clear(vector: Float32s) -> None:
+    for j in range(WIDTH):
+        vector[j] = _ZERO
+
+
+@compiled()
 def _leaky(value: np.float32) -> np.float32:
     return max(value, _ATTENTION_SLOPE * value)
 

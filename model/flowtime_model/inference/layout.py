@@ -48,15 +48,15 @@ HEAD_WEIGHTS = OFFSETS["from_graph.weight"]  # how many come before the graph's
 
 
 def tensors_of(weights: Float32s) -> dict[str, Float32s]:
-    """Views of the flat vector, by name."""
+    """Views of the flat vector, by name. In it a matrix lies column by column, for the kernel."""
     return {
-        name: weights[OFFSETS[name] : OFFSETS[name] + math.prod(shape)].reshape(shape)
+        name: weights[OFFSETS[name] : OFFSETS[name] + math.prod(shape)].reshape(shape, order="F")
         for name, shape in TENSORS.items()
     }
 
 
 def flatten(tensors: dict[str, Float32s]) -> Float32s:
-    return np.concatenate([tensors[name].ravel() for name in TENSORS], dtype=np.float32)
+    return np.concatenate([tensors[name].ravel("F") for name in TENSORS], dtype=np.float32)
 
 
 def reads_graph(weights: Float32s) -> bool:

@@ -57,14 +57,14 @@ def play(world: World, model: Model, explore_seed: int | None = None) -> Played:
         np.empty(len(world.eligible), bool),
     )
     state.pool["top_speed"] = world.table[SPEED].max()
-    _play(world, state, build_brain(model, len(world.hosts), chances))
+    play_to_end(world, state, build_brain(model, len(world.hosts), chances))
     arrives = world.workflows["arrives"]
     makespan = float(state.pool["now"][0] - arrives.min())
     return Played(world.workflows["ends"] - arrives, makespan, world.tasks["host"].astype(np.int64))
 
 
 @compiled()
-def _play(world: World, state: _State, brain: Brain) -> None:
+def play_to_end(world: World, state: _State, brain: Brain) -> None:
     pool = state.pool[0]
     while True:
         ends, ending = np.inf, NONE

@@ -1,0 +1,91 @@
+"""The network's few vector operations as single instructions: plain loops take five times as long.
+
+They work on the first `width` numbers of contiguous float32 arrays. Sizes must be constants, and
+nothing is checked.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+class _Vectors:
+    """Writes instructions for vectors of one width."""
+
+    def __init__(self, builder: Any, width: int) -> None:
+        self.builder = builder
+        self.type = ir.VectorType(ir.FloatType(), width)
+
+    def load(self, pointer: Any) -> Any:
+        return self.builder.load(self.builder.bitcast(pointer, self.type.as_pointer()), align=4)
+
+    def store(self, pointer: Any, vector: Any) -> None:
+        self.builder.store(vector, self.builder.bitcast(pointer, self.type.as_pointer()), align=4)
+
+    def add_scaled(self, total: Any, factor: Any, vector: Any) -> Any:
+        builder, lanes = self.builder, ir.VectorType(ir.IntType(32), self.type.count)
+        first = builder.insert_element(self.type(None), factor, ir.IntType(32)(0))
+        spread = builder.shuffle_vector(first, first, lanes(None))
+        product = builder.fmul(spread, vector, flags=["contract"])
+        return builder.fadd(total, product, flags=["contract"])
+
+
+def _defined(write: Callable[..., None], *kinds: Any) -> Any:
+    """An intrinsic whose last argument is the width. `write` gets arrays as their pointers."""
+    if not isinstance(kinds[-1], types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        values = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(kinds[:-1], arguments, strict=False)
+        ]
+        write(_Vectors(builder, kinds[-1].literal_value), *values)
+
+    return types.void(*kinds), generate
+
+
+def _copy(_: Any, out: Any, source: Any, width: Any) -> Any:
+    return _defined(lambda v, out, source: v.store(out, v.load(source)), out, source, width)
+
+
+def _relu(_: Any, out: Any, width: Any) -> Any:
+    def write(v: _Vectors, out: Any) -> None:
+        vector, zero = v.load(out), v.type(None)
+        v.store(out, v.builder.select(v.builder.fcmp_ordered("<", vector, zero), zero, vector))
+
+    return _defined(write, out, width)
+
+
+def _scale_add(_: Any, out: Any, factor: Any, source: Any, width: Any) -> Any:
+    """`out += factor * source`"""
+
+    def write(v: _Vectors, out: Any, factor: Any, source: Any) -> None:
+        v.store(out, v.add_scaled(v.load(out), factor, v.load(source)))
+
+    return _defined(write, out, factor, source, width)
+
+
+def _multiply_add(_: Any, out: Any, values: Any, matrix: Any, rows: Any, width: Any) -> Any:
+    """`out += values[:rows] @ matrix`"""
+
+    def write(v: _Vectors, out: Any, values: Any, matrix: Any, _: Any) -> None:
+        total = v.load(out)
+        for row in range(rows.literal_value):
+            factor = v.builder.load(cgutils.gep(v.builder, values, row))
+            line = v.load(cgutils.gep(v.builder, matrix, row * v.type.count))
+            total = v.add_scaled(total, factor, line)
+        v.store(out, total)
+
+    return _defined(write, out, values, matrix, rows, width)
+
+
+copy, relu, scale_add, multiply_add = map(
+    intrinsic(prefer_literal=True), (_copy, _relu, _scale_add, _multiply_add)
+)
