@@ -45,7 +45,7 @@ class FileReader:
         self._turns = asyncio.Semaphore(_CHILDREN)
 
     async def read(self, data: bytes) -> WorkflowFile:
-        if len(data) <= _INLINE_BYTES:
+        if len(data) <= _INLINE_BYTES and not _may_expand(data):
             return read_workflow(data)
         async with self._turns:
             answer: _Read | _Refused
@@ -67,7 +67,7 @@ class FileReader:
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 answer = await _exchange(child, data)
-            reusable = len(data) < _RETIRING_BYTES
+            reusable = max(len(data), len(answer)) < _RETIRING_BYTES
             return answer
         except TimeoutError:
             raise TooLargeError(f"the file took over {_TIMEOUT_SECONDS} seconds to read") from None
@@ -76,6 +76,11 @@ class FileReader:
                 self._idle.append(child)
             else:
                 await _end(child)
+
+
+def _may_expand(data: bytes) -> bool:
+    """Gzip, or YAML with anchors and aliases, can be small and still take seconds."""
+    return data.startswith(b"\x1f\x8b") or (b"&" in data and b"*" in data)
 
 
 async def _start_child() -> Process:

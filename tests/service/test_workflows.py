@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 import threading
@@ -66,7 +67,8 @@ def test_a_bad_workflow_is_named_and_changes_nothing(pool, tasks, code, named, p
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the reading process in /proc")
-def test_requests_are_served_while_a_large_file_is_read(pool, api_server):
+@pytest.mark.parametrize("gzipped", [False, True])
+def test_requests_are_served_while_a_large_file_is_read(pool, api_server, gzipped):
     def has_busy_child():
         for stat in Path("/proc").glob("[0-9]*/stat"):
             try:
@@ -77,7 +79,10 @@ def test_requests_are_served_while_a_large_file_is_read(pool, api_server):
                 return True
         return False
 
-    file = "tasks:\n" + "".join(f"- {{id: t{i}, runtime: 1}}\n" for i in range(40_000))
+    file = b"tasks:\n" + b"".join(b"- {id: t%d, runtime: 1}\n" % i for i in range(30_000))
+    if gzipped:
+        file = gzip.compress(YAML + b"# few bytes, many lines\n" * 400_000)
+        assert len(file) < 30_000
     upload = threading.Thread(
         target=pool.ok, args=("POST", "/workflows"), kwargs={"content": file, "id": "large"}
     )
