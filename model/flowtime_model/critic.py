@@ -1,0 +1,96 @@
+"""The critic: GAT layers, self-attention and mean pooling over the system graph, then an MLP."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import GATConv
+
+from flowtime_core.errors import quoted
+from flowtime_model.inference.layout import Float32s
+from flowtime_model.model_file import BadModelError
+from flowtime_model.system_graph import NODE_FEATURES, SUMMARY_FEATURES, SystemGraph
+
+WIDTH = 16
+HIDDEN = 64
+
+_GRAPHS_AT_ONCE = 256
+
+
+class SystemBatch(NamedTuple):
+    nodes: Tensor
+    edges: Tensor  # both ways, with self-loops
+    is_node: Tensor  # graphs by the most nodes in any
+    summaries: Tensor
+
+
+class Critic(nn.Module):
+    """Give it `Model.critic`. Where that is empty, it starts from weights drawn with `seed`."""
+
+    def __init__(self, weights: Mapping[str, Float32s], seed: int = 0) -> None:
+        super().__init__()
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self.gat1 = GATConv(NODE_FEATURES, WIDTH, add_self_loops=False, residual=True)
+            self.gat2 = GATConv(WIDTH, WIDTH, add_self_loops=False)
+            self.attention = nn.Linear(WIDTH, 3 * WIDTH, bias=False)
+            self.hidden = nn.Linear(WIDTH + SUMMARY_FEATURES + 1, HIDDEN)
+            self.middle = nn.Linear(HIDDEN, HIDDEN // 2)
+            self.out = nn.Linear(HIDDEN // 2, 1)
+        if weights:
+            self.load_weights(weights)
+
+    def load_weights(self, weights: Mapping[str, Float32s]) -> None:
+        shapes = {name: tuple(tensor.shape) for name, tensor in self.state_dict().items()}
+        for name in sorted({*shapes, *weights}):
+            if name not in weights:
+                raise BadModelError(f"the model's critic lacks the tensor {name}")
+            if name not in shapes:
+                raise BadModelError(f"the model's critic has an unknown tensor {quoted(name)}")
+            if (shape := weights[name].shape) != shapes[name]:
+                raise BadModelError(
+                    f"the model's critic tensor {name} has shape {shape}, not {shapes[name]}"
+                )
+        self.load_state_dict({name: torch.tensor(tensor) for name, tensor in weights.items()})
+
+    def weights(self) -> dict[str, Float32s]:
+        """A copy, for `Model.critic`."""
+        return {name: tensor.numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def forward(self, batch: SystemBatch) -> Tensor:
+        """Each state's expected return."""
+        nodes = self.gat1(batch.nodes, batch.edges).relu()
+        nodes = nodes + self.gat2(nodes, batch.edges).relu()
+        is_node = batch.is_node[..., None]
+        padded = nodes.new_zeros(*batch.is_node.shape, WIDTH).masked_scatter(is_node, nodes)
+        queries, keys, values = self.attention(padded)[:, None].chunk(3, dim=-1)
+        attended = nn.functional.scaled_dot_product_attention(
+            queries, keys, values, batch.is_node[:, None, None]
+        )
+        sizes = is_node.sum(dim=1)
+        pooled = ((padded + attended[:, 0]) * is_node).sum(dim=1) / sizes
+        hidden = self.hidden(torch.cat([pooled, batch.summaries, sizes.log() / 4], dim=1)).relu()
+        value: Tensor = self.out(self.middle(hidden).relu())
+        return value.squeeze(1)
+
+    @torch.no_grad()
+    def values(self, graphs: Sequence[SystemGraph]) -> Float32s:
+        starts = range(0, len(graphs), _GRAPHS_AT_ONCE)
+        parts = [self(system_batch(graphs[at : at + _GRAPHS_AT_ONCE])).numpy() for at in starts]
+        return np.concatenate([np.empty(0, np.float32), *parts])
+
+
+def system_batch(graphs: Sequence[SystemGraph]) -> SystemBatch:
+    nodes, edges, summaries = zip(*graphs, strict=True)
+    sizes = np.array([len(part) for part in nodes])
+    offsets = (sizes.cumsum() - sizes).repeat([len(part) for part in edges])
+    pairs = np.concatenate(edges).T + offsets
+    loops = np.tile(np.arange(sizes.sum()), (2, 1))
+    return SystemBatch(
+        torch.from_numpy(np.concatenate(nodes)),
+        torch.from_numpy(np.concatenate([pairs, pairs[::-1], loops], axis=1)),
+        torch.from_numpy(np.arange(sizes.max()) < sizes[:, None]),
+        torch.from_numpy(np.stack(summaries)),
+    )
