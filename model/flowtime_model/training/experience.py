@@ -15,7 +15,7 @@ from flowtime_model.inference import kernel
 from flowtime_model.inference.layout import Float32s
 from flowtime_model.inference.observation import Observation, observe
 from flowtime_model.model_file import BadModelError, Model
-from flowtime_model.scenario import Scenario
+from flowtime_model.scenario import Scenario, Scenarios
 from flowtime_model.system_graph import NODES, SystemGraph, system_graph
 from flowtime_model.training.evolution import Objective
 from flowtime_model.training.rewards import Ledger, Reward
@@ -57,6 +57,11 @@ def record(scenario: Scenario, model: Model, recording: Recording, seed: int) ->
         play(scenario.trace, scenario.fleet, recorder, scenario.disturbances)
     recorder.collect_rewards()
     return Trajectory(recorder.steps, recorder.following)
+
+
+def record_drawn(scenarios: Scenarios, model: Model, recording: Recording, seed: int) -> Trajectory:
+    """For an executor: the scenario is drawn where it is run."""
+    return record(scenarios.draw(seed), model, recording, seed)
 
 
 def watch(scenario: Scenario, choose: Callable[[Focus], Choice], max_steps: int) -> None:

@@ -1,0 +1,61 @@
+"""Find the highest temperature at which exploring costs no more than a stated share."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from flowtime_model.model_file import Model
+from flowtime_model.rollout.run import play
+from flowtime_model.rollout.world import build_world
+from flowtime_model.scenario import Scenarios
+from flowtime_model.training.evolution import Objective
+from flowtime_model.training.learner import COLDEST, HOTTEST, Course, Figures, State
+from flowtime_model.training.stages import Calibrate
+from flowtime_model.training.validation import geometric_mean
+
+
+class Calibration:
+    """A bisection. Until a temperature has been found cheap enough, the model has the coldest."""
+
+    def __init__(self, start: Model, stage: Calibrate, course: Course) -> None:
+        self._start, self._stage, self._course = start, stage, course
+        self._range = np.array([COLDEST, HOTTEST], np.float32)
+
+    @property
+    def model(self) -> Model:
+        return replace(self._start, temperature=float(self._range[0]))
+
+    def learn(self, round: int) -> Figures:
+        tried = float(np.sqrt(self._range.prod()))
+        extra = self._cost(tried) / self._greedy_cost - 1
+        self._range[int(extra > self._stage.cost)] = tried
+        return {"tried": tried, "exploring_cost": extra, "temperature": self.model.temperature}
+
+    def state(self) -> State:
+        return {"range": self._range.copy()}
+
+    def restore(self, state: State, rounds_done: int) -> None:
+        self._range = state["range"].copy()
+
+    @cached_property
+    def _greedy_cost(self) -> float:
+        return self._cost(None)
+
+    def _cost(self, temperature: float | None) -> float:
+        # The checkpoint was chosen for its luck on the first seeds, which exploring would undo.
+        validation, model = self._course.validation, replace(self._start, critic={})
+        seeds = range(2**31, 2**31 + self._stage.scenarios)
+        run = partial(_cost, validation.scenarios, model, self._course.objective, temperature)
+        return geometric_mean(self._course.executor.map(run, seeds))
+
+
+def _cost(
+    scenarios: Scenarios, model: Model, objective: Objective, temperature: float | None, seed: int
+) -> float:
+    world = build_world(scenarios.draw(seed)._replace(dispatch="queue"))
+    if temperature is None:
+        played = play(world, model)
+    else:
+        played = play(world, replace(model, temperature=temperature), explore_seed=seed)
+    return played.mean_flowtime if objective == "flowtime" else played.makespan

@@ -1,0 +1,111 @@
+"""DQN, with a replay buffer and a target network.
+
+A candidate's Q-value is minus the actor's score, so the service runs the result like any model.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowtime_model.inference.layout import Float32s
+from flowtime_model.model_file import Model
+from flowtime_model.network import ActorNetwork, Graphs, batch_of, graphs_of
+from flowtime_model.training.experience import Recording, Trajectory, record_drawn
+from flowtime_model.training.learner import Course, Figures, State
+from flowtime_model.training.optimiser import Optimiser
+from flowtime_model.training.stages import Dqn
+
+
+class Transition(NamedTuple):
+    graphs: Graphs
+    action: int
+    reward: float  # discounted, until `later`
+    later: Graphs
+    discount: float  # on the value of `later`, and 0 if the run ended first
+
+
+def transitions_of(trajectory: Trajectory, discount: float, lookahead: int) -> Iterator[Transition]:
+    steps, following = trajectory
+    graphs = [graphs_of(step.seen) for step in (*steps, *([following] if following else []))]
+    for at, step in enumerate(steps):
+        ahead = steps[at : at + lookahead]
+        reward = sum(discount**delay * later.reward for delay, later in enumerate(ahead))
+        if at + len(ahead) < len(graphs):
+            later, weight = graphs[at + len(ahead)], discount ** len(ahead)
+        else:
+            later, weight = graphs[at], 0.0
+        yield Transition(graphs[at], step.action, reward, later, weight)
+
+
+def targets_of(transitions: Sequence[Transition], later_scores: Tensor) -> Tensor:
+    """The reward, plus the discounted best Q-value by the target network's `later_scores`."""
+    rewards = torch.tensor([transition.reward for transition in transitions])
+    discounts = torch.tensor([transition.discount for transition in transitions])
+    return rewards - discounts * later_scores.amin(dim=1)
+
+
+class DeepQ:
+    """The buffer is not stored: the weights that filled it are, and fill it again the same way."""
+
+    def __init__(self, start: Model, stage: Dqn, course: Course) -> None:
+        self._start, self._stage, self._course = start, stage, course
+        self._network, self._target = ActorNetwork(start.weights), ActorNetwork(start.weights)
+        self._optimiser = Optimiser("actor", self._network, stage.learning_rate)
+        self._buffer: deque[list[Transition]] = deque(maxlen=stage.buffer_rounds)
+        self._explorers: deque[Float32s] = deque(maxlen=stage.buffer_rounds)
+
+    @property
+    def model(self) -> Model:
+        return replace(self._start, weights=self._network.weights())
+
+    def learn(self, round: int) -> Figures:
+        stage, rng = self._stage, self._course.rng(round)
+        self._explore(self._network.weights(), round)
+        buffer, losses = list(chain(*self._buffer)), []
+        for update in range(round * stage.updates, (round + 1) * stage.updates):
+            if update % stage.target_every == 0:
+                self._target.load_weights(self._network.weights())
+            picks = rng.integers(len(buffer), size=stage.batch)
+            losses.append(self._update([buffer[pick] for pick in picks]))
+        return {"loss": float(np.mean(losses)), "epsilon": self._epsilon(round)}
+
+    def state(self) -> State:
+        kept = {"target": self._target.weights(), "explorers": np.stack(self._explorers)}
+        return self._optimiser.state() | kept
+
+    def restore(self, state: State, rounds_done: int) -> None:
+        self._optimiser.restore(state)
+        self._target.load_weights(state["target"])
+        for round, weights in enumerate(state["explorers"], rounds_done - len(state["explorers"])):
+            self._explore(weights.copy(), round)
+
+    def _epsilon(self, round: int) -> float:
+        least, rounds = self._stage.epsilon, self._stage.epsilon_rounds
+        return least if round >= rounds else 1 - (1 - least) * round / rounds
+
+    def _explore(self, weights: Float32s, round: int) -> None:
+        course, stage = self._course, self._stage
+        recording = Recording(stage.reward, course.objective, stage.steps, 0, self._epsilon(round))
+        model = replace(self._start, weights=weights, critic={})
+        run = partial(record_drawn, course.scenarios, model, recording)
+        trajectories = course.executor.map(run, course.seeds(round, stage.scenarios))
+        transitions = (transitions_of(t, stage.discount, stage.lookahead) for t in trajectories)
+        self._buffer.append(list(chain(*transitions)))
+        self._explorers.append(weights)
+
+    def _update(self, transitions: list[Transition]) -> float:
+        with torch.no_grad():
+            later_scores = self._target(batch_of([transition.later for transition in transitions]))
+        scores = self._network(batch_of([transition.graphs for transition in transitions]))
+        actions = torch.tensor([[transition.action] for transition in transitions])
+        values = -scores.gather(1, actions)[:, 0]
+        loss = torch.nn.functional.huber_loss(values, targets_of(transitions, later_scores))
+        self._optimiser.descend(loss)
+        return loss.item()

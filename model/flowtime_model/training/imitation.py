@@ -1,0 +1,68 @@
+"""Imitation: the actor learns how a teacher ranks the candidates, on the teacher's own runs."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
+
+import numpy as np
+import torch
+
+from flowtime_model.inference.layout import HEAD_WEIGHTS, OFFSETS
+from flowtime_model.model_file import Model
+from flowtime_model.network import ActorNetwork, batch_of, graphs_of, log_probabilities
+from flowtime_model.training.learner import Course, Figures, State, softmax, temperature_for
+from flowtime_model.training.losses import mean_entropy
+from flowtime_model.training.optimiser import Optimiser, minibatches
+from flowtime_model.training.stages import Imitate
+from flowtime_model.training.teachers import Lesson, find_teacher, lessons_of
+
+
+class Imitation:
+    def __init__(self, start: Model, stage: Imitate, course: Course) -> None:
+        self._start, self._stage, self._course = start, stage, course
+        self._teacher = find_teacher(stage.teacher)
+        self._network = ActorNetwork(start.weights)
+        for name, parameter in self._network.named_parameters():
+            parameter.requires_grad_(stage.graph or OFFSETS[name] < HEAD_WEIGHTS)
+        self._optimiser = Optimiser("actor", self._network, stage.learning_rate)
+
+    @property
+    def model(self) -> Model:
+        return replace(self._start, weights=self._network.weights(), temperature=1.0)
+
+    def learn(self, round: int) -> Figures:
+        lessons = self._first_lessons if round == 0 else self._lessons(round)
+        graphs = [graphs_of(lesson.seen) for lesson in lessons]
+        labels = torch.from_numpy(softmax([lesson.scores for lesson in lessons], self._softness))
+        rng, figures = self._course.rng(round), []
+        for _ in range(self._stage.epochs):
+            figures.clear()
+            for picks in minibatches(len(graphs), self._stage.batch, rng):
+                scores = self._network(batch_of([graphs[pick] for pick in picks]))
+                log_policy, wanted = log_probabilities(scores, 1.0), labels[picks]
+                loss = -(wanted * log_policy).sum(dim=1).mean()
+                self._optimiser.descend(loss)
+                agreed = (log_policy.argmax(dim=1) == wanted.argmax(dim=1)).float().mean()
+                figures.append((loss.item(), agreed.item(), mean_entropy(log_policy).item()))
+        means = np.mean(figures, axis=0).tolist()
+        return dict(zip(("loss", "agreement", "entropy"), means, strict=True))
+
+    def state(self) -> State:
+        return self._optimiser.state()
+
+    def restore(self, state: State, rounds_done: int) -> None:
+        self._optimiser.restore(state)
+
+    @cached_property
+    def _softness(self) -> float:
+        scores = [lesson.scores for lesson in self._first_lessons]
+        return temperature_for(scores, self._stage.entropy)
+
+    @cached_property
+    def _first_lessons(self) -> list[Lesson]:
+        return self._lessons(0)
+
+    def _lessons(self, round: int) -> list[Lesson]:
+        course, stage = self._course, self._stage
+        gather = partial(lessons_of, course.scenarios, self._teacher, stage, self._start.neighbours)
+        return list(chain(*course.executor.map(gather, course.seeds(round, stage.scenarios))))

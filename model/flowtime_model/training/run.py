@@ -1,0 +1,176 @@
+"""Run a recipe's stages in order, and take up where an earlier run in the same folder stopped."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from flowtime_core.errors import ConflictError, InvalidInputError
+from flowtime_core.readers.text import shown
+from flowtime_model.model_file import Model, fresh_weights
+from flowtime_model.training.curve import draw_curve
+from flowtime_model.training.learner import Course, Learner
+from flowtime_model.training.learners import learner_for
+from flowtime_model.training.recipe import Recipe, describe_stage
+from flowtime_model.training.run_folder import Checkpoint, Row, RunFolder
+from flowtime_model.training.stages import Dqn, Evolve, Imitate, Ppo, Stage, kind_of
+from flowtime_model.training.teachers import find_teacher
+from flowtime_model.training.validation import Validation
+from flowtime_model.training.workloads import Workload
+
+_FREE_TO_CHANGE = ("rounds", "validate_every", "validation_scenarios")
+_SECONDS_BETWEEN_SAVES = 5.0
+_SECONDS_BETWEEN_CURVES = 60.0
+
+
+class Run:
+    """`report` is given each row of the log as it is written."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        workload: Workload,
+        start: Model | None,
+        folder: RunFolder,
+        executor: Executor,
+        report: Callable[[Row], object] = lambda row: None,
+    ) -> None:
+        settings = recipe.settings
+        self._recipe, self._folder, self._executor, self._report = recipe, folder, executor, report
+        workload.check()
+        workload = replace(workload, at_once=settings.objective == "makespan")
+        self._scenarios, held_out = workload.split(settings.tasks)
+        self.validation = Validation(
+            held_out, settings.validation_scenarios, settings.objective, executor
+        )
+        self._start = start or Model(fresh_weights(settings.seed))
+        if settings.neighbours is not None:
+            self._start = replace(self._start, neighbours=settings.neighbours)
+        self._about = asdict(settings) | workload.describe()
+        self._about |= {"neighbours": self._start.neighbours, "from": _digest(start)}
+        self._history = {"from_recipe": dict(start.recipe)} if start else {}
+        self._began = self._drawn_at = 0.0
+
+    def train(self, restart: bool = False) -> Model:
+        """With `restart`, work that does not fit this recipe is discarded, and not refused."""
+        for stage in self._recipe.stages:
+            if isinstance(stage, Imitate):
+                find_teacher(stage.teacher)
+        with self._folder.held():
+            self._keep_what_fits(restart)
+            model, done = self._start, []
+            for number, stage in enumerate(self._recipe.stages, start=1):
+                result = self._run_stage(number, stage, model)
+                outcome = {"rounds": result.rounds, "kept_round": result.kept_round}
+                done.append(describe_stage(stage) | outcome | {"validation": result.kept_cost})
+                recipe = self._about | {"stages": done.copy()} | self._history
+                model = replace(result.kept, recipe=recipe)
+                self._folder.save_result(number, kind_of(stage), model)
+            self._draw_curve()
+            return model
+
+    def _identity(self, stage: Stage) -> dict[str, Any]:
+        settings = self._about | describe_stage(stage)
+        return {name: value for name, value in settings.items() if name not in _FREE_TO_CHANGE}
+
+    def _keep_what_fits(self, restart: bool) -> None:
+        folder, fitting, misfit = self._folder, 0, None
+        begun = folder.stages_begun()
+        for number, stage in enumerate(self._recipe.stages[:begun], start=1):
+            saved = folder.load(number)
+            assert saved is not None
+            if misfit := _difference(saved.identity, self._identity(stage)):
+                misfit = f"its stage {number} was run with {misfit}"
+                break
+            fitting = number
+            if number < begun and stage.rounds > saved.rounds:
+                misfit = f"its stage {number + 1} began after {saved.rounds} rounds of the last"
+                break
+        if fitting < begun and not restart:
+            raise ConflictError(
+                f"{shown(folder.path)} holds another run: {misfit or 'it has more stages'}. "
+                "Give another --run-dir, or --restart to discard what does not fit"
+            )
+        folder.forget_after(fitting)
+        last = folder.load(fitting)
+        folder.rewind_log(fitting, last.rounds if last else 0)
+        rows = folder.rows()
+        self._began = time.monotonic() - (rows[-1]["seconds"] if rows else 0.0)
+
+    def _run_stage(self, number: int, stage: Stage, start: Model) -> Checkpoint:
+        progress = self._folder.load(number) or Checkpoint(self._identity(stage), start)
+        if progress.finished and progress.rounds >= stage.rounds:
+            return progress
+        learner = learner_for(stage, start, self._course(number))
+        if progress.rounds:
+            learner.restore(progress.state, progress.rounds)
+            if progress.kept_cost is not None:  # the validation scenarios may be others now
+                progress.kept_cost = self.validation.cost(progress.kept)
+        elif isinstance(stage, Evolve | Ppo | Dqn):  # these must beat the model they were given
+            self._log(number, stage, 0, self._validate(stage, learner, progress))
+        if progress.rounds >= stage.rounds:  # it was shortened
+            self._log(number, stage, progress.rounds, self._validate(stage, learner, progress))
+        progress.finished = False
+        self._learn(number, stage, learner, progress)
+        progress.kept = replace(progress.kept, critic=learner.model.critic)
+        progress.finished, progress.state = True, learner.state()
+        self._folder.save(number, progress)
+        return progress
+
+    def _learn(self, number: int, stage: Stage, learner: Learner, progress: Checkpoint) -> None:
+        saved_at = time.monotonic()
+        while progress.rounds < stage.rounds:
+            figures: Row = dict(learner.learn(progress.rounds))
+            progress.rounds += 1
+            state = learner.state()
+            if not all(np.isfinite(array).all() for array in state.values()):
+                raise InvalidInputError(f"stage {number} diverged; lower its learning rate")
+            if progress.rounds % stage.validate_every == 0 or progress.rounds == stage.rounds:
+                figures |= self._validate(stage, learner, progress)
+            self._log(number, stage, progress.rounds, figures)
+            if "validation" in figures or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                progress.state, saved_at = state, time.monotonic()
+                self._folder.save(number, progress)
+
+    def _validate(self, stage: Stage, learner: Learner, progress: Checkpoint) -> Row:
+        model = learner.model
+        cost = self.validation.cost(model)
+        if stage.keep == "last" or progress.kept_cost is None or cost < progress.kept_cost:
+            progress.kept, progress.kept_round, progress.kept_cost = model, progress.rounds, cost
+        return {"validation": cost, **self.validation.baselines, "kept_round": progress.kept_round}
+
+    def _course(self, number: int) -> Course:
+        settings = self._recipe.settings
+        seed = int(np.random.default_rng([settings.seed, number]).integers(1, 2**30))
+        return Course(self._scenarios, self.validation, settings.objective, self._executor, seed)
+
+    def _log(self, number: int, stage: Stage, rounds: int, figures: Row) -> None:
+        now = time.monotonic()
+        place = {"stage": number, "kind": kind_of(stage), "round": rounds, "rounds": stage.rounds}
+        row = place | {"seconds": round(now - self._began, 1)} | figures
+        self._folder.log(row)
+        self._report(row)
+        if "validation" in row and now - max(self._drawn_at, self._began) > _SECONDS_BETWEEN_CURVES:
+            self._draw_curve()
+
+    def _draw_curve(self) -> None:
+        rows = self._folder.rows()
+        if any("validation" in row for row in rows):
+            curve = draw_curve(rows, self._recipe.settings.objective)
+            self._folder.replace(self._folder.curve, curve)
+        self._drawn_at = time.monotonic()
+
+
+def _difference(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    for name, value in wanted.items():
+        if saved.get(name) != value:
+            return f"{name} = {saved.get(name)!r}, not {value!r}"
+    return None
+
+
+def _digest(model: Model | None) -> str | None:
+    return hashlib.sha256(model.weights.tobytes()).hexdigest()[:12] if model else None

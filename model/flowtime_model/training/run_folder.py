@@ -1,0 +1,140 @@
+"""A run's folder: each stage's checkpoint and result, the log, and the learning curve."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from flowtime_core.errors import ConflictError, InvalidInputError, quoted
+from flowtime_core.readers.text import shown
+from flowtime_model.model_file import Model, decode_model, encode_model
+from flowtime_model.training.learner import State
+
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Checkpoint:
+    identity: dict[str, Any]  # the settings that a resumed stage must share
+    kept: Model  # the stage's result so far
+    kept_round: int = 0
+    kept_cost: float | None = None
+    rounds: int = 0
+    finished: bool = False
+    state: State = field(default_factory=dict)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.curve = path / "curve.png"
+        self._log = path / "log.jsonl"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._writing():
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / "lock").open("w")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConflictError(f"another run is using {shown(self.path)}") from None
+            yield
+
+    def stages_begun(self) -> int:
+        count = 0
+        while self._checkpoint(count + 1).exists():
+            count += 1
+        return count
+
+    def load(self, number: int) -> Checkpoint | None:
+        path = self._checkpoint(number)
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "numpy") as file:
+                facts = json.loads(file.metadata()["flowtime-checkpoint"])
+            if (version := facts.pop("version")) != FORMAT_VERSION:
+                raise ValueError(f"its version is {quoted(version)}, not {FORMAT_VERSION}")
+            state = safetensors.numpy.load_file(path)
+            return Checkpoint(kept=decode_model(state.pop("kept").tobytes()), state=state, **facts)
+        except (
+            OSError,
+            SafetensorError,
+            InvalidInputError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as e:
+            raise InvalidInputError(
+                f"cannot read the checkpoint {shown(path)}: {e}; delete it to run that stage again"
+            ) from None
+
+    def save(self, number: int, checkpoint: Checkpoint) -> None:
+        facts = {"version": FORMAT_VERSION, **vars(checkpoint)}
+        kept = np.frombuffer(encode_model(facts.pop("kept")), np.uint8)
+        tensors = {"kept": kept, **facts.pop("state")}
+        content = safetensors.numpy.save(tensors, {"flowtime-checkpoint": json.dumps(facts)})
+        self.replace(self._checkpoint(number), content)
+
+    def save_result(self, number: int, kind: str, model: Model) -> None:
+        self.replace(self.path / f"{number}-{kind}.safetensors", encode_model(model))
+
+    def forget_after(self, number: int) -> None:
+        """Remove what later stages have left."""
+        with self._writing():
+            for path in self.path.glob("[0-9]*-*.safetensors"):
+                stage = path.name.partition("-")[0]
+                if stage.isdecimal() and int(stage) > number:
+                    path.unlink()
+
+    def rows(self) -> list[Row]:
+        """The log, less any line that a kill cut short."""
+        with self._writing():
+            lines = self._log.read_bytes().splitlines() if self._log.exists() else []
+        rows = []
+        for line in lines:
+            with suppress(ValueError):
+                rows.append(json.loads(line))
+        return rows
+
+    def log(self, row: Row) -> None:
+        with self._writing(), self._log.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def rewind_log(self, stage: int, round: int) -> None:
+        """Drop the rows of rounds that will be run again."""
+        rows = [row for row in self.rows() if (row["stage"], row["round"]) <= (stage, round)]
+        self.replace(self._log, "".join(json.dumps(row) + "\n" for row in rows).encode())
+
+    def replace(self, path: Path, content: bytes) -> None:
+        partial = path.with_name(path.name + ".partial")
+        with self._writing():
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+
+    def _checkpoint(self, number: int) -> Path:
+        return self.path / f"{number}-checkpoint.safetensors"
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InvalidInputError(
+                f"cannot use the run folder {shown(self.path)}: {error.strerror}"
+            ) from None

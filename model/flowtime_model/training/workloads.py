@@ -1,0 +1,120 @@
+"""What a run learns on: generated scenarios, or the user's own workflows, trace and fleet."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.settings import Dispatch, Order
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_model.scenario import Scenario
+from flowtime_model.training.generated import GeneratedScenarios, rate_for_load
+from flowtime_simulator.disturbances import CALM
+from flowtime_simulator.workload import Arrival, Trace
+
+SHORTEST_TRACE = 8
+
+_VALIDATION_SHARE = 0.25  # of a trace, from its end
+_LOADS = (0.2, 0.9)
+_MOST_AT_ONCE = 6
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A supply of scenarios. Whatever is left out is drawn afresh for each."""
+
+    workflows: Sequence[WorkflowSpec] = ()
+    gaps: Sequence[float] = ()  # of a trace: the seconds before each of `workflows`
+    fleet: Sequence[MachineSpec] = ()
+    rate: float | None = None  # arrivals an hour
+    dispatch: Dispatch | None = None
+    order: Order = "rank"
+    at_once: bool = False  # a few workflows that arrive together, as for a makespan
+    generated: GeneratedScenarios = GeneratedScenarios()  # noqa: RUF009
+
+    def draw(self, seed: int) -> Scenario:
+        scenario = self.generated.draw(seed)
+        scenario = scenario._replace(dispatch=self.dispatch or scenario.dispatch, order=self.order)
+        if not (self.workflows or self.fleet or self.rate or self.at_once):
+            return scenario
+        rng = np.random.default_rng([seed, self.generated.library, 1])
+        fleet = self.fleet or scenario.fleet
+        workflows, gaps = self._draw_workflows(rng, scenario.trace)
+        if self.at_once:
+            workflows = workflows[: rng.integers(1, _MOST_AT_ONCE + 1)]
+            gaps = [0.0] * len(workflows)
+        elif self.rate or not gaps:
+            rate = self.rate or rate_for_load(rng.uniform(*_LOADS), workflows, fleet)
+            gaps = rng.exponential(3600 / rate, len(workflows)).tolist()
+        trace = list(map(Arrival, np.cumsum(gaps).tolist(), workflows))
+        return Scenario(trace, fleet, self.dispatch or "queue", self.order, CALM)
+
+    def split(self, tasks: int) -> tuple["Workload", "Workload"]:
+        """For training and for validation. They share no generated workflow, and no arrival."""
+        training, validation = (
+            replace(self, generated=GeneratedScenarios(library, tasks)) for library in (0, 1)
+        )
+        if not self.gaps:
+            return training, validation
+        cut = int(len(self.gaps) * (1 - _VALIDATION_SHARE))
+        return (
+            replace(training, workflows=self.workflows[:cut], gaps=self.gaps[:cut]),
+            replace(validation, workflows=self.workflows[cut:], gaps=self.gaps[cut:]),
+        )
+
+    def check(self) -> None:
+        distinct = {id(workflow): workflow for workflow in self.workflows}.values()
+        if distinct and not any(workflow.shape.total_runtime for workflow in distinct):
+            raise InvalidInputError("no task has a runtime above 0, so there is nothing to learn")
+        for requires in {requires for workflow in distinct for requires in workflow.requires}:
+            if requires and not any(set(requires) <= m.labels.items() for m in self.fleet):
+                raise InvalidInputError(
+                    f"a task requires {quoted(dict(requires))}, and no machine of --fleet has that"
+                )
+
+    def describe(self) -> dict[str, Any]:
+        """Enough to tell two workloads apart, with none of the user's names."""
+        encoded = {id(workflow): workflow for workflow in self.workflows}
+        digests = {key: _digest(workflow) for key, workflow in encoded.items()}
+        ours = _digest([[digests[id(workflow)] for workflow in self.workflows], self.gaps])
+        return {
+            "workflows": f"{len(encoded)} given ({ours})" if encoded else "generated",
+            "fleet": f"{len(self.fleet)} given ({_digest(self.fleet)})" if self.fleet else "drawn",
+            "rate": self.rate,
+            "dispatch": self.dispatch,
+            "order": self.order,
+        }
+
+    def _draw_workflows(
+        self, rng: np.random.Generator, generated: Trace
+    ) -> tuple[list[WorkflowSpec], list[float]]:
+        """Of a trace: one stretch's gaps as they were, with workflows drawn from that stretch."""
+        if not self.workflows:
+            return [arrival.workflow for arrival in generated], []
+        mean_size = np.mean([len(workflow.ids) for workflow in self.workflows[:1000]])
+        count = max(_MOST_AT_ONCE, int(self.generated.tasks / mean_size))
+        shelf, gaps = self.workflows, []
+        if self.gaps:
+            first = int(rng.integers(len(self.gaps)))
+            gaps = list(islice(cycle(self.gaps), first, first + count))
+            shelf = list(islice(cycle(self.workflows), first, first + count))
+        return [shelf[index] for index in rng.integers(len(shelf), size=count)], gaps
+
+
+def with_trace(workload: Workload, trace: Trace) -> Workload:
+    if len(trace) < SHORTEST_TRACE:
+        raise InvalidInputError(
+            f"a trace needs at least {SHORTEST_TRACE} arrivals; give its workflow files instead"
+        )
+    times, workflows = zip(*sorted(trace, key=lambda arrival: arrival.at), strict=True)
+    gaps = np.diff(times).tolist()
+    return replace(workload, workflows=workflows, gaps=(float(np.mean(gaps)), *gaps))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
