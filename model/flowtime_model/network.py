@@ -70,16 +70,9 @@ class ActorNetwork(nn.Module):
         inner = self.gat1((batch.nodes, batch.nodes[batch.inner]), batch.first_edges).relu()
         embeddings = self.gat2((inner, inner[batch.focused]), batch.second_edges).relu()
         padded = torch.full(batch.is_candidate.shape, torch.inf)
-        return padded.masked_scatter(batch.is_candidate, self._head(batch.own, embeddings))
+        return padded.masked_scatter(batch.is_candidate, self.head(batch.own, embeddings))
 
-    def score_whole_graphs(
-        self, own: Tensor, nodes: Tensor, edges: Tensor, focused: Tensor
-    ) -> Tensor:
-        """The same scores the plain way: both layers on every node. `edges` has the self-loops."""
-        embeddings = self.gat2(self.gat1(nodes, edges).relu(), edges).relu()
-        return self._head(own, embeddings[focused])
-
-    def _head(self, own: Tensor, embeddings: Tensor) -> Tensor:
+    def head(self, own: Tensor, embeddings: Tensor) -> Tensor:
         candidate, shared = own[:, :CANDIDATE_FEATURES], own[:, CANDIDATE_FEATURES:]
         hidden = self.from_candidate(candidate) + self.from_shared(shared)
         hidden = (hidden + self.from_graph(embeddings)).relu()

@@ -1,0 +1,53 @@
+"""A pool on a manual clock, driven one command at a time and validated after each."""
+
+from flowtime_core.invariants import validate
+from flowtime_core.pool import Pool
+from flowtime_core.rules import RULES
+from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.transaction import Report, Request, Transaction
+
+
+def workflow(on_failure="continue", **tasks):
+    """Each task is its runtime, or (runtime, parents...)."""
+    described = {id: task if isinstance(task, tuple) else (task,) for id, task in tasks.items()}
+    specs = [
+        TaskSpec(id, runtime, parents=parents) for id, (runtime, *parents) in described.items()
+    ]
+    return build_workflow(specs, on_failure)
+
+
+def independent(count, runtime=10.0, **fields):
+    return build_workflow([TaskSpec(f"t{n}", runtime, **fields) for n in range(count)])
+
+
+class Driver:
+    def __init__(self, machines=None, policy=None, **settings):
+        self.pool = Pool("test")
+        self.policy = policy or RULES["heft"]
+        self.archive = []
+        self.do("configure", {"clock": "manual", "learning": False, **settings})
+        for id, speed in (machines or {}).items():
+            self.do("put_machine", id, speed)
+
+    def do(self, command, *arguments, at=None, **named):
+        self.last = Transaction(self.pool, self.archive)
+        if at is not None:
+            self.last.set_clock(0.0, at)
+        answer = getattr(self.last, command)(*arguments, **named)
+        self.archive += self.last.ended
+        validate(self.pool)
+        return answer
+
+    def submit(self, spec, id="w", at=None):
+        return self.do("submit", id, f"key{self.pool.totals.submitted}", spec, at=at)[0]
+
+    def assign(self, at=None, **request):
+        placements = self.do("assign", self.policy, Request(**request), at=at)
+        return [placement.assignment for placement in placements]
+
+    def report(self, type, assignment, at=None, occurred_at=None):
+        return self.do("report", [Report(type, assignment.id, occurred_at)], at=at)[0]
+
+    @property
+    def revoked(self):
+        return [(revocation.assignment, revocation.reason) for revocation in self.last.revoked]

@@ -1,0 +1,171 @@
+"""Random commands, with every invariant checked after each, and three copies kept equal."""
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from flowtime_core.errors import FlowtimeError, InvariantError
+from flowtime_core.invariants import validate
+from flowtime_core.pool import Pool
+from flowtime_core.rules import RULES
+from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.storage import decode_checkpoint, decode_events, encode_events, facts_of
+from flowtime_core.storage import encode_checkpoint as encode
+from flowtime_core.transaction import Report, Request, Transaction
+from flowtime_core.transitions import apply
+from tests.core.pools import Driver, independent
+
+MACHINES = st.sampled_from("abc")
+WORKFLOWS = st.sampled_from("uvwxyz")
+LABELS = st.sampled_from([{}, {}, {}, {"gpu": "yes"}])
+RARELY = st.sampled_from([False] * 5 + [True])
+REPORT_TYPES = st.sampled_from(["started", "finished", "finished", "failed", "lost"])
+TIMING = {"wait": st.sampled_from([0, 0, 0.5, 7, 100]), "undone": RARELY}
+
+
+@st.composite
+def workflows(draw):
+    tasks = []
+    for index in range(draw(st.sampled_from([1, 2, 4, 7, 22]))):
+        earlier = st.lists(st.sampled_from(tasks), max_size=2) if 0 < index < 7 else st.just([])
+        runtime = draw(st.sampled_from([None, 0.0, 1.0, 3.3, 50.0]))
+        parents = [task.id for task in draw(earlier)]
+        tasks.append(TaskSpec(str(index), runtime, f"type{index % 2}", parents, draw(LABELS)))
+    return build_workflow(tasks, draw(st.sampled_from(["continue", "cancel"])))
+
+
+class RandomCommands(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.pool, self.reader = Pool("random"), Pool("random")
+        self.archive, self.handed_out = [], []
+
+    def transact(self, commands, wait=0, undone=False):
+        before = encode(self.pool)
+        transaction = Transaction(self.pool, self.archive)
+        try:
+            if wait:
+                transaction.set_clock(0.0, self.pool.now + wait)
+            transaction.expire_silent()
+            commands(transaction)
+        except FlowtimeError:
+            undone = True
+        validate(self.pool)
+        if undone:
+            transaction.rollback()
+            assert facts_of(self.pool) == facts_of(decode_checkpoint(before))
+        for event in decode_events(encode_events(transaction.events)):
+            apply(self.reader, event)
+        self.archive += transaction.ended
+
+    @initialize(spec=workflows())
+    def create(self, spec):
+        self.transact(lambda t: t.configure({"clock": "manual", "max_attempts": 2}))
+        self.transact(lambda t: t.put_machine("a", 1, labels={"gpu": "yes"}))
+        self.transact(lambda t: t.submit("u", "first", spec))
+        self.assign("slack", 256, None, None, 0, False)
+
+    @rule(
+        dispatch=st.sampled_from(["queue", "hold"]),
+        order=st.sampled_from(["rank", "listed"]),
+        heartbeat_timeout=st.sampled_from([None, None, 150]),
+        **TIMING,
+    )
+    def configure(self, wait, undone, **changes):
+        self.transact(lambda t: t.configure(changes), wait, undone)
+
+    @rule(
+        id=MACHINES,
+        speed=st.sampled_from([None, 0.5, 3]),
+        slots=st.sampled_from([None, 1, 3]),
+        labels=st.none() | LABELS,
+        state=st.sampled_from([None, "up", "up", "draining", "down"]),
+        **TIMING,
+    )
+    def put_machine(self, wait, undone, **fields):
+        self.transact(lambda t: t.put_machine(**fields), wait, undone)
+
+    @rule(
+        command=st.tuples(st.sampled_from(["heartbeat", "delete_machine"]), MACHINES)
+        | st.tuples(st.just("cancel"), WORKFLOWS),
+        **TIMING,
+    )
+    def command_by_id(self, command, wait, undone):
+        self.transact(lambda t: getattr(t, command[0])(command[1]), wait, undone)
+
+    @rule(id=WORKFLOWS, spec=workflows(), **TIMING)
+    def submit(self, id, spec, wait, undone):
+        self.transact(lambda t: t.submit(id, f"k{self.pool.totals.submitted}", spec), wait, undone)
+
+    @rule(
+        policy=st.sampled_from(sorted(RULES)),
+        limit=st.sampled_from([1, 3, 256]),
+        workflow=st.none() | WORKFLOWS,
+        candidates=st.none() | st.lists(MACHINES),
+        **TIMING,
+    )
+    def assign(self, policy, limit, workflow, candidates, wait, undone):
+        def commands(transaction):
+            request = Request(limit, workflow, None, candidates, explain=True)
+            for assignment, _ in transaction.assign(RULES[policy], request):
+                machine = self.pool.machines[assignment.machine]
+                requires = self.pool.workflows[assignment.workflow].spec.requires[assignment.index]
+                assert machine.state == "up" and set(requires) <= machine.spec.labels.items()
+                assert candidates is None or assignment.machine in candidates
+                if self.pool.settings.dispatch == "hold":
+                    assert assignment in machine.occupants
+                self.handed_out.append(assignment.id)
+            assert workflow or transaction.waiting()[1] == self.pool.task_counts["ready"]
+
+        self.transact(commands, wait, undone)
+
+    @precondition(lambda self: self.handed_out)
+    @rule(data=st.data(), **TIMING)
+    def report(self, data, wait, undone):
+        ids = st.sampled_from(sorted(self.pool.assignments) * 3 + self.handed_out)
+        reports = st.builds(Report, REPORT_TYPES, ids, st.none() | st.floats(-10, 500))
+        drawn = data.draw(st.lists(reports, min_size=1, max_size=6))
+        self.transact(lambda t: t.report(drawn), wait, undone)
+
+    @invariant()
+    def the_log_and_a_checkpoint_give_the_same_pool(self):
+        validate(self.pool)
+        for copy in (self.reader, decode_checkpoint(encode(self.pool))):
+            validate(copy)
+            assert facts_of(copy) == facts_of(self.pool)
+
+    def teardown(self):
+        """Whatever happened, no task is stranded: one good machine finishes everything."""
+
+        def finish_a_round(transaction):
+            transaction.report([Report("finished", id) for id in sorted(self.pool.assignments)])
+            transaction.assign(RULES["slack"], Request())
+
+        self.transact(lambda t: t.put_machine("spare", 1e3, 64, {"gpu": "yes"}))
+        for _ in range(40):
+            if self.pool.has_open_work:
+                self.transact(finish_a_round)
+        assert not self.pool.has_open_work
+
+
+TestRandomCommands = RandomCommands.TestCase
+TestRandomCommands.settings = settings(max_examples=60, stateful_step_count=40)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda pool: pool.workflows["w"].states.__setitem__(0, "ready"),
+        lambda pool: pool.machines["m"].waiting.pop(),
+        lambda pool: pool.assignments.popitem(),
+        lambda pool: setattr(pool.machines["m"], "plan", (999.0,)),
+    ],
+)
+def test_validate_notices_damage(damage):
+    driver = Driver({"m": 1})
+    driver.submit(independent(3))
+    driver.assign()
+    damage(driver.pool)
+    with pytest.raises(InvariantError):
+        validate(driver.pool)
