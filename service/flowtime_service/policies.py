@@ -1,29 +1,109 @@
-"""Which policy places a pool's tasks."""
+"""Which policy places a pool's tasks. A new model is swapped in between two requests."""
 
 import logging
+import math
+import time
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
+from flowtime_core.errors import FlowtimeError, NotFoundError
 from flowtime_core.policy import Policy
 from flowtime_core.pool import Pool
 from flowtime_core.rules import RULES
+from flowtime_core.storage import UnreadableDataError
+from flowtime_service.catalogue import SHIPPED
+from flowtime_service.store.link import Link, UnavailableError
+from flowtime_service.store.models import ModelStore
 
 log = logging.getLogger(__name__)
 
+# A pin counts at once. A promotion is looked for this often, so that few requests pay for the look.
+_FRESH_SECONDS = 0.25
+
+
+@dataclass
+class _Serving:
+    version: str
+    policy: Policy
+    pinned: str | None = None
+    checked_at: float = -math.inf
+
 
 class Policies:
-    """Until an actor is loaded `slack` stands in for it, and assignments then say `slack`."""
+    """Where an actor cannot be loaded `slack` stands in for it, under its own name."""
 
-    def __init__(self) -> None:
-        self._actor: Policy = RULES["slack"]
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._shipped: Policy = RULES["slack"]
+        # By the object and not by name: a pool that is deleted and made again is another object.
+        self._serving: WeakKeyDictionary[Pool, _Serving] = WeakKeyDictionary()
 
     def prepare(self) -> None:
         """Load and compile the shipped actor, so that no request has to wait for it."""
         try:
             from flowtime_model.actor import load_actor
 
-            self._actor = load_actor(None)
+            self._shipped = load_actor(None)
+            self._serving.clear()
         except Exception:
             log.exception("the shipped actor cannot be loaded, so `slack` stands in for it")
 
-    def for_pool(self, pool: Pool) -> Policy:
-        name = pool.settings.policy
-        return self._actor if name == "actor" else RULES[name]
+    async def for_pool(self, pool: Pool) -> Policy:
+        settings = pool.settings
+        if settings.policy != "actor":
+            return RULES[settings.policy]
+        serving = self._serving.get(pool)
+        if (
+            serving is None
+            or serving.pinned != settings.pinned_model
+            or time.monotonic() - serving.checked_at > _FRESH_SECONDS
+        ):
+            serving = await self._look_up(pool)
+        return serving.policy
+
+    def live_version(self, pool: Pool) -> str | None:
+        """The model that answers, as of a few seconds ago at most. None where a rule does."""
+        serving = self._serving.get(pool) or _Serving(SHIPPED, self._shipped)
+        by_rule = pool.settings.policy != "actor" or serving.policy is RULES["slack"]
+        return None if by_rule else serving.version
+
+    def look_again(self, pool: Pool) -> None:
+        """Have the pool's next decision use whatever is active in Redis by then."""
+        if serving := self._serving.get(pool):
+            serving.checked_at = -math.inf
+
+    async def _look_up(self, pool: Pool) -> _Serving:
+        store, pinned = ModelStore(self._link, pool.name), pool.settings.pinned_model
+        serving = self._serving.get(pool) or _Serving(SHIPPED, self._shipped)
+        version = pinned or await _active_in(store, serving.version)
+        if version != serving.version:
+            serving = _Serving(version, await self._load(store, pool.name, version))
+        serving.pinned, serving.checked_at = pinned, time.monotonic()
+        self._serving[pool] = serving
+        return serving
+
+    async def _load(self, store: ModelStore, pool: str, version: str) -> Policy:
+        if version == SHIPPED:
+            return self._shipped
+        from flowtime_model.actor import Actor
+        from flowtime_model.model_file import decode_model
+
+        fields = {"pool": pool, "version": version}
+        try:
+            if (weights := await store.weights(version)) is None:
+                raise NotFoundError("it is not in Redis")
+            actor = Actor(decode_model(weights), version)
+        except UnavailableError:
+            raise
+        except FlowtimeError as error:
+            log.error(f"`slack` stands in for a model that cannot be loaded: {error}", extra=fields)
+            return RULES["slack"]
+        log.info("a model went live", extra=fields)
+        return actor
+
+
+async def _active_in(store: ModelStore, otherwise: str) -> str:
+    try:
+        return (await store.read()).catalogue.active
+    except UnreadableDataError:  # the routes of the models tell of it, and tasks are still placed
+        return otherwise

@@ -6,18 +6,18 @@ from typing import Annotated, Any
 import typer
 
 
-def _option(name: str, meaning: str) -> Any:
+def server_option(name: str, meaning: str) -> Any:
     return typer.Option(help=f"{meaning} Also FLOWTIME_{name}.", show_default=False)
 
 
 def serve(
-    host: Annotated[str | None, _option("HOST", "The address to bind: 127.0.0.1.")] = None,
-    port: Annotated[int | None, _option("PORT", "The port: 8000.")] = None,
+    host: Annotated[str | None, server_option("HOST", "The address to bind: 127.0.0.1.")] = None,
+    port: Annotated[int | None, server_option("PORT", "The port: 8000.")] = None,
     redis_url: Annotated[
-        str | None, _option("REDIS_URL", "Without one, a private Redis is started.")
+        str | None, server_option("REDIS_URL", "Without one, a private Redis is started.")
     ] = None,
     data_dir: Annotated[
-        Path | None, _option("DATA_DIR", "Where the private Redis keeps its data: .flowtime.")
+        Path | None, server_option("DATA_DIR", "Where the private Redis keeps its data: .flowtime.")
     ] = None,
     no_worker: Annotated[
         bool, typer.Option("--no-worker", help="Start no learning worker. Also FLOWTIME_NO_WORKER.")

@@ -7,10 +7,13 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from flowtime_core.errors import InvalidInputError
+from flowtime_model.online.settings import OnlineSettings
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="FLOWTIME_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="FLOWTIME_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+    )
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
@@ -21,6 +24,8 @@ class Settings(BaseSettings):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"
     checkpoint_every: int = Field(4000, ge=1)
+    metrics_port: int | None = Field(None, ge=0, le=65535)  # the worker's
+    online: OnlineSettings = OnlineSettings()
 
     @field_validator("log_level", "log_format", mode="before")
     @classmethod
@@ -42,7 +47,7 @@ def load_settings(**flags: Any) -> Settings:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
-        name = str(first["loc"][0])
+        name = "__".join(map(str, first["loc"]))
         given = flags.get(name) is not None
         source = f"--{name.replace('_', '-')}" if given else f"FLOWTIME_{name.upper()}"
         raise InvalidInputError(f"{source}: {first['msg']}") from None

@@ -9,6 +9,7 @@ from flowtime_service.rest.calls import read, reply, respond, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
+from flowtime_service.routes.models import check_pin, prepare_pin
 from flowtime_service.schemas.pools import Pool, PoolChanges, PoolPage
 from flowtime_service.schemas.queries import DeletePoolQuery, NoQuery, PageQuery, WriteQuery
 from flowtime_service.service import service_of
@@ -45,9 +46,11 @@ async def put_pool(request: Request, pool: PoolId) -> Response:
     """Create a pool, or change the settings given. `clock` is fixed at creation."""
     query = read_query(request, WriteQuery)
     changes = msgspec.to_builtins(read_json(await request.body(), PoolChanges))
+    await prepare_pin(request, pool, changes)
 
     async def decide(turn: Turn) -> Reply:
         turn.begin(creating=changes).configure(changes)
+        await check_pin(request, pool, changes)
         return reply(pool_view(turn.pool))
 
     return await write(request, pool, query, decide)

@@ -17,6 +17,7 @@ KEY_NAMES = (
     "archive",  # hash: record:KEY, summary:KEY, and id:ID -> KEY, for ended workflows
     "by_number",  # sorted set of their keys, by order of submission
     "by_end",  # sorted set of "KEY ID", by the time they ended
+    "models",  # hash: see `store.models`. It is named here so that it goes with the pool
 )
 
 

@@ -1,0 +1,106 @@
+"""The gate: a candidate goes live only if it beats the active model in paired simulations."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from flowtime_model.model_file import BadModelError, Model, decode_model, encode_model
+from flowtime_model.online.trial import check_answers
+from flowtime_model.rollout.run import play
+from flowtime_model.rollout.world import build_world
+from flowtime_model.scenario import Scenarios
+
+RISK = 0.05  # that any candidate which is no better replaces one active model
+
+_EXPLORING_ALLOWANCE = 0.001  # of mean flowtime
+_MOST_HALVINGS = 10
+
+
+class Comparison(NamedTuple):
+    """Mean flowtimes, over the same scenarios."""
+
+    old: float
+    new: float
+    error: float  # the standard error of `gain`
+    runs: int
+
+    @property
+    def gain(self) -> float:
+        return 1 - self.new / self.old if self.old else 0.0
+
+
+class Verdict(NamedTuple):
+    promoted: bool
+    reason: str
+    gain: float = 0.0
+    clearly_worse: bool = False
+    usable: bool = True  # whether the weights are fit to be stored at all
+
+
+def compare(old: Sequence[float], new: Sequence[float]) -> Comparison:
+    mean, spread = float(np.mean(old)), float(np.std(np.subtract(old, new), ddof=1))
+    error = spread / math.sqrt(len(old)) / mean if mean else 0.0
+    return Comparison(mean, float(np.mean(new)), error, len(old))
+
+
+def margin(comparison: Comparison, attempt: int) -> float:
+    """The gain that the `attempt`th candidate against one model must pass.
+
+    Enough tries would get anything through a fixed test, so their risks shrink, and sum to `RISK`.
+    """
+    z = -NormalDist().inv_cdf(RISK / (attempt * (attempt + 1)))
+    freedom = comparison.runs - 1
+    # Student's t, by its series about the normal.
+    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    return t * comparison.error
+
+
+def judge(
+    candidate: Model,
+    active: Model,
+    active_version: str,
+    scenarios: Scenarios,
+    seeds: Iterable[int],
+    attempt: int,
+) -> Verdict:
+    """Both explore as they would in the pool, with the same random numbers."""
+    try:
+        check_answers(decode_model(encode_model(candidate)))
+    except BadModelError as error:
+        return Verdict(False, f"rejected: {error.detail}", clearly_worse=True, usable=False)
+    old, new = [], []
+    for seed in seeds:
+        world = build_world(scenarios.draw(seed))
+        old.append(play(world, active, seed).mean_flowtime)
+        new.append(play(world, candidate, seed).mean_flowtime)
+    found = compare(old, new)
+    needed = margin(found, attempt)
+    promoted = found.gain > needed
+    reason = (
+        f"{'promoted' if promoted else 'rejected'}: mean flowtime {found.new:.5g} s against "
+        f"{found.old:.5g} s for {active_version}, in {found.runs} paired simulations; a gain of "
+        f"{found.gain:.2%}, where attempt {attempt} needed over {needed:.2%}"
+    )
+    return Verdict(promoted, reason, found.gain, clearly_worse=found.gain < -needed)
+
+
+def affordable_temperature(
+    model: Model, hottest: float, scenarios: Scenarios, seeds: Sequence[int]
+) -> float:
+    """Halved while exploring clearly costs more than its allowance; doubled if it seems free."""
+    worlds = {seed: build_world(scenarios.draw(seed)) for seed in seeds}
+    greedy = [play(world, model).mean_flowtime for world in worlds.values()]
+    temperature = model.temperature
+    for halvings in range(_MOST_HALVINGS):
+        tried = replace(model, temperature=temperature)
+        found = compare(greedy, [play(w, tried, seed).mean_flowtime for seed, w in worlds.items()])
+        if found.gain > 0 and not halvings:
+            return min(2 * temperature, hottest)
+        if -found.gain - found.error <= _EXPLORING_ALLOWANCE:
+            break
+        temperature /= 2
+    return max(temperature, hottest / 2**_MOST_HALVINGS)

@@ -1,0 +1,43 @@
+"""What a pool's records say of its machines and of how its workflows really ran."""
+
+import math
+
+from msgspec.structs import replace
+
+from flowtime_core.limits import MAX_RUNTIME
+from flowtime_core.machine import by_number
+from flowtime_core.pool import Pool
+from flowtime_core.records import Workflow
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+
+
+def machines_up(pool: Pool) -> list[MachineSpec]:
+    return [m.spec for m in sorted(pool.machines.values(), key=by_number) if m.state == "up"]
+
+
+def as_estimated(workflow: Workflow) -> WorkflowSpec:
+    """With the runtimes that the scheduler went by at submission."""
+    if workflow.estimates is None:
+        return workflow.spec
+    return replace(workflow.spec, runtimes=workflow.estimates)
+
+
+def as_measured(workflow: Workflow) -> WorkflowSpec:
+    """With the time that each task took at speed 1, or its estimate until it has finished."""
+    estimated = as_estimated(workflow)
+    runtimes = list(estimated.runtimes)
+    for task, attempts in workflow.attempts.items():
+        measured = attempts[-1].measured_runtime
+        # A difference of two clock readings is off in its last digits.
+        if measured is not None and not math.isclose(measured, runtimes[task] or 0, abs_tol=1e-6):
+            runtimes[task] = min(measured, MAX_RUNTIME)
+    exact = tuple(runtimes) == estimated.runtimes  # then the graph's indexes are shared
+    return estimated if exact else replace(estimated, runtimes=tuple(runtimes))
+
+
+def as_traced(workflow: Workflow) -> WorkflowSpec:
+    """As submitted, but with a measured runtime where none was given."""
+    if workflow.estimates is None:
+        return workflow.spec
+    both = zip(workflow.spec.runtimes, as_measured(workflow).runtimes, strict=True)
+    return replace(workflow.spec, runtimes=tuple(ran if g is None else g for g, ran in both))

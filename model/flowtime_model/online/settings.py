@@ -1,0 +1,39 @@
+"""Every number of the online loop."""
+
+import math
+from dataclasses import dataclass, fields
+
+_MAY_BE_ZERO = frozenset({"critic_warm_up", "generations", "entropy_weight"})
+
+
+@dataclass(frozen=True)
+class OnlineSettings:
+    # Algorithm 2 of the GOODRL paper, on live decisions.
+    window: int = 256  # decisions in an update, and rewards in a return
+    discount: float = 0.99
+    batch: int = 64
+    clip: float = 0.2
+    entropy_weight: float = 0.0
+    actor_learning_rate: float = 5e-5
+    critic_learning_rate: float = 1e-4
+    critic_epochs: int = 4  # for each one of the actor
+    critic_warm_up: int = 4  # windows in which only the critic learns
+    gradient_control: bool = True
+    gradient_limit: float = 0.075  # on the mean of the tensors' norms
+
+    # A round: evolution strategies on simulations of the pool, and then the gate.
+    round_decisions: int = 2000  # new decisions that start one
+    generations: int = 12  # at 0, the candidate learns from live decisions alone
+    recent_workflows: int = 300
+    scenario_tasks: int = 4000  # in a simulation, for each 50 slots of the pool
+    gate_scenarios: int = 64
+
+    def __post_init__(self) -> None:
+        for name in (field.name for field in fields(self) if field.type is not bool):
+            value, may_be_zero = getattr(self, name), name in _MAY_BE_ZERO
+            if not 0 <= value < math.inf or not (value or may_be_zero):
+                raise ValueError(f"{name} must be {'0 or more' if may_be_zero else 'above 0'}")
+        if self.discount > 1:
+            raise ValueError("discount must be at most 1")
+        if self.gate_scenarios < 8:
+            raise ValueError("gate_scenarios must be at least 8")

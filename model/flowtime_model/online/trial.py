@@ -1,0 +1,25 @@
+"""Finite weights can still overflow, so a model must place a few tasks before it is stored."""
+
+from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_model.actor import Actor
+from flowtime_model.model_file import BadModelError, Model
+from flowtime_simulator.fallbacks import WatchedPolicy
+from flowtime_simulator.simulation import simulate
+from flowtime_simulator.workload import Arrival
+
+_FLEET = [MachineSpec("slow", 1.0), MachineSpec("fast", 4.0)]
+_DIAMOND = build_workflow(
+    [
+        TaskSpec("split", 5.0),
+        TaskSpec("short", 1.0, parents=["split"]),
+        TaskSpec("long", 90.0, parents=["split"]),
+        TaskSpec("join", 10.0, parents=["short", "long"]),
+    ]
+)
+
+
+def check_answers(model: Model) -> None:
+    actor = WatchedPolicy(Actor(model, "trial"))
+    simulate([Arrival(at, _DIAMOND) for at in (0.0, 1.0, 8.0)], _FLEET, actor)
+    if set(actor.deciders) != {"actor"}:
+        raise BadModelError("its scores are not finite: the weights are too large")

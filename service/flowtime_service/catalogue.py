@@ -1,0 +1,63 @@
+"""Which models a pool has, and which of them is active. Nothing here does I/O.
+
+A pin is a setting, so it is in the pool's stream and every process sees it at once. While there is
+one it overrides `Catalogue.active`, which is set to the pinned version before the pin is lifted.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+SHIPPED = "shipped"
+KEPT_VERSIONS = 10
+
+
+class Version(Struct, frozen=True):
+    name: str
+    origin: Literal["uploaded", "promoted", "rejected"]
+    reason: str
+    created_at: float
+
+
+class Catalogue(Struct, frozen=True):
+    """It is stored: a new field needs a default."""
+
+    active: str = SHIPPED
+    versions: tuple[Version, ...] = ()  # oldest first; the shipped one is not in Redis
+    candidates: int = 0  # how many the worker has judged
+    being_pinned: str | None = None
+    pin_changes: int = 0
+
+    def has(self, name: str) -> bool:
+        return name == SHIPPED or any(version.name == name for version in self.versions)
+
+    @property
+    def next_candidate(self) -> str:
+        return f"v{self.candidates + 1}"
+
+    def with_version(self, new: Version, pinned: str | None) -> "Catalogue":
+        """With `new` as the latest, and without the versions that it pushes out."""
+        active = pinned or (new.name if new.origin == "promoted" else self.active)
+        versions = [*(old for old in self.versions if old.name != new.name), new]
+        spared = [
+            old for old in versions[:-KEPT_VERSIONS] if old.name in (active, self.being_pinned)
+        ]
+        return replace(
+            self,
+            active=active,
+            versions=(*spared, *versions[-KEPT_VERSIONS:]),
+            candidates=self.candidates + (new.origin != "uploaded"),
+        )
+
+    def before_pin(self, pinned: str | None, wanted: str | None) -> "Catalogue":
+        """Changes nothing that a user sees, so the change of pin may still be refused.
+
+        It keeps `wanted` from being pushed out, and voids any promotion that is under way.
+        """
+        return replace(
+            self,
+            active=pinned or self.active,
+            being_pinned=wanted if wanted and self.has(wanted) else None,
+            pin_changes=self.pin_changes + 1,
+        )

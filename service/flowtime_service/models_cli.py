@@ -1,0 +1,131 @@
+"""The `flowtime models` commands, which talk to a running service."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_simulator.options import AsJson
+
+if TYPE_CHECKING:
+    from flowtime_client import Pool
+    from flowtime_client.messages import Models
+
+app = typer.Typer(help="List, upload, activate and pin a pool's models.", no_args_is_help=True)
+
+PoolName = Annotated[str, typer.Option("--pool", help="The pool.")]
+Url = Annotated[str, typer.Option(envvar="FLOWTIME_URL", help="The service.")]
+Token = Annotated[str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")]
+VersionName = Annotated[str, typer.Argument(help="A version, as `list` shows it.")]
+
+_LOCAL = "http://127.0.0.1:8000"
+_RETRY_SECONDS = 5.0
+
+
+@app.command("list")
+def list_models(
+    name: PoolName = "default", url: Url = _LOCAL, token: Token = None, as_json: AsJson = False
+) -> None:
+    """Show the versions, with the gate's verdict on each."""
+    with _pool(url, token, name) as pool:
+        _show(pool.models(), as_json)
+
+
+@app.command()
+def upload(
+    file: Annotated[Path, typer.Argument(help="A model, as `flowtime train` writes one.")],
+    activate: Annotated[bool, typer.Option("--activate", help="Also make it live.")] = False,
+    name: PoolName = "default",
+    url: Url = _LOCAL,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a model file as a new version."""
+    from flowtime_model.model_file import encode_model, read_model
+
+    weights = encode_model(read_model(file))  # read here, so that a refusal names the file
+    with _pool(url, token, name) as pool:
+        version = pool.upload_model(weights)
+        _show(pool.activate_model(version) if activate else pool.models(), as_json, version=version)
+
+
+@app.command()
+def download(
+    version: VersionName,
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    name: PoolName = "default",
+    url: Url = _LOCAL,
+    token: Token = None,
+) -> None:
+    """Save a version as a file, for `simulate --model` or for another pool."""
+    with _pool(url, token, name) as pool:
+        weights = pool.download_model(version)
+    try:
+        out.write_bytes(weights)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write model {out}: {error.strerror}") from None
+
+
+@app.command()
+def activate(
+    version: VersionName,
+    name: PoolName = "default",
+    url: Url = _LOCAL,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a version live, and pin it."""
+    with _pool(url, token, name) as pool:
+        _show(pool.activate_model(version), as_json)
+
+
+@app.command()
+def pin(
+    version: Annotated[str | None, typer.Argument(show_default="the active one")] = None,
+    name: PoolName = "default",
+    url: Url = _LOCAL,
+    token: Token = None,
+    as_json: AsJson = False,
+) -> None:
+    """Keep a version live: nothing is promoted over it."""
+    with _pool(url, token, name) as pool:
+        _show(pool.activate_model(version or pool.models().active), as_json)
+
+
+@app.command()
+def unpin(
+    name: PoolName = "default", url: Url = _LOCAL, token: Token = None, as_json: AsJson = False
+) -> None:
+    """Let the worker improve on the pinned version, which stays live until it does."""
+    with _pool(url, token, name) as pool:
+        if pool.models().pinned:  # `configure` alone would create a pool whose name was mistyped
+            pool.configure(pinned_model=None)
+        _show(pool.models(), as_json)
+
+
+@contextmanager
+def _pool(url: str, token: str | None, name: str) -> Iterator["Pool"]:
+    from flowtime_client import Client
+
+    with Client(url, token=token, retry_for=_RETRY_SECONDS) as client:
+        yield client.pool(name)
+
+
+def _show(listed: "Models", as_json: bool, **more: str) -> None:
+    import msgspec
+
+    if as_json:
+        typer.echo(msgspec.json.encode(msgspec.to_builtins(listed) | more))
+        return
+    rows = [("VERSION", "STATUS", "CREATED (UTC)", "REASON")]
+    for model in listed.models:
+        status = "pinned" if listed.pinned and model.version == listed.active else model.status
+        created = datetime.fromtimestamp(model.created_at, UTC)
+        rows.append((model.version, status, f"{created:%Y-%m-%d %H:%M}", model.reason))
+    width = max(len(row[0]) for row in rows)
+    for version, status, when, reason in rows:
+        typer.echo(f"{version:<{width}}  {status:<8}  {when:<16}  {reason}")

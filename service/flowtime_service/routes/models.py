@@ -1,0 +1,147 @@
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request, Response
+from msgspec.structs import astuple
+
+from flowtime_core.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
+from flowtime_model import model_file
+from flowtime_service.catalogue import SHIPPED, Catalogue, Version
+from flowtime_service.rest.calls import read, reply, write
+from flowtime_service.rest.inputs import PoolId, read_json, read_query
+from flowtime_service.rest.openapi import documented
+from flowtime_service.schemas.models import Model, Models, UploadedModel
+from flowtime_service.schemas.queries import NoQuery, WriteQuery
+from flowtime_service.service import service_of
+from flowtime_service.store.models import ModelStore
+from flowtime_service.store.turn import Reply, Turn
+
+router = APIRouter(prefix="/v1/pools/{pool}/models", tags=["models"])
+
+VersionName = Annotated[str, Path(examples=[SHIPPED])]
+
+_BYTES = "application/octet-stream"
+_FILE = {_BYTES: {"schema": {"type": "string", "format": "binary"}}}
+
+_UPLOAD = documented(UploadedModel, query=WriteQuery, statuses={201: "Stored, and not yet active."})
+_UPLOAD["openapi_extra"]["requestBody"] = {"required": True, "content": _FILE}
+
+
+@router.get("", **documented(Models))
+async def list_models(request: Request, pool: PoolId) -> Response:
+    """The shipped model, the active one and the last ten, each with the gate's verdict."""
+    read_query(request, NoQuery)
+
+    async def view(turn: Turn) -> Models:
+        shelf = await _store(request, pool).read()
+        service_of(request).policies.look_again(turn.pool)
+        return _view(shelf.catalogue, turn.pool.settings.pinned_model)
+
+    return await read(request, pool, view)
+
+
+@router.post("", **_UPLOAD)
+async def upload_model(request: Request, pool: PoolId) -> Response:
+    """Store a model file, as `flowtime train` writes one. It goes live only when activated."""
+    from flowtime_model.online.trial import check_answers
+
+    query, data = read_query(request, WriteQuery), await request.body()
+    check_answers(model_file.decode_model(data))
+    name = f"upload-{hashlib.sha256(data).hexdigest()[:12]}"
+    new, store = Version(name, "uploaded", "uploaded", time.time()), _store(request, pool)
+
+    async def decide(turn: Turn) -> Reply:
+        turn.begin()
+        pinned = turn.pool.settings.pinned_model
+        listed = _view((await store.read()).catalogue.with_version(new, pinned), pinned)
+        return reply(UploadedModel(*astuple(listed), name), 201)
+
+    # The file is stored last, so that a refusal changes nothing. A repeat stores it again, since
+    # the first attempt may have got no further than its reply.
+    response = await write(request, pool, query, decide)
+    pinned = await _pinned(request, pool)
+    await store.change(lambda catalogue: catalogue.with_version(new, pinned), data)
+    return response
+
+
+@router.get("/{version}", response_class=Response, responses={200: {"content": _FILE}})
+async def download_model(request: Request, pool: PoolId, version: VersionName) -> Response:
+    """A model's file, for `flowtime simulate --model` or for another pool."""
+    read_query(request, NoQuery)
+
+    async def stored(turn: Turn) -> bytes | None:
+        turn.require_pool()
+        if version == SHIPPED:
+            return model_file.SHIPPED.read_bytes()
+        return await _store(request, pool).weights(version)
+
+    if (data := await service_of(request).store.read(pool, stored)) is None:
+        raise _no_such_model(NotFoundError, pool, version)
+    return Response(data, media_type=_BYTES)
+
+
+@router.post("/{version}/activate", **documented(Models, query=WriteQuery))
+async def activate_model(request: Request, pool: PoolId, version: VersionName) -> Response:
+    """Make a version live, and pin it. Learning goes on from it once `pinned_model` is null."""
+    query = read_query(request, WriteQuery)
+    read_json(await request.body(), NoQuery)
+    changes = {"pinned_model": version}
+    await prepare_pin(request, pool, changes)
+
+    async def decide(turn: Turn) -> Reply:
+        turn.begin().configure(changes)
+        await check_pin(request, pool, changes, NotFoundError)
+        return reply(_view((await _store(request, pool).read()).catalogue, version))
+
+    return await write(request, pool, query, decide)
+
+
+async def prepare_pin(request: Request, pool: str, changes: Mapping[str, Any]) -> None:
+    """Call it before a write of these settings."""
+    if "pinned_model" in changes:
+        pinned, wanted = await _pinned(request, pool), changes["pinned_model"]
+        await _store(request, pool).change(lambda catalogue: catalogue.before_pin(pinned, wanted))
+
+
+async def check_pin(
+    request: Request,
+    pool: str,
+    changes: Mapping[str, Any],
+    refusal: type[FlowtimeError] = InvalidInputError,
+) -> None:
+    """Refuse to pin a version that is not there, or that this release cannot load."""
+    version = changes.get("pinned_model")
+    if version is None or version == SHIPPED:
+        return
+    if (data := await _store(request, pool).weights(version)) is None:
+        raise _no_such_model(refusal, pool, version)
+    model_file.decode_model(data)
+
+
+def _view(catalogue: Catalogue, pinned: str | None) -> Models:
+    installed_at = model_file.SHIPPED.stat().st_mtime
+    shipped = Version(SHIPPED, "promoted", "the weights that come with this release", installed_at)
+    active, models = pinned or catalogue.active, []
+    for version in (shipped, *catalogue.versions):
+        otherwise = "retired" if version.origin == "promoted" else version.origin
+        status = "active" if version.name == active else otherwise
+        models.append(Model(version.name, status, version.reason, version.created_at))
+    return Models(active, pinned is not None, models)
+
+
+def _store(request: Request, pool: str) -> ModelStore:
+    return ModelStore(service_of(request).store.link, pool)
+
+
+async def _pinned(request: Request, pool: str) -> str | None:
+    async def view(turn: Turn) -> str | None:
+        service_of(request).policies.look_again(turn.pool)
+        return turn.pool.settings.pinned_model
+
+    return await service_of(request).store.read(pool, view)
+
+
+def _no_such_model(kind: type[FlowtimeError], pool: str, version: str) -> FlowtimeError:
+    return kind(f"pool {quoted(pool, 130)} has no model {quoted(version)}", code="model_not_found")

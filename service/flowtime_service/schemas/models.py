@@ -1,0 +1,52 @@
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from flowtime_core.readers.native import NativeTask
+from flowtime_service.schemas.common import Body
+
+MAX_TRACE_WORKFLOWS = 10_000
+
+
+class Model(Struct):
+    version: str
+    status: Annotated[str, Meta(description="`active`, `retired`, `rejected` or `uploaded`.")]
+    reason: Annotated[str, Meta(description="Where it came from: the gate's verdict, if any.")]
+    created_at: Annotated[float, Meta(description="Unix time, also in a manual-clock pool.")]
+
+
+class Models(Struct):
+    active: str
+    pinned: bool
+    models: Annotated[list[Model], Meta(description="Oldest first.")]
+
+
+class UploadedModel(Models):
+    version: Annotated[str, Meta(description="The upload's. The same file gets the same one.")]
+
+
+class TraceQuery(Body):
+    limit: Annotated[
+        int, Meta(ge=1, description=f"The most workflows, up to {MAX_TRACE_WORKFLOWS:,}.")
+    ] = 1000
+
+
+class TraceMachine(Struct):
+    id: str
+    speed: float
+    slots: int
+    labels: dict[str, str]
+
+
+class TraceWorkflow(Struct):
+    arrival: float
+    tasks: list[NativeTask]
+    on_failure: str = "continue"
+
+
+class PoolTrace(Struct):
+    """Save it as a file: `simulate` and `compare` take it as both the trace and the fleet."""
+
+    version: int
+    machines: list[TraceMachine]
+    workflows: list[TraceWorkflow]

@@ -1,0 +1,1 @@
+"""The learning worker: one more reader of the pools' streams, in a process of its own."""

@@ -1,0 +1,92 @@
+"""What the worker tells Prometheus, on a port of its own. Every series has a `pool` label."""
+
+from typing import TYPE_CHECKING
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    ProcessCollector,
+    start_http_server,
+)
+
+from flowtime_core.errors import FlowtimeError
+
+if TYPE_CHECKING:
+    from flowtime_model.online.ppo import Report
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+_STARTS_AT_ZERO: list[tuple[Counter | Gauge, tuple[str, ...]]] = []
+_ALL: list[Counter | Gauge] = []
+
+
+def _counter(name: str, meaning: str, **label: tuple[str, ...]) -> Counter:
+    counter = Counter(f"flowtime_worker_{name}", meaning, ["pool", *label], registry=REGISTRY)
+    series = [(value,) for values in label.values() for value in values] or [()]
+    _STARTS_AT_ZERO.extend((counter, values) for values in series)
+    _ALL.append(counter)
+    return counter
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    gauge = Gauge(f"flowtime_worker_{name}", meaning, ["pool", *labels], registry=REGISTRY)
+    _ALL.append(gauge)
+    return gauge
+
+
+LAG = _gauge("lag_commits", "Commits that were unread when the worker last looked at the pool.")
+BUSY = _gauge("busy", "1 while the pool has something that the worker has yet to learn from.")
+SEEN = _gauge("seen_decisions", "The pool's decisions so far, as of the worker's last look.")
+KL = _gauge("kl", "How far the candidate is from the model that drew the last window.")
+LOSS = _gauge("loss", "The last window's mean loss, for the `actor` or the `critic`.", "network")
+EXPLAINED_VARIANCE = _gauge("explained_variance", "Of the last window's returns, by the critic.")
+GAIN = _gauge("gain_ratio", "The share of flowtime that the last candidate saved at the gate.")
+
+UPDATES = _counter(
+    "updates_total",
+    "Optimiser steps on live decisions, and generations on simulations.",
+    kind=("actor", "critic", "simulation"),
+)
+SKIPPED_STEPS = _counter("skipped_steps_total", "Actor steps that gradient control refused.")
+WINDOWS = _counter(
+    "windows_total",
+    "Windows of live decisions: learnt from, or dropped for a `gap` in the stream, a `mismatch` "
+    "with a recorded log-probability, or because the worker was `behind`.",
+    outcome=("trained", "gap", "mismatch", "behind"),
+)
+VERDICTS = _counter("verdicts_total", "Candidates judged.", verdict=("promoted", "rejected"))
+ERRORS = _counter("errors_total", "Times that work on the pool failed. The log has the cause.")
+
+
+def add_pool(pool: str) -> None:
+    """Start the counters at 0, or a rate would miss their first step."""
+    for metric, values in _STARTS_AT_ZERO:
+        metric.labels(pool, *values)
+
+
+def remove_pool(pool: str) -> None:
+    for metric in _ALL:
+        metric.remove_by_labels({"pool": pool})
+
+
+def note_window(pool: str, report: "Report") -> None:
+    WINDOWS.labels(pool, "trained").inc()
+    UPDATES.labels(pool, "critic").inc(report.critic_steps)
+    LOSS.labels(pool, "critic").set(report.critic_loss)
+    EXPLAINED_VARIANCE.labels(pool).set(report.explained_variance)
+    if (actor := report.actor) is not None:
+        UPDATES.labels(pool, "actor").inc(actor.steps)
+        SKIPPED_STEPS.labels(pool).inc(actor.skipped)
+        LOSS.labels(pool, "actor").set(actor.loss)
+        KL.labels(pool).set(actor.kl)
+
+
+def serve_metrics(host: str, port: int) -> int:
+    """Gives the port, which is a free one if 0 was asked for."""
+    try:
+        server, _ = start_http_server(port, host, REGISTRY)
+    except (OSError, UnicodeError) as error:
+        raise FlowtimeError(f"cannot serve metrics on {host} port {port}: {error}") from None
+    return server.server_port

@@ -1,0 +1,67 @@
+"""The life of a worker process. Run as a module, it is the child of `flowtime serve`."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import threading
+
+from flowtime_core.errors import FlowtimeError, InvalidInputError
+from flowtime_service.logs import configure_logging
+from flowtime_service.settings import Settings, load_settings
+from flowtime_service.store.link import Link
+from flowtime_service.store.log import random_id
+from flowtime_service.worker.metrics import serve_metrics
+
+log = logging.getLogger("flowtime_service.worker")
+
+_NICENESS = 10  # requests come first, but a busy machine does not starve it
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def run_worker(settings: Settings, supervisor: bytes | None = None) -> None:
+    """Work until SIGTERM or SIGINT. A `supervisor`'s token lets a restart keep its leases."""
+    if settings.redis_url is None:
+        raise InvalidInputError(
+            "give the service's Redis with --redis-url or FLOWTIME_REDIS_URL. "
+            "A service with a private Redis runs its own worker"
+        )
+    link = Link(settings.redis_url)
+    configure_logging(settings)
+    os.nice(_NICENESS)
+    os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))  # torch reads them when it is imported
+    if settings.metrics_port is not None:
+        try:
+            port = serve_metrics(settings.host, settings.metrics_port)
+            log.info("the worker serves its metrics", extra={"port": port})
+        except FlowtimeError as error:
+            if supervisor is None:
+                raise
+            log.error(f"{error.detail}; the worker goes on without them")
+    asyncio.run(_work(link, supervisor or random_id(), settings))
+
+
+async def _work(link: Link, token: bytes, settings: Settings) -> None:
+    from flowtime_service.worker.loop import Worker
+
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    log.info("the worker has started", extra={"pid": os.getpid()})
+    try:
+        await Worker(link, token, settings.online).run(stopping)
+    finally:
+        await link.close()
+
+
+def _end_with_parent() -> None:
+    """The parent holds the other end of standard input, which closes however it dies."""
+    while os.read(0, 1):
+        pass
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    run_worker(load_settings(), supervisor=sys.argv[1].encode())
