@@ -1,0 +1,116 @@
+"""What policies are compared on. The traces of one case are repeats of one experiment."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.readers.text import located, shown
+from flowtime_core.settings import Dispatch, Order
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_model.scenario import Scenario
+from flowtime_model.training.generated import rate_for_load
+from flowtime_simulator.disturbances import Disturbances
+from flowtime_simulator.fleets import read_fleet
+from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.pool_trace import is_pool_trace
+from flowtime_simulator.tables import read_table_text
+from flowtime_simulator.traces import MAX_ARRIVALS, read_trace
+from flowtime_simulator.workload import Trace
+
+_DISTINCT = 100  # as in `flowtime trace`, so that it writes the same trace from the same seed
+
+
+class Case(NamedTuple):
+    name: str
+    scenarios: Sequence[Scenario]
+
+    @property
+    def load(self) -> float | None:
+        """The work that arrives over what the fleet can do meanwhile; None if it comes at once."""
+        loads = [_load(scenario.trace, scenario.fleet) for scenario in self.scenarios]
+        return fmean(loads) if all(map(math.isfinite, loads)) else None
+
+    def played_with(self, dispatch: Dispatch, order: Order, bad_luck: Disturbances) -> "Case":
+        """Each trace has its own bad luck, from the seed plus its number."""
+        scenarios = [
+            Scenario(trace, fleet, dispatch, order, replace(bad_luck, seed=bad_luck.seed + number))
+            for number, (trace, fleet, *_) in enumerate(self.scenarios)
+        ]
+        return Case(self.name, scenarios)
+
+
+def cases_of_files(files: Sequence[Path], fleet: str | None, separately: bool) -> list[Case]:
+    machines = None if fleet is None else read_fleet(fleet)
+    scenarios = [Scenario(read_trace(file), machines or _own_machines(file)) for file in files]
+    if separately or len(files) == 1:
+        return [Case(shown(f), [scenario]) for f, scenario in zip(files, scenarios, strict=True)]
+    for number, scenario in enumerate(scenarios):
+        # A repeat would agree with its twin, and so narrow the interval for no reason.
+        if (first := scenarios.index(scenario)) != number:
+            raise InvalidInputError(
+                f"{shown(files[number])} is the same trace as {shown(files[first])}; give it once"
+            )
+    return [Case(f"{shown(files[0])} and {len(files) - 1} more", scenarios)]
+
+
+@dataclass(frozen=True)
+class TraceGenerator:
+    fleet: Sequence[MachineSpec]
+    workflows: Sequence[WorkflowSpec]  # if empty, each trace generates its own
+    count: int
+    seeds: range
+
+    def cases(self, rates: Sequence[float], loads: Sequence[float]) -> list[Case]:
+        for option, values in (("--rate", rates), ("--load", loads)):
+            for value in values:
+                if not 0 < value < math.inf:
+                    raise InvalidInputError(f"{option} {value} must be a finite number above 0")
+        if (len(rates) + len(loads)) * len(self.seeds) * self.count > MAX_ARRIVALS:
+            raise InvalidInputError(
+                f"that would generate over {MAX_ARRIVALS:,} arrivals: lower --count or --traces"
+            )
+        mixes = {seed: self.workflows or self._generate_mix(seed) for seed in self.seeds}
+        cases = [
+            Case(f"rate {rate:g}", [self._at_rate(rate, *mix) for mix in mixes.items()])
+            for rate in rates
+        ]
+        return cases + [
+            Case(f"load {load:g}", [self._at_load(load, *mix) for mix in mixes.items()])
+            for load in loads
+        ]
+
+    def _generate_mix(self, seed: int) -> list[WorkflowSpec]:
+        return generate_workflows(min(_DISTINCT, self.count), np.random.default_rng(seed))
+
+    def _at_rate(self, rate: float, seed: int, mix: Sequence[WorkflowSpec]) -> Scenario:
+        return Scenario(generate_trace(rate, self.count, seed, mix), self.fleet)
+
+    def _at_load(self, load: float, seed: int, mix: Sequence[WorkflowSpec]) -> Scenario:
+        # One seed draws the same workflows at every rate.
+        drawn = [workflow for _, workflow in generate_trace(1.0, self.count, seed, mix)]
+        if not any(workflow.shape.total_runtime for workflow in drawn):
+            raise InvalidInputError("the workflows have no runtimes, and so no load; give --rate")
+        return self._at_rate(rate_for_load(load, drawn, self.fleet), seed, mix)
+
+
+def _own_machines(file: Path) -> list[MachineSpec]:
+    with located(shown(file)):
+        if not is_pool_trace(read_table_text(file)):
+            raise InvalidInputError("a CSV trace names no machines; give --fleet, such as 6x4")
+    return read_fleet(str(file.absolute()))
+
+
+def _load(trace: Trace, fleet: Sequence[MachineSpec]) -> float:
+    times = [at for at, _ in trace]
+    if max(times) == min(times):
+        return math.inf
+    rate = 3600 * (len(trace) - 1) / (max(times) - min(times))
+    workflows = [workflow for _, workflow in trace]
+    has_work = any(workflow.shape.total_runtime for workflow in workflows)
+    return rate / rate_for_load(1.0, workflows, fleet) if has_work else 0.0

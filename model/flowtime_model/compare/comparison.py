@@ -1,0 +1,98 @@
+"""Play every case with every policy, and set each against the best rule."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from itertools import chain
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from flowtime_core.fleet import Floats
+from flowtime_model.compare.cases import Case
+from flowtime_model.compare.contenders import Contender, Run
+from flowtime_model.compare.intervals import Gap, paired_gap, samples_of
+from flowtime_simulator.results import Result
+
+
+class Standing(NamedTuple):
+    contender: Contender
+    overall: Result  # the workflows of all traces together, and the traces' mean makespan
+    by_trace: Sequence[Result]
+    stand_ins: frozenset[str]
+    gap: Gap | None  # to the best rule
+
+
+class Comparison(NamedTuple):
+    case: Case
+    standings: Sequence[Standing]
+    best_rule: Contender
+    paired_workflows: int  # those that every policy finished
+    samples: int  # the traces or batches behind each interval
+
+    @property
+    def lower_bound(self) -> float:
+        return self.standings[0].overall.lower_bound
+
+
+def compare(
+    cases: Sequence[Case],
+    contenders: Sequence[Contender],
+    executor: Executor,
+    on_run: Callable[[], object] = lambda: None,
+) -> list[Comparison]:
+    jobs = [
+        (each, scenario) for case in cases for each in contenders for scenario in case.scenarios
+    ]
+    runs = executor.map(Contender.run, *zip(*jobs, strict=True))
+
+    def next_run() -> Run:
+        run = next(runs)
+        on_run()
+        return run
+
+    return [
+        judge(case, contenders, [[next_run() for _ in case.scenarios] for _ in contenders])
+        for case in cases
+    ]
+
+
+def judge(case: Case, contenders: Sequence[Contender], runs: Sequence[Sequence[Run]]) -> Comparison:
+    """`runs` has a row for each contender, and a column for each of the case's traces."""
+    results = [[run.result for run in row] for row in runs]
+    paired = _paired_flowtimes(case, results)
+    rules = [row for row, contender in enumerate(contenders) if contender.is_rule]
+    best = min(rules, key=lambda row: sum(trace.sum() for trace in paired[row]))
+    standings = [
+        Standing(
+            contender,
+            _together(results[row]),
+            results[row],
+            frozenset(chain.from_iterable(run.stand_ins for run in runs[row])),
+            None if row == best else paired_gap(paired[row], paired[best]),
+        )
+        for row, contender in enumerate(contenders)
+    ]
+    workflows, samples = sum(map(len, paired[best])), len(samples_of(paired[best]))
+    return Comparison(case, standings, contenders[best], workflows, samples)
+
+
+def _paired_flowtimes(case: Case, results: Sequence[Sequence[Result]]) -> list[list[Floats]]:
+    """In order of arrival, and only where all finished: dropping a long workflow is no gain."""
+    traces = []
+    for column, scenario in enumerate(case.scenarios):
+        by_arrival = np.argsort([at for at, _ in scenario.trace], kind="stable")
+        table = np.array([row[column].flowtimes for row in results], float)[:, by_arrival]
+        traces.append(table[:, np.isfinite(table).all(axis=0)])
+    return [[table[row] for table in traces] for row in range(len(results))]
+
+
+def _together(results: Sequence[Result]) -> Result:
+    sizes = [len(result.flowtimes) for result in results]
+    return Result(
+        flowtimes=[flowtime for result in results for flowtime in result.flowtimes],
+        makespan=fmean(result.makespan for result in results),
+        lower_bound=fmean([result.lower_bound for result in results], sizes),
+        decisions=sum(result.decisions for result in results),
+        seconds=sum(result.seconds for result in results),
+    )

@@ -1,0 +1,59 @@
+"""How far one policy's mean flowtime is from another's, and how sure that is."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flowtime_core.fleet import Floats
+
+CONFIDENCE = 0.95
+MAX_BATCHES = 10
+MIN_BATCH_SIZE = 20
+
+
+class Gap(NamedTuple):
+    """Shares of the baseline's mean: -0.02 is 2% below it. One sample gives no margin."""
+
+    share: float
+    margin: float | None
+
+    def __str__(self) -> str:
+        margin = "" if self.margin is None else f" ± {self.margin:.2%}"
+        return f"{self.share:+.2%}{margin}"
+
+
+def paired_gap(flowtimes: Sequence[Floats], baseline: Sequence[Floats]) -> Gap | None:
+    """Each array is a trace, in order of arrival. None if the baseline takes no time at all."""
+    ours, theirs = (
+        np.array([sample.sum() for sample in samples_of(traces)])
+        for traces in (flowtimes, baseline)
+    )
+    if not theirs.sum():
+        return None
+    ratio = float(ours.sum() / theirs.sum())
+    if len(ours) < 2:
+        return Gap(ratio - 1, None)
+    # The ratio estimator's error: a sample that is heavy for both policies adds nothing to it.
+    error = np.std(ours - ratio * theirs, ddof=1) / math.sqrt(len(ours)) / theirs.mean()
+    return Gap(ratio - 1, float(error) * t_quantile(len(ours) - 1))
+
+
+def samples_of(traces: Sequence[Floats]) -> list[Floats]:
+    """The parts that count as independent: whole traces, or long stretches of a single one.
+
+    Workflows that arrive together wait in the same queues, so they are not independent.
+    """
+    if len(traces) > 1:
+        return [trace for trace in traces if len(trace)]
+    return np.array_split(traces[0], max(1, min(MAX_BATCHES, len(traces[0]) // MIN_BATCH_SIZE)))
+
+
+def t_quantile(degrees: int) -> float:
+    """Student's t lies within this of 0 with probability `CONFIDENCE`."""
+    # With t = sqrt(degrees) tan(angle), the angle's density goes as cos ** (degrees - 1).
+    angles = np.linspace(0, math.pi / 2, 20_001)
+    density = np.cos((angles[1:] + angles[:-1]) / 2) ** (degrees - 1)
+    mass = np.concatenate([[0.0], density.cumsum()]) / density.sum()
+    return math.sqrt(degrees) * math.tan(np.interp(CONFIDENCE, mass, angles))

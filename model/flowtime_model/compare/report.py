@@ -1,0 +1,111 @@
+"""A comparison as text, and as JSON. Neither holds a wall time, so that equal runs print alike."""
+
+import math
+from collections.abc import Iterator
+
+from flowtime_core.errors import quoted
+from flowtime_model.compare.comparison import Comparison, Standing
+from flowtime_model.compare.intervals import CONFIDENCE, MIN_BATCH_SIZE
+
+_FIGURES = ("mean_flowtime", "p95_flowtime", "max_flowtime", "makespan", "unfinished")
+
+
+def as_json(comparison: Comparison) -> dict[str, object]:
+    case = comparison.case
+    return {
+        "name": case.name,
+        "dispatch": case.scenarios[0].dispatch,
+        "order": case.scenarios[0].order,
+        "traces": len(case.scenarios),
+        "workflows": _workflows(comparison),
+        "load": case.load,
+        "lower_bound": comparison.lower_bound,
+        "best_rule": comparison.best_rule.name,
+        "samples": comparison.samples,
+        "policies": {each.contender.name: _figures(each) for each in comparison.standings},
+    }
+
+
+def as_text(comparison: Comparison) -> str:
+    ranked = sorted(comparison.standings, key=_place)
+    rows = [
+        ["Policy", "Mean", "95th", "Worst", "Makespan", "Unfinished", "Gap to the best rule"],
+        *(_row(standing, comparison) for standing in ranked),
+        ["lower bound", _seconds(comparison.lower_bound), "", "", "", "", ""],
+    ]
+    columns = list(zip(*rows, strict=True))
+    if comparison.paired_workflows == _workflows(comparison):
+        del columns[rows[0].index("Unfinished")]
+    padded = [
+        [(str.rjust if number else str.ljust)(cell, max(map(len, column))) for cell in column]
+        for number, column in enumerate(columns)
+    ]
+    lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
+    return "\n".join([_heading(comparison), *lines, _footnote(comparison)])
+
+
+def warnings_of(comparison: Comparison) -> Iterator[str]:
+    place = f"{comparison.case.name}, {comparison.case.scenarios[0].dispatch}"
+    for standing in comparison.standings:
+        for other in sorted(standing.stand_ins):
+            name = quoted(standing.contender.name)
+            yield f"{place}: {quoted(other)} made decisions in place of {name}"
+    if left_out := _workflows(comparison) - comparison.paired_workflows:
+        yield (
+            f"{place}: {left_out:,} of {_workflows(comparison):,} workflows did not finish under "
+            "every policy, and are left out of the gaps"
+        )
+
+
+def _figures(standing: Standing) -> dict[str, object]:
+    summary, gap = standing.overall.summary(), standing.gap
+    means = [result.mean_flowtime if result.finished else None for result in standing.by_trace]
+    return {name: summary[name] for name in _FIGURES} | {
+        "mean_flowtime_by_trace": means,
+        "gap": gap and gap.share,
+        "margin": gap and gap.margin,
+        "stand_ins": sorted(standing.stand_ins),
+    }
+
+
+def _heading(comparison: Comparison) -> str:
+    case = comparison.case
+    traces, load = len(case.scenarios), case.load
+    return (
+        f"{case.name}: {_workflows(comparison):,} workflows in {traces} trace{'s' * (traces > 1)}, "
+        + ("" if load is None else f"measured load {load:.2f}, ")
+        + f"dispatch {case.scenarios[0].dispatch}, order {case.scenarios[0].order}"
+    )
+
+
+def _row(standing: Standing, comparison: Comparison) -> list[str]:
+    result = standing.overall
+    times = result.mean_flowtime, result.percentile(95), result.percentile(100), result.makespan
+    is_best = standing.contender is comparison.best_rule
+    return [
+        standing.contender.name + "".join(f" (with {name})" for name in sorted(standing.stand_ins)),
+        *map(_seconds, times),
+        f"{len(result.flowtimes) - len(result.finished):,}",
+        "best rule" if is_best else str(standing.gap or "-"),
+    ]
+
+
+def _footnote(comparison: Comparison) -> str:
+    if comparison.samples < 2:
+        return f"Seconds. An interval needs 2 traces, or {2 * MIN_BATCH_SIZE} finished workflows."
+    parts = "traces" if len(comparison.case.scenarios) > 1 else "batches of consecutive workflows"
+    return f"Seconds. ± is a paired {CONFIDENCE:.0%} interval, over {comparison.samples} {parts}."
+
+
+def _place(standing: Standing) -> float:
+    return standing.gap.share if standing.gap else 0.0
+
+
+def _workflows(comparison: Comparison) -> int:
+    return len(comparison.standings[0].overall.flowtimes)
+
+
+def _seconds(time: float) -> str:
+    if math.isnan(time):
+        return "-"
+    return f"{time:,.1f}" if 10 <= time < 1e12 else f"{time:.3g}"
