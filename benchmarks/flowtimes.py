@@ -1,0 +1,124 @@
+"""What the flowtime benchmarks share: their options, a cache of the rules' runs, and tables."""
+
+import argparse
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from flowtime_core.errors import FlowtimeError
+from flowtime_core.fleet import Floats
+from flowtime_core.readers import read_workflow_file
+from flowtime_core.rules import PAPER_RULES, RULES
+from flowtime_core.specs import WorkflowSpec
+from flowtime_model.actor import Actor
+from flowtime_model.model_file import Model, read_model
+from flowtime_model.rollout.run import play
+from flowtime_model.rollout.world import build_world
+from flowtime_model.scenario import Scenario
+from flowtime_simulator.fallbacks import WatchedPolicy
+from flowtime_simulator.simulation import simulate
+from tests.shared_data import ROOT, SHARED, needs_shared
+
+CACHE = ROOT / "runs" / "rule-flowtimes-1"
+
+
+def paper_workflows() -> list[WorkflowSpec]:
+    names = ("CyberShake_30", "Montage_25", "Inspiral_30", "Sipht_30")
+    return [read_workflow_file(SHARED / "workflows/dax" / f"{name}.xml").spec for name in names]
+
+
+def rule_flowtimes(rule: str, scenario: Scenario) -> Floats:
+    result = simulate(scenario.trace, scenario.fleet, (RULES | PAPER_RULES)[rule], *scenario[2:])
+    return _complete(np.array(result.flowtimes, float))
+
+
+def actor_flowtimes(model: Model, scenario: Scenario) -> Floats:
+    """From the compiled rollout. That never says who answered, so the core plays the start too."""
+    watched = WatchedPolicy(Actor(model, "benchmark"))
+    simulate(scenario.trace[:3], scenario.fleet, watched, *scenario[2:])
+    if watched.deciders != {"actor"}:
+        sys.exit("the model's scores are not finite, so `slack` would answer for it")
+    return _complete(play(build_world(scenario), model).flowtimes)
+
+
+class Benchmark:
+    def __init__(self, model: Model, recompute: bool = False, cache: Path = CACHE) -> None:
+        self._model, self._recompute, self._cache = model, recompute, cache
+        self._computed: set[Path] = set()
+        self._reused: set[Path] = set()
+        self._misses: list[str] = []
+
+    @classmethod
+    def from_arguments(cls, description: str | None) -> "Benchmark":
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--model", type=Path, help="weights in place of the shipped ones")
+        parser.add_argument(
+            "--recompute", action="store_true", help="run the rules again, as after a change to one"
+        )
+        options = parser.parse_args()
+        if needs_shared.args[0]:
+            print(f"Skipped: {needs_shared.kwargs['reason']}", file=sys.stderr)
+            sys.exit(0)
+        try:
+            return cls(read_model(options.model), options.recompute)
+        except FlowtimeError as error:
+            parser.error(error.detail)
+
+    def actor(self, scenario: Scenario) -> Floats:
+        return actor_flowtimes(self._model, scenario)
+
+    def rule(self, name: str, scenario: Scenario) -> Floats:
+        path = self._cache / f"{name}-{_digest(scenario)}.npy"
+        if path not in self._computed and (self._recompute or not path.exists()):
+            self._cache.mkdir(parents=True, exist_ok=True)
+            partial = path.with_suffix(f".{os.getpid()}.npy")
+            np.save(partial, rule_flowtimes(name, scenario))
+            partial.replace(path)
+            self._computed.add(path)
+        elif path not in self._computed:
+            self._reused.add(path)
+        return np.load(path)
+
+    def expect(self, met: bool, miss: str) -> None:
+        if not met:
+            self._misses.append(miss)
+
+    def finish(self) -> None:
+        """Exit with 1, and say why, if a target was missed."""
+        print(
+            f"{time.process_time():.0f} s of CPU time. Runs of a rule: {len(self._computed)} made, "
+            f"{len(self._reused)} read from the cache (--recompute makes them again).",
+            file=sys.stderr,
+        )
+        if self._misses:
+            sys.exit("\n".join(f"Missed: {miss}" for miss in self._misses))
+
+
+def print_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Markdown. A float is a time in seconds."""
+    print(f"{caption}\n\n| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|")
+    for row in rows:
+        cells = (f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)
+    print()
+
+
+def _complete(flowtimes: Floats) -> Floats:
+    if np.isnan(flowtimes).any():
+        raise AssertionError("a workflow did not finish")
+    return flowtimes
+
+
+def _digest(scenario: Scenario) -> str:
+    """Of all that is played, so that a changed trace or fleet never meets an old result."""
+    workflows = {id(workflow): workflow for _, workflow in scenario.trace}
+    numbers = {key: number for number, key in enumerate(workflows)}
+    arrivals = [(at, numbers[id(workflow)]) for at, workflow in scenario.trace]
+    content = msgspec.json.encode([list(workflows.values()), arrivals, *scenario[1:]])
+    return hashlib.sha256(content).hexdigest()[:24]

@@ -1,0 +1,108 @@
+"""The actor on workflows, fleets and estimates unlike those of the reference traces.
+
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.unseen`. It fails if the actor is over 1% above
+`slack`, or if the traces cannot tell.
+"""
+
+import csv
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from benchmarks.flowtimes import Benchmark, paper_workflows, print_table
+from flowtime_core.readers import read_workflow_file
+from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_model.compare.intervals import paired_gap
+from flowtime_model.scenario import Scenario
+from flowtime_model.training.generated import rate_for_load
+from flowtime_simulator.disturbances import Disturbances
+from flowtime_simulator.fleets import read_fleet
+from flowtime_simulator.generator import generate_trace
+from flowtime_simulator.results import lower_bound
+from tests.shared_data import SHARED
+
+MOST_ABOVE_SLACK = 0.01
+LIGHT, HEAVY = 0.2, 0.8
+CONTENDING_RULES = ("slack", "heft")  # on no reference trace is `est` or `peft` the best rule
+
+
+class Case(NamedTuple):
+    name: str
+    workflows: Sequence[WorkflowSpec]
+    fleet: Sequence[MachineSpec]
+    light: tuple[int, int] = (6, 250)  # traces, and the workflows in each
+    heavy: tuple[int, int] = (10, 400)
+    noise: float = 0.0
+
+    def scenario(self, load: float, count: int, seed: int) -> Scenario:
+        rate = rate_for_load(load, self.workflows, self.fleet)
+        trace = generate_trace(rate, count, seed, self.workflows)
+        return Scenario(trace, self.fleet, disturbances=Disturbances(self.noise, seed=seed))
+
+
+def recorded_workflows() -> list[WorkflowSpec]:
+    """Each WfFormat run once, though some are there in several versions of the format.
+
+    SimGrid's sample is left out: its 250 years of work would drown all the others.
+    """
+    folder = SHARED / "workflows"
+    files = {
+        (row["tasks"], row["total_runtime"]): row["file"]
+        for row in csv.DictReader((folder / "expected.csv").read_text().splitlines())
+        if row["file"].startswith("wfformat/") and row["result"] == "read"
+    }
+    return [read_workflow_file(folder / f).spec for f in files.values() if "simgrid" not in f]
+
+
+def cases() -> list[Case]:
+    usual, fleet = paper_workflows(), read_fleet("6x4")
+    speeds = np.geomspace(0.5, 6, len(fleet)).round(3).tolist()
+    all_different = [replace(m, speed=speed) for m, speed in zip(fleet, speeds, strict=True)]
+    long = [replace(w, runtimes=tuple(1000 * run for run in w.shape.runtimes)) for w in usual]
+    return [
+        Case("WfFormat files", recorded_workflows(), fleet, (6, 60), (10, 120)),
+        Case("4 machines", usual, read_fleet("4x1")),
+        Case("500 machines", usual, read_fleet("5x100"), (4, 400), (4, 1000)),
+        Case("Every speed different", usual, all_different),
+        Case("Runtimes times 1,000", long, fleet),
+        Case("Estimates off by up to 50%", usual, fleet, noise=0.5),
+    ]
+
+
+def row(benchmark: Benchmark, case: Case, load: float, traces: int, count: int) -> list[object]:
+    scenarios = [case.scenario(load, count, seed) for seed in range(traces)]
+    rules = {rule: [benchmark.rule(rule, s) for s in scenarios] for rule in CONTENDING_RULES}
+    actor = [benchmark.actor(scenario) for scenario in scenarios]
+    gap = paired_gap(actor, rules["slack"])
+    assert gap is not None and gap.margin is not None
+    found = f"{case.name}, load {load}: the actor's gap to slack is {gap}"
+    benchmark.expect(gap.share <= MOST_ABOVE_SLACK, f"{found}; the limit is {MOST_ABOVE_SLACK:.0%}")
+    is_told_apart = gap.margin <= max(MOST_ABOVE_SLACK, abs(gap.share - MOST_ABOVE_SLACK))
+    benchmark.expect(is_told_apart, f"{found}, which is too unsure; give this case more traces")
+    means = [np.mean(flowtimes) for flowtimes in (*rules.values(), actor)]
+    bound = fmean(lower_bound(scenario.trace, scenario.fleet) for scenario in scenarios)
+    return [case.name, f"{load}", f"{traces} of {count:,}", bound, *means, gap]
+
+
+def rows(benchmark: Benchmark) -> Iterator[list[object]]:
+    for case in cases():
+        yield row(benchmark, case, LIGHT, *case.light)
+        yield row(benchmark, case, HEAVY, *case.heavy)
+
+
+def main() -> None:
+    benchmark = Benchmark.from_arguments(__doc__)
+    print_table(
+        "Mean flowtime in seconds, under `queue`. Unless the case says otherwise, the GOODRL "
+        "paper's four workflows run on `6x4`. The gap's 95% interval is over the paired traces.",
+        ["Case", "Load", "Traces", "Lower bound", *CONTENDING_RULES, "Actor", "Gap to slack"],
+        rows(benchmark),
+    )
+    benchmark.finish()
+
+
+if __name__ == "__main__":
+    main()
