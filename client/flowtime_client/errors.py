@@ -35,6 +35,7 @@ class UnavailableError(ServiceError):
 class _Problem(msgspec.Struct):
     code: str
     detail: str
+    request_id: str | None = None
 
 
 _BY_STATUS: dict[int, type[FlowtimeError]] = {
@@ -54,5 +55,8 @@ def error_of(reply: httpx.Response) -> FlowtimeError:
             f"{reply.request.url.path} answered {reply.status_code}, and not as Flowtime does: "
             f"{quoted(reply.text)}"
         )
-    otherwise = InvalidInputError if reply.is_client_error else ServiceError
-    return _BY_STATUS.get(reply.status_code, otherwise)(problem.detail, code=problem.code)
+    if reply.is_client_error:
+        refusal = _BY_STATUS.get(reply.status_code, InvalidInputError)
+        return refusal(problem.detail, code=problem.code)
+    in_log = f" (request {problem.request_id})" if problem.request_id else ""
+    return ServiceError(problem.detail + in_log, code=problem.code)

@@ -158,10 +158,15 @@ class PoolStatus(Struct, frozen=True):
 class Model(Struct, frozen=True):
     version: str
     status: str
-    reason: str | None = None
-    created_at: float | None = None
+    reason: str
+    created_at: float
 
 
 class Models(Struct, frozen=True):
-    active: str | None
+    active: str
+    pinned: bool
     models: list[Model]
+
+
+class UploadedModel(Struct, frozen=True):
+    version: str

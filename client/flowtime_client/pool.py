@@ -17,6 +17,8 @@ from flowtime_client.messages import (
     Revocation,
     Revoked,
     Submitted,
+    UploadedModel,
+    UploadedModel,
     Workflow,
     WorkflowSummary,
 )
@@ -182,10 +184,16 @@ class Pool:
     def models(self) -> Models:
         return self._read("/models", Models)
 
-    def upload_model(self, weights: bytes, **write: Unpack[Write]) -> Models:
-        return self._write("POST", "/models", Models, write, weights)
+    def upload_model(self, weights: bytes, **write: Unpack[Write]) -> str:
+        """Store a model file's bytes, and give the version to activate."""
+        return self._write("POST", "/models", UploadedModel, write, weights).version
+
+    def download_model(self, version: str) -> bytes:
+        request = Request("GET", f"{self._path}/models/{segment(version)}")
+        return self._transport.send(request).content
 
     def activate_model(self, version: str, **write: Unpack[Write]) -> Models:
+        """Make a version live, and pin it. `configure(pinned_model=None)` lifts the pin."""
         return self._write("POST", f"/models/{segment(version)}/activate", Models, write)
 
     def _read(self, path: str, reply_type: type[T]) -> T:

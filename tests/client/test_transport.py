@@ -110,6 +110,12 @@ def test_a_reply_from_something_else_is_a_service_error(scripted, reply):
     assert caught.value.detail.isprintable()
 
 
+def test_a_failure_of_the_service_names_the_request_to_look_for_in_its_log(scripted):
+    server = scripted((500, {"code": "internal", "detail": "it broke", "request_id": "r42"}))
+    with pytest.raises(ServiceError, match="r42"):
+        Client(server.url).pool().status()
+
+
 def test_new_fields_and_new_values_are_tolerated(scripted):
     result = {"assignment": "a1", "outcome": "deferred", "new": {}}
     server = scripted((200, {"results": [result], "also_new": 1}))

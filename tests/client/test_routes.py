@@ -1,0 +1,120 @@
+"""Every method of the client against the real service."""
+
+import subprocess
+import sys
+
+import pytest
+
+from flowtime_client import Client, ConflictError, Event, InvalidInputError, NotFoundError, TaskSpec
+from tests.shared_data import ROOT
+
+ODD_ID = "b/../?é #%"
+TASKS = [TaskSpec("a", 10), {"id": ODD_ID, "runtime": 4, "parents": ["a"]}]
+
+
+@pytest.fixture
+def client(api_server):
+    with Client(api_server.url) as client:
+        yield client
+
+
+@pytest.fixture
+def pool(client, pool_name):
+    pool = client.pool(pool_name)
+    pool.configure(policy="heft", clock="manual")
+    pool.put_machine("slow", speed=1)
+    pool.put_machine("fast", speed=2, labels={"gpu": "yes"})
+    yield pool
+    pool.delete(force=True)
+
+
+def test_a_workflow_runs_from_submission_to_its_flowtime(pool):
+    submitted = pool.submit(TASKS, id="w", at=1)
+    assert (submitted.id, submitted.tasks, submitted.edges) == ("w", 2, 1)
+    (first,) = pool.assign(explain=True).assignments
+    assert (first.task, first.machine, first.expected_finish) == ("a", "fast", 6)
+    assert {each.machine: each.expected_finish for each in first.explain} == {"slow": 11, "fast": 6}
+    assert pool.assignment(first.id).task == "a"
+    assert [each.id for each in pool.heartbeat("fast").assignments] == [first.id]
+
+    reply = pool.assign([Event("finished", first.id)], workflow="w", task=ODD_ID, at=6)
+    assert [result.outcome for result in reply.results] == ["applied"]
+    pool.report([Event("finished", reply.assignments[0].id, occurred_at=8)], at=9)
+    workflow = pool.workflow("w")
+    assert (workflow.state, workflow.flowtime) == ("finished", 7)
+    assert [task.id for task in workflow.tasks] == ["a", ODD_ID]
+    assert pool.status().mean_flowtime == 7
+
+
+def test_a_dry_run_stores_nothing(pool):
+    pool.submit(TASKS)
+    assert [each.machine for each in pool.dry_run(candidates=["slow"])] == ["slow"]
+    assert not list(pool.assignments())
+
+
+def test_fields_left_out_keep_their_values_and_none_clears_a_setting(pool):
+    machine = pool.put_machine("fast", state="draining")
+    assert (machine.speed, machine.labels, machine.state) == (2, {"gpu": "yes"}, "draining")
+    assert pool.configure(heartbeat_timeout=30).policy == "heft"
+    assert pool.configure(heartbeat_timeout=None).heartbeat_timeout is None
+
+
+def test_what_is_withdrawn_is_returned(pool):
+    pool.submit(TASKS, id="w")
+    (first,) = pool.assign().assignments
+    assert [each.assignment for each in pool.delete_machine("fast")] == [first.id]
+    assert [machine.id for machine in pool.machines()] == ["slow"]
+    assert pool.assign().assignments[0].replaces == first.id
+    pool.cancel("w")
+    assert [workflow.id for workflow in pool.workflows(state="cancelled")] == ["w"]
+
+
+def test_a_list_goes_on_past_its_first_page(pool):
+    pool.submit([TaskSpec(str(n), 1) for n in range(1100)])
+    made = pool.assign(limit=1100, candidates=["slow"]).assignments
+    assert [each.id for each in pool.assignments(machine="slow")] == [each.id for each in made]
+    assert len(made) == 1100
+
+
+def test_a_file_is_sent_as_it_is_and_a_key_makes_it_happen_once(pool):
+    content = b"tasks:\n  - {id: a, runtime: 3}\n"
+    first = pool.submit_file(content, idempotency_key="once")
+    assert pool.submit_file(content, idempotency_key="once") == first
+    assert pool.submit_file(content, id="named").id == "named"
+    assert len(list(pool.workflows())) == 2
+
+
+def test_the_services_refusals_keep_their_code(pool):
+    with pytest.raises(InvalidInputError, match="'a'") as caught:
+        pool.submit([TaskSpec("a", parents=["a"])])
+    assert caught.value.code == "cycle"
+    with pytest.raises(NotFoundError):
+        pool.workflow("absent")
+    pool.submit(TASKS)
+    with pytest.raises(ConflictError):
+        pool.delete()
+
+
+def test_the_remaining_routes_answer(client, pool):
+    client.wait_until_ready()
+    assert {"default", pool.id} <= {each.id for each in client.pools()}
+    pool.submit(TASKS, id="w")
+    assert len(pool.graph()["tasks"]) == 2
+    assert [machine["id"] for machine in pool.trace()["machines"]] == ["slow", "fast"]
+    child = {"gflops": 1, "link_mb_per_s": 100}
+    answer = client.dlt({"load_gb": 1, "root_gflops": 1, "children": [child]})
+    assert answer["root_fraction"] + answer["children"][0]["fraction"] == pytest.approx(1)
+
+
+def test_a_model_is_downloaded_uploaded_and_activated(pool):
+    version = pool.upload_model(pool.download_model(pool.models().active))
+    assert pool.models().active != version
+    assert pool.activate_model(version).active == version
+    assert pool.status().pinned_model == version
+
+
+def test_the_example_orchestrator_runs(api_server):
+    command = [sys.executable, ROOT / "examples" / "orchestrator.py", api_server.url]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert "train -> large" in lines
+    assert lines[-1] == "finished"

@@ -1,0 +1,81 @@
+import pytest
+
+from flowtime_client import Client
+from flowtime_simulator.replay import scratch_pool
+from tests.servers import ApiServer, free_port
+from tests.shared_data import ROOT
+
+EXAMPLE = [ROOT / "examples" / "trace.csv", "--fleet", ROOT / "examples" / "fleet.csv"]
+BAD_LUCK = "--noise 0.5 --missing 0.3 --failure-rate 0.25 --losses-per-hour 2 --seed 7"
+
+
+def replay_pools(api_server):
+    with Client(api_server.url) as client:
+        return {pool.id: pool for pool in client.pools() if pool.id.startswith("replay-")}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--policy heft --order listed",
+        "--policy slack --dispatch hold",
+        f"--policy slack {BAD_LUCK}",
+        "--policy actor",
+        f"--policy actor --dispatch hold {BAD_LUCK}",
+    ],
+)
+def test_replay_gives_exactly_what_simulate_gives(flowtime, api_server, busy_trace, options):
+    arguments = [busy_trace, "--fleet", "6x2", "--json", *options.split()]
+    simulated = flowtime("simulate", *arguments).json
+    replayed = flowtime("replay", *arguments, "--url", api_server.url).json
+    del simulated["seconds"]
+    assert {name: replayed[name] for name in simulated} == simulated
+    assert replayed["decisions_by_policy"] == {options.split()[1]: simulated["decisions"]}
+    assert replayed["pool"] not in replay_pools(api_server)
+
+
+def test_slots_and_labels_reach_the_service_and_the_pool_can_be_kept(flowtime, api_server):
+    arguments = [*EXAMPLE, "--policy", "peft", "--json"]
+    run = flowtime("replay", *arguments, "--url", api_server.url, "--keep-pool")
+    assert run.json["flowtimes"] == flowtime("simulate", *arguments).json["flowtimes"]
+    assert run.json["unfinished"] == 0
+    kept = replay_pools(api_server)[run.json["pool"]]
+    assert kept.id in run.err
+    assert (kept.clock, kept.learning) == ("manual", False)
+    assert kept.mean_flowtime == pytest.approx(run.json["mean_flowtime"])
+
+
+def test_learning_is_on_when_asked_for(flowtime, api_server):
+    run = flowtime(
+        "replay", *EXAMPLE, "--url", api_server.url, "--learning", "--keep-pool", "--json"
+    )
+    assert replay_pools(api_server)[run.json["pool"]].learning
+
+
+def test_an_interrupted_replay_removes_its_pool(api_server):
+    with (
+        Client(api_server.url) as client,
+        pytest.raises(KeyboardInterrupt),
+        scratch_pool(client) as pool,
+    ):
+        pool.submit([{"id": "open"}])
+        raise KeyboardInterrupt
+    assert pool.id not in replay_pools(api_server)
+
+
+def test_the_token_is_asked_for_and_is_read_from_the_environment(
+    flowtime, redis_server, monkeypatch
+):
+    with ApiServer(redis_server.url, token="s3cret") as guarded:
+        command = ["replay", *EXAMPLE, "--policy", "est", "--url", guarded.url]
+        assert "--token" in flowtime(*command, "--token", "wrong").err
+        monkeypatch.setenv("FLOWTIME_TOKEN", "s3cret")
+        assert flowtime(*command).status == 0
+
+
+def test_a_service_that_is_not_there_is_named(flowtime, monkeypatch):
+    monkeypatch.setattr("flowtime_simulator.cli._READY_SECONDS", 0)
+    url = f"http://127.0.0.1:{free_port()}"
+    run = flowtime("replay", *EXAMPLE, "--url", url)
+    assert run.status == 1
+    assert f"not available at {url}" in run.err
