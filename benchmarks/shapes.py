@@ -8,20 +8,22 @@ import json
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from flowtime_core.policy import Policy
 from flowtime_core.readers import read_workflow, write_workflow
 from flowtime_core.rules import RULES
 from flowtime_core.settings import Dispatch
 from flowtime_core.specs import TaskSpec, WorkflowSpec, build_workflow
+from flowtime_model.actor import load_actor
 from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.simulation import simulate
 from flowtime_simulator.workload import Arrival
 
 MAX_GROWTH = 20
 POLICIES: dict[str, Callable[[], Policy]] = {
-    name: partial(RULES.__getitem__, name) for name in RULES
+    **{name: partial(RULES.__getitem__, name) for name in RULES},
+    "actor": cache(load_actor),
 }
 
 
