@@ -8,8 +8,20 @@ from flowtime_service.rest.gate import Gate
 from flowtime_service.rest.openapi import complete_openapi
 from flowtime_service.rest.problems import answer_errors_with_problems
 from flowtime_service.rest.shortcut import Shortcut
-from flowtime_service.routes import assignments, dlt, graph, health, machines, pools, workflows
+from flowtime_service.routes import (
+    assignments,
+    dlt,
+    graph,
+    health,
+    machines,
+    metrics,
+    models,
+    pools,
+    trace,
+    workflows,
+)
 from flowtime_service.service import Service
+from flowtime_service.web.pages import add_pages
 
 _DESCRIPTION = """\
 Flowtime says which machine each ready task of a DAG workflow should run on.
@@ -24,17 +36,22 @@ def create_app(service: Service) -> FastAPI:
         title="Flowtime",
         version=version("flowtime"),
         description=_DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
     )
     app.state.service = service
-    for module in (health, machines, workflows, assignments, graph, pools, dlt):
+    of_a_pool = (machines, workflows, assignments, graph, trace, models)
+    for module in (health, metrics, *of_a_pool, pools, dlt):
         app.include_router(module.router)
+    add_pages(app)
     answer_errors_with_problems(app)
     complete_openapi(app)
 
     # The last one added is the outermost. Each must be plain ASGI: every request pays for it.
     app.add_middleware(Shortcut, route=assignments.ASSIGN_ROUTE)
     token = service.settings.token
-    app.add_middleware(Gate, token=token.get_secret_value() if token else None)
+    app.add_middleware(
+        Gate, token=token.get_secret_value() if token else None, observer=service.metrics.answered
+    )
     return app

@@ -9,11 +9,16 @@ import typer
 from flowtime_core.cli import inspect
 from flowtime_core.errors import FlowtimeError
 from flowtime_dlt.cli import app as dlt_app
+from flowtime_model.cli import train
+from flowtime_model.compare.cli import compare
 from flowtime_simulator.cli import replay, simulate_command, trace
 
 if TYPE_CHECKING:
     from flowtime_core.policy import Policy
+from flowtime_service.demo import demo, traffic
+from flowtime_service.models_cli import app as models_app
 from flowtime_service.serve import serve
+from flowtime_service.worker.cli import worker
 
 app = typer.Typer(
     help="Flowtime says which machine each ready task of a DAG workflow should run on.",
@@ -22,6 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(dlt_app, name="dlt")
+app.add_typer(models_app, name="models")
 
 
 @app.callback()
@@ -36,10 +42,15 @@ def _load_actor(path: Path | None) -> "Policy":
 
 
 app.command()(serve)
+app.command()(worker)
+app.command()(demo)
 app.command()(inspect)
 app.command()(trace)
 app.command()(simulate_command(_load_actor))
 app.command()(replay)
+app.command()(train)
+app.command()(compare)
+app.command()(traffic)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import uvicorn
 import uvloop
@@ -19,6 +19,7 @@ from flowtime_service.logs import configure_logging
 from flowtime_service.private_redis import private_redis
 from flowtime_service.service import Service
 from flowtime_service.settings import Settings
+from flowtime_service.worker.supervisor import supervised_worker
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,9 @@ _DRAIN_SECONDS = 20
 _KEEP_ALIVE_SECONDS = 75  # past clients' and proxies' own, so that they are the ones to hang up
 
 
-def run_server(settings: Settings) -> None:
+def run_server(
+    settings: Settings, when_listening: Callable[[str], None] = lambda url: None
+) -> None:
     """Serve until SIGTERM or SIGINT, then answer the requests in hand and stop."""
     configure_logging(settings)
     # uvicorn raises the signal again once it has drained: unwind, so that Redis is stopped too.
@@ -36,11 +39,17 @@ def run_server(settings: Settings) -> None:
         listener = stack.enter_context(_bind(settings))
         warn_if_exposed(listener.getsockname()[0], settings)
         redis_url = settings.redis_url or stack.enter_context(private_redis(settings.data_dir))
+        stack.enter_context(supervised_worker(settings, redis_url))
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            runner.run(_serve(settings, redis_url, listener))
+            runner.run(_serve(settings, redis_url, listener, when_listening))
 
 
-async def _serve(settings: Settings, redis_url: str, listener: socket.socket) -> None:
+async def _serve(
+    settings: Settings,
+    redis_url: str,
+    listener: socket.socket,
+    when_listening: Callable[[str], None],
+) -> None:
     service = Service(settings, redis_url)
     config = uvicorn.Config(
         create_app(service),
@@ -59,6 +68,7 @@ async def _serve(settings: Settings, redis_url: str, listener: socket.socket) ->
         with _named_failure(settings):  # two processes can both bind; only one can listen
             listener.listen(config.backlog)
         log.info(f"serving on {_url(listener)}")
+        when_listening(_url(listener))
         await uvicorn.Server(config).serve([listener])
 
 

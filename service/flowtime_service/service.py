@@ -10,6 +10,7 @@ from fastapi import Request
 from flowtime_core.storage import UnreadableDataError
 from flowtime_service.file_reader import FileReader
 from flowtime_service.heartbeats import SWEEP_SECONDS, HeartbeatSweep
+from flowtime_service.metrics.recorder import Recorder
 from flowtime_service.policies import Policies
 from flowtime_service.settings import Settings
 from flowtime_service.store.durability import durability_warnings
@@ -27,8 +28,9 @@ class Service:
         self.settings = settings
         self.redis_url = redis_url
         self.store = Store(Link(redis_url), settings.checkpoint_every)
-        self.policies = Policies()
+        self.policies = Policies(self.store.link)
         self.files = FileReader()
+        self.metrics = Recorder(self.store)
         self._heartbeats = HeartbeatSweep(self.store)
         self._loaded = False
         self._redis_away = False
@@ -83,10 +85,12 @@ class Service:
         for name in {*await self.store.names(), *cached}:
             try:
                 await self.store.read(name, _prune)
+                await self.store.read(name, lambda turn: self.policies.for_pool(turn.pool))
             except UnreadableDataError as error:
                 if name not in self._unreadable:
                     log.error(f"a pool cannot be read: {error.detail}", extra={"pool": name})
                 self._unreadable.add(name)
+        self.metrics.forget_deleted_pools()
 
 
 def service_of(request: Request) -> Service:

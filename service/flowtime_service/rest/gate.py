@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import time
+from collections.abc import Callable
 
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -31,8 +32,11 @@ def needs_token(path: str) -> bool:
 class Gate:
     """Plain ASGI, and one layer for all three, because each layer costs every request."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
+    def __init__(
+        self, app: ASGIApp, token: str | None, observer: Callable[[Scope, int, float], None]
+    ) -> None:
         self._app = app
+        self._observer = observer
         self._token = None if token is None else os.fsencode(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,6 +68,8 @@ class Gate:
                 detail = "Flowtime failed on this request; its log has the cause under this id"
                 await problem(scope, 500, "internal", detail)(scope, receive, send_with_id)
         finally:
+            if status:
+                self._observer(scope, status, time.perf_counter() - began)
             if log.isEnabledFor(logging.DEBUG):
                 _log_answer(scope, status, began)
             request_id.reset(outer_id)

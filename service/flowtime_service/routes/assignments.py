@@ -55,14 +55,16 @@ async def assign(request: Request, pool: PoolId) -> Response:
     check_id("pool", pool)  # the shortcut skips FastAPI's check
     query, body = read_query(request, WriteQuery), read_json(await request.body(), AssignRequest)
     asked = transaction.Request(body.limit, body.workflow, body.task, body.candidates, body.explain)
-    policies = service_of(request).policies
+    service = service_of(request)
 
     async def decide(turn: Turn) -> Reply:
         work = turn.begin()
         if body.workflow is not None:
             await turn.recall_workflow(body.workflow)
         results = await _apply_reports(turn, body.events)
-        made = [assignment_view(*one) for one in work.assign(policies.for_pool(turn.pool), asked)]
+        policy = await service.policies.for_pool(turn.pool)
+        placed = service.metrics.timed_assign(work, policy, asked)
+        made = [assignment_view(*one) for one in placed]
         if body.dry_run:
             for assignment in made:
                 assignment.id = None

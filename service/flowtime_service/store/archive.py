@@ -80,6 +80,12 @@ class Archive:
                 if self._is_kept(summary):
                     yield summary
 
+    async def latest(self, count: int) -> dict[str, Summary]:
+        """The workflows that ended last, by key, the latest first."""
+        stored = await self._log.last_summaries(count)
+        summaries = {key: msgpack.decode(data, type=Summary) for key, data in stored.items()}
+        return {key: summary for key, summary in summaries.items() if self._is_kept(summary)}
+
     async def prune(self) -> None:
         """Free what is past its retention, and the replies that are past theirs."""
         await self._log.prune(self._epoch, expiry_of(self._pool))

@@ -169,6 +169,14 @@ class PoolLog:
         stored = await self._link.run(scripts.SUMMARIES, self._keys, after_number, count)
         return [unseal(summary) for summary in stored]
 
+    async def last_summaries(self, count: int) -> dict[str, bytes]:
+        """Of the workflows that ended last, by key, the latest first."""
+        members = await self._link.call("ZRANGE", self._key["by_end"], 0, count - 1, "REV")
+        keys = [member.split()[0].decode() for member in members]
+        fields = [f"summary:{key}" for key in keys]
+        stored = await self._link.call("HMGET", self._key["archive"], *fields) if keys else []
+        return {key: unseal(one) for key, one in zip(keys, stored, strict=True) if one is not None}
+
     async def prune(self, epoch: bytes, expiry: float) -> None:
         """Forget old replies, and the workflows that ended before `expiry`."""
         arguments = (epoch, expiry, REPLY_SECONDS, _PRUNED_AT_ONCE)

@@ -38,6 +38,11 @@ class Store:
         """The pools in memory. They may be behind Redis or ahead of it, so they are only hints."""
         return [runner.replica.pool for runner in self._runners.values()]
 
+    def epoch_of(self, pool: str) -> bytes:
+        """Which life of the pool is in memory; empty if none is."""
+        runner = self._runners.get(pool)
+        return runner.replica.position.epoch if runner else b""
+
     async def close(self) -> None:
         for runner in list(self._runners.values()):
             await runner.finish()

@@ -1,0 +1,84 @@
+"""The `flowtime demo` and `flowtime traffic` commands."""
+
+import logging
+import tempfile
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowtime_core.errors import FlowtimeError
+from flowtime_simulator import options
+
+log = logging.getLogger(__name__)
+
+_POOL = "demo"
+_FLEET = "6x4"
+_READY_SECONDS = 10.0
+
+
+def demo(
+    port: Annotated[
+        int | None, typer.Option(help="The port: 8000. Also FLOWTIME_PORT.", show_default=False)
+    ] = None,
+) -> None:
+    """Serve, with generated traffic, and print the page's address. Nothing is kept afterwards."""
+    from flowtime_service.server import run_server
+    from flowtime_service.settings import load_settings
+
+    settings = load_settings(port=port)
+    token = settings.token.get_secret_value() if settings.token else None
+
+    def begin(url: str) -> None:
+        threading.Thread(target=_feed_demo, args=(url, token), name="traffic", daemon=True).start()
+
+    typer.echo("Starting. The first start compiles the actor, which takes a while.", err=True)
+    with tempfile.TemporaryDirectory(prefix="flowtime-demo-") as folder:
+        # Never the Redis of the environment, which may hold real work.
+        private = {"redis_url": None, "data_dir": Path(folder)}
+        run_server(settings.model_copy(update=private), when_listening=begin)
+
+
+def _feed_demo(url: str, token: str | None) -> None:
+    from flowtime_client import Client
+    from flowtime_simulator.fleets import read_fleet
+    from flowtime_simulator.live import LiveCluster, Load
+
+    try:
+        with Client(url, token=token) as client:
+            cluster = LiveCluster(client.pool(_POOL), read_fleet(_FLEET), Load())
+            typer.echo(f"Flowtime is running at {url}/ (Ctrl-C stops it)")
+            cluster.run()
+    except FlowtimeError as error:
+        log.error(f"the demo's traffic has stopped: {error.detail}")
+
+
+def traffic(
+    url: Annotated[
+        str, typer.Option(envvar="FLOWTIME_URL", help="The service.")
+    ] = "http://127.0.0.1:8000",
+    token: Annotated[
+        str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")
+    ] = None,
+    pool: Annotated[str, typer.Option(help="It is made, on a manual clock, if need be.")] = _POOL,
+    fleet: options.Fleet = _FLEET,
+    rate: Annotated[float, typer.Option(help="Arrivals in an hour of the pool's clock.")] = 60.0,
+    speedup: Annotated[float, typer.Option(help="The pool's seconds in each real one.")] = 60.0,
+    failure_rate: Annotated[float, typer.Option(help="The chance that an attempt fails.")] = 0.005,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same workflows.")] = 0,
+    seconds: Annotated[
+        float | None, typer.Option(min=0, help="Stop after this long.", show_default="never")
+    ] = None,
+) -> None:
+    """Keep sending generated workflows to a service, and run its pool's tasks, sped up."""
+    from flowtime_client import Client
+    from flowtime_simulator.fleets import read_fleet
+    from flowtime_simulator.live import LiveCluster, Load
+
+    load, machines = Load(rate, speedup, failure_rate, seed), read_fleet(fleet)
+    with Client(url, token=token) as client:
+        client.wait_until_ready(_READY_SECONDS)
+        cluster = LiveCluster(client.pool(pool), machines, load)
+        typer.echo(f"Sending workflows to the pool {pool}, at {speedup:g} times real time")
+        cluster.run(seconds)

@@ -1,0 +1,1 @@
+"""The API's Prometheus metrics. Their names are public: docs/metrics.md lists them."""

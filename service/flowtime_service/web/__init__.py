@@ -1,0 +1,1 @@
+"""The live page and the API's reference. Neither loads anything from outside."""
