@@ -1,12 +1,14 @@
 """One run to learn from or be judged on, and where such runs come from."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from flowtime_core.settings import Dispatch, Order
 from flowtime_core.specs import MachineSpec
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.workload import Trace
+
+Objective = Literal["flowtime", "makespan"]
 
 
 class Scenario(NamedTuple):

@@ -8,8 +8,7 @@ import numpy as np
 from flowtime_model.model_file import Model
 from flowtime_model.rollout.run import play
 from flowtime_model.rollout.world import build_world
-from flowtime_model.scenario import Scenarios
-from flowtime_model.training.evolution import Objective
+from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.learner import COLDEST, HOTTEST, Course, Figures, State
 from flowtime_model.training.stages import Calibrate
 from flowtime_model.training.validation import geometric_mean

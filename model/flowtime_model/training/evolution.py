@@ -6,7 +6,6 @@ Nearly all of a run's flowtime is decided by its trace, and pairing cancels that
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
@@ -14,21 +13,21 @@ from flowtime_model.inference.layout import HEAD_WEIGHTS, WEIGHT_COUNT, Float32s
 from flowtime_model.model_file import Model
 from flowtime_model.rollout.run import play
 from flowtime_model.rollout.world import World, build_world
-from flowtime_model.scenario import Scenarios
-
-Objective = Literal["flowtime", "makespan"]
+from flowtime_model.scenario import Objective, Scenarios
+from flowtime_model.training.directions import Directions, contests_in, directions_for
 
 # Differences below this share of the cost count as small, however alike a scenario's runs are.
 _SMALL_DIFFERENCE = 0.003
 _MOMENTUM = 0.8
+_GENERATIONS_WATCHED = 3  # as many scenarios as these have are watched, to find the directions
 
 
 @dataclass(frozen=True)
 class EvolutionSettings:
     scenarios: int = 8  # in each generation
     pairs: int = 4  # of opposite changes, on each scenario
-    sigma: float = 0.03  # the size of a change to each weight
-    learning_rate: float = 0.003  # the typical step of each weight in a generation
+    sigma: float = 0.06  # the size of a trial change
+    learning_rate: float = 0.01  # the size of a generation's step, on the same scale
     averaged: int = 30  # the model is a fading mean over about this many generations
     graph: bool = True  # without it, the GAT layers stay as they are
     objective: Objective = "flowtime"
@@ -48,6 +47,7 @@ class Evolution:
         self.weights = start.weights.copy()
         self.average = start.weights.copy()
         self.momentum = np.zeros(WEIGHT_COUNT, np.float32)
+        self._directions: Directions | None = None
 
     @property
     def model(self) -> Model:
@@ -58,7 +58,11 @@ class Evolution:
         settings = self.settings
         first = (settings.seed << 32) + self.generation * settings.scenarios
         centre = replace(self._start, weights=self.weights, critic={})
-        probe = partial(_probe, centre, scenarios, settings)
+        if self._directions is None:
+            watched = range(first, first + _GENERATIONS_WATCHED * settings.scenarios)
+            contests = self._map(partial(contests_in, scenarios, centre), watched)
+            self._directions = directions_for(list(contests))
+        probe = partial(_probe, centre, self._directions, scenarios, settings)
         slopes, spreads = zip(
             *self._map(probe, range(first, first + settings.scenarios)), strict=True
         )
@@ -73,12 +77,15 @@ class Evolution:
         """What `restore` needs to carry on as if never stopped."""
         generation = np.array([self.generation], np.float32)
         arrays = {"weights": self.weights, "average": self.average, "momentum": self.momentum}
-        return {"generation": generation, **arrays}
+        directions = {} if self._directions is None else self._directions._asdict()
+        return {"generation": generation, **arrays, **directions}
 
     def restore(self, state: dict[str, Float32s]) -> None:
         self.generation = int(state["generation"][0])
         self.weights, self.average = state["weights"].copy(), state["average"].copy()
         self.momentum = state["momentum"].copy()
+        found = [state[name] for name in Directions._fields if name in state]
+        self._directions = Directions(*found) if found else None
 
 
 def cost_of(world: World, model: Model, objective: Objective = "flowtime") -> float:
@@ -87,13 +94,16 @@ def cost_of(world: World, model: Model, objective: Objective = "flowtime") -> fl
 
 
 def _probe(
-    centre: Model, scenarios: Scenarios, settings: EvolutionSettings, seed: int
+    centre: Model,
+    directions: Directions,
+    scenarios: Scenarios,
+    settings: EvolutionSettings,
+    seed: int,
 ) -> tuple[Float32s, float]:
     """The direction in which this scenario's cost rises, with about unit variance for each pair."""
     world = build_world(scenarios.draw(seed))
-    changes = np.random.default_rng(seed).standard_normal(
-        (settings.pairs, WEIGHT_COUNT), np.float32
-    )
+    noise = np.random.default_rng(seed).standard_normal((settings.pairs, WEIGHT_COUNT), np.float32)
+    changes = np.array([directions.shaped(one) for one in noise])
     if not settings.graph:
         changes[:, HEAD_WEIGHTS:] = 0
     differences = np.zeros(settings.pairs, np.float32)

@@ -15,9 +15,8 @@ from flowtime_model.inference import kernel
 from flowtime_model.inference.layout import Float32s
 from flowtime_model.inference.observation import Observation, observe
 from flowtime_model.model_file import BadModelError, Model
-from flowtime_model.scenario import Scenario, Scenarios
+from flowtime_model.scenario import Objective, Scenario, Scenarios
 from flowtime_model.system_graph import NODES, SystemGraph, system_graph
-from flowtime_model.training.evolution import Objective
 from flowtime_model.training.rewards import Ledger, Reward
 from flowtime_simulator.orchestrator import play
 from flowtime_simulator.simulation import LocalScheduler

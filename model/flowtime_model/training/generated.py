@@ -23,8 +23,8 @@ class GeneratedScenarios:
 
     library: int = 0
     tasks: int = 4000  # about this many in each scenario
-    hold_share: float = 0.12
-    noisy_share: float = 0.12
+    hold_share: float = 0.18
+    noisy_share: float = 0.1
 
     def draw(self, seed: int) -> Scenario:
         rng = np.random.default_rng([self.library, seed])

@@ -8,8 +8,7 @@ import numpy as np
 
 from flowtime_model.inference.layout import MAX_CANDIDATES, Float32s
 from flowtime_model.model_file import Model
-from flowtime_model.scenario import Scenarios
-from flowtime_model.training.evolution import Objective
+from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.validation import Validation
 
 State = dict[str, Float32s]

@@ -10,8 +10,8 @@ import msgspec
 
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers.text import decode, located, read_bytes, shown
+from flowtime_model.scenario import Objective
 from flowtime_model.system_graph import MAX_NODES
-from flowtime_model.training.evolution import Objective
 from flowtime_model.training.stages import KINDS, Stage, kind_of
 
 FORMAT_VERSION = 1

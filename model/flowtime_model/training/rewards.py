@@ -5,7 +5,7 @@ from typing import Literal
 from flowtime_core.events import Assigned, Ended, Event, Submitted
 from flowtime_core.pool import Pool
 from flowtime_core.records import Workflow
-from flowtime_model.training.evolution import Objective
+from flowtime_model.scenario import Objective
 
 Reward = Literal["dense", "completion"]
 

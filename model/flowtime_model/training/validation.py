@@ -10,8 +10,8 @@ import numpy as np
 from flowtime_core.rules import RULES
 from flowtime_model.model_file import Model
 from flowtime_model.rollout.world import build_world
-from flowtime_model.scenario import Scenario, Scenarios
-from flowtime_model.training.evolution import Objective, cost_of
+from flowtime_model.scenario import Objective, Scenario, Scenarios
+from flowtime_model.training.evolution import cost_of
 from flowtime_simulator.results import lower_bound
 from flowtime_simulator.simulation import simulate
 

@@ -1,0 +1,97 @@
+"""Which way evolution changes the weights, so that every change matters about equally.
+
+The features are correlated and far from 0, so plain noise would move the scores in a few ways only.
+Noise that is whitened against the features of close decisions learns about twice as fast.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flowtime_core.fleet import Floats
+from flowtime_core.policy import Choice, Focus
+from flowtime_model.actor import Actor
+from flowtime_model.inference.layout import (
+    CANDIDATE_FEATURES,
+    HIDDEN,
+    OWN_FEATURES,
+    Float32s,
+    tensors_of,
+)
+from flowtime_model.inference.observation import observe
+from flowtime_model.model_file import Model
+from flowtime_model.scenario import Scenarios
+from flowtime_model.training.experience import watch
+
+_DECISIONS_WATCHED = 1000
+_FAINT = 0.05  # what varies less than this in the features is not amplified, but left alone
+_HIDDEN_GAIN = 3.0  # the layers above a hidden unit damp a change to it
+_TYPICAL_ACTIVATION = 0.4
+
+
+class Contests(NamedTuple):
+    """The features of decisions' two best candidates, and how much each decision counts."""
+
+    best: Floats
+    second: Floats
+    stakes: Floats
+
+
+class Directions(NamedTuple):
+    mean: Float32s
+    of_features: Float32s
+    of_differences: Float32s  # between two candidates, which is all that the linear part sees
+
+    def shaped(self, noise: Float32s) -> Float32s:
+        change = noise.copy()
+        part, gain = tensors_of(change), _HIDDEN_GAIN
+        part["skip.weight"][:] = part["skip.weight"] @ self.of_differences / 4
+        first = np.hstack([part["from_candidate.weight"], part["from_shared.weight"]])
+        first = first @ self.of_features * (gain / np.sqrt(OWN_FEATURES))
+        part["from_candidate.weight"][:] = first[:, :CANDIDATE_FEATURES]
+        part["from_shared.weight"][:] = first[:, CANDIDATE_FEATURES:]
+        part["middle.weight"] *= gain / np.sqrt(HIDDEN)
+        # Each bias takes back what the change to its layer's weights adds on average.
+        for name, added in (
+            ("from_shared.bias", first @ self.mean),
+            ("middle.bias", _TYPICAL_ACTIVATION * part["middle.weight"].sum(axis=1)),
+        ):
+            part[name][:] = gain * _TYPICAL_ACTIVATION * part[name] - added
+        part["out.weight"] *= _TYPICAL_ACTIVATION
+        return change
+
+
+def contests_in(scenarios: Scenarios, model: Model, seed: int) -> Contests:
+    actor, pairs, stakes = Actor(model, "watched"), [], []
+
+    def choose(focus: Focus) -> Choice:
+        seen = observe(focus, model.neighbours)
+        choice = actor.decide(focus, seen)
+        if choice.rows is not None and len(choice.rows) > 1 and focus.runtime:
+            two = np.argsort(choice.scores)[:2]
+            size = focus.runtime / max(focus.pool.traffic.critical_path, focus.runtime / 2)
+            pairs.append(seen.own[two])
+            stakes.append(size / (1 + 3 * float(np.ptp(choice.scores[two]))) ** 2)
+        return choice
+
+    watch(scenarios.draw(seed), choose, _DECISIONS_WATCHED)
+    features = np.array(pairs, float).reshape(-1, 2, OWN_FEATURES)
+    return Contests(features[:, 0], features[:, 1], np.array(stakes))
+
+
+def directions_for(contests: list[Contests]) -> Directions:
+    best, second, stakes = (np.concatenate(column) for column in zip(*contests, strict=True))
+    shares = stakes / (stakes.sum() or 1.0)
+    mean = shares @ (best + second) / 2
+    return Directions(
+        mean.astype(np.float32),
+        _whitening(np.concatenate([best, second]) - mean, np.tile(shares / 2, 2)),
+        _whitening((best - second)[:, :CANDIDATE_FEATURES], shares),
+    )
+
+
+def _whitening(rows: Floats, shares: Floats) -> Float32s:
+    variances, axes = np.linalg.eigh((rows.T * shares) @ rows)
+    variances = variances.clip(min=0)
+    matrix: Float32s = (axes * np.sqrt(variances) / (variances + _FAINT**2)) @ axes.T
+    return matrix.astype(np.float32)
