@@ -11,6 +11,7 @@ import numpy as np
 from flowtime_core.fleet import Floats
 from flowtime_core.policy import Choice, Focus
 from flowtime_model.actor import Actor
+from flowtime_model.inference.features import SLACK_REGRET
 from flowtime_model.inference.layout import (
     CANDIDATE_FEATURES,
     HIDDEN,
@@ -30,22 +31,25 @@ _TYPICAL_ACTIVATION = 0.4
 
 
 class Contests(NamedTuple):
-    """The features of decisions' two best candidates, and how much each decision counts."""
+    """For each decision: its two best candidates' features, the task's size, and their scores' gap."""
 
     best: Floats
     second: Floats
-    stakes: Floats
+    sizes: Floats
+    gaps: Floats
+    slack_gaps: Floats  # the same gap by `slack`, as a yardstick
 
 
 class Directions(NamedTuple):
     mean: Float32s
     of_features: Float32s
     of_differences: Float32s  # between two candidates, which is all that the linear part sees
+    scale: Float32s  # of the model's scores: one number
 
     def shaped(self, noise: Float32s) -> Float32s:
         change = noise.copy()
         part, gain = tensors_of(change), _HIDDEN_GAIN
-        part["skip.weight"][:] = part["skip.weight"] @ self.of_differences / 4
+        part["skip.weight"][:] = part["skip.weight"] @ self.of_differences * self.scale / 4
         first = np.hstack([part["from_candidate.weight"], part["from_shared.weight"]])
         first = first @ self.of_features * (gain / np.sqrt(OWN_FEATURES))
         part["from_candidate.weight"][:] = first[:, :CANDIDATE_FEATURES]
@@ -57,12 +61,12 @@ class Directions(NamedTuple):
             ("middle.bias", _TYPICAL_ACTIVATION * part["middle.weight"].sum(axis=1)),
         ):
             part[name][:] = gain * _TYPICAL_ACTIVATION * part[name] - added
-        part["out.weight"] *= _TYPICAL_ACTIVATION
+        part["out.weight"] *= _TYPICAL_ACTIVATION * self.scale
         return change
 
 
 def contests_in(scenarios: Scenarios, model: Model, seed: int) -> Contests:
-    actor, pairs, stakes = Actor(model, "watched"), [], []
+    actor, pairs, figures = Actor(model, "watched"), [], []
 
     def choose(focus: Focus) -> Choice:
         seen = observe(focus, model.neighbours)
@@ -71,22 +75,26 @@ def contests_in(scenarios: Scenarios, model: Model, seed: int) -> Contests:
             two = np.argsort(choice.scores)[:2]
             size = focus.runtime / max(focus.pool.traffic.critical_path, focus.runtime / 2)
             pairs.append(seen.own[two])
-            stakes.append(size / (1 + 3 * float(np.ptp(choice.scores[two]))) ** 2)
+            slack_gap = np.sort(seen.own[:, SLACK_REGRET])[1]
+            figures.append((size, np.ptp(choice.scores[two]), slack_gap))
         return choice
 
     watch(scenarios.draw(seed), choose, _DECISIONS_WATCHED)
     features = np.array(pairs, float).reshape(-1, 2, OWN_FEATURES)
-    return Contests(features[:, 0], features[:, 1], np.array(stakes))
+    return Contests(features[:, 0], features[:, 1], *np.array(figures, float).reshape(-1, 3).T)
 
 
 def directions_for(contests: list[Contests]) -> Directions:
-    best, second, stakes = (np.concatenate(column) for column in zip(*contests, strict=True))
+    best, second, sizes, gaps, slack_gaps = map(np.concatenate, zip(*contests, strict=True))
+    scale = (sizes @ gaps) / ((sizes @ slack_gaps) or 1.0) or 1.0
+    stakes = sizes / (1 + 3 * gaps / scale) ** 2
     shares = stakes / (stakes.sum() or 1.0)
     mean = shares @ (best + second) / 2
     return Directions(
         mean.astype(np.float32),
         _whitening(np.concatenate([best, second]) - mean, np.tile(shares / 2, 2)),
         _whitening((best - second)[:, :CANDIDATE_FEATURES], shares),
+        np.array([scale], np.float32),
     )
 
 

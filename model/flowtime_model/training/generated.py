@@ -32,7 +32,8 @@ class GeneratedScenarios:
         mean_size = float(np.mean([len(workflow.ids) for workflow in mix]))
         tasks = self.tasks * max(1.0, sum(machine.slots for machine in fleet) / 50)
         workflows = [mix[i] for i in rng.integers(len(mix), size=max(2, int(tasks / mean_size)))]
-        load = rng.uniform(0.03, 0.3) if rng.random() < 0.25 else rng.uniform(0.3, 0.95)
+        # A short run needs a load near or above 1 to build the backlog that a long one does.
+        load = rng.uniform(0.03, 0.3) if rng.random() < 0.22 else rng.uniform(0.3, 1.1)
         times = poisson_arrivals(rate_for_load(load, workflows, fleet), len(workflows), rng)
         noise = Disturbances(noise=rng.uniform(0.2, 0.7), seed=seed)
         return Scenario(
