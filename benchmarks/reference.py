@@ -113,7 +113,8 @@ def compare_with_slack(benchmark: Benchmark, dispatch: Dispatch) -> list[tuple[R
     header = ["Fleet, rate", "Load", "Lower bound", "Best rule", "Its mean", "Actor", "Gap"]
     print_table(
         f"Flowtime in seconds under `{dispatch}`, 2,000 workflows a row. "
-        "The gap's 95% interval is from ten batches of consecutive workflows.",
+        "The gap's 95% interval is from ten batches of consecutive workflows."
+        + (" Of the rules, only `slack` is run." if dispatch == "hold" else ""),
         [*header, "95th percentile, rule / actor", "Worst, rule / actor"],
         lines,
     )

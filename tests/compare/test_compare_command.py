@@ -110,7 +110,9 @@ def test_a_rule_that_answers_for_a_model_is_named(flowtime, busy_trace, tmp_path
 
 def test_workflows_that_never_finish_are_counted_and_not_averaged(flowtime):
     arguments = ("compare", *SMALL, "--rate", 9, "--policy", "heft", "--failure-rate", 1)
-    heft = only_case(flowtime(*arguments, "--json"))["policies"]["heft"]
+    case = only_case(flowtime(*arguments, "--json"))
+    heft = case["policies"]["heft"]
+    assert case["best_rule"] is None
     assert (heft["unfinished"], heft["mean_flowtime"], heft["gap"]) == (8, None, None)
     run = flowtime(*arguments)
     assert "8 of 8 workflows did not finish" in run.err
@@ -143,7 +145,7 @@ def test_processes_and_a_dask_cluster_give_the_same_results(flowtime, tmp_path):
         ("--count 2 --model TRACE", "not a safetensors file"),
         ("--load 0", "--load 0.0 must be"),
         ("--rate nan", "--rate nan must be"),
-        ("--traces 1000000000000", "lower --count or --traces"),
+        ("--traces 100000", "lower --count or --traces"),
         ("--count 2 --plot load.txt", "must end in one of"),
         ("--count 2 --gantt absent/gantt.png", "there is no folder"),
         ("--count 2 --plot a.png --gantt a.png", "name the same file"),

@@ -80,7 +80,8 @@ def compare(
         ),
     ] = None,
     traces: Annotated[
-        int | None, _generated("For each rate or load.", min=1, show_default=str(_TRACES))
+        int | None,
+        _generated("For each rate or load.", min=1, max=100_000, show_default=str(_TRACES)),
     ] = None,
     count: Annotated[
         int | None, _generated("Workflows in each trace.", min=1, show_default=str(_COUNT))
@@ -131,11 +132,17 @@ def _generated_cases(
     loads: list[float],
 ) -> "list[Case]":
     from flowtime_core.readers import read_workflow_file
+    from flowtime_core.readers.text import shown
     from flowtime_model.compare.cases import TraceGenerator
     from flowtime_simulator.fleets import read_fleet
 
     machines = read_fleet(_FLEET if fleet is None else fleet)
-    workflows = [read_workflow_file(file).spec for file in files]
+    workflows = []
+    for file in files:
+        workflow, _, warnings, _ = read_workflow_file(file)
+        workflows.append(workflow)
+        for warning in warnings:
+            typer.echo(f"{shown(file)}: {warning}", err=True)
     generator = TraceGenerator(machines, workflows, count or _COUNT, seeds)
     return generator.cases(rates, loads if rates or loads else _LOADS)
 

@@ -20,7 +20,7 @@ def as_json(comparison: Comparison) -> dict[str, object]:
         "workflows": _workflows(comparison),
         "load": case.load,
         "lower_bound": comparison.lower_bound,
-        "best_rule": comparison.best_rule.name,
+        "best_rule": comparison.best_rule.name if comparison.paired_workflows else None,
         "samples": comparison.samples,
         "policies": {each.contender.name: _figures(each) for each in comparison.standings},
     }
@@ -70,9 +70,9 @@ def _figures(standing: Standing) -> dict[str, object]:
 
 def _heading(comparison: Comparison) -> str:
     case = comparison.case
-    traces, load = len(case.scenarios), case.load
+    workflows, load = _counted(_workflows(comparison), "workflow"), case.load
     return (
-        f"{case.name}: {_workflows(comparison):,} workflows in {traces} trace{'s' * (traces > 1)}, "
+        f"{case.name}: {workflows} in {_counted(len(case.scenarios), 'trace')}, "
         + ("" if load is None else f"measured load {load:.2f}, ")
         + f"dispatch {case.scenarios[0].dispatch}, order {case.scenarios[0].order}"
     )
@@ -81,7 +81,7 @@ def _heading(comparison: Comparison) -> str:
 def _row(standing: Standing, comparison: Comparison) -> list[str]:
     result = standing.overall
     times = result.mean_flowtime, result.percentile(95), result.percentile(100), result.makespan
-    is_best = standing.contender is comparison.best_rule
+    is_best = standing.contender is comparison.best_rule and comparison.paired_workflows > 0
     return [
         standing.contender.name + "".join(f" (with {name})" for name in sorted(standing.stand_ins)),
         *map(_seconds, times),
@@ -103,6 +103,10 @@ def _place(standing: Standing) -> float:
 
 def _workflows(comparison: Comparison) -> int:
     return len(comparison.standings[0].overall.flowtimes)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _seconds(time: float) -> str:
