@@ -63,7 +63,7 @@ def traffic(
     ] = None,
     pool: Annotated[str, typer.Option(help="It is made, on a manual clock, if need be.")] = _POOL,
     fleet: options.Fleet = _FLEET,
-    rate: Annotated[float, typer.Option(help="Arrivals in an hour of the pool's clock.")] = 60.0,
+    rate: Annotated[float, typer.Option(help="Arrivals in an hour of the pool's clock.")] = 30.0,
     speedup: Annotated[float, typer.Option(help="The pool's seconds in each real one.")] = 60.0,
     failure_rate: Annotated[float, typer.Option(help="The chance that an attempt fails.")] = 0.005,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same workflows.")] = 0,

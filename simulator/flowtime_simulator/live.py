@@ -28,7 +28,7 @@ _LARGEST_FIGURE = 1e6
 
 @dataclass(frozen=True)
 class Load:
-    rate: float = 60.0  # arrivals in an hour of the pool's clock
+    rate: float = 30.0  # arrivals in an hour of the pool's clock
     speedup: float = 60.0
     failure_rate: float = 0.005
     seed: int = 0

@@ -6,6 +6,7 @@ import { count, duration, plural, shortened } from "./format.js";
 export const MAX_TASKS = 300;
 
 const MAX_EDGES = 2000;
+const MAX_ROUTED = 20; // columns
 const LETTER_WIDTH = 6.3;
 const MAX_LETTERS = 36;
 const [box, drawing] = [byId("graph-box"), byId("graph")];
@@ -45,14 +46,17 @@ function draw() {
     task.parents.filter((id) => indexOf.has(id)).map((id) => indexOf.get(id)),
   );
   const columns = columnsOf(parents);
-  const { places, width, height } = arrange(columns);
+  const { places, lanes, pitch, width, height } = arrange(columns);
   const edges = parents.flatMap((above, task) =>
     above.map((parent) => [places[parent], places[task]]),
   );
   nodes = tasks.map((task, index) => node(task, places[index]));
   drawing.setAttribute("width", width);
   drawing.setAttribute("height", height);
-  drawing.replaceChildren(...edges.slice(0, MAX_EDGES).map(edge), ...nodes);
+  drawing.replaceChildren(
+    ...edges.slice(0, MAX_EDGES).map((ends) => edge(ends, lanes, pitch)),
+    ...nodes,
+  );
   box.scrollTo(0, (height - box.clientHeight) / 2);
 }
 
@@ -84,16 +88,17 @@ function arrange(columns) {
   const widths = widthsAt(letters);
   const gap = Math.max(20, Math.min(140, (room - total(widths)) / (columns.length - 1 || 1)));
   const size = { height: Math.min(24, pitch - 2), letters };
-  const places = [];
+  const [places, lanes] = [[], []];
   let x = 1;
-  columns.forEach((column, index) => {
-    const top = 1 + (pitch * (tallest - column.length + 1)) / 2;
-    column.forEach(
-      (task, row) => (places[task] = { x, y: top + row * pitch, width: widths[index], ...size }),
-    );
-    x += widths[index] + gap;
+  columns.forEach((members, column) => {
+    const [top, width] = [1 + (pitch * (tallest - members.length)) / 2, widths[column]];
+    members.forEach((task, row) => {
+      places[task] = { x, y: top + (row + 0.5) * pitch, width, column, ...size };
+    });
+    lanes.push({ x, width, top, bottom: top + members.length * pitch });
+    x += width + gap;
   });
-  return { places, width: x - gap + 1, height: tallest * pitch + 2 };
+  return { places, lanes, pitch, width: x - gap + 1, height: tallest * pitch + 2 };
 }
 
 function node(task, { x, y, width, height, letters }) {
@@ -105,10 +110,19 @@ function node(task, { x, y, width, height, letters }) {
   );
 }
 
-function edge([from, to]) {
-  const start = from.x + from.width;
-  const middle = (start + to.x) / 2;
-  return svg("path", {
-    d: `M${start} ${from.y}C${middle} ${from.y} ${middle} ${to.y} ${to.x} ${to.y}`,
-  });
+/** An edge that skips columns passes between their tasks, or it would seem to touch them. */
+function edge([from, to], lanes, pitch) {
+  const skipped =
+    to.column - from.column > MAX_ROUTED ? [] : lanes.slice(from.column + 1, to.column);
+  let [x, y] = [from.x + from.width, from.y];
+  let path = `M${x} ${y}`;
+  const curveTo = (toX, toY) => `C${(x + toX) / 2} ${y} ${(x + toX) / 2} ${toY} ${toX} ${toY}`;
+  for (const lane of skipped) {
+    const crosses = y > lane.top && y < lane.bottom;
+    const gap = (y - lane.top) / pitch;
+    const nextY = crosses ? lane.top + pitch * (to.y > y ? Math.ceil(gap) : Math.floor(gap)) : y;
+    path += `${curveTo(lane.x, nextY)}h${lane.width}`;
+    [x, y] = [lane.x + lane.width, nextY];
+  }
+  return svg("path", { d: path + curveTo(to.x, to.y) });
 }

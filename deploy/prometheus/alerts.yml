@@ -1,0 +1,106 @@
+# Every API process gives the same gauges for a pool, hence `max`; its counters are its own, hence `sum`.
+groups:
+  - name: flowtime-service
+    rules:
+      - alert: FlowtimeApiDown
+        expr: up{job="flowtime-api"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: FlowtimeRedisUnreachable
+        expr: flowtime_redis_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read Redis, and answers 503."
+
+      - alert: FlowtimePoolUnreadable
+        expr: max(flowtime_unreadable_pools) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A pool in Redis is damaged or of a newer format. The log names it.
+
+      - alert: FlowtimeRequestsFailing
+        expr: |
+          sum(rate(flowtime_requests_total{route=~"/v1/pools.*", status=~"5.."}[5m]))
+            / sum(rate(flowtime_requests_total{route=~"/v1/pools.*"}[5m])) > 0.05
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Over 5% of requests fail. Redis may be full.
+
+      - alert: FlowtimeAssignmentsSlow
+        expr: |
+          histogram_quantile(0.99, sum by (le) (rate(flowtime_request_duration_seconds_bucket{
+            method="POST", route="/v1/pools/{pool}/assignments"}[5m]))) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 1% of calls for assignments take more than 250 ms.
+
+  - name: flowtime-pools
+    rules:
+      - alert: FlowtimeNoMachines
+        expr: |
+          max by (pool) (flowtime_tasks{state="ready"}) > 0
+            and max by (pool) (flowtime_slots) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has ready tasks and no machine that is up."
+
+      - alert: FlowtimePoolStalled
+        expr: |
+          max by (pool) (flowtime_tasks{state="ready"}) > 0
+            and max by (pool) (flowtime_slots) > 0
+            and max by (pool) (flowtime_utilisation_ratio) == 0
+            unless sum by (pool) (rate(flowtime_assignments_total[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has ready tasks and idle machines, but nothing is assigned."
+
+      - alert: FlowtimeFarAboveBound
+        expr: |
+          sum by (pool) (increase(flowtime_workflow_flowtime_seconds_sum[1h]))
+            / sum by (pool) (increase(flowtime_workflow_lower_bound_seconds_sum[1h])) > 4
+            and sum by (pool) (increase(flowtime_workflow_flowtime_seconds_count[1h])) >= 10
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Workflows in pool {{ $labels.pool }} take over 4 times their lower bound."
+
+      - alert: FlowtimeTasksFailing
+        expr: |
+          sum by (pool) (rate(flowtime_assignments_ended_total{state=~"failed|lost"}[15m]))
+            / sum by (pool) (rate(flowtime_assignments_ended_total[15m])) > 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 10% of attempts in pool {{ $labels.pool }} fail or are lost."
+
+  - name: flowtime-learning
+    rules:
+      - alert: FlowtimeActorFallingBack
+        expr: sum by (pool) (rate(flowtime_fallbacks_total[10m])) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A rule answers in place of the actor in pool {{ $labels.pool }}."
+
+      - alert: FlowtimeWorkerDown
+        expr: max(up{job="flowtime-worker"}) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: No worker answers. Tasks are still placed, but nothing is learnt.
+
+      - alert: FlowtimeWorkerFailing
+        expr: sum by (pool) (rate(flowtime_worker_errors_total[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The worker keeps failing on pool {{ $labels.pool }}. Its log has the cause."
