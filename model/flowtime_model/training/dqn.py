@@ -60,29 +60,34 @@ class DeepQ:
         self._optimiser = Optimiser("actor", self._network, stage.learning_rate)
         self._buffer: deque[list[Transition]] = deque(maxlen=stage.buffer_rounds)
         self._explorers: deque[Float32s] = deque(maxlen=stage.buffer_rounds)
+        # Candidates' values differ by less than one update's noise, which a mean takes out.
+        self._average = start.weights.copy()
 
     @property
     def model(self) -> Model:
-        return replace(self._start, weights=self._network.weights())
+        return replace(self._start, weights=self._average.copy())
 
     def learn(self, round: int) -> Figures:
         stage, rng = self._stage, self._course.rng(round)
-        self._explore(self._network.weights(), round)
+        self._explore(self._average.copy(), round)
         buffer, losses = list(chain(*self._buffer)), []
         for update in range(round * stage.updates, (round + 1) * stage.updates):
             if update % stage.target_every == 0:
                 self._target.load_weights(self._network.weights())
             picks = rng.integers(len(buffer), size=stage.batch)
             losses.append(self._update([buffer[pick] for pick in picks]))
+            share = 1 / min(update + 1, stage.averaged)
+            self._average += np.float32(share) * (self._network.weights() - self._average)
         return {"loss": float(np.mean(losses)), "epsilon": self._epsilon(round)}
 
     def state(self) -> State:
         kept = {"target": self._target.weights(), "explorers": np.stack(self._explorers)}
-        return self._optimiser.state() | kept
+        return self._optimiser.state() | kept | {"average": self._average.copy()}
 
     def restore(self, state: State, rounds_done: int) -> None:
         self._optimiser.restore(state)
         self._target.load_weights(state["target"])
+        self._average = state["average"].copy()
         for round, weights in enumerate(state["explorers"], rounds_done - len(state["explorers"])):
             self._explore(weights.copy(), round)
 

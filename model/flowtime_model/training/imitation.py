@@ -34,9 +34,9 @@ class Imitation:
         lessons = self._first_lessons if round == 0 else self._lessons(round)
         graphs = [graphs_of(lesson.seen) for lesson in lessons]
         labels = torch.from_numpy(softmax([lesson.scores for lesson in lessons], self._softness))
-        rng, figures = self._course.rng(round), []
+        rng = self._course.rng(round)
         for _ in range(self._stage.epochs):
-            figures.clear()
+            figures = []
             for picks in minibatches(len(graphs), self._stage.batch, rng):
                 scores = self._network(batch_of([graphs[pick] for pick in picks]))
                 log_policy, wanted = log_probabilities(scores, 1.0), labels[picks]

@@ -42,7 +42,8 @@ class ProximalPolicy:
         return replace(self._start, weights=self._actor.weights(), critic=self._critic.weights())
 
     def learn(self, round: int) -> Figures:
-        trajectories = self._explore(self.model, self._recording, round)
+        seeds = self._course.seeds(round, self._stage.scenarios)
+        trajectories = self._explore(self.model, self._recording, seeds)
         steps = [step for trajectory in trajectories for step in trajectory.steps]
         by_trajectory = zip(*map(self._estimate, trajectories), strict=True)
         values, returns, advantages = map(np.concatenate, by_trajectory)
@@ -65,15 +66,17 @@ class ProximalPolicy:
 
     def _tempered(self, model: Model) -> Model:
         """A policy too sharp tries nothing new, and PPO cannot move it."""
-        greedy = replace(self._recording, critic_nodes=0, epsilon=0.0)
-        actor, trajectories = Actor(model, "start"), self._explore(model, greedy, 0)
+        # Many short runs, since a fleet's number of speeds decides much of the entropy.
+        greedy = Recording(max_steps=self._stage.steps // 4 + 1, critic_nodes=0, epsilon=0.0)
+        seeds = self._course.seeds(0, 4 * self._stage.scenarios)
+        actor, trajectories = Actor(model, "start"), self._explore(model, greedy, seeds)
         scores = [actor.scores(step.seen) for steps, _ in trajectories for step in steps]
         return replace(model, temperature=temperature_for(scores, self._stage.entropy))
 
-    def _explore(self, model: Model, recording: Recording, round: int) -> list[Trajectory]:
+    def _explore(self, model: Model, recording: Recording, seeds: list[int]) -> list[Trajectory]:
         course = self._course
         run = partial(record_drawn, course.scenarios, replace(model, critic={}), recording)
-        return list(course.executor.map(run, course.seeds(round, self._stage.scenarios)))
+        return list(course.executor.map(run, seeds))
 
     def _estimate(self, trajectory: Trajectory) -> _Estimates:
         steps, following = trajectory

@@ -71,6 +71,7 @@ class Dqn(Stage):
     buffer_rounds: int = 10  # the replay buffer holds this many rounds' decisions
     updates: int = 200  # in each round
     target_every: int = 100  # updates between copies to the target network
+    averaged: int = 200  # the model is a fading mean over about this many updates
     batch: int = 128
     learning_rate: float = 0.002
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any
 
@@ -14,7 +14,6 @@ from flowtime_core.settings import Dispatch, Order
 from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import GeneratedScenarios, rate_for_load
-from flowtime_simulator.disturbances import CALM
 from flowtime_simulator.workload import Arrival, Trace
 
 SHORTEST_TRACE = 8
@@ -35,16 +34,18 @@ class Workload:
     dispatch: Dispatch | None = None
     order: Order = "rank"
     at_once: bool = False  # a few workflows that arrive together, as for a makespan
-    generated: GeneratedScenarios = GeneratedScenarios()  # noqa: RUF009
+    generated: GeneratedScenarios = field(default_factory=GeneratedScenarios)
 
     def draw(self, seed: int) -> Scenario:
-        scenario = self.generated.draw(seed)
-        scenario = scenario._replace(dispatch=self.dispatch or scenario.dispatch, order=self.order)
         if not (self.workflows or self.fleet or self.rate or self.at_once):
-            return scenario
+            drawn = self.generated.draw(seed)
+            return drawn._replace(dispatch=self.dispatch or drawn.dispatch, order=self.order)
         rng = np.random.default_rng([seed, self.generated.library, 1])
-        fleet = self.fleet or scenario.fleet
-        workflows, gaps = self._draw_workflows(rng, scenario.trace)
+        fleet = self.fleet or self.generated.draw(seed).fleet
+        if self.workflows:
+            workflows, gaps = self._draw_own(rng)
+        else:
+            workflows, gaps = [arrival.workflow for arrival in self.generated.draw(seed).trace], []
         if self.at_once:
             workflows = workflows[: rng.integers(1, _MOST_AT_ONCE + 1)]
             gaps = [0.0] * len(workflows)
@@ -52,7 +53,7 @@ class Workload:
             rate = self.rate or rate_for_load(rng.uniform(*_LOADS), workflows, fleet)
             gaps = rng.exponential(3600 / rate, len(workflows)).tolist()
         trace = list(map(Arrival, np.cumsum(gaps).tolist(), workflows))
-        return Scenario(trace, fleet, self.dispatch or "queue", self.order, CALM)
+        return Scenario(trace, fleet, self.dispatch or "queue", self.order)
 
     def split(self, tasks: int) -> tuple["Workload", "Workload"]:
         """For training and for validation. They share no generated workflow, and no arrival."""
@@ -68,7 +69,7 @@ class Workload:
         )
 
     def check(self) -> None:
-        distinct = {id(workflow): workflow for workflow in self.workflows}.values()
+        distinct = self._distinct().values()
         if distinct and not any(workflow.shape.total_runtime for workflow in distinct):
             raise InvalidInputError("no task has a runtime above 0, so there is nothing to learn")
         for requires in {requires for workflow in distinct for requires in workflow.requires}:
@@ -79,23 +80,21 @@ class Workload:
 
     def describe(self) -> dict[str, Any]:
         """Enough to tell two workloads apart, with none of the user's names."""
-        encoded = {id(workflow): workflow for workflow in self.workflows}
-        digests = {key: _digest(workflow) for key, workflow in encoded.items()}
+        digests = {key: _digest(workflow) for key, workflow in self._distinct().items()}
         ours = _digest([[digests[id(workflow)] for workflow in self.workflows], self.gaps])
         return {
-            "workflows": f"{len(encoded)} given ({ours})" if encoded else "generated",
+            "workflows": f"{len(digests)} given ({ours})" if digests else "generated",
             "fleet": f"{len(self.fleet)} given ({_digest(self.fleet)})" if self.fleet else "drawn",
             "rate": self.rate,
             "dispatch": self.dispatch,
             "order": self.order,
         }
 
-    def _draw_workflows(
-        self, rng: np.random.Generator, generated: Trace
-    ) -> tuple[list[WorkflowSpec], list[float]]:
+    def _distinct(self) -> dict[int, WorkflowSpec]:
+        return {id(workflow): workflow for workflow in self.workflows}
+
+    def _draw_own(self, rng: np.random.Generator) -> tuple[list[WorkflowSpec], list[float]]:
         """Of a trace: one stretch's gaps as they were, with workflows drawn from that stretch."""
-        if not self.workflows:
-            return [arrival.workflow for arrival in generated], []
         mean_size = np.mean([len(workflow.ids) for workflow in self.workflows[:1000]])
         count = max(_MOST_AT_ONCE, int(self.generated.tasks / mean_size))
         shelf, gaps = self.workflows, []

@@ -1,0 +1,100 @@
+"""DQN and PPO against `heft` on makespan, in the setting of Huang et al.'s comparison of the two.
+
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.makespan`. It trains both agents on generated
+workflows, tests them on five real ones, and fails if either is over 2% above `heft` on any row.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.flowtimes import print_table
+from flowtime_core.readers import read_workflow_file
+from flowtime_core.specs import MachineSpec
+from flowtime_model.actor import Actor
+from flowtime_model.executors import InProcess
+from flowtime_model.model_file import Model
+from flowtime_model.scenario import Scenario
+from flowtime_model.training.progress import show_row
+from flowtime_model.training.recipe import read_recipe
+from flowtime_model.training.run import Run
+from flowtime_model.training.run_folder import RunFolder
+from flowtime_model.training.validation import geometric_mean, least_makespan, rule_cost
+from flowtime_model.training.workloads import Workload
+from flowtime_simulator.fallbacks import WatchedPolicy
+from flowtime_simulator.simulation import simulate
+from flowtime_simulator.workload import Arrival
+from tests.shared_data import SHARED, needs_shared
+
+MIPS = {"a": 4065, "b": 5035, "c": 4521, "d": 4575, "e": 5105, "f": 4549, "g": 16861}
+FLEET = [MachineSpec(id, round(mips / min(MIPS.values()), 4)) for id, mips in MIPS.items()]
+WORKFLOWS = ("CyberShake_30", "Epigenomics_24", "Inspiral_30", "Montage_25", "Sipht_30")
+AGENTS = {"DQN": "makespan-dqn", "PPO": "makespan-ppo"}
+MOST_ABOVE_HEFT = 0.02
+
+
+def train(recipe: str, seed: int, folder: Path) -> Model:
+    plan = read_recipe(recipe).changed({"seed": seed})
+    run = Run(plan, Workload(fleet=FLEET), None, RunFolder(folder / recipe), InProcess(), show_row)
+    return run.train(restart=True)
+
+
+def real_scenarios() -> Iterator[tuple[str, Scenario]]:
+    files = (SHARED / "workflows/dax" / f"{name}.xml" for name in WORKFLOWS)
+    arrivals = [Arrival(0.0, read_workflow_file(file).spec) for file in files]
+    for name, arrival in zip(WORKFLOWS, arrivals, strict=True):
+        yield name, Scenario([arrival], FLEET)
+    yield "All five at once", Scenario(arrivals, FLEET)
+
+
+def makespans(scenario: Scenario, models: Mapping[str, Model]) -> dict[str, float]:
+    row = {"Lower bound": least_makespan(scenario)}
+    row |= {rule: rule_cost(scenario, rule, "makespan") for rule in ("heft", "slack")}
+    for name, model in models.items():
+        watched = WatchedPolicy(Actor(model, name))
+        row[name] = simulate(scenario.trace, scenario.fleet, watched).makespan
+        assert watched.deciders == {"actor"}, f"a rule answered for {name}"
+    return row
+
+
+def cells(row: Mapping[str, float]) -> Iterator[object]:
+    for name, seconds in row.items():
+        is_reference = name in ("Lower bound", "heft")
+        yield seconds if is_reference else f"{seconds:,.1f} ({seconds / row['heft'] - 1:+.1%})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--run-dir", type=Path, help="keep the runs here, and resume them")
+    options = parser.parse_args()
+    if needs_shared.args[0]:
+        print(f"Skipped: {needs_shared.kwargs['reason']}", file=sys.stderr)
+        return
+    with TemporaryDirectory() as scratch:
+        folder = options.run_dir or Path(scratch)
+        models = {name: train(recipe, options.seed, folder) for name, recipe in AGENTS.items()}
+
+    rows = {name: makespans(scenario, models) for name, scenario in real_scenarios()}
+    columns = list(rows[WORKFLOWS[0]])
+    means = {column: geometric_mean(row[column] for row in rows.values()) for column in columns}
+    print_table(
+        "Makespan in seconds, and its distance from `heft`. The slowest machine has speed 1.",
+        ["Workflow", *columns],
+        ([name, *cells(row)] for name, row in (rows | {"Geometric mean": means}).items()),
+    )
+    print(f"{time.process_time():.0f} s of CPU time.", file=sys.stderr)
+    misses = [
+        f"Missed: {agent} is {row[agent] / row['heft'] - 1:.1%} above heft on {name}"
+        for name, row in rows.items()
+        for agent in AGENTS
+        if row[agent] > row["heft"] * (1 + MOST_ABOVE_HEFT)
+    ]
+    sys.exit("\n".join(misses) or 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from flowtime_model.inference.layout import HEAD_WEIGHTS, reads_graph
+from flowtime_model.model_file import fresh_weights, write_model
+from flowtime_model.rollout.run import play
+from flowtime_model.rollout.world import build_world
+from flowtime_model.scenario import Scenario
+from flowtime_model.training.run_folder import RunFolder
+from flowtime_model.training.workloads import Workload
+from flowtime_simulator.workload import Arrival
+from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_slow, run_of
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+# Each chain has the fleet to itself, so the one best policy runs everything on the fastest machine.
+LONE_CHAINS = Workload([chain(4.0, 12.0, 8.0), chain(6.0, 2.0)], fleet=FLEET, rate=0.01)
+UNSEEN = build_world(Scenario([Arrival(0.0, chain(8.0, 8.0, 4.0))], FLEET))
+PPO = "ppo:rounds=8,scenarios=3,epochs=3,critic_epochs=1,learning_rate=0.01,entropy=0,max_kl=1"
+DQN = "dqn:rounds=4,scenarios=3,updates=30,target_every=10,batch=32,learning_rate=0.01"
+DQN += ",averaged=10"
+
+
+@pytest.mark.parametrize(
+    ("stage", "objective"),
+    [
+        ("imitate:teacher=heft,rounds=2,scenarios=2,stride=1,batch=32", "flowtime"),
+        ("evolve:rounds=40,scenarios=2,sigma=0.2,learning_rate=0.06,averaged=1", "flowtime"),
+        (PPO, "flowtime"),
+        (PPO + ",reward=completion,discount=0.7,decay=1,rounds=12", "flowtime"),
+        (PPO + ",scenarios=12,discount=0.7", "makespan"),
+        (DQN, "flowtime"),
+        (DQN + ",scenarios=12", "makespan"),
+    ],
+)
+def test_each_learner_solves_a_toy_problem(tmp_path, stage, objective):
+    start = leaning_to_slow()
+    assert play(UNSEEN, start).makespan == 20
+    model = run_of(tmp_path, [stage], LONE_CHAINS, start, objective=objective, keep="last").train()
+    assert play(UNSEEN, model).makespan == 5
+
+
+def test_the_critic_learns_while_the_actor_waits(tmp_path):
+    stage = "ppo:rounds=5,warm_up=5,scenarios=3,discount=0.5,batch=32,critic_learning_rate=0.01"
+    start = always_slowest()
+    model = run_of(tmp_path, [stage + ",entropy=0"], LONE_CHAINS, start, keep="last").train()
+    first, *_, last = [row for row in RunFolder(tmp_path).rows() if row["round"]]
+    assert first["explained_variance"] < 0.2 < 0.7 < last["explained_variance"]
+    assert np.array_equal(model.weights, start.weights)
+
+
+def test_a_model_file_can_teach(tmp_path):
+    write_model(tmp_path / "teacher", always_slowest())
+    stage = f"imitate:teacher={tmp_path / 'teacher'},rounds=2,scenarios=2,stride=1,batch=32"
+    model = run_of(tmp_path / "run", [stage], LONE_CHAINS, keep="last").train()
+    assert play(UNSEEN, model).makespan == 20
+
+
+@pytest.mark.parametrize("teacher", ["slack", "est"])
+def test_imitation_keeps_the_entropy_asked_for(tmp_path, teacher):
+    stage = "imitate:rounds=2,scenarios=8,stride=1,batch=64,entropy=0.5"
+    run_of(tmp_path, [stage], teacher=teacher).train()
+    last = RunFolder(tmp_path).rows()[-1]
+    assert last["entropy"] == pytest.approx(0.5, abs=0.12)
+    assert last["agreement"] > 0.85
+
+
+@pytest.mark.parametrize("graph", [True, False])
+def test_imitation_can_leave_the_graph_alone(tmp_path, graph):
+    weights = run_of(tmp_path, ["imitate:rounds=1,scenarios=1"], graph=graph).train().weights
+    assert reads_graph(weights) == graph
+    assert np.array_equal(weights[HEAD_WEIGHTS:], fresh_weights(0)[HEAD_WEIGHTS:]) != graph
+
+
+def test_calibration_finds_where_exploring_begins_to_cost(tmp_path):
+    fastest = replace(always_slowest(), weights=-always_slowest().weights)
+    model = run_of(tmp_path, ["calibrate:cost=0.1,scenarios=20"], LONE_CHAINS, fastest).train()
+    world = build_world(LONE_CHAINS.split(3000)[0].draw(0))
+
+    def extra(temperature):
+        exploring = play(world, replace(model, temperature=temperature), explore_seed=1)
+        return exploring.mean_flowtime / play(world, model).mean_flowtime - 1
+
+    assert extra(model.temperature * 0.8) < 0.1 < extra(model.temperature * 1.25)
+    assert np.array_equal(model.weights, fastest.weights)
+
+
+def test_a_stage_that_only_harms_hands_on_the_model_it_was_given(tmp_path):
+    stages = ["imitate:rounds=2,scenarios=4,stride=1", "evolve:rounds=1,learning_rate=10"]
+    model = run_of(tmp_path, stages, BUSY).train()
+    imitated, evolved = model.recipe["stages"]
+    assert RunFolder(tmp_path).rows()[-1]["validation"] > imitated["validation"]
+    assert (evolved["kept_round"], evolved["validation"]) == (0, imitated["validation"])

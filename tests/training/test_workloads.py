@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_model.training.workloads import Workload, with_trace
+from flowtime_simulator.workload import Arrival
+from tests.training.toys import BUSY, FLEET, chain
+
+
+def test_a_traces_last_quarter_is_kept_for_validation():
+    trace = [Arrival(n * n, chain(float(n + 1))) for n in reversed(range(12))]
+    training, validation = with_trace(Workload(fleet=FLEET), trace).split(tasks=100)
+    for supply, runtimes in ((training, range(1, 10)), (validation, range(10, 13))):
+        drawn = [arrival for seed in range(5) for arrival in supply.draw(seed).trace]
+        assert {arrival.workflow.runtimes[0] for arrival in drawn} == set(runtimes)
+    assert set(np.diff([arrival.at for arrival in validation.draw(0).trace])) == {17, 19, 21}
+
+
+def test_generated_workflows_for_validation_are_others_and_run_on_the_fleet_given():
+    training, validation = (supply.draw(0) for supply in Workload(fleet=FLEET).split(tasks=500))
+    assert training.fleet == validation.fleet == FLEET
+    runtimes = [{workflow.runtimes for _, workflow in s.trace} for s in (training, validation)]
+    assert not runtimes[0] & runtimes[1]
+
+
+def test_a_rate_is_in_arrivals_an_hour():
+    trace = replace(BUSY, rate=360.0, dispatch="hold").draw(0).trace
+    assert trace[-1].at / len(trace) == pytest.approx(10, rel=0.1)
+
+
+def test_for_a_makespan_a_few_workflows_arrive_together():
+    traces = [replace(BUSY, at_once=True).draw(seed).trace for seed in range(40)]
+    assert {len(trace) for trace in traces} == set(range(1, 7))
+    assert {arrival.at for trace in traces for arrival in trace} == {0}
+
+
+@pytest.mark.parametrize(
+    ("workflow", "message"),
+    [
+        (chain(0.0, 0.0), "nothing to learn"),
+        (build_workflow([TaskSpec("t", 1.0, requires={"gpu": "a"})]), "requires {'gpu': 'a'}"),
+    ],
+)
+def test_workflows_that_cannot_be_learned_on_are_refused(workflow, message):
+    with pytest.raises(InvalidInputError, match=message):
+        Workload([workflow], fleet=FLEET).check()
