@@ -18,7 +18,6 @@ from flowtime_client.messages import (
     Revoked,
     Submitted,
     UploadedModel,
-    UploadedModel,
     Workflow,
     WorkflowSummary,
 )
