@@ -1,0 +1,116 @@
+import json
+import os
+import re
+import sys
+import tomllib
+from itertools import combinations
+
+import pytest
+import yaml
+
+from tests.operations.stack import DASHBOARD, compose_services
+from tests.operations.tools import ROOT, run, tool
+
+
+def read_yaml(path):
+    return yaml.safe_load((ROOT / path).read_text())
+
+
+def test_promtool_accepts_the_configuration():
+    output = run(tool("promtool"), "check", "config", "deploy/prometheus/prometheus.yml")
+    assert "rules found" in output
+
+
+def test_each_alert_fires_when_it_should_and_only_then():
+    groups = read_yaml("deploy/prometheus/alerts.yml")["groups"]
+    cases = read_yaml("tests/operations/alerts.yml")["tests"]
+    fired = {
+        check["alertname"]
+        for case in cases
+        for check in case.get("alert_rule_test", ())
+        if check.get("exp_alerts")
+    }
+    assert fired == {rule["alert"] for group in groups for rule in group["rules"]}
+    docs = (ROOT / "docs/operations.md").read_text()
+    assert fired == set(re.findall(r"^\| `(Flowtime\w+)`", docs, re.MULTILINE))
+    run(tool("promtool"), "test", "rules", "tests/operations/alerts.yml")
+
+
+def test_the_dockerfile_passes_the_linter():
+    run(tool("hadolint"), "--failure-threshold", "style", "Dockerfile")
+
+
+def test_the_image_is_built_from_all_that_the_package_needs():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    needed = {package.split("/")[0] for package in packages} | {project["project"]["readme"]}
+    sent = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    assert needed <= set(sent)
+    assert all((ROOT / path).exists() for path in sent)
+    (torch,) = (one for one in project["project"]["dependencies"] if one.startswith("torch=="))
+    assert torch in (ROOT / "Dockerfile").read_text()
+
+
+def test_warming_the_cache_leaves_compiled_code_to_load():
+    run(sys.executable, "deploy/warm_cache.py")
+    log = run(sys.executable, "deploy/warm_cache.py", env={**os.environ, "NUMBA_DEBUG_CACHE": "1"})
+    assert "data loaded" in log
+    assert "data saved" not in log
+
+
+def test_compose_accepts_the_file_and_publishes_on_loopback_only():
+    environment = {**os.environ, "FLOWTIME_TOKEN": "secret"}
+    output = run(tool("docker-compose"), "config", "--format", "json", env=environment)
+    services = json.loads(output)["services"]
+    published = {
+        name: [(port["host_ip"], port["target"]) for port in service["ports"]]
+        for name, service in services.items()
+        if "ports" in service
+    }
+    ports = {"api": 8000, "prometheus": 9090, "grafana": 3000}
+    assert published == {name: [("127.0.0.1", port)] for name, port in ports.items()}
+    for name, as_tested in compose_services(FLOWTIME_TOKEN="secret").items():
+        service = services[name]
+        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+", service["image"])
+        for field in ("command", "environment"):
+            assert service.get(field) == as_tested.get(field)
+        for volume in service.get("volumes", ()):
+            assert volume["type"] == "volume" or os.path.isdir(volume["source"])
+    for name in ("api", "worker"):
+        assert services[name]["environment"]["FLOWTIME_HOST"] == "0.0.0.0"
+
+
+def test_grafana_is_told_where_the_dashboard_and_prometheus_are():
+    grafana = compose_services()["grafana"]
+    mounts = {inside: ROOT / own for own, inside, _ in (v.split(":") for v in grafana["volumes"])}
+    (provider,) = read_yaml("deploy/grafana/provisioning/dashboards/flowtime.yml")["providers"]
+    folder, name = os.path.split(
+        grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
+    )
+    assert folder == provider["options"]["path"]
+    assert (mounts[folder] / name).is_file()
+    (source,) = read_yaml("deploy/grafana/provisioning/datasources/prometheus.yml")["datasources"]
+    interval = read_yaml("deploy/prometheus/prometheus.yml")["global"]["scrape_interval"]
+    assert source["jsonData"]["timeInterval"] == interval
+
+
+def test_no_two_panels_overlap():
+    def cells(panel):
+        x, y, width, height = (panel["gridPos"][key] for key in "xywh")
+        assert x + width <= 24
+        return {(x + i, y + j) for i in range(width) for j in range(height)}
+
+    for one, other in combinations(DASHBOARD["panels"], 2):
+        assert one["id"] != other["id"]
+        assert not cells(one) & cells(other)
+
+
+@pytest.mark.parametrize(
+    ("required", "outcome"), [("", pytest.skip.Exception), ("1", pytest.fail.Exception)]
+)
+def test_a_missing_program_is_a_skip_but_a_failure_in_ci(required, outcome, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("FLOWTIME_REQUIRE_TOOLS", required)
+    with pytest.raises((pytest.skip.Exception, pytest.fail.Exception), match="not on PATH") as why:
+        tool("promtool")
+    assert why.type is outcome

@@ -1,0 +1,175 @@
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from flowtime_service.store.log import pool_key
+from tests.operations.tools import tool
+from tests.servers import ApiServer, RedisServer
+from tests.service.calls import HttpPool, chain, events, independent
+
+
+class Scraped:
+    def __init__(self, server, **common):
+        self.text = server.http.get("/metrics").raise_for_status().text
+        families = text_string_to_metric_families(self.text)
+        self._samples = [sample for family in families for sample in family.samples]
+        self._common = common
+
+    def __call__(self, name, **labels):
+        """The sum of the series that have these labels; None if there are none."""
+        wanted = (self._common | labels).items()
+        found = [s for s in self._samples if s.name == f"flowtime_{name}"]
+        values = [sample.value for sample in found if wanted <= sample.labels.items()]
+        return sum(values) if values else None
+
+
+@pytest.fixture(scope="module")
+def two_servers():
+    with RedisServer() as redis, ApiServer(redis.url) as one, ApiServer(redis.url) as other:
+        yield redis, one, other
+
+
+def test_a_workflow_worked_by_hand(api_server, pool):
+    pool.machine("fast", speed=2)
+    pool.machine("spare", speed=1, state="draining")
+    pool.submit("secret-workflow", chain(10, 30), at=100)
+    (first,) = pool.assign(at=100)
+    (retry,) = pool.assign(at=104, events=events("failed", first))
+    (second,) = pool.assign(at=109, events=events("finished", retry))
+    midway = Scraped(api_server, pool=pool.name)
+    assert midway("tasks", state="finished") == midway("tasks", state="assigned") == 1
+    assert midway("machines", state="up") == midway("machines", state="draining") == 1
+    assert midway("slots") == midway("utilisation_ratio") == midway("workflows_running") == 1
+    assert midway("oldest_workflow_age_seconds") == 9
+
+    pool.report("finished", second, at=124)
+    after = Scraped(api_server, pool=pool.name)
+    assert after("workflow_flowtime_seconds_sum") == 24
+    assert after("workflow_lower_bound_seconds_sum") == 20
+    assert after("workflow_flowtime_seconds_bucket", le="20.0") == 0
+    assert after("workflow_lower_bound_seconds_bucket", le="20.0") == 1
+    assert after("workflow_flowtime_seconds_count") == after("workflows_submitted_total") == 1
+    assert after("workflows_ended_total", state="finished") == after("workflows_ended_total") == 1
+    assert after("assignments_total", policy="slack") == 3
+    assert after("decision_duration_seconds_count") == 3
+    assert after("assignments_ended_total", state="failed") == 1
+    assert after("assignments_ended_total", state="finished") == 2
+    assert after("tasks") == after("utilisation_ratio") == after("fallbacks_total") == 0
+    assert "secret-workflow" not in after.text
+
+
+def test_only_what_was_committed_is_counted(api_server, pool):
+    pool.machine("m", speed=1)
+    pool.submit("w", independent(4))
+    pool.submit("w", independent(4))
+    assert len(pool.assign(dry_run=True)) == 4
+    for _ in range(2):
+        (made,) = pool.ok("POST", "/assignments", {"limit": 1}, key="once")["assignments"]
+    assert pool.assign(workflow="w", task=made["task"]) == [made]
+    refused = {"events": events("finished", made), "workflow": "missing"}
+    assert pool.send("POST", "/assignments", refused).status_code == 404
+
+    scraped = Scraped(api_server, pool=pool.name)
+    assert scraped("assignments_total") == scraped("decision_duration_seconds_count") == 1
+    assert scraped("workflows_submitted_total") == 1
+    assert scraped("assignments_ended_total") == scraped("fallbacks_total") == 0
+
+
+def test_the_active_model_and_fallbacks(api_server, redis_server, pool):
+    pool.machine("m", speed=1)
+    pool.submit("w", independent(3))
+    assert Scraped(api_server, pool=pool.name)("active_model") is None
+    pool.configure(policy="actor").assign(limit=1)
+    scraped = Scraped(api_server, pool=pool.name)
+    assert scraped("active_model", version="shipped") == scraped("active_model") == 1
+    assert scraped("assignments_total", policy="actor", model="shipped") == 1
+
+    weights = (files("flowtime_model") / "weights/shipped.safetensors").read_bytes()
+    version = pool.ok("POST", "/models", content=weights)["version"]
+    pool.configure(pinned_model=version)
+    scraped = Scraped(api_server, pool=pool.name)
+    assert scraped("active_model", version=version) == scraped("active_model") == 1
+
+    pool.configure(pinned_model="shipped").assign(limit=1)
+    pool.configure(policy="slack", pinned_model=version)
+    assert redis_server.client.hdel(pool_key(pool.name, "models"), f"weights:{version}")
+    pool.configure(policy="actor").assign()
+    scraped = Scraped(api_server, pool=pool.name)
+    assert scraped("fallbacks_total") == scraped("assignments_total", policy="slack") == 1
+    assert scraped("active_model") is None
+
+
+def test_requests_make_no_series_of_their_own(api_server, pool):
+    before = Scraped(api_server)
+    api_server.http.get("/no/such-page")
+    api_server.http.request("SEARCH", pool.path)
+    api_server.http.post("/v1/pools/never-made/assignments")
+    api_server.http.post("/dlt", json={})
+    api_server.http.post("/v1/dlt", json={})
+    after = Scraped(api_server)
+
+    def rise(name, **labels):
+        return after(name, **labels) - (before(name, **labels) or 0)
+
+    assert rise("requests_total", method="other", route="other") == 2
+    assert rise("requests_total", route="/v1/pools/{pool}/assignments", status="404") == 1
+    assert rise("request_duration_seconds_count", route="/v1/pools/{pool}/assignments") == 1
+    assert rise("dlt_requests_total", kind="single", status="422") == 2
+    assert not [word for word in ("such-page", "SEARCH", "never-made") if word in after.text]
+
+
+def test_promtool_finds_no_fault_in_the_names(api_server, pool):
+    check = [tool("promtool"), "check", "metrics"]
+    done = subprocess.run(check, input=Scraped(api_server).text, capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_two_processes_count_their_own_work_and_agree_on_the_rest(two_servers, pool_name):
+    servers = two_servers[1:]
+    pools = [HttpPool(server, pool_name).configure(policy="slack") for server in servers]
+    pools[0].machine("m", speed=1)
+    pools[0].submit("w", independent(50))
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda turn: pools[turn % 2].assign(limit=1), range(40)))
+    for scraped in (Scraped(server, pool=pool_name) for server in servers):
+        assert scraped("assignments_total") == scraped("decision_duration_seconds_count") == 20
+        assert scraped("tasks", state="ready") == 10
+
+    pools[0].ok("DELETE", force=True)
+    assert pool_name not in Scraped(servers[0]).text
+    pools[0].configure()
+    assert Scraped(servers[1], pool=pool_name)("assignments_total") is None
+    pools[1].submit("w", independent(1))
+    pools[0].ok("DELETE", force=True)
+    assert pool_name not in Scraped(servers[1]).text
+
+
+def test_a_damaged_pool_hides_no_other(two_servers, pool_name):
+    redis, one, other = two_servers
+    HttpPool(one, pool_name).configure()
+    redis.client.hincrby(pool_key(pool_name, "head"), "number", 5)
+    scraped = Scraped(other)
+    redis.client.hincrby(pool_key(pool_name, "head"), "number", -5)
+    assert scraped("unreadable_pools") == scraped("redis_up") == 1
+    assert scraped("slots", pool="default") == 0
+
+
+def test_a_scrape_answers_while_redis_hangs_or_is_gone(two_servers, pool_name):
+    redis, server, _ = two_servers
+    HttpPool(server, pool_name).configure().submit("w", independent(1))
+    redis.process.send_signal(signal.SIGSTOP)
+    try:
+        assert Scraped(server)("redis_up") == 0
+    finally:
+        redis.kill()
+    scraped = Scraped(server)
+    redis.start()
+    assert scraped("redis_up") == 0
+    assert scraped("redis_errors_total") > 0
+    assert scraped("workflows_submitted_total", pool=pool_name) == 1
+    assert scraped("tasks") is None
+    assert Scraped(server)("tasks", pool=pool_name) == 1

@@ -1,0 +1,114 @@
+"""The compose file's own commands and environment, and a real Prometheus that scrapes them."""
+
+import contextlib
+import json
+import math
+import re
+import sys
+import time
+
+import pytest
+
+from tests.operations.stack import DASHBOARD, Stack
+from tests.operations.tools import ROOT, run
+from tests.servers import wait_for
+
+TOKEN = "compose-token"
+# A verdict after seconds and not minutes. Some of the worker's gauges exist only from then on.
+HASTY = {
+    "FLOWTIME_ONLINE__WINDOW": "16",
+    "FLOWTIME_ONLINE__CRITIC_EPOCHS": "1",
+    "FLOWTIME_ONLINE__CRITIC_WARM_UP": "1",
+    "FLOWTIME_ONLINE__ROUND_DECISIONS": "100",
+    "FLOWTIME_ONLINE__GENERATIONS": "1",
+    "FLOWTIME_ONLINE__SCENARIO_TASKS": "100",
+    "FLOWTIME_ONLINE__GATE_SCENARIOS": "8",
+}
+
+
+@pytest.fixture(scope="module")
+def stack():
+    with Stack(TOKEN, HASTY) as running:
+        yield running.start()
+
+
+@pytest.fixture(scope="module")
+def prometheus(stack):
+    return stack.start_prometheus()
+
+
+def demo_pool(stack):
+    assert stack.simulator.process.poll() is None, stack.simulator.output()
+    return stack.api.get("/v1/pools/demo", {"Authorization": f"Bearer {TOKEN}"}).json()
+
+
+def answer_to(prometheus, expression):
+    variables = {"$pool": "demo", "$window": "5m", "$__rate_interval": "1m"}
+    for name, value in variables.items():
+        expression = expression.replace(name, value)
+    reply = prometheus.get("/api/v1/query", query=expression).json()
+    assert reply["status"] == "success", (expression, reply)
+    return [one for one in reply["data"]["result"] if math.isfinite(float(one["value"][1]))]
+
+
+def test_every_query_of_the_dashboard_gives_data(stack, prometheus):
+    targets = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
+    empty = {target["expr"]: target.get("legendFormat", "") for target in targets}
+    assert len(empty) > 30
+
+    def all_answered():
+        for expression, legend in list(empty.items()):
+            if not (series := answer_to(prometheus, expression)):
+                time.sleep(0.5)  # the worker has a low priority, and needs the processor
+                return False
+            assert set(re.findall(r"{{(\w+)}}", legend)) <= {k for s in series for k in s["metric"]}
+            del empty[expression]
+        return True
+
+    with contextlib.suppress(TimeoutError):
+        wait_for(all_answered, "data", seconds=600)
+    assert not [one for one in empty if not answer_to(prometheus, one)], stack.worker.output()
+
+
+def test_the_pool_selector_offers_the_pools_in_use(prometheus):
+    (selector,) = (one for one in DASHBOARD["templating"]["list"] if one["name"] == "pool")
+    expression = re.fullmatch(r"query_result\((.*)\)", selector["query"])[1]
+    series = wait_for(lambda: answer_to(prometheus, expression), "a pool")
+    assert [one["metric"] for one in series] == [{"pool": "demo"}]
+
+
+def test_the_alerts_load_and_ask_for_metrics_that_exist(prometheus):
+    groups = prometheus.get("/api/v1/rules").json()["data"]["groups"]
+    expressions = " ".join(rule["query"] for group in groups for rule in group["rules"])
+    names = set(re.findall(r"\bflowtime_\w+", expressions))
+    assert len(names) > 10
+    for name in names:
+        wait_for(lambda name=name: answer_to(prometheus, name), name, seconds=60)
+
+
+def test_workflows_finish(stack):
+    wait_for(lambda: demo_pool(stack).get("mean_flowtime"), "a workflow to finish")
+    pool = demo_pool(stack)
+    assert pool["mean_flowtime"] >= pool["lower_bound"] * (1 - 1e-9) > 0
+    assert stack.api.get("/v1/pools/demo").status_code == 401
+    assert "Set it to" not in stack.api.output()  # no warning of Redis's durability
+
+
+def test_the_docs_list_the_metrics_that_are_given(stack):
+    text = stack.api.get("/metrics").text + stack.worker.get("/metrics").text
+    given = set(re.findall(r"^# TYPE (flowtime_\w+)", text, re.MULTILINE))
+    docs = (ROOT / "docs/metrics.md").read_text()
+    listed = set(re.findall(r"^\| `(flowtime_\w+)", docs, re.MULTILINE))
+    assert listed == {name for name in given if not name.endswith("_created")}
+
+
+def test_the_health_check_of_the_image_follows_redis(stack):
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    _, *arguments = json.loads(re.search(r"^\s+CMD (\[.*)", dockerfile, re.MULTILINE)[1])
+    run(sys.executable, *arguments, env=stack.api.environment())
+    stack.redis.stop()
+    try:
+        with pytest.raises(AssertionError):
+            run(sys.executable, *arguments, env=stack.api.environment())
+    finally:
+        stack.redis.start()
