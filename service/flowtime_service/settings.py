@@ -12,7 +12,11 @@ from flowtime_model.online.settings import OnlineSettings
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="FLOWTIME_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+        env_prefix="FLOWTIME_",
+        env_nested_delimiter="__",
+        enable_decoding=False,
+        env_ignore_empty=True,
+        frozen=True,
     )
 
     host: str = "127.0.0.1"

@@ -1,25 +1,28 @@
 """One pool's candidate. Live windows and simulated generations move the same weights."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from flowtime_model.inference.layout import Float32s
-from flowtime_model.model_file import Model
+from flowtime_model.model_file import BadModelError, Model
 from flowtime_model.online import gate
 from flowtime_model.online.scenarios import Supplies
 from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import Progress, under, within
 from flowtime_model.online.windows import Window
+from flowtime_model.training.directions import Directions
 from flowtime_model.training.evolution import Evolution, EvolutionSettings
 
 if TYPE_CHECKING:
     from flowtime_model.online.ppo import OnlinePpo, Report
 
-# A short memory, since a round is short and the pool changes.
-_EVOLUTION = EvolutionSettings(scenarios=8, pairs=4, sigma=0.03, learning_rate=0.01, averaged=6)
+# Longer steps and a shorter memory than offline: the pool changes, and the gate catches a misstep.
+_EVOLUTION = EvolutionSettings(learning_rate=0.03, averaged=4, graph=False)
 _TEMPERATURE_SCENARIOS = 24
+_ROUNDS_PER_DIRECTIONS = 5
 
 
 class Learner:
@@ -59,7 +62,8 @@ class Learner:
 
             self._ppo = OnlinePpo(self._active, self._settings)
             if self._ppo_arrays:
-                self._ppo.restore(self._ppo_arrays)
+                with suppress(BadModelError):  # an earlier release's critic may have another shape
+                    self._ppo.restore(self._ppo_arrays)
         before = self.candidate
         weights, report = self._ppo.update(before, window)
         self._evolution.weights += weights - before.weights
@@ -93,6 +97,8 @@ class Learner:
             progress.rejections += 1
         if verdict.clearly_worse:
             self._start_again(keep_critic=verdict.usable)
+        elif not progress.verdicts % _ROUNDS_PER_DIRECTIONS:
+            self._forget_directions()
         return candidate, verdict
 
     def _start_again(self, keep_critic: bool) -> None:
@@ -102,6 +108,11 @@ class Learner:
         self.progress.temperature = self._active.temperature
         if not keep_critic:
             self._ppo, self._ppo_arrays = None, {}
+
+    def _forget_directions(self) -> None:
+        """They were fitted to the pool and the model as they were. The next step refits them."""
+        state = self._evolution.state()
+        self._evolution.restore({n: a for n, a in state.items() if n not in Directions._fields})
 
     def _ppo_state(self) -> dict[str, Float32s]:
         return self._ppo_arrays if self._ppo is None else self._ppo.state()

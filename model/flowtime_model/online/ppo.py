@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -71,10 +72,9 @@ class OnlinePpo:
     def __init__(self, start: Model, settings: OnlineSettings) -> None:
         self._settings = settings
         self._actor = ActorNetwork(start.weights)
-        try:
-            self.critic = Critic(start.critic)
-        except BadModelError:  # an uploaded critic is only a head start
-            self.critic = Critic({})
+        self.critic = Critic({})
+        with suppress(BadModelError):  # a critic of another shape is no more than a lost head start
+            self.critic.load_weights(start.critic)
         self._optimisers = {
             "actor": torch.optim.Adam(self._actor.parameters(), settings.actor_learning_rate),
             "critic": torch.optim.Adam(self.critic.parameters(), settings.critic_learning_rate),
@@ -118,11 +118,11 @@ class OnlinePpo:
         return state
 
     def restore(self, state: Mapping[str, Float32s]) -> None:
+        self.critic.load_weights(within("critic", state))
         self._windows, self._control.moving_limit = (
             int(state["counts"][0]),
             float(state["counts"][1]),
         )
-        self.critic.load_weights(within("critic", state))
         for name, optimiser in self._optimisers.items():
             moments: dict[int, dict[str, torch.Tensor]] = {}
             for key, array in within(f"adam.{name}", state).items():

@@ -17,6 +17,7 @@ from flowtime_simulator.workload import Arrival
 
 _GOLDEN = (5**0.5 - 1) / 2
 _GATE_SHARE = 1 / 3
+_GATE_LENGTH = 2  # times training's, so that a backlog has time to show
 _ENOUGH_TO_SPLIT = 30
 _GAPS_IN_A_ROW = 16  # so that bursts stay bursts
 _GAP_SPREAD = 0.25
@@ -98,9 +99,9 @@ class ScenarioMaker:
                 own = pasts
             # A share that happens to be heavier arrives more slowly, to keep the pool's load.
             stretch = _mean_work(own) / _mean_work(pasts)
-            return PoolScenarios(
-                own, (gaps * stretch).tolist(), fleet, pool.settings, count, for_gate
-            )
+            length = count * (_GATE_LENGTH if for_gate else 1)
+            spaced = (gaps * stretch).tolist()
+            return PoolScenarios(own, spaced, fleet, pool.settings, length, stream=for_gate)
 
         return Supplies(supply(False), supply(True))
 

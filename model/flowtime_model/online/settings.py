@@ -23,10 +23,10 @@ class OnlineSettings:
 
     # A round: evolution strategies on simulations of the pool, and then the gate.
     round_decisions: int = 2000  # new decisions that start one
-    generations: int = 12  # at 0, the candidate learns from live decisions alone
+    generations: int = 8  # at 0, the candidate learns from live decisions alone
     recent_workflows: int = 300
-    scenario_tasks: int = 4000  # in a simulation, for each 50 slots of the pool
-    gate_scenarios: int = 64
+    scenario_tasks: int = 2000  # for each 50 slots of the pool; twice as many at the gate
+    gate_scenarios: int = 48
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self) if field.type is not bool):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
-from msgspec.structs import astuple
 
 from flowtime_core.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
 from flowtime_model import model_file
@@ -56,7 +55,7 @@ async def upload_model(request: Request, pool: PoolId) -> Response:
         turn.begin()
         pinned = turn.pool.settings.pinned_model
         listed = _view((await store.read()).catalogue.with_version(new, pinned), pinned)
-        return reply(UploadedModel(*astuple(listed), name), 201)
+        return reply(UploadedModel(listed.active, listed.pinned, listed.models, name), 201)
 
     # The file is stored last, so that a refusal changes nothing. A repeat stores it again, since
     # the first attempt may have got no further than its reply.

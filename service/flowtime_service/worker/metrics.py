@@ -1,5 +1,6 @@
 """What the worker tells Prometheus, on a port of its own. Every series has a `pool` label."""
 
+from itertools import product
 from typing import TYPE_CHECKING
 
 from prometheus_client import (
@@ -24,8 +25,7 @@ _ALL: list[Counter | Gauge] = []
 
 def _counter(name: str, meaning: str, **label: tuple[str, ...]) -> Counter:
     counter = Counter(f"flowtime_worker_{name}", meaning, ["pool", *label], registry=REGISTRY)
-    series = [(value,) for values in label.values() for value in values] or [()]
-    _STARTS_AT_ZERO.extend((counter, values) for values in series)
+    _STARTS_AT_ZERO.extend((counter, values) for values in product(*label.values()))
     _ALL.append(counter)
     return counter
 

@@ -1,0 +1,195 @@
+"""A learning pool against a frozen one on the same trace. It fails if a target is missed.
+
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.online`. The learning pool is the real service, with
+its worker. The frozen pool and the rules never change, so they are simulated, which the tests hold
+equal to a replay. Each run is saved as it ends, and is not made again from the same inputs.
+"""
+
+import argparse
+import hashlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.flowtimes import Benchmark, print_table
+from benchmarks.online_run import Lived, live
+from benchmarks.online_workloads import paper_setting, unlike_training
+from flowtime_core.fleet import Floats
+from flowtime_core.rules import RULES
+from flowtime_model.model_file import Model, encode_model, fresh_weights, read_model
+from flowtime_model.online.settings import OnlineSettings
+from flowtime_model.scenario import Scenario
+from tests.shared_data import ROOT, needs_shared
+
+WARM_UP = 0.25  # of the trace
+LEAST_GAIN, MOST_LOSS, LEAST_GAP_CLOSED = 0.0124, 0.005, 0.5
+
+
+class Case(NamedTuple):
+    name: str
+    scenario: Callable[[int, int], Scenario] = unlike_training
+    share: float = 1.0  # of the usual number of workflows
+    online: Mapping[str, object] = {}
+    poor: bool = False
+
+
+UNLIKE = Case("unlike")
+PAPER = Case("paper", paper_setting, share=0.5)
+POOR = Case("poor-weights", share=0.5, poor=True)
+CASES = (
+    UNLIKE,
+    PAPER,
+    POOR,
+    Case("no-gradient-control", online={"gradient_control": False}),
+    Case("one-critic-epoch", online={"critic_epochs": 1}),
+    Case("live-decisions-alone", online={"generations": 0}),
+)
+
+
+class Run(NamedTuple):
+    case: Case
+    seed: int
+    workflows: int
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.case.scenario(round(self.workflows * self.case.share), self.seed)
+
+    @property
+    def start(self) -> Model:
+        return Model(fresh_weights(self.seed)) if self.case.poor else read_model()
+
+    @property
+    def path(self) -> Path:
+        inputs = encode_model(self.start) + repr((OnlineSettings(), self.workflows)).encode()
+        name = f"{self.case.name}-{self.seed}-{hashlib.sha256(inputs).hexdigest()[:8]}.json"
+        return ROOT / "runs" / "online" / name
+
+    def make(self) -> None:
+        lived = live(self.scenario, self.start if self.case.poor else None, self.case.online)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_bytes(msgspec.json.encode(lived))
+        print(f"{self.case.name}, seed {self.seed}: done", file=sys.stderr)
+
+
+class Outcome:
+    """Each workflow's flowtime under each contender. Means leave out the warm-up."""
+
+    def __init__(self, run: Run) -> None:
+        scenario, benchmark = run.scenario, Benchmark(run.start)
+        self.run, self.lived = run, msgspec.json.decode(run.path.read_bytes(), type=Lived)
+        self.learning, self.frozen = np.array(self.lived.flowtimes), benchmark.actor(scenario)
+        self.rules = {name: benchmark.rule(name, scenario) for name in RULES}
+        paths = [arrival.workflow.shape.critical_path for arrival in scenario.trace]
+        self.bounds = np.array(paths) / max(machine.speed for machine in scenario.fleet)
+        self.gain = 1 - warm(self.learning) / warm(self.frozen)
+        self.whole_gain = 1 - self.learning.mean() / self.frozen.mean()
+
+    @property
+    def gap_closed(self) -> float:
+        frozen = warm(self.frozen)
+        return (frozen - warm(self.learning)) / (frozen - warm(self.rules["slack"]))
+
+    def row(self) -> list[str]:
+        best, counters = (
+            min(self.rules, key=lambda name: warm(self.rules[name])),
+            self.lived.counters,
+        )
+        promoted, skipped = counters["verdicts_total promoted"], counters["skipped_steps_total"]
+        return [
+            f"{self.run.case.name}, {self.run.seed}",
+            *(f"{warm(flowtimes):.1f}" for flowtimes in (self.learning, self.frozen)),
+            f"{warm(self.rules[best]):.1f} ({best})",
+            f"{warm(self.bounds):.1f}",
+            f"{self.gain:.2%}",
+            f"{self.whole_gain:.2%}",
+            f"{promoted:.0f} of {promoted + counters['verdicts_total rejected']:.0f}",
+            f"{skipped:.0f} of {skipped + counters['updates_total actor']:.0f}",
+        ]
+
+
+COLUMNS = [
+    *("Case, seed", "Learning", "Frozen", "Best rule", "Lower bound"),
+    *("Gain", "With warm-up", "Promoted", "Steps skipped"),
+]
+
+
+def warm(flowtimes: Floats) -> float:
+    return float(flowtimes[round(WARM_UP * len(flowtimes)) :].mean())
+
+
+def misses(outcomes: Sequence[Outcome]) -> list[str]:
+    found = []
+    for outcome in outcomes:
+        case, name = outcome.run.case, f"{outcome.run.case.name}, seed {outcome.run.seed}"
+        if case == UNLIKE and outcome.gain <= LEAST_GAIN:
+            found.append(f"{name}: the gain is not above {LEAST_GAIN:.2%}")
+        if case == PAPER and min(outcome.gain, outcome.whole_gain) < -MOST_LOSS:
+            found.append(f"{name}: learning is more than {MOST_LOSS:.1%} behind")
+        if case == POOR:
+            print(f"{name}: {outcome.gap_closed:.1%} of the gap to slack is closed")
+            if outcome.gap_closed < LEAST_GAP_CLOSED:
+                found.append(f"{name}: less than half of the gap to slack is closed")
+    return found
+
+
+def draw(outcomes: Sequence[Outcome], path: Path) -> None:
+    figure = Figure(figsize=(4 * len(outcomes), 3.6), layout="constrained")
+    for axes, outcome in zip(
+        figure.subplots(1, len(outcomes), squeeze=False)[0], outcomes, strict=True
+    ):
+        count, width = len(outcome.learning), len(outcome.learning) // 10
+        for label, flowtimes, colour, style in (
+            ("learning", outcome.learning, "#0072b2", "-"),
+            ("frozen", outcome.frozen, "#e69f00", "-"),
+            ("slack", outcome.rules["slack"], "#777777", "-"),
+            ("lower bound", outcome.bounds, "black", ":"),
+        ):
+            means = np.convolve(flowtimes, np.ones(width) / width, "valid")
+            axes.plot(range(width, count + 1), means, style, color=colour, label=label)
+        axes.axvline(count / 2, color="black", linewidth=0.6)
+        at = outcome.lived.promotions
+        axes.plot(at, [0] * len(at), "^", color="#0072b2", clip_on=False, label="promotion")
+        axes.set(title=f"Seed {outcome.run.seed}", xlim=(0, count), ylim=(0, None))
+    figure.supxlabel("Workflows so far. The rate and the mix change at the line", fontsize="medium")
+    figure.supylabel(f"Mean flowtime of the last {width}, s", fontsize="medium")
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False
+    )
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workflows", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--cases", nargs="+", choices=[case.name for case in CASES])
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once")
+    parser.add_argument("--saved", action="store_true", help="report the saved runs, and make none")
+    parser.add_argument("--plot", type=Path, default=ROOT / "runs" / "online.png")
+    options = parser.parse_args()
+    cases = [case for case in CASES if case.name in (options.cases or [case.name])]
+    if PAPER in cases and needs_shared.args[0]:
+        print(f"The paper's setting is skipped: {needs_shared.kwargs['reason']}", file=sys.stderr)
+        cases.remove(PAPER)
+    runs = [Run(case, seed, options.workflows) for case in cases for seed in options.seeds]
+    if not options.saved:
+        with ProcessPoolExecutor(options.jobs) as executor:
+            list(executor.map(Run.make, [run for run in runs if not run.path.exists()]))
+    outcomes = [Outcome(run) for run in runs if run.path.exists()]
+    print_table(
+        "Mean flowtime in seconds, after warm-up", COLUMNS, [outcome.row() for outcome in outcomes]
+    )
+    if unlike := [outcome for outcome in outcomes if outcome.run.case == UNLIKE]:
+        draw(unlike, options.plot)
+    sys.exit("\n".join(misses(outcomes)) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+"""Models whose worth is known, whatever the shipped weights are, and traffic for them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from flowtime_core.pool import Pool
+from flowtime_core.transaction import Transaction
+from flowtime_core.transitions import apply
+from flowtime_model.actor import Actor
+from flowtime_model.inference import features, layout
+from flowtime_model.model_file import Model, encode_model, fresh_weights
+from flowtime_model.online.settings import OnlineSettings
+from flowtime_model.online.windows import WindowRecorder
+from flowtime_model.training.generated import rate_for_load
+from flowtime_service.store.link import Link
+from flowtime_service.store.models import ModelStore
+from flowtime_service.worker.loop import Worker
+from flowtime_service.worker.metrics import REGISTRY
+from flowtime_simulator.disturbances import CALM
+from flowtime_simulator.fleets import read_fleet
+from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.orchestrator import play
+from flowtime_simulator.replay import replay
+from flowtime_simulator.simulation import LocalScheduler
+from flowtime_simulator.workload import Arrival
+
+FLEET = read_fleet("4x2")
+MIX = generate_workflows(6, np.random.default_rng(0), sizes=range(8, 13))
+SMALL = {
+    "window": 16,
+    "batch": 8,
+    "critic_warm_up": 1,
+    "round_decisions": 80,
+    "generations": 3,
+    "scenario_tasks": 120,
+    "gate_scenarios": 32,
+}
+
+
+def like_slack(sign=1.0, temperature=0.05):
+    """It follows `slack`, or at a `sign` of -1 does the opposite. Every layer has a small say."""
+    noise = np.random.default_rng(0).normal(0, 0.02, layout.WEIGHT_COUNT)
+    weights = (0.1 * fresh_weights(0) + noise).astype(np.float32)
+    layout.tensors_of(weights)["skip.weight"][0, features.SLACK_REGRET] = 5 * sign
+    return Model(weights, temperature)
+
+
+def poor():
+    """It draws its machines almost at random."""
+    return Model(0.1 * fresh_weights(1))
+
+
+def with_weight(model, value):
+    return replace(model, weights=np.full_like(model.weights, value))
+
+
+def traffic(count=10, seed=0, after=0.0):
+    trace = generate_trace(rate_for_load(0.4, MIX, FLEET), count, seed, MIX)
+    return [Arrival(after + at, workflow) for at, workflow in trace]
+
+
+def start_from(pool, model):
+    """Make the model active in a client's pool, and leave it unpinned."""
+    version = pool.upload_model(encode_model(model))
+    pool.activate_model(version)
+    pool.configure(pinned_model=None)
+    return version
+
+
+class _Renamed:
+    """A pool in which the workflows of a second replay get ids of their own: w7, w07, w007."""
+
+    def __init__(self, pool, zeros):
+        self._pool, self._prefix = pool, "w" + "0" * zeros
+
+    def __getattr__(self, name):
+        return getattr(self._pool, name)
+
+    def submit(self, tasks, *, id, **more):
+        return self._pool.submit(tasks, id=self._prefix + id[1:], **more)
+
+
+def drive(pool, count=10, seed=0):
+    """Run some workflows to their end in a client's pool, and give who decided how often."""
+    trace = traffic(count, seed, after=pool.status().now)
+    return replay(trace, FLEET, _Renamed(pool, seed))[1]
+
+
+def events_of(model, trace, fleet=FLEET, disturbances=CALM):
+    """All that a learning pool would append to its stream."""
+    transactions = []
+
+    class Logged(LocalScheduler):
+        def _begin(self, at):
+            transactions.append(super()._begin(at))
+            return transactions[-1]
+
+    scheduler = Logged(Actor(model, "tested"), learning=True)
+    play(trace, fleet, scheduler, disturbances)
+    creation = Transaction(Pool("simulation"))
+    creation.configure({"clock": "manual"})
+    return [event for transaction in (creation, *transactions) for event in transaction.events]
+
+
+def windows_of(events, model, size=16, take=True):
+    """The windows that a reader of the events gets, and why it dropped any."""
+    pool, windows, drops = Pool("simulation"), [], []
+    recorder = WindowRecorder(size, lambda version: model, drops.append)
+    for event in events:
+        recorder.before(pool, event)
+        apply(pool, event)
+        while take and recorder.waiting:
+            windows.append(recorder.waiting.popleft())
+    return windows + list(recorder.waiting), drops
+
+
+def measured(name, pool, **labels):
+    return REGISTRY.get_sample_value(f"flowtime_worker_{name}", {"pool": pool.id, **labels})
+
+
+class WorkerInProcess:
+    """The real worker on a real Redis, which works only when it is told to."""
+
+    def __init__(self, run, redis_url, token, **settings):
+        self.run, self.link, self._token = run, Link(redis_url), token
+        self._worker = Worker(self.link, token, OnlineSettings(**SMALL | settings))
+
+    def visit(self):
+        return self.run(self._worker.visit_pools())
+
+    def work(self):
+        """Until there is nothing left to do. Gives the number of slices."""
+        for slices in range(200):
+            if not self.visit():
+                return slices
+        raise AssertionError("the worker never rests")
+
+    def hand_over(self):
+        self.run(self._worker.hand_over())
+
+    def store(self, pool):
+        return ModelStore(self.link, pool.id, self._token)

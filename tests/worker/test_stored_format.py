@@ -1,0 +1,45 @@
+"""What earlier releases stored must stay readable, so never write these samples again."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from flowtime_core.storage import UnreadableDataError
+from flowtime_model.online.learner import Learner
+from flowtime_model.online.settings import OnlineSettings
+from flowtime_model.online.state import decode_state
+from flowtime_service.store.formats import unseal
+from flowtime_service.store.log import pool_key
+from tests.worker.parts import SMALL, events_of, poor, traffic, windows_of
+
+SAMPLES = Path(__file__).parent / "samples"
+STATE = unseal((SAMPLES / "state-1.bin").read_bytes())
+
+
+def test_a_catalogue_of_format_1_is_listed(http_pool, redis_server):
+    stored = (SAMPLES / "catalogue-1.bin").read_bytes()
+    redis_server.client.hset(pool_key(http_pool.name, "models"), "catalogue", stored)
+
+    listed = http_pool.get("/models")
+
+    assert listed["active"] == "v1"
+    assert [model["status"] for model in listed["models"]] == ["retired", "uploaded", "active"]
+    assert listed["models"][-1]["reason"].startswith("promoted: mean flowtime")
+
+
+def test_a_trainer_goes_on_from_a_state_of_format_1():
+    progress, arrays = decode_state(STATE)
+    assert (progress.rival, progress.verdicts, progress.generations_left) == ("v1", 1, None)
+    learner = Learner(poor(), "v1", OnlineSettings(**SMALL), progress, arrays)
+    assert np.array_equal(learner.candidate.weights, arrays["evolution.average"])
+
+    learner.learn_from(windows_of(events_of(poor(), traffic(5)), poor())[0][0])
+
+    steps = "ppo.adam.critic.0.step"
+    assert learner.arrays()[steps] == arrays[steps] + 8
+
+
+def test_a_state_of_another_format_is_not_misread():
+    with pytest.raises(UnreadableDataError, match="another release"):
+        decode_state(b"\x02" + STATE[1:])

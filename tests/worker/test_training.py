@@ -1,0 +1,168 @@
+"""The worker on a real service and Redis, a slice at a time."""
+
+import numpy as np
+import pytest
+
+from flowtime_model.model_file import decode_model, encode_model
+from flowtime_model.online import gate
+from flowtime_model.online.learner import Learner
+from flowtime_model.online.state import decode_state
+from flowtime_service.store.log import pool_key
+from tests.worker.parts import drive, like_slack, measured, poor, start_from, with_weight
+
+
+def stored_state(worker, pool):
+    return decode_state(worker.run(worker.store(pool).state()))
+
+
+def next_model(pool):
+    pool.submit([{"id": "probe", "runtime": 1}], id="probe")
+    return pool.assign().assignments[0].model
+
+
+def test_a_poor_model_is_replaced_and_the_pool_goes_on_learning(pool, new_worker):
+    first, worker = start_from(pool, poor()), new_worker()
+    drive(pool)
+    worker.work()
+
+    listed = pool.models()
+    assert (listed.active, listed.pinned) == ("v1", False)
+    assert [model.status for model in listed.models] == ["retired", "uploaded", "active"]
+    assert f"for {first}, in 32 paired simulations" in listed.models[-1].reason
+    assert measured("verdicts_total", pool, verdict="promoted") == 1
+    assert measured("updates_total", pool, kind="simulation") == 3
+    assert measured("updates_total", pool, kind="critic") > 0
+    assert measured("kl", pool) >= 0
+    assert measured("busy", pool) == measured("lag_commits", pool) == 0
+
+    trained = measured("windows_total", pool, outcome="trained")
+    assert set(drive(pool, seed=1)) == {"actor"}
+    worker.work()
+    assert [model.version for model in pool.models().models][-2:] == ["v1", "v2"]
+    assert measured("windows_total", pool, outcome="trained") > trained
+    assert measured("windows_total", pool, outcome="mismatch") == 0
+    assert next_model(pool) == pool.models().active
+    assert worker.work() == 0
+
+
+@pytest.mark.parametrize(
+    ("candidate", "cause"),
+    [(like_slack(sign=-1), "a gain of -"), (with_weight(like_slack(), np.nan), "not finite")],
+)
+def test_a_bad_candidate_never_goes_live(pool, new_worker, monkeypatch, candidate, cause):
+    version = start_from(pool, like_slack())
+    drive(pool)
+    monkeypatch.setattr(Learner, "candidate", candidate)
+
+    new_worker(window=1000, generations=0).work()
+
+    listed = pool.models()
+    assert (listed.active, listed.models[-1].status) == (version, "rejected")
+    assert cause in listed.models[-1].reason
+    assert next_model(pool) == version
+
+
+def test_a_pinned_model_stays_until_the_pin_is_lifted(pool, new_worker, monkeypatch):
+    monkeypatch.setattr("flowtime_service.worker.trainer._NOT_LEARNING_SECONDS", 0)
+    version, worker = pool.upload_model(encode_model(poor())), new_worker()
+    pool.activate_model(version)
+    drive(pool)
+
+    assert worker.work() == 0
+    assert pool.models().active == version
+
+    pool.configure(pinned_model=None)
+    worker.work()
+    assert pool.models().active == "v1"
+
+
+def test_a_pin_that_comes_during_the_gate_stops_the_promotion(pool, new_worker, monkeypatch):
+    version, judge, verdicts = start_from(pool, poor()), gate.judge, []
+    drive(pool)
+
+    def judge_and_pin(*arguments):
+        verdicts.append(judge(*arguments))
+        pool.activate_model(version)
+        return verdicts[-1]
+
+    monkeypatch.setattr(gate, "judge", judge_and_pin)
+    new_worker().work()
+
+    assert [verdict.promoted for verdict in verdicts] == [True]
+    assert pool.configure(pinned_model=None) and pool.models().active == version
+
+
+@pytest.mark.parametrize("settings", [{"learning": False}, {"policy": "slack"}])
+def test_a_pool_that_does_not_learn_is_left_alone(pool, new_worker, settings):
+    pool.configure(**settings)
+    drive(pool)
+    assert new_worker().work() == 0
+    assert len(pool.models().models) == 1
+
+
+def test_a_pool_that_holds_tasks_and_keeps_no_archive_learns_from_simulations(pool, new_worker):
+    pool.configure(dispatch="hold", retention=0)
+    start_from(pool, poor())
+    drive(pool)
+    new_worker().work()
+    assert pool.models().models[-1].version == "v1"
+    assert measured("windows_total", pool, outcome="trained") == 0
+
+
+def test_a_pool_has_one_trainer_and_the_next_goes_on_where_it_stopped(pool, new_worker):
+    start_from(pool, poor())
+    drive(pool)
+    first, second = new_worker(b"first"), new_worker(b"second")
+    assert first.visit() and first.visit()
+    assert not second.visit()
+    assert not second.run(
+        second.store(pool).write(second.run(second.store(pool).read()), state=b"")
+    )
+
+    first.hand_over()
+    progress, arrays = stored_state(first, pool)
+    assert (progress.generations_left, arrays["ppo.counts"][0]) == (1, 2)
+
+    assert second.work() == 2  # the last generation, and the gate
+    assert not first.visit()
+    _, after = stored_state(second, pool)
+    assert after["evolution.generation"] == 3
+    assert np.array_equal(after["ppo.adam.critic.0.exp_avg"], arrays["ppo.adam.critic.0.exp_avg"])
+    live = decode_model(pool.download_model(pool.models().active))
+    assert np.array_equal(live.weights, after["evolution.average"])
+
+
+def test_a_trainer_that_lost_its_lease_promotes_nothing(pool, new_worker, own_redis, monkeypatch):
+    version, judge = start_from(pool, poor()), gate.judge
+    drive(pool)
+
+    def judge_too_slowly(*arguments):
+        own_redis.client.hset(pool_key(pool.id, "models"), "trainer", "another")
+        return judge(*arguments)
+
+    monkeypatch.setattr(gate, "judge", judge_too_slowly)
+    new_worker().work()
+    assert [model.version for model in pool.models().models] == ["shipped", version]
+
+
+def test_a_damaged_state_costs_only_what_was_learnt(pool, new_worker, own_redis):
+    start_from(pool, poor())
+    own_redis.client.hset(pool_key(pool.id, "models"), "state", b"\x01\x01\x01junk")
+    drive(pool)
+    new_worker().work()
+    assert pool.models().active == "v1"
+
+
+def test_a_pool_that_is_made_again_inherits_nothing(pool, new_worker, own_redis):
+    start_from(pool, poor())
+    drive(pool)
+    worker = new_worker()
+    assert worker.visit()
+
+    pool.delete()
+    assert not own_redis.client.exists(pool_key(pool.id, "models"))
+    pool.configure(clock="manual")
+
+    assert worker.work() == 0
+    worker.hand_over()
+    assert not own_redis.client.exists(pool_key(pool.id, "models"))
