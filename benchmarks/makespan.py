@@ -8,6 +8,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,12 +17,13 @@ from flowtime_core.readers import read_workflow_file
 from flowtime_core.specs import MachineSpec
 from flowtime_model.actor import Actor
 from flowtime_model.executors import InProcess
-from flowtime_model.model_file import Model
+from flowtime_model.model_file import Model, read_model
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.progress import show_row
-from flowtime_model.training.recipe import read_recipe
+from flowtime_model.training.recipe import Recipe, read_recipe
 from flowtime_model.training.run import Run
 from flowtime_model.training.run_folder import RunFolder
+from flowtime_model.training.stages import Imitate
 from flowtime_model.training.validation import geometric_mean, least_makespan, rule_cost
 from flowtime_model.training.workloads import Workload
 from flowtime_simulator.fallbacks import WatchedPolicy
@@ -36,10 +38,20 @@ AGENTS = {"DQN": "makespan-dqn", "PPO": "makespan-ppo"}
 MOST_ABOVE_HEFT = 0.02
 
 
-def train(recipe: str, seed: int, folder: Path) -> Model:
-    plan = read_recipe(recipe).changed({"seed": seed})
-    run = Run(plan, Workload(fleet=FLEET), None, RunFolder(folder / recipe), InProcess(), show_row)
+def train(recipe: Recipe, folder: Path) -> Model:
+    run = Run(recipe, Workload(fleet=FLEET), None, RunFolder(folder), InProcess(), show_row)
     return run.train(restart=True)
+
+
+def train_all(seed: int, folder: Path) -> dict[str, Model]:
+    """The agents start from random weights. The last two show what imitating `heft` first does."""
+    recipes = {agent: read_recipe(name).changed({"seed": seed}) for agent, name in AGENTS.items()}
+    models = {agent: train(recipes[agent], folder / name) for agent, name in AGENTS.items()}
+    ppo = replace(recipes["PPO"].stages[0], rounds=4, warm_up=1, learning_rate=0.0003, keep="last")
+    stages = [Imitate(teacher="heft", rounds=3, validate_every=3, scenarios=32, stride=2), ppo]
+    taught = train(Recipe(recipes["PPO"].settings, stages), folder / "taught")
+    imitation = read_model(folder / "taught" / "1-imitate.safetensors")
+    return models | {"Imitation of heft": imitation, "Imitation, then PPO": taught}
 
 
 def real_scenarios() -> Iterator[tuple[str, Scenario]]:
@@ -75,8 +87,7 @@ def main() -> None:
         print(f"Skipped: {needs_shared.kwargs['reason']}", file=sys.stderr)
         return
     with TemporaryDirectory() as scratch:
-        folder = options.run_dir or Path(scratch)
-        models = {name: train(recipe, options.seed, folder) for name, recipe in AGENTS.items()}
+        models = train_all(options.seed, options.run_dir or Path(scratch))
 
     rows = {name: makespans(scenario, models) for name, scenario in real_scenarios()}
     columns = list(rows[WORKFLOWS[0]])
