@@ -17,11 +17,11 @@ def test_past_running_and_queued_tasks_are_where_they_belong(pool):
     assert [row["id"] for row in overview["rows"]] == ["fast", "slow"]
     assert overview["loads"] == [100, -1]
     assert sorted(overview["rows"][0]["spans"], key=lambda span: span[3]) == [
-        ["ended", "t0", "finished", 0, 5],
-        ["live", "t0", "failed", 5, 8],
-        ["live", "t1", "running", 8, 18],
-        ["live", "t2", "queued", 18, 28],
-        ["live", "t3", "queued", 28, 38],
+        ["ended", "t0", "finished", 0, 5, 0],
+        ["live", "t0", "failed", 5, 8, 1],
+        ["live", "t1", "running", 8, 18, 1],
+        ["live", "t2", "queued", 18, 28, 1],
+        ["live", "t3", "queued", 28, 38, 1],
     ]
     assert [(one["flowtime"], one["lower_bound"]) for one in overview["ended"]] == [(5, 5)]
     assert not overview["history_cut"]

@@ -140,8 +140,12 @@ def test_a_thousand_machines_and_a_large_workflow(page, api_server, pool):
     expect(page.locator("#range")).to_have_text("1\u20131 of 1")
     assert max(sizes) < 100_000
 
+    page.get_by_label("Find a machine").fill("")
+    expect(page.locator("#fleet-map")).to_be_visible()
+    page.set_viewport_size({"width": 1, "height": 1})  # as Chromium does to capture a whole page
+    page.wait_for_timeout(200)
     page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 360)
 
 
 def test_the_token_and_an_outage(page):

@@ -35,7 +35,7 @@ def test_a_new_cluster_takes_over_and_runs_workflows_of_others(api_server, pool)
         took = task["finished_at"] - task["started_at"]
         assert took == pytest.approx(task["runtime"] / speeds[task["machine"]])
     for row in pool.get("/overview", history=1e9)["rows"]:
-        spans = sorted(span[3:] for span in row["spans"] if span[2] == "finished")
+        spans = sorted(span[3:5] for span in row["spans"] if span[2] == "finished")
         assert all(before[1] <= after[0] + 1e-6 for before, after in pairwise(spans))
 
 

@@ -41,6 +41,7 @@ class Span(Struct, array_like=True):
     state: str  # the assignment's, or `queued` while it has no slot
     start: float
     end: float
+    number: int  # the workflow's, which gives it its colour
 
 
 class Row(Struct):
@@ -79,7 +80,10 @@ async def overview_of(turn: Turn, query: OverviewQuery) -> Overview:
     since, part = now - query.history, query.match.lower()
     machines = [machine for id, machine in pool.machines.items() if part in id.lower()]
     machines.sort(key=lambda machine: (-machine.spec.speed, machine.number))
-    rows = {one.spec.id: _row(one, now) for one in machines[query.offset :][: query.limit]}
+    rows = {
+        one.spec.id: _row(one, pool.workflows, now)
+        for one in machines[query.offset :][: query.limit]
+    }
 
     latest = await turn.archive.latest(_ENDED_LISTED)
     summaries = {key: one for key, one in latest.items() if key not in pool.workflows_by_key}
@@ -114,15 +118,19 @@ def _load(machine: Machine) -> int:
     return 100 - 100 * machine.idle_slots // machine.spec.slots if machine.state == "up" else -1
 
 
-def _row(machine: Machine, now: float) -> Row:
+def _row(machine: Machine, live: dict[str, Workflow], now: float) -> Row:
+    def span(one: Assignment, state: str, start: float, end: float) -> Span:
+        number = live[one.workflow].number if one.workflow in live else 0
+        return Span(one.workflow, one.task, state, start, end, number)
+
     spec, spans = machine.spec, []
     for one in machine.occupants[:_QUEUE_SHOWN]:
         start = now if one.started_at is None else one.started_at
-        spans.append(Span(one.workflow, one.task, "running", start, max(one.due, now)))
+        spans.append(span(one, "running", start, max(one.due, now)))
     free = sorted(max(one.due, now) for one in machine.occupants)[-spec.slots :] or [now]
     for one in machine.waiting[: _QUEUE_SHOWN - len(spans)]:
         end = free[0] + one.runtime / spec.speed
-        spans.append(Span(one.workflow, one.task, "queued", heapreplace(free, end), end))
+        spans.append(span(one, "queued", heapreplace(free, end), end))
     held = len(machine.occupants) + len(machine.waiting)
     return Row(spec.id, spec.speed, spec.slots, machine.state, held, spans)
 
@@ -131,22 +139,23 @@ def _add_history(rows: dict[str, Row], workflows: list[Workflow], since: float) 
     """Add the attempts that ended after `since`. False if there were too many."""
     attempts = _attempts(one for one in reversed(workflows) if one.last_report_at >= since)
     found = [
-        (one.ended_at, one.started_at, one)
-        for one in islice(attempts, _ATTEMPTS_SEARCHED)
+        (one.machine, Span(one.workflow, one.task, one.state, one.started_at, one.ended_at, number))
+        for number, one in islice(attempts, _ATTEMPTS_SEARCHED)
         if one.machine in rows
         and one.started_at is not None
         and one.ended_at is not None
         and one.ended_at >= since
     ]
-    for end, start, one in nlargest(MAX_SPANS, found, key=lambda entry: entry[0]):
-        rows[one.machine].spans.append(Span(one.workflow, one.task, one.state, start, end))
+    for machine, span in nlargest(MAX_SPANS, found, key=lambda entry: entry[1].end):
+        rows[machine].spans.append(span)
     return len(found) <= MAX_SPANS and next(attempts, None) is None
 
 
-def _attempts(workflows: Iterable[Workflow]) -> Iterator[Assignment]:
+def _attempts(workflows: Iterable[Workflow]) -> Iterator[tuple[int, Assignment]]:
     for workflow in workflows:
         for attempts in reversed(workflow.attempts.values()):
-            yield from attempts
+            for attempt in attempts:
+                yield workflow.number, attempt
 
 
 def _progress(summary: Summary, workflow: Workflow | None) -> Progress:

@@ -27,7 +27,10 @@ export const themed = (name) =>
 const HUES = [226, 168, 32, 275, 196, 318, 96, 250, 48, 145]; // none is the red of a failure
 
 /** Workflows that arrive together are numbered in a row, so they get different colours. */
-export const colourOf = (number) => `hsl(${HUES[number % HUES.length]} ${themed("tone")})`;
+export function workflowColours() {
+  const tone = themed("tone");
+  return (number) => `hsl(${HUES[number % HUES.length]} ${tone})`;
+}
 
 /** A cleared context, in CSS pixels and sharp on any screen. */
 export function prepareCanvas(canvas, height) {

@@ -25,7 +25,14 @@ const pageAt = ({ offsetX }) => {
 
 const rangeFrom = (first) => `${count(first + 1)}–${count(Math.min(first + PAGE, total))}`;
 
-addTip(canvas, (event) => pageAt(event) !== null && [`Show machines ${rangeFrom(pageAt(event))}`]);
+addTip(
+  canvas,
+  (event) =>
+    pageAt(event) !== null && [
+      `Show machines ${rangeFrom(pageAt(event))}`,
+      "Blue is busy, red is not up.",
+    ],
+);
 
 export function onFleetChange(refresh) {
   const go = (first) => {
@@ -51,7 +58,7 @@ export function drawFleet({ loads, pool }) {
 
 /** The fastest are on the left. Where cells would be too small, each stands for several. */
 function drawMap(loads) {
-  const width = canvas.clientWidth - 2;
+  const width = Math.max(4, canvas.clientWidth - 2);
   const perCell = Math.ceil(total / MAP_ROWS / Math.floor(width / 4));
   const pitch = width / Math.ceil(total / perCell / MAP_ROWS);
   const rowPitch = Math.min(pitch, 7);

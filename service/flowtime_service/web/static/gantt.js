@@ -1,11 +1,12 @@
 // A row of bars for each machine. It is a canvas, since there may be thousands of bars.
 
-import { addTip, byId, colourOf, prepareCanvas, themed } from "./dom.js";
+import { addTip, byId, prepareCanvas, themed, workflowColours } from "./dom.js";
 import { duration, plural, shortened } from "./format.js";
 
 export const PAST_SHARE = 0.72;
 
 const AXIS = 20;
+const LEAST_WIDTH = 240;
 const STEPS = [
   0.1, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400,
 ];
@@ -29,24 +30,28 @@ export function onBarClick(choose) {
 }
 
 /** `seconds` is the time across the chart. Bars not of `highlighted`, if given, are dimmed. */
-export function drawGantt({ rows, pool, running, ended }, seconds, highlighted) {
+export function drawGantt({ rows, pool }, seconds, highlighted) {
   const rowHeight = Math.round(Math.max(15, Math.min(44, 300 / rows.length)));
   const height = AXIS + rows.length * rowHeight;
   const context = prepareCanvas(canvas, height);
-  const width = canvas.clientWidth;
+  const width = Math.max(LEAST_WIDTH, canvas.clientWidth);
   const names = rows.map((row) => shortened(row.id, width < 500 ? 9 : 22));
-  const left = 58 + Math.max(...names.map((name) => context.measureText(name).width));
+  const widest = (texts) => Math.max(...texts.map((text) => context.measureText(text).width));
+  const left = 18 + widest(names) + widest(rows.map(detailOf));
   const x = (time) => left + (width - left) * (PAST_SHARE + (time - pool.now) / seconds);
   const frame = { context, left, width, height, rowHeight, x, now: pool.now };
 
   drawAxis(frame, seconds);
   rows.forEach((row, index) => drawLabel(frame, row, names[index], index));
   bars = rows.flatMap((row, index) => placeBars(frame, row, index));
-  const colours = new Map([...ended, ...running].map((one) => [one.id, colourOf(one.number)]));
-  const [other, failed] = [themed("muted"), themed("bad")];
+  const [colour, failed] = [workflowColours(), themed("bad")];
   for (const bar of bars) {
-    const colour = bar.state === "failed" ? failed : (colours.get(bar.workflow) ?? other);
-    drawBar(context, bar, colour, highlighted && bar.workflow !== highlighted ? 0.18 : 1);
+    drawBar(
+      context,
+      bar,
+      bar.state === "failed" ? failed : colour(bar.number),
+      highlighted && bar.workflow !== highlighted ? 0.18 : 1,
+    );
   }
   context.globalAlpha = 1;
   context.fillStyle = themed("text");
@@ -77,6 +82,8 @@ function drawAxis({ context, left, width, height, x, now }, seconds) {
   }
 }
 
+const detailOf = (row) => (row.state === "up" ? `×${+row.speed.toPrecision(3)}` : row.state);
+
 function drawLabel({ context, left, width, rowHeight }, row, name, index) {
   const [top, up] = [AXIS + index * rowHeight, row.state === "up"];
   context.textAlign = "left";
@@ -84,8 +91,7 @@ function drawLabel({ context, left, width, rowHeight }, row, name, index) {
   context.fillText(name, 0, top + rowHeight / 2 + 0.5);
   context.textAlign = "right";
   context.fillStyle = themed(up ? "muted" : row.state === "down" ? "bad" : "warn");
-  const detail = up ? `×${+row.speed.toPrecision(3)}` : row.state;
-  context.fillText(detail, left - 8, top + rowHeight / 2 + 0.5, 46);
+  context.fillText(detailOf(row), left - 8, top + rowHeight / 2 + 0.5);
   context.fillStyle = themed("line");
   context.globalAlpha = 0.55;
   context.fillRect(left, top + rowHeight - 0.5, width, 1);
@@ -96,7 +102,9 @@ function drawLabel({ context, left, width, rowHeight }, row, name, index) {
 function placeBars({ left, width, rowHeight, x, now }, row, index) {
   const laneEnds = [];
   const placed = [];
-  for (const [workflow, task, state, start, end] of row.spans.toSorted((a, b) => a[3] - b[3])) {
+  for (const [workflow, task, state, start, end, number] of row.spans.toSorted(
+    (a, b) => a[3] - b[3],
+  )) {
     const [from, to] = [Math.max(left, x(start)), Math.min(width, x(end))];
     if (to < from) continue;
     let lane = laneEnds.findIndex((laneEnd) => laneEnd <= from + 0.01);
@@ -106,7 +114,7 @@ function placeBars({ left, width, rowHeight, x, now }, row, index) {
     laneEnds[lane] = to;
     const machine = row.slots > 1 ? `${row.id} (${plural(row.slots, "slot")})` : row.id;
     const place = { lane, x: from, width: Math.max(1, to - from - 1) };
-    placed.push({ workflow, task, state, start, end, now, machine, ...place });
+    placed.push({ workflow, number, task, state, start, end, now, machine, ...place });
   }
   const margin = Math.round(rowHeight / 7);
   const pitch = (rowHeight - 2 * margin) / Math.max(laneEnds.length, Math.min(row.slots, 4));

@@ -7,6 +7,7 @@ export const MAX_TASKS = 300;
 
 const MAX_EDGES = 2000;
 const MAX_ROUTED = 20; // columns
+const LEAST_PITCH = 17;
 const LETTER_WIDTH = 6.3;
 const MAX_LETTERS = 36;
 const [box, drawing] = [byId("graph-box"), byId("graph")];
@@ -46,17 +47,14 @@ function draw() {
     task.parents.filter((id) => indexOf.has(id)).map((id) => indexOf.get(id)),
   );
   const columns = columnsOf(parents);
-  const { places, lanes, pitch, width, height } = arrange(columns);
+  const { places, lanes, width, height } = arrange(columns);
   const edges = parents.flatMap((above, task) =>
     above.map((parent) => [places[parent], places[task]]),
   );
   nodes = tasks.map((task, index) => node(task, places[index]));
   drawing.setAttribute("width", width);
   drawing.setAttribute("height", height);
-  drawing.replaceChildren(
-    ...edges.slice(0, MAX_EDGES).map((ends) => edge(ends, lanes, pitch)),
-    ...nodes,
-  );
+  drawing.replaceChildren(...edges.slice(0, MAX_EDGES).map((ends) => edge(ends, lanes)), ...nodes);
   box.scrollTo(0, (height - box.clientHeight) / 2);
 }
 
@@ -78,7 +76,7 @@ function columnsOf(parents) {
 
 function arrange(columns) {
   const tallest = Math.max(...columns.map((column) => column.length));
-  const pitch = Math.max(16, Math.min(38, Math.floor((box.offsetHeight - 4) / tallest)));
+  const height = Math.max(box.offsetHeight - 18, LEAST_PITCH * tallest);
   const room = box.offsetWidth - 18;
   const wanted = columns.map((column) => Math.max(...column.map((task) => tasks[task].id.length)));
   const widthsAt = (most) => wanted.map((letters) => 14 + LETTER_WIDTH * Math.min(most, letters));
@@ -87,18 +85,19 @@ function arrange(columns) {
   while (letters > 9 && total(widthsAt(letters)) + 20 * (columns.length - 1) > room) letters--;
   const widths = widthsAt(letters);
   const gap = Math.max(20, Math.min(140, (room - total(widths)) / (columns.length - 1 || 1)));
-  const size = { height: Math.min(24, pitch - 2), letters };
   const [places, lanes] = [[], []];
   let x = 1;
   columns.forEach((members, column) => {
-    const [top, width] = [1 + (pitch * (tallest - members.length)) / 2, widths[column]];
+    const pitch = Math.min(38, Math.floor(height / members.length));
+    const [top, width] = [(height - pitch * members.length) / 2, widths[column]];
+    const size = { height: Math.min(22, pitch - 3), letters };
     members.forEach((task, row) => {
       places[task] = { x, y: top + (row + 0.5) * pitch, width, column, ...size };
     });
-    lanes.push({ x, width, top, bottom: top + members.length * pitch });
+    lanes.push({ x, width, pitch, top, bottom: top + members.length * pitch });
     x += width + gap;
   });
-  return { places, lanes, pitch, width: x - gap + 1, height: tallest * pitch + 2 };
+  return { places, lanes, width: x - gap + 1, height };
 }
 
 function node(task, { x, y, width, height, letters }) {
@@ -111,7 +110,7 @@ function node(task, { x, y, width, height, letters }) {
 }
 
 /** An edge that skips columns passes between their tasks, or it would seem to touch them. */
-function edge([from, to], lanes, pitch) {
+function edge([from, to], lanes) {
   const skipped =
     to.column - from.column > MAX_ROUTED ? [] : lanes.slice(from.column + 1, to.column);
   let [x, y] = [from.x + from.width, from.y];
@@ -119,8 +118,10 @@ function edge([from, to], lanes, pitch) {
   const curveTo = (toX, toY) => `C${(x + toX) / 2} ${y} ${(x + toX) / 2} ${toY} ${toX} ${toY}`;
   for (const lane of skipped) {
     const crosses = y > lane.top && y < lane.bottom;
-    const gap = (y - lane.top) / pitch;
-    const nextY = crosses ? lane.top + pitch * (to.y > y ? Math.ceil(gap) : Math.floor(gap)) : y;
+    const gap = (y - lane.top) / lane.pitch;
+    const nextY = crosses
+      ? lane.top + lane.pitch * (to.y > y ? Math.ceil(gap) : Math.floor(gap))
+      : y;
     path += `${curveTo(lane.x, nextY)}h${lane.width}`;
     [x, y] = [lane.x + lane.width, nextY];
   }

@@ -1,6 +1,6 @@
 // The list of workflows. Its items are kept from poll to poll, and so are focus and hover.
 
-import { byId, colourOf, html, setText } from "./dom.js";
+import { byId, html, setText, workflowColours } from "./dom.js";
 import { count, duration } from "./format.js";
 
 const list = byId("workflows");
@@ -45,7 +45,7 @@ function fill(button, workflow, now, shown) {
   setText(name, workflow.id);
   setText(detail, detailOf(workflow, now));
   bar.firstChild.style.width = `${(100 * workflow.tasks_ended) / workflow.tasks}%`;
-  bar.firstChild.style.background = colourOf(workflow.number);
+  bar.firstChild.style.background = workflowColours()(workflow.number);
 }
 
 function detailOf({ state, tasks, tasks_ended: done, flowtime, submitted_at: submitted }, now) {
