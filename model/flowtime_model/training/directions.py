@@ -31,7 +31,7 @@ _TYPICAL_ACTIVATION = 0.4
 
 
 class Contests(NamedTuple):
-    """For each decision: its two best candidates' features, the task's size, and their scores' gap."""
+    """For each decision: the two best candidates' features, the task's size, and the score gap."""
 
     best: Floats
     second: Floats
