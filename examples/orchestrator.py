@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from flowtime_client import Client, Event, TaskSpec
 
@@ -49,8 +49,11 @@ def main(url="http://127.0.0.1:8000"):
                 unreported += 1
             if not unreported:
                 break
-            events = [reports.get()]
-            unreported -= 1
+            try:
+                events = [reports.get(timeout=5)]
+            except Empty:
+                events = []  # a task may be overdue, and those held for its machine go elsewhere
+            unreported -= len(events)
         print(pool.workflow(workflow).state)
 
 

@@ -174,8 +174,19 @@ class Pool:
         """Apply `events` without asking for assignments."""
         return self._write("POST", "/events", Reported, write, {"events": list(events)})
 
-    def graph(self) -> dict[str, Any]:
-        return self._read("/graph", dict[str, Any])
+    def graph(self, *, workflow: str | None = None) -> dict[str, Any]:
+        """The running workflows' tasks and edges, from every page."""
+        whole: dict[str, Any] = {"tasks": [], "precedence_edges": [], "machine_order_edges": []}
+        query = {"workflow": workflow}
+        while True:
+            page = self._transport.call(
+                Request("GET", f"{self._path}/graph", query), dict[str, Any]
+            )
+            for name, items in whole.items():
+                items += page[name]
+            if page["next_cursor"] is None:
+                return whole
+            query = {"workflow": workflow, "cursor": page["next_cursor"]}
 
     def trace(self) -> dict[str, Any]:
         return self._read("/trace", dict[str, Any])

@@ -13,8 +13,9 @@ After an error, a dry run or a failed append, the caller rolls back, latest tran
         transaction.rollback()
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
+from math import inf
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -46,6 +47,8 @@ from flowtime_core.transitions import apply
 
 Outcome = Literal["applied", "duplicate", "stale", "unknown"]
 
+_NO_ARCHIVE: Mapping[str, Workflow] = {}
+
 
 class Report(Struct, frozen=True, forbid_unknown_fields=True):
     type: Literal["started", "finished", "failed", "lost"]
@@ -64,9 +67,9 @@ class Request(NamedTuple):
 
 
 class Transaction:
-    """`archive` holds the ended workflows that the request names, by id or by an assignment."""
+    """`archive` has, by key, the ended workflows that the request names."""
 
-    def __init__(self, pool: Pool, archive: Sequence[Workflow] = ()) -> None:
+    def __init__(self, pool: Pool, archive: Mapping[str, Workflow] = _NO_ARCHIVE) -> None:
         self.pool = pool
         self.events: list[events.Event] = []
         self.ended: list[Workflow] = []
@@ -118,8 +121,8 @@ class Transaction:
                 f"pool {quoted(pool.name)} has a {pool.settings.clock} clock, fixed at creation",
                 code="clock_fixed",
             )
-        if settings.heartbeat_timeout is not None and pool.settings.heartbeat_timeout is None:
-            # Machines had no reason to send heartbeats until now.
+        if (settings.heartbeat_timeout or inf) < (pool.settings.heartbeat_timeout or inf):
+            # Machines had no reason to send heartbeats so often until now.
             for machine in pool.machines:
                 self._emit(events.Heartbeat(machine))
         if settings != pool.settings or not pool.configured:
@@ -169,12 +172,10 @@ class Transaction:
         timeout, now = self.pool.settings.heartbeat_timeout, self.pool.now
         if timeout is None or now - awake_since <= timeout:
             return
-        told = len(self.revoked)
         for machine in self.pool.machines.values():
             if machine.state != "down" and now - machine.last_seen > timeout:
                 self._vacate(machine, "heartbeat_timeout")
                 self._emit(events.MachinePut(machine.spec, "down"))
-        self._note_revoked_since(told)
 
     def submit(self, id: str, key: str, spec: WorkflowSpec) -> tuple[Workflow, bool]:
         """The workflow, and whether it is new. `key` is letters and digits, never used before."""
@@ -203,10 +204,11 @@ class Transaction:
             self._end(workflow, events.Ended(id, "cancelled", self.pool.now, None))
         return workflow
 
-    def report(self, reports: Iterable[Report]) -> list[Outcome]:
-        told = len(self.revoked)
-        outcomes = [self._report(report) for report in reports]
-        self._note_revoked_since(told)
+    def report(self, reports: Sequence[Report]) -> list[Outcome]:
+        """Each report's outcome, in the order given."""
+        outcomes: list[Outcome] = ["unknown"] * len(reports)
+        for place in _order_of_occurrence(reports, self.pool.now):
+            outcomes[place] = self._report(reports[place])
         return outcomes
 
     def assign(self, policy: Policy, request: Request) -> list[Placement]:
@@ -250,8 +252,10 @@ class Transaction:
         if id in self.pool.assignments:
             return self.pool.assignments[id]
         key = workflow_key_of(id)
-        workflow = self.pool.workflows_by_key.get(key) or next(
-            (w for w in chain(self.ended, self._archive) if w.key == key), None
+        workflow = (
+            self.pool.workflows_by_key.get(key)
+            or self._archive.get(key)
+            or next((w for w in self.ended if w.key == key), None)
         )
         return None if workflow is None else workflow.assignment(id)
 
@@ -261,7 +265,7 @@ class Transaction:
 
     def _find_workflow(self, id: str) -> Workflow | None:
         return self.pool.workflows.get(id) or next(
-            (w for w in chain(self.ended, self._archive) if w.id == id), None
+            (w for w in chain(self.ended, self._archive.values()) if w.id == id), None
         )
 
     def _scope(self, request: Request) -> Scope:
@@ -333,7 +337,9 @@ class Transaction:
         self, assignments: list[Assignment], reason: RevokeReason, machine_gone: bool
     ) -> None:
         assignments.sort(key=lambda assignment: assignment.number)
-        self.revoked += [Revocation(a.id, reason) for a in assignments if a.state != "cancelled"]
+        if new := tuple(Revocation(a.id, reason) for a in assignments if a.state != "cancelled"):
+            self.revoked += new
+            self._emit(events.Noted(new))  # the orchestrator may not be the one who asked for this
         # From the back, so that no task is taken to start in a slot that another one leaves.
         for assignment in reversed(assignments):
             if assignment.state == "running" and not machine_gone:
@@ -341,9 +347,18 @@ class Transaction:
             else:
                 self._emit(events.Closed(assignment.id, "revoked", self.pool.now, reason))
 
-    def _note_revoked_since(self, told: int) -> None:
-        if len(self.revoked) > told:
-            self._emit(events.Noted(tuple(self.revoked[told:])))
+
+def _order_of_occurrence(reports: Sequence[Report], now: float) -> Sequence[int]:
+    """Each finish starts the next task in its queue, so the order decides measured runtimes."""
+    if len(reports) < 2:
+        return range(len(reports))
+    times, first_ends = [], dict[str, float]()
+    for report in reports:
+        at = now if report.occurred_at is None else min(report.occurred_at, now)
+        if report.type != "started":  # the first one listed still wins
+            at = max(at, first_ends.setdefault(report.assignment, at))
+        times.append(at)
+    return sorted(range(len(reports)), key=times.__getitem__)
 
 
 def _lower_bound(workflow: Workflow, top_speed: float) -> float:

@@ -17,6 +17,7 @@ from flowtime_core.dag import Shape
 from flowtime_core.errors import FlowtimeError, InvalidInputError, TooLargeError
 from flowtime_core.readers import WorkflowFile, read_workflow
 from flowtime_core.specs import WorkflowSpec
+from flowtime_service.store.link import UnavailableError
 
 _INLINE_BYTES = 32 * 2**10
 _RETIRING_BYTES = 4 * 2**20  # a child gives back the memory of a larger file by ending
@@ -71,6 +72,9 @@ class FileReader:
             return answer
         except TimeoutError:
             raise TooLargeError(f"the file took over {_TIMEOUT_SECONDS} seconds to read") from None
+        except (asyncio.IncompleteReadError, ConnectionError):
+            detail = "the process that read the file was killed, perhaps for lack of memory"
+            raise UnavailableError(detail) from None
         finally:
             if reusable:
                 self._idle.append(child)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -18,6 +19,8 @@ _HEADER_SEARCH_ROWS = 100
 # Seconds are the only unit: `arrival (ms)` must not pass for `arrival`.
 _NEAR_ENDING = r"s?(?: time| file| path)?(?: (?:s|secs?|seconds))?"
 _WORD = re.compile(r"[^\W_]+")
+
+_log = logging.getLogger(__name__)
 
 
 class Cell(NamedTuple):
@@ -117,18 +120,26 @@ def _places(header: _Header, wanted: Sequence[str]) -> dict[str, int]:
     for name, found in places.items():
         if len(found) > 1:
             raise InvalidInputError(f"line {header.line}: two columns are called '{name}'")
+        for title in () if found else header.row:
+            if name.removesuffix("s") in title.casefold():
+                _log.warning(
+                    "the column %s is not read; call it '%s' if it is that", quoted(title), name
+                )
     return {name: found[0] for name, found in places.items() if found}
 
 
 def _data_rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
     width = len(header.row)
+    titled = max(place for place, title in enumerate(header.row, 1) if title)
     for line, row in _rows(text, header.delimiter, start=header.line):
         is_remark = row[0].startswith(("#", "```")) and not any(row[1:])
         if line == header.line or row == header.row or is_remark:
             continue
-        if any(row[width:]):
+        # Digits in an untitled last column are what a decimal comma leaves.
+        is_split = header.delimiter == "," and "".join(row[titled : titled + 1]).isdecimal()
+        if any(row[width:]) or is_split:
             raise InvalidInputError(
-                f"line {line}: {len(row)} values under {width} columns; write decimals with a "
+                f"line {line}: {len(row)} values under {titled} columns; write decimals with a "
                 f"point, and put a value that holds {quoted(header.delimiter)} in quotation marks"
             )
         yield line, row + [""] * (width - len(row))

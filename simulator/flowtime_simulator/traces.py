@@ -18,6 +18,13 @@ from flowtime_simulator.workload import Arrival
 
 MAX_ARRIVALS = 1_000_000
 
+# Where the dates of this century fall in other notations.
+_NOT_SECONDS = {
+    "a spreadsheet's day numbers": (36_526, 73_050),
+    "dates": (2000_01_01, 2099_12_31),
+    "milliseconds": (9e11, 4e12),
+}
+
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +58,12 @@ def _arrival_times(cells: list[Cell], delimiter: str) -> list[float]:
     for cell, time in zip(cells, times, strict=True):
         if not 0 <= time <= limits.MAX_TIME:
             raise cell.error(f"must not be negative or above {limits.MAX_TIME:g}")
+    first, last = min(times), max(times)
+    for what, (least, most) in _NOT_SECONDS.items():
+        if least <= first and last <= most:
+            _log.warning(
+                "arrivals are read as seconds, but look like %s; if so, use ISO 8601", what
+            )
     return times
 
 

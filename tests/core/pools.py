@@ -24,7 +24,7 @@ class Driver:
     def __init__(self, machines=None, policy=None, **settings):
         self.pool = Pool("test")
         self.policy = policy or RULES["heft"]
-        self.archive = []
+        self.archive = {}
         self.do("configure", {"clock": "manual", "learning": False, **settings})
         for id, speed in (machines or {}).items():
             self.do("put_machine", id, speed)
@@ -34,7 +34,7 @@ class Driver:
         if at is not None:
             self.last.set_clock(0.0, at)
         answer = getattr(self.last, command)(*arguments, **named)
-        self.archive += self.last.ended
+        self.archive |= {ended.key: ended for ended in self.last.ended}
         validate(self.pool)
         return answer
 

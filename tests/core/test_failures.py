@@ -50,7 +50,7 @@ def test_a_retry_prefers_another_machine_but_takes_the_only_one():
         machines.append(assignment.machine)
         driver.report("failed", assignment)
     assert machines == ["fast", "slow", "fast", "fast", "fast"]
-    assert driver.archive[0].state == "failed"
+    assert driver.archive["key0"].state == "failed"
 
 
 def test_a_task_that_fails_for_good_cancels_only_its_descendants():

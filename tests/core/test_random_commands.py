@@ -39,7 +39,7 @@ class RandomCommands(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.pool, self.reader = Pool("random"), Pool("random")
-        self.archive, self.handed_out = [], []
+        self.archive, self.handed_out = {}, []
 
     def transact(self, commands, wait=0, undone=False):
         before = encode(self.pool)
@@ -57,7 +57,7 @@ class RandomCommands(RuleBasedStateMachine):
             assert facts_of(self.pool) == facts_of(decode_checkpoint(before))
         for event in decode_events(encode_events(transaction.events)):
             apply(self.reader, event)
-        self.archive += transaction.ended
+        self.archive |= {ended.key: ended for ended in transaction.ended}
 
     @initialize(spec=workflows())
     def create(self, spec):

@@ -176,3 +176,20 @@ def test_pool_trace_refusals(save):
         read_trace(save(encode_pool_trace([], [])))
     with pytest.raises(InvalidInputError, match="no machines"):
         read_fleet(str(save(encode_pool_trace([], []))))
+
+
+@pytest.mark.parametrize("arrival", ["46082.3958", "20260301", "1772357400000"])
+def test_arrivals_that_look_like_dates_are_warned_of(save, caplog, arrival):
+    read_trace(save(f"arrival,workflow\n{arrival},a.json\n"))
+    assert "read as seconds, but look like" in caplog.text
+
+
+def test_a_column_that_is_nearly_slots_is_warned_of(save, caplog):
+    read_fleet(str(save("id,speed,num_slots\na,1,4\n")))
+    assert "'num_slots' is not read" in caplog.text
+
+
+def test_a_decimal_comma_cannot_hide_in_an_untitled_column(save):
+    assert read_fleet(str(save("id,speed,\na,1,spare\n"))) == [MachineSpec("a", 1.0)]
+    with pytest.raises(InvalidInputError, match="line 2: 3 values under 2 columns"):
+        read_fleet(str(save("id,speed,\na,1,5\n")))

@@ -219,3 +219,11 @@ def test_wfformat_joins_its_parts_and_says_what_it_leaves_out():
     )
     assert (spec.runtimes, edges(spec)) == ((2, 1, 0), {("a", "b"), ("b", "c")})
     assert [warning.split("(")[1] for warning in warnings] == ["'x')", "'gone')"]
+
+
+def test_edges_in_the_wrong_case_are_never_dropped():
+    dax = b'<adag><job id="a"/><job id="b"/><Child ref="b"><Parent ref="a"/></Child></adag>'
+    assert read_workflow(dax).spec.edges == 1
+    yaml = b"pegasus: '5.0'\njobs: [{id: a}, {id: b}]\njobdependencies: [{id: a, children: [b]}]"
+    with pytest.raises(InvalidInputError, match="must be spelt 'jobDependencies'"):
+        read_workflow(yaml)

@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.service.calls import chain, events, independent, problem_of
 
 
@@ -120,3 +122,28 @@ def test_concurrent_callers_never_share_a_task(pool):
     with ThreadPoolExecutor(12) as threads:
         replies = list(threads.map(lambda _: pool.assign(limit=2), range(70)))
     assert sorted(a["task"] for reply in replies for a in reply) == sorted(pool.tasks("w"))
+
+
+@pytest.mark.parametrize("dispatch", ["queue", "hold"])
+def test_a_large_limit_is_met(pool, dispatch):
+    pool.configure(dispatch=dispatch).machine("m", speed=1, slots=1000)
+    pool.submit("w", independent(700))
+    reply = pool.ask(limit=600)
+    assert [one["task"] for one in reply["assignments"]] == [f"t{n}" for n in range(600)]
+    assert (reply["waiting_total"], reply["waiting"][0]["reason"]) == (100, "limit")
+    assert len(pool.assign(limit=10**6)) == 100
+
+
+def test_a_batch_of_reports_is_taken_in_the_order_that_they_occurred(pool):
+    pool.machine("m", speed=1)
+    pool.submit("w", independent(3))
+    a, b, c = pool.assign()
+    batch = [("finished", b, 200), ("finished", c, 300), ("finished", a, 100), ("started", a, 40)]
+    batch.append(("failed", c, 250))
+    reports = [
+        {"type": type, "assignment": one["id"], "occurred_at": at} for type, one, at in batch
+    ]
+    results = pool.ok("POST", "/events", {"events": reports}, at=400)["results"]
+    assert [one["outcome"] for one in results] == ["applied"] * 4 + ["stale"]
+    spans = [(task["started_at"], task["finished_at"]) for task in pool.tasks("w").values()]
+    assert spans == [(40, 100), (100, 200), (200, 300)]

@@ -96,3 +96,24 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(pool, api_server, pa
 def test_a_body_of_unstated_length_is_limited_too(pool, path):
     chunks = (b" " * 2**20 for _ in range(MAX_BODY_BYTES // 2**20 + 1))
     assert "8 MiB" in problem_of(pool.send("POST", path, content=chunks), 413, "too_large")
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "allowed"),
+    [
+        ("PUT", "", {"policy": "HEFT"}, "actor, est, heft, peft, slack"),
+        ("PUT", "/machines/m", {"speed": 1, "state": "Up"}, "down, draining, up"),
+        ("POST", "/events", {"events": [{"type": "done", "assignment": "a"}]}, "failed, finished"),
+    ],
+)
+def test_a_wrong_choice_is_told_the_right_ones(pool, method, path, body, allowed):
+    assert allowed in problem_of(pool.send(method, path, body), 422, "invalid_input")
+
+
+def test_a_large_divisible_load_passes_the_gate(api_server):
+    children = [{"id": f"{n:060}", "gflops": 10, "link_mb_per_s": 100} for n in range(90_000)]
+    request = {"load_gb": 15, "root_gflops": 10, "children": children}
+    response = api_server.http.post("/dlt", json=request)
+    assert len(response.request.content) > 8 * 2**20
+    assert response.json()["t_star"] > 0
+    problem_of(api_server.http.post("/dlt?order=given", json={}), 422, "unknown_field")

@@ -127,3 +127,36 @@ def test_only_a_stall_that_matters_to_the_timeout_excuses_silence():
     presence.note_outage()
     presence.note_present(1005.6)
     assert presence.awake_since(60) == 1005.6
+
+
+def test_the_orchestrator_hears_of_what_an_operator_withdrew(pool):
+    pool.machine("m", speed=1)
+    pool.submit("w", chain(10))
+    (first,) = pool.assign()
+    pool.machine("m", state="down")
+    pool.machine("m", state="up")
+    reply = pool.ask()
+    assert reply["revoked"] == revoked("machine_down", first)
+    pool.ok("DELETE", "/workflows/w")
+    assert pool.ask()["revoked"] == revoked("workflow_cancelled", *reply["assignments"])
+    assert pool.ask()["revoked"] == []
+
+
+def test_a_cancelled_task_shows_when_it_has_given_up_its_slot(pool):
+    pool.machine("m", speed=1)
+    pool.submit("w", chain(10))
+    (running,) = pool.assign()
+    pool.report("started", running)
+    pool.ok("DELETE", "/workflows/w")
+    assert pool.get(f"/assignments/{running['id']}")["state"] == "cancelled"
+    assert pool.report("lost", running) == ["stale"]
+    assert pool.get(f"/assignments/{running['id']}")["state"] == "revoked"
+
+
+def test_a_shorter_timeout_gives_machines_time_to_keep_to_it(pool):
+    pool.configure(heartbeat_timeout=600).machine("m", speed=1)
+    pool.ok("PUT", "", {"heartbeat_timeout": 2}, at=100)
+    pool.ask(at=101)
+    assert pool.machine_states() == {"m": "up"}
+    pool.ask(at=103)
+    assert pool.machine_states() == {"m": "down"}

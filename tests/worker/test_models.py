@@ -46,7 +46,9 @@ def test_an_upload_goes_live_when_it_is_activated_and_not_before(http_pool):
     good, contrary = upload(http_pool, GOOD), upload(http_pool, CONTRARY)
     assert decision(http_pool)[:2] == ("actor", "shipped")
 
-    assert http_pool.ok("POST", f"/models/{contrary}/activate") == http_pool.get("/models")
+    listed = http_pool.ok("POST", f"/models/{contrary}/activate")
+    assert listed["active"] == contrary
+    assert http_pool.pages("/models", "models", limit=1) == [[one] for one in listed["models"]]
     assert http_pool.get()["pinned_model"] == contrary
     assert decision(http_pool) == ("actor", contrary, "slow")
 
@@ -139,7 +141,7 @@ def test_the_commands(http_pool, api_server, tmp_path):
     version = models("upload", tmp_path / "model", "--json")["version"]
     assert models("list").splitlines()[2].split()[:2] == [version, "uploaded"]
     assert models("activate", version).splitlines()[2].split()[:2] == [version, "pinned"]
-    assert models("unpin", "--json") == http_pool.get("/models")
+    assert models("unpin", "--json") | {"next_cursor": None} == http_pool.get("/models")
     assert http_pool.get()["pinned_model"] is None
     models("pin")
     assert http_pool.get()["pinned_model"] == version

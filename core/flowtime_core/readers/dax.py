@@ -86,7 +86,7 @@ class _Reader:
             raise bounds.too_deep(self._place)
         if self._elements > bounds.MAX_VALUES:
             raise bounds.over_limit("XML elements", bounds.MAX_VALUES)
-        tag = name.rpartition(":")[2]
+        tag = name.rpartition(":")[2].lower()
         if self._depth == 1:
             if tag != "adag":
                 raise UnknownFormatError(f"the XML's root is {quoted(name)}, not 'adag'")

@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers.bounds import check_task_count
 from flowtime_core.readers.imported import Job, Number, add_parents, import_jobs, is_profile_read
 from flowtime_core.readers.json_document import convert
 from flowtime_core.readers.result import WorkflowFile
 
+_EDGES = "jobDependencies"
 _Profiles = dict[str, dict[str, Any] | None] | None
 
 
@@ -62,6 +64,10 @@ class _Document(Struct, rename="camel"):
 
 def read_pegasus(document: dict[str, Any]) -> WorkflowFile:
     check_task_count(document.get("jobs"))
+    for key in map(str, document):
+        # Other keys are passed over, but this one would take every edge with it.
+        if key != _EDGES and "dependenc" in key.lower() and _EDGES not in document:
+            raise InvalidInputError(f"{quoted(key)} must be spelt '{_EDGES}'", code="unknown_field")
     workflow = convert(document, _Document)
     catalog = workflow.transformation_catalog or _Catalog()
     profiles = {program.key: program.profile for program in catalog.transformations or ()}
@@ -75,7 +81,7 @@ def read_pegasus(document: dict[str, Any]) -> WorkflowFile:
 
 
 def _job(given: _Job, program_profile: dict[str, Number]) -> Job:
-    job = Job(given.id, given.name or given.file, is_workflow=given.type != "job")
+    job = Job(given.id, given.name or given.file, is_workflow=given.type.lower() != "job")
     job.fill_from(given.profile)
     job.fill_from(program_profile)
     for use in given.uses or ():

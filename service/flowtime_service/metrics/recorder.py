@@ -22,6 +22,7 @@ _DECISION_BOUNDS = (25e-6, 50e-6, 1e-4, 2e-4, 4e-4, 8e-4, 0.0016, 0.005, 0.025, 
 _REQUEST_BOUNDS = (25e-5, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 # fmt: on
 
+_NO_CALL = ("", 0.0, 0)  # the policy asked for, the seconds taken, and the decisions made
 _UNROUTED = ("other", "other")
 _DECIDERS_KEPT = 32  # each promoted model is a new series, and an old one never counts again
 
@@ -82,8 +83,9 @@ class Recorder:
         began, events_before = perf_counter(), len(work.events)
         placements = work.assign(policy, asked)
         if placements and len(work.events) > events_before:
-            count = len(placements)
-            self._calls[work] = (work.pool.settings.policy, (perf_counter() - began) / count, count)
+            _, seconds, count = self._calls.get(work, _NO_CALL)
+            seconds, count = seconds + perf_counter() - began, count + len(placements)
+            self._calls[work] = (work.pool.settings.policy, seconds, count)
         return placements
 
     def answered(self, scope: Scope, status: int, seconds: float) -> None:
@@ -104,7 +106,7 @@ class Recorder:
         tally, epoch = self.pools.get(name), self._store.epoch_of(name)
         if tally is None or tally.epoch != epoch:
             tally = self.pools[name] = PoolTally(epoch)
-        wanted_policy, seconds, count = self._calls.get(transaction, ("", 0.0, 0))
+        wanted_policy, seconds, count = self._calls.get(transaction, _NO_CALL)
         tally.add(transaction, wanted_policy)
         if count:
-            tally.decision.observe(seconds, count)
+            tally.decision.observe(seconds / count, count)

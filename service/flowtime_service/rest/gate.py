@@ -21,7 +21,7 @@ MAX_BODY_BYTES = 8 * 2**20
 
 _OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics", "/docs", "/openapi.json"})
 _OPEN_FOLDER = "/static/"
-_FILE_UPLOADS = ("/workflows", "/models", "/dlt/batch")
+_FILE_UPLOADS = ("/workflows", "/models", "/dlt", "/dlt/batch")
 _USABLE_ID = re.compile(rb"[!-~]{1,128}")
 
 

@@ -2,12 +2,13 @@
 
 import codecs
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
 from fastapi import Path, Request
+from msgspec import inspect
 from pydantic import AfterValidator
 
 from flowtime_core import limits
@@ -45,7 +46,7 @@ def read_query(request: Request, kind: type[T]) -> T:
     try:
         return msgspec.convert(fields, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise _invalid("query", error) from None
+        raise _invalid("query", kind, error) from None
 
 
 def read_json(body: bytes, kind: type[T]) -> T:
@@ -54,7 +55,7 @@ def read_json(body: bytes, kind: type[T]) -> T:
     try:
         return _decode(body, kind)
     except msgspec.ValidationError as error:
-        raise _invalid("body", error) from None
+        raise _invalid("body", kind, error) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise _not_json(body, kind, error) from None
 
@@ -79,7 +80,7 @@ def _not_json(body: bytes, kind: type, error: Exception) -> InvalidInputError:
     try:
         msgspec.convert(json.loads(body), kind)
     except msgspec.ValidationError as invalid:
-        return _invalid("body", invalid)
+        return _invalid("body", kind, invalid)
     except json.JSONDecodeError as malformed:
         error = malformed
     except (ValueError, RecursionError):
@@ -87,9 +88,27 @@ def _not_json(body: bytes, kind: type, error: Exception) -> InvalidInputError:
     return InvalidInputError(f"the body is not JSON in UTF-8: {error}", code="invalid_syntax")
 
 
-def _invalid(part: str, error: msgspec.ValidationError) -> InvalidInputError:
+def _invalid(part: str, kind: type, error: msgspec.ValidationError) -> InvalidInputError:
     cause, _, place = str(error).partition(" - at `$")
     code = "unknown_field" if cause.startswith("Object contains unknown field") else None
     cause = cause.removeprefix("Object ")[:400]
+    if cause.startswith("Invalid enum value"):
+        field = place.rstrip("`").rpartition(".")[2]
+        cause += f"; use one of {', '.join(_choices(inspect.type_info(kind), field))}"
     where = f"`{place.removeprefix('.')[:400]}" if place else f"the {part}"
     return InvalidInputError(f"{where}: {cause[0].lower()}{cause[1:]}", code=code)
+
+
+def _choices(kind: inspect.Type, wanted: str, within: str = "") -> Iterator[str]:
+    """The values that the field named `wanted` may take, wherever it is inside `kind`."""
+    match kind:
+        case inspect.LiteralType(values=values) if within == wanted:
+            yield from map(str, values)
+        case inspect.StructType(fields=fields):
+            for field in fields:
+                yield from _choices(field.type, wanted, field.encode_name)
+        case inspect.UnionType(types=types):
+            for member in types:
+                yield from _choices(member, wanted, within)
+        case inspect.Metadata(type=inner) | inspect.ListType(item_type=inner):
+            yield from _choices(inner, wanted, within)

@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -5,10 +6,13 @@ from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
 
 from flowtime_core import records, transaction
+from flowtime_core.dispatch import HOLD_LOOKAHEAD, Placement
 from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.limits import check_id
 from flowtime_core.machine import by_number
+from flowtime_core.policy import Policy
 from flowtime_core.pool import Pool
+from flowtime_service.metrics.recorder import Recorder
 from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
@@ -63,7 +67,7 @@ async def assign(request: Request, pool: PoolId) -> Response:
             await turn.recall_workflow(body.workflow)
         results = await _apply_reports(turn, body.events)
         policy = await service.policies.for_pool(turn.pool)
-        placed = service.metrics.timed_assign(work, policy, asked)
+        placed = await _assign_in_slices(work, policy, asked, service.metrics)
         made = [assignment_view(*one) for one in placed]
         if body.dry_run:
             for assignment in made:
@@ -113,13 +117,30 @@ async def get_assignment(
     async def view(turn: Turn) -> Assignment:
         await turn.recall_assignments([assignment])
         if found := turn.transaction.find_assignment(assignment):
-            return assignment_view(found)
+            shown = assignment_view(found)
+            if found.is_open and found.id not in turn.pool.assignments:
+                shown.state = "revoked"  # it gave up its slot after its workflow was archived
+            return shown
         raise NotFoundError(
             f"pool {quoted(pool)} has no assignment {quoted(assignment)}",
             code="assignment_not_found",
         )
 
     return await read(request, pool, view)
+
+
+async def _assign_in_slices(
+    work: transaction.Transaction, policy: Policy, asked: transaction.Request, metrics: Recorder
+) -> list[Placement]:
+    """As if the caller asked again after each full slice. Other pools are served in between."""
+    placed: list[Placement] = []
+    while True:
+        size = min(asked.limit - len(placed), HOLD_LOOKAHEAD)
+        made = metrics.timed_assign(work, policy, asked._replace(limit=size))
+        placed += made
+        if len(made) < size or len(placed) >= asked.limit:
+            return placed
+        await asyncio.sleep(0)
 
 
 async def _apply_reports(turn: Turn, reports: list[transaction.Report]) -> list[Result]:

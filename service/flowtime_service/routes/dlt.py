@@ -12,6 +12,8 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_dlt.answers import answer_batch_json, answer_json
 from flowtime_dlt.errors import DltError
 from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration
+from flowtime_service.rest.inputs import read_query
+from flowtime_service.schemas.queries import NoQuery
 
 router = APIRouter(tags=["divisible load"])
 
@@ -46,17 +48,19 @@ _MANY = _documented_body(Batch)
 @router.post("/v1/dlt", response_model=Answer, openapi_extra=_ONE)
 async def split_load(request: Request) -> Response:
     """Split a load over a root and its children. `t_star` is exact, and is the answer to use."""
-    return await _respond(answer_json, await request.body())
+    return await _respond(answer_json, request)
 
 
 @router.post("/dlt/batch", response_model=BatchAnswer, openapi_extra=_MANY)
 @router.post("/v1/dlt/batch", response_model=BatchAnswer, openapi_extra=_MANY)
 async def split_loads(request: Request) -> Response:
     """Time up to 10,000 configurations at once, to compare designs."""
-    return await _respond(answer_batch_json, await request.body())
+    return await _respond(answer_batch_json, request)
 
 
-async def _respond(work: Callable[[bytes], bytes], body: bytes) -> Response:
+async def _respond(work: Callable[[bytes], bytes], request: Request) -> Response:
+    read_query(request, NoQuery)
+    body = await request.body()
     try:
         if len(body) <= _INLINE_BYTES:
             reply = work(body)

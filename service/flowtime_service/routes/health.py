@@ -8,12 +8,14 @@ from flowtime_service.service import service_of
 router = APIRouter(tags=["health"])
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", **documented(Health))
 async def is_alive() -> Response:
     """The process answers. It does so while Redis is away too: a restart would not help."""
     return respond(reply(Health("ok")))
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", **documented(Health))
 async def is_ready(request: Request) -> Response:
     """Redis answers, the pools are read, and the actor is compiled."""

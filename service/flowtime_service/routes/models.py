@@ -11,8 +11,9 @@ from flowtime_service.catalogue import SHIPPED, Catalogue, Version
 from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
-from flowtime_service.schemas.models import Model, Models, UploadedModel
-from flowtime_service.schemas.queries import NoQuery, WriteQuery
+from flowtime_service.rest.paging import page
+from flowtime_service.schemas.models import Model, ModelPage, Models, UploadedModel
+from flowtime_service.schemas.queries import NoQuery, PageQuery, WriteQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.models import ModelStore
 from flowtime_service.store.turn import Reply, Turn
@@ -28,15 +29,17 @@ _UPLOAD = documented(UploadedModel, query=WriteQuery, statuses={201: "Stored, an
 _UPLOAD["openapi_extra"]["requestBody"] = {"required": True, "content": _FILE}
 
 
-@router.get("", **documented(Models))
+@router.get("", **documented(ModelPage, query=PageQuery))
 async def list_models(request: Request, pool: PoolId) -> Response:
     """The shipped model, the active one and the last ten, each with the gate's verdict."""
-    read_query(request, NoQuery)
+    query = read_query(request, PageQuery)
 
-    async def view(turn: Turn) -> Models:
+    async def view(turn: Turn) -> ModelPage:
         shelf = await _store(request, pool).read()
         service_of(request).policies.look_again(turn.pool)
-        return _view(shelf.catalogue, turn.pool.settings.pinned_model)
+        listed = _view(shelf.catalogue, turn.pool.settings.pinned_model)
+        found = page(listed.models, _age_order, tuple[bool, float, str], query)
+        return ModelPage(listed.active, listed.pinned, *found)
 
     return await read(request, pool, view)
 
@@ -144,3 +147,7 @@ async def _pinned(request: Request, pool: str) -> str | None:
 
 def _no_such_model(kind: type[FlowtimeError], pool: str, version: str) -> FlowtimeError:
     return kind(f"pool {quoted(pool, 130)} has no model {quoted(version)}", code="model_not_found")
+
+
+def _age_order(model: Model) -> tuple[bool, float, str]:
+    return model.version != SHIPPED, model.created_at, model.version

@@ -3,7 +3,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from flowtime_core.readers.native import NativeTask
-from flowtime_service.schemas.common import Body
+from flowtime_service.schemas.common import Body, NextCursor
 
 MAX_TRACE_WORKFLOWS = 10_000
 
@@ -19,6 +19,10 @@ class Models(Struct):
     active: str
     pinned: bool
     models: Annotated[list[Model], Meta(description="Oldest first.")]
+
+
+class ModelPage(Models):
+    next_cursor: NextCursor
 
 
 class UploadedModel(Models):

@@ -51,6 +51,7 @@ class Archive:
 
     def __init__(self, replica: Replica) -> None:
         self.uncommitted: list[Workflow] = []
+        self._replica = replica
         self._log = replica.log
         self._pool = replica.pool
         self._epoch = replica.position.epoch
@@ -64,9 +65,12 @@ class Archive:
 
     async def by_keys(self, keys: Iterable[str]) -> list[Workflow]:
         wanted = set(keys)
-        found = [workflow for workflow in self.uncommitted if workflow.key in wanted]
+        at_hand = (*self.uncommitted, *self._replica.recalled)
+        found = [workflow for workflow in at_hand if workflow.key in wanted]
         if stored := list(wanted - {workflow.key for workflow in found}):
-            found += map(decode_workflow, filter(None, await self._log.records_by_key(stored)))
+            records = filter(None, await self._log.records_by_key(stored))
+            found += (decoded := [decode_workflow(record) for record in records])
+            self._replica.recalled.extend(decoded)
         return [workflow for workflow in found if self._is_kept(workflow)]
 
     async def summaries(self, after_number: int) -> AsyncGenerator[Summary, None]:

@@ -1,9 +1,11 @@
 """A pool in memory that follows the one in Redis. API processes and the worker each keep one."""
 
+from collections import deque
 from typing import Protocol
 
 from flowtime_core.events import Event
 from flowtime_core.pool import Pool
+from flowtime_core.records import Workflow
 from flowtime_core.storage import UnreadableDataError, decode_checkpoint, decode_events
 from flowtime_core.transitions import apply
 from flowtime_service.store.log import Entry, Lease, PoolLog, Position
@@ -30,6 +32,8 @@ class Replica:
         self.checkpoint_number = 0
         self.checkpoint_bytes = 0
         self.bytes_since_checkpoint = 0
+        # The last read from the archive: a large cancelled workflow draws a run of late reports.
+        self.recalled: deque[Workflow] = deque(maxlen=2)
 
     def forget(self) -> None:
         """Drop the cache, so that the next catch-up reads the pool anew."""
@@ -83,5 +87,6 @@ class Replica:
         self.pool, self.position = pool, position
         self.checkpoint_number, self.checkpoint_bytes = position.number, checkpoint_bytes
         self.bytes_since_checkpoint = 0
+        self.recalled.clear()
         if self._follower is not None:
             self._follower.restarted(pool)

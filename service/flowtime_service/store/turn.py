@@ -23,7 +23,7 @@ class Turn:
         self.pool = pool
         self.archive = archive
         self._at = at
-        self._recalled: list[Workflow] = []
+        self._recalled: dict[str, Workflow] = {}
         self.transaction = Transaction(pool, self._recalled)
 
     @property
@@ -53,13 +53,13 @@ class Turn:
     async def recall_workflow(self, workflow_id: str) -> None:
         """Let the transaction see this workflow, even if it has ended."""
         if workflow_id not in self.pool.workflows:
-            self._recalled += await self.archive.by_id(workflow_id)
+            self._recalled |= {one.key: one for one in await self.archive.by_id(workflow_id)}
 
     async def recall_assignments(self, assignment_ids: Iterable[str]) -> None:
         """Let the transaction see these assignments, even if their workflows have ended."""
         live = self.pool.workflows_by_key
         if keys := [key for key in map(workflow_key_of, assignment_ids) if key not in live]:
-            self._recalled += await self.archive.by_keys(keys)
+            self._recalled |= {one.key: one for one in await self.archive.by_keys(keys)}
 
 
 class Reply(NamedTuple):
