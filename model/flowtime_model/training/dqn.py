@@ -1,6 +1,6 @@
-"""DQN, with a replay buffer and a target network.
+"""Duelling DQN, with a replay buffer and a target network.
 
-A candidate's Q-value is minus the actor's score, so the service runs the result like any model.
+A candidate's advantage is minus the actor's score, so the service runs the result like any model.
 """
 
 from collections import deque
@@ -12,15 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from flowtime_model.inference.layout import Float32s
+from flowtime_model.inference.layout import CANDIDATE_FEATURES, SHARED_FEATURES, Float32s
 from flowtime_model.model_file import Model
-from flowtime_model.network import ActorNetwork, Graphs, batch_of, graphs_of
+from flowtime_model.network import ActorNetwork, Batch, Graphs, batch_of, graphs_of
 from flowtime_model.training.experience import Recording, Trajectory, record_drawn
 from flowtime_model.training.learner import Course, Figures, State
 from flowtime_model.training.optimiser import Optimiser
 from flowtime_model.training.stages import Dqn
+
+_VALUE_WIDTH = 64
 
 
 class Transition(NamedTuple):
@@ -51,13 +54,38 @@ def targets_of(transitions: Sequence[Transition], later_scores: Tensor) -> Tenso
     return rewards - discounts * later_scores.amin(dim=1)
 
 
+class _Duelling(nn.Module):
+    """Minus the Q-values. They vary far more between states than between one state's candidates,
+    so a network of its own learns the state's value, and the actor only the differences."""
+
+    def __init__(self, weights: Float32s) -> None:
+        super().__init__()
+        self.actor = ActorNetwork(weights)
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            self.value = nn.Sequential(
+                nn.Linear(CANDIDATE_FEATURES + SHARED_FEATURES, _VALUE_WIDTH),
+                nn.ReLU(),
+                nn.Linear(_VALUE_WIDTH, _VALUE_WIDTH),
+                nn.ReLU(),
+                nn.Linear(_VALUE_WIDTH, 1),
+            )
+
+    def forward(self, batch: Batch) -> Tensor:
+        counts = batch.is_candidate.sum(dim=1)
+        state = torch.segment_reduce(batch.own, "mean", lengths=counts)
+        scores = self.actor(batch)
+        costs: Tensor = scores - scores.amin(dim=1, keepdim=True) - self.value(state)
+        return costs
+
+
 class DeepQ:
     """The buffer is not stored: the weights that filled it are, and fill it again the same way."""
 
     def __init__(self, start: Model, stage: Dqn, course: Course) -> None:
         self._start, self._stage, self._course = start, stage, course
-        self._network, self._target = ActorNetwork(start.weights), ActorNetwork(start.weights)
-        self._optimiser = Optimiser("actor", self._network, stage.learning_rate)
+        self._network, self._target = _Duelling(start.weights), _Duelling(start.weights)
+        self._optimiser = Optimiser("q", self._network, stage.learning_rate)
         self._buffer: deque[list[Transition]] = deque(maxlen=stage.buffer_rounds)
         self._explorers: deque[Float32s] = deque(maxlen=stage.buffer_rounds)
         # Candidates' values differ by less than one update's noise, which a mean takes out.
@@ -73,20 +101,21 @@ class DeepQ:
         buffer, losses = list(chain(*self._buffer)), []
         for update in range(round * stage.updates, (round + 1) * stage.updates):
             if update % stage.target_every == 0:
-                self._target.load_weights(self._network.weights())
+                self._target.load_state_dict(self._network.state_dict())
             picks = rng.integers(len(buffer), size=stage.batch)
             losses.append(self._update([buffer[pick] for pick in picks]))
             share = 1 / min(update + 1, stage.averaged)
-            self._average += np.float32(share) * (self._network.weights() - self._average)
+            self._average += np.float32(share) * (self._network.actor.weights() - self._average)
         return {"loss": float(np.mean(losses)), "epsilon": self._epsilon(round)}
 
     def state(self) -> State:
-        kept = {"target": self._target.weights(), "explorers": np.stack(self._explorers)}
+        target = parameters_to_vector(self._target.parameters()).detach().numpy()
+        kept = {"target": target, "explorers": np.stack(self._explorers)}
         return self._optimiser.state() | kept | {"average": self._average.copy()}
 
     def restore(self, state: State, rounds_done: int) -> None:
         self._optimiser.restore(state)
-        self._target.load_weights(state["target"])
+        vector_to_parameters(torch.tensor(state["target"]), self._target.parameters())
         self._average = state["average"].copy()
         for round, weights in enumerate(state["explorers"], rounds_done - len(state["explorers"])):
             self._explore(weights.copy(), round)
