@@ -34,7 +34,7 @@ def throughput():
     with RedisServer() as redis, ApiServer(redis.url) as api, _EmptyServer() as empty:
         register(api, "6x4")
         sides = (api.port, Orchestration("default")), (empty.port, EmptyCalls())
-        turns = [[len(run_load(*side, 16, 3)) / 3 for side in sides] for _ in range(TURNS)]
+        turns = [[len(run_load(*side, 16, 1)) for side in sides] for _ in range(3 * TURNS)]
     ours, theirs = map(median, zip(*turns, strict=True))
     yield Line(
         "Report-and-assign, 16 connections",

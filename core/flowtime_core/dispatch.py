@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from flowtime_core.errors import InvariantError
 from flowtime_core.events import Assigned
@@ -22,7 +23,7 @@ MAX_WAITING_LISTED = 100
 WaitingReason = Literal["no_machine", "no_match", "busy", "limit"]
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True):
     """What one call may assign."""
 
     limit: int
@@ -39,7 +40,7 @@ class Considered(NamedTuple):
     expected_finish: float
 
 
-class Placement(NamedTuple):
+class Placement(Struct, frozen=True):
     assignment: Assignment
     considered: list[Considered] | None = None  # best first, if asked to explain
 
@@ -62,7 +63,7 @@ class Dispatcher:
         self._explore = pool.settings.learning and not self._hold and scope.candidates is None
         self._named = None if scope.candidates is None else fleet.named(scope.candidates)
         self._held: dict[int, list[float]] = {}
-        self._starts = self._fresh_starts()
+        self._starts: Floats | None = None  # worked out when first needed after each assignment
 
     def assign(self, policy: Policy, emit: Callable[[Assigned], None]) -> list[Placement]:
         groups, usable = self._placeable_groups()
@@ -78,7 +79,7 @@ class Dispatcher:
             considered = _explain(focus, choice) if self._scope.explain else None
             emit(self._assigned(focus, choice))
             placements.append(Placement(workflow.attempts[task][-1], considered))
-            self._starts = self._fresh_starts()
+            self._starts = None
             if self._hold and (len(placements) == self._scope.limit or not self._any_idle(usable)):
                 break
         return placements
@@ -103,6 +104,8 @@ class Dispatcher:
         eligible = self._eligible(workflow.spec.requires[task])
         if task in workflow.attempts:
             eligible = self._avoiding_failures(workflow.attempts[task], eligible)
+        if self._starts is None:
+            self._starts = self._fresh_starts()
         starts = self._starts if eligible is None else np.where(eligible, self._starts, np.inf)
         runtime = self._pool.runtime_of(workflow, task)[0]
         return Focus(self._pool, self._fleet, workflow, task, runtime, starts, self._explore)
@@ -125,7 +128,8 @@ class Dispatcher:
             self._held[row] = [max(free, just_after(now)) for free in free_times]
         free_times = self._held[row]
         heapreplace(free_times, free_times[0] + focus.runtime / self._fleet.speeds[row])
-        self._starts[row] = free_times[0]
+        if self._starts is not None:
+            self._starts[row] = free_times[0]
 
     def _assigned(self, focus: Focus, choice: Choice) -> Assigned:
         workflow, top = focus.workflow, self._fleet.top_speed
@@ -190,7 +194,7 @@ class Dispatcher:
         return eligible
 
     def _any_idle(self, among: Mask | None) -> bool:
-        idle = self._fleet.idle_slots
+        idle = self._pool.fleet.idle_slots
         return bool((idle if among is None else idle[among]).any())
 
     def _why_waiting(self, requires: Requires, limit_reached: bool) -> WaitingReason:

@@ -1,6 +1,7 @@
 """The machines that are up, as arrays, so that a decision does not visit them one by one."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,7 @@ class Fleet:
         self.idle_slots: Floats = self.table[IDLE_SLOTS]
         self.top_speed = float(self.speeds.max(initial=0.0))
         self._due: Floats = self.table[DUE]
+        self._cells: Any = self.table.data  # sets one value several times faster than numpy does
         self._several_slots = self.table[SLOTS] > 1
         self._masks: dict[Requires, Mask] = {}
         for machine in self.machines:
@@ -47,8 +49,13 @@ class Fleet:
         else:
             first = occupants[0] if len(occupants) == 1 else min(occupants, key=lambda a: a.due)
             free, due, grace = machine.plan[0], first.due, least_overrun(first)
-        queued = len(occupants) + len(machine.waiting)
-        self.table[:SPEED, row] = (free, idle, due, grace, queued, machine.utilisation)
+        cells = self._cells
+        cells[FREE, row] = free
+        cells[IDLE_SLOTS, row] = idle
+        cells[DUE, row] = due
+        cells[GRACE, row] = grace
+        cells[QUEUED, row] = len(occupants) + len(machine.waiting)
+        cells[UTILISATION, row] = machine.utilisation
 
     def starts(self, now: float) -> Floats:
         """When each machine could start one more task."""

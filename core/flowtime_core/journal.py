@@ -1,8 +1,11 @@
 """The undo journal: each change to a pool is made through it, or leaves its inverse in it."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, MutableSequence
 from typing import Any, TypeVar
+
+from flowtime_core.errors import InvariantError
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -12,7 +15,7 @@ class Journal:
     __slots__ = ("_steps",)
 
     def __init__(self) -> None:
-        self._steps: list[tuple[Any, ...]] = []
+        self._steps: MutableSequence[tuple[Any, ...]] = []
 
     def on_undo(self, step: Callable[..., object], *arguments: object) -> None:
         self._steps.append((step, *arguments))
@@ -44,3 +47,20 @@ class Journal:
         while self._steps:
             step, *arguments = self._steps.pop()
             step(*arguments)
+
+
+class _Final(Journal):
+    """Makes the changes, and remembers none."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self._steps = deque(maxlen=0)
+
+    set = staticmethod(setattr)  # type: ignore[assignment]
+
+    def undo(self) -> None:
+        raise InvariantError("these changes were final, and cannot be undone")
+
+
+FINAL = _Final()

@@ -44,7 +44,8 @@ class Machine:
 
     @property
     def idle_slots(self) -> int:
-        return max(0, self.spec.slots - len(self.occupants))
+        idle = self.spec.slots - len(self.occupants)
+        return idle if idle > 0 else 0
 
     @property
     def utilisation(self) -> float:

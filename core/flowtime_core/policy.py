@@ -1,9 +1,10 @@
 """What a policy is shown, and what it answers. It only proposes: the core checks the proposal."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from flowtime_core.events import Sample
@@ -12,7 +13,7 @@ from flowtime_core.pool import Pool
 from flowtime_core.records import Workflow
 
 
-class Focus(NamedTuple):
+class Focus(Struct, frozen=True):
     """One ready task to place. The arrays follow the rows of `fleet`."""
 
     pool: Pool
@@ -24,7 +25,7 @@ class Focus(NamedTuple):
     explore: bool = False  # draw a machine, if the policy can, and do not take the best
 
 
-class Choice(NamedTuple):
+class Choice(Struct, frozen=True):
     row: int
     scores: NDArray[np.floating[Any]]  # lower is better
     rows: Sequence[int] | None  # the machines that `scores` are for, if not all

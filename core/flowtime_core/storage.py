@@ -7,7 +7,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.events import Event
-from flowtime_core.journal import Journal
+from flowtime_core.journal import FINAL
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
 from flowtime_core.records import Assignment, MachineState, Revocation, Workflow
@@ -89,7 +89,7 @@ def decode_checkpoint(data: bytes) -> Pool:
         pool.machines[facts.spec.id] = machine
     still_open = stored.withdrawn
     for workflow in stored.workflows:
-        admit(pool, workflow, Journal())
+        admit(pool, workflow, FINAL)
         still_open += [tries[-1] for tries in workflow.attempts.values() if tries[-1].is_open]
     for assignment in sorted(still_open, key=by_number):
         pool.assignments[assignment.id] = assignment

@@ -16,7 +16,7 @@ After an error, a dry run or a failed append, the caller rolls back, latest tran
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -30,7 +30,7 @@ from flowtime_core.errors import (
     TooLargeError,
     quoted,
 )
-from flowtime_core.journal import Journal
+from flowtime_core.journal import FINAL, Journal
 from flowtime_core.machine import Machine
 from flowtime_core.policy import Policy
 from flowtime_core.pool import Pool
@@ -56,7 +56,7 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     occurred_at: float | None = None
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     """A call for assignments."""
 
     limit: int = 256
@@ -67,15 +67,20 @@ class Request(NamedTuple):
 
 
 class Transaction:
-    """`archive` has, by key, the ended workflows that the request names."""
+    """`archive` has, by key, the ended workflows that the request names.
 
-    def __init__(self, pool: Pool, archive: Mapping[str, Workflow] = _NO_ARCHIVE) -> None:
+    One that is `final` keeps no journal, and cannot be rolled back.
+    """
+
+    def __init__(
+        self, pool: Pool, archive: Mapping[str, Workflow] = _NO_ARCHIVE, *, final: bool = False
+    ) -> None:
         self.pool = pool
         self.events: list[events.Event] = []
         self.ended: list[Workflow] = []
         self.revoked: list[Revocation] = []  # what this request's reply must tell of
         self._archive = archive
-        self._undo = Journal()
+        self._undo = FINAL if final else Journal()
         self._last_call: tuple[Dispatcher, bool] | None = None
 
     @property

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from flowtime_core import events
-from flowtime_core.journal import Journal
+from flowtime_core.journal import FINAL, Journal
 from flowtime_core.machine import Machine
 from flowtime_core.pool import Pool
 from flowtime_core.records import Assignment, TaskState, Workflow, assignment_id
@@ -19,9 +19,9 @@ from flowtime_core.records import Assignment, TaskState, Workflow, assignment_id
 _ENDED: frozenset[TaskState] = frozenset({"finished", "failed", "cancelled"})
 
 
-def apply(pool: Pool, event: events.Event, undo: Journal | None = None) -> None:
+def apply(pool: Pool, event: events.Event, undo: Journal = FINAL) -> None:
     """Make `event` true of the pool. It must follow the events that were applied before."""
-    _TRANSITIONS[type(event)](pool, event, undo or Journal())
+    _TRANSITIONS[type(event)](pool, event, undo)
 
 
 def admit(pool: Pool, workflow: Workflow, undo: Journal) -> None:

@@ -1,8 +1,10 @@
 """The ASGI application: its routes, and the layers around them."""
 
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from flowtime_service.rest.gate import Gate
 from flowtime_service.rest.openapi import complete_openapi
@@ -31,7 +33,7 @@ the next call for assignments. The pool `default` always exists.
 """
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service) -> ASGIApp:
     app = FastAPI(
         title="Flowtime",
         version=version("flowtime"),
@@ -48,10 +50,8 @@ def create_app(service: Service) -> FastAPI:
     answer_errors_with_problems(app)
     complete_openapi(app)
 
-    # The last one added is the outermost. Each must be plain ASGI: every request pays for it.
-    app.add_middleware(Shortcut, route=assignments.ASSIGN_ROUTE)
-    token = service.settings.token
-    app.add_middleware(
-        Gate, token=token.get_secret_value() if token else None, observer=service.metrics.answered
-    )
-    return app
+    secret = service.settings.token
+    token = secret.get_secret_value() if secret else None
+    gated = partial(Gate, token=token, observer=service.metrics.answered)
+    app.add_middleware(gated)
+    return Shortcut(app, assignments.ASSIGN_ROUTE, gated)

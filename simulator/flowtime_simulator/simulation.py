@@ -48,7 +48,7 @@ class LocalScheduler:
         )
 
     def _begin(self, at: float) -> Transaction:
-        transaction = Transaction(self.pool)
+        transaction = Transaction(self.pool, final=True)
         transaction.set_clock(0.0, at)
         return transaction
 

@@ -5,11 +5,11 @@ between neighbours in a machine's queue, and the focused task added to the candi
 GAT layers see two hops, so only those are built: see `kernel` for how they are laid out.
 """
 
-from array import array
-from typing import NamedTuple
+import struct
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from msgspec import Struct
 
 from flowtime_core.fleet import Fleet
 from flowtime_core.machine import Machine
@@ -30,7 +30,7 @@ _BLOCKED, _READY, _ASSIGNED = map(float, (features.BLOCKED, features.READY, feat
 _TIERS: WeakKeyDictionary[Fleet, Ints] = WeakKeyDictionary()
 
 
-class Observation(NamedTuple):
+class Observation(Struct, frozen=True):
     rows: list[int]  # the candidates, as rows of the fleet
     own: Float32s  # one row of features for each candidate
     nodes: Float32s
@@ -50,7 +50,7 @@ def observe(focus: Focus, neighbours: int = NEIGHBOURS) -> Observation:
     candidates: list[int] = rows.tolist()[:count]
 
     fields, bounds = _branches(focus, candidates, neighbours)
-    others = np.frombuffer(array("d", fields))
+    others = np.frombuffer(struct.pack(f"{len(fields)}d", *fields))
     nodes = np.empty((count + bounds[-1], NODE_FEATURES), np.float32)
     features.describe_nodes(
         context, fleet.table, focus.starts, rows, count, others, bounds[-1], nodes

@@ -114,4 +114,5 @@ def _probe(
         )
         differences[pair] = np.log(more / less) if more > 0 and less > 0 else 0.0
     spread = float(np.sqrt(np.mean(differences**2)))
-    return differences @ changes / np.float32(np.hypot(spread, _SMALL_DIFFERENCE)), spread
+    direction = differences @ changes / np.float32(np.hypot(spread, _SMALL_DIFFERENCE))
+    return direction.astype(np.float32, copy=False), spread

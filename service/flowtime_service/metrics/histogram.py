@@ -22,5 +22,5 @@ class Histogram:
 
     def buckets(self) -> list[tuple[str, float]]:
         """Each upper bound, and how many values were at most that."""
-        names = [*map(floatToGoString, self._bounds), "+Inf"]  # type: ignore[no-untyped-call]
+        names = [*map(floatToGoString, self._bounds), "+Inf"]
         return list(zip(names, accumulate(self._counts), strict=True))

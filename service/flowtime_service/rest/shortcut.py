@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -11,14 +11,15 @@ from flowtime_service.rest.problems import refusal
 
 
 class Shortcut:
-    """Calls a route's endpoint without FastAPI's routing and dependency injection.
+    """Calls a route's endpoint without FastAPI's middleware, routing and dependency injection.
 
     Those cost about as much as a decision does. The endpoint must take the request and its path
     parameters only, and check them itself. It stays registered, so OpenAPI describes it.
     """
 
-    def __init__(self, app: ASGIApp, route: APIRoute) -> None:
+    def __init__(self, app: FastAPI, route: APIRoute, gated: Callable[[ASGIApp], ASGIApp]) -> None:
         self._app = app
+        self._gated_answer = gated(self._answer)
         self._route = route
         self._methods = route.methods or set()
         self._endpoint: Callable[..., Awaitable[Response]] = route.endpoint
@@ -29,6 +30,10 @@ class Shortcut:
             await self._app(scope, receive, send)
             return
         scope["route"], scope["path_params"] = self._route, found.groupdict()
+        scope["app"] = self._app
+        await self._gated_answer(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._endpoint(Request(scope, receive), **scope["path_params"])
         except FlowtimeError as error:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
+from msgspec.structs import replace
 
 from flowtime_core import records, transaction
 from flowtime_core.dispatch import HOLD_LOOKAHEAD, Placement
@@ -68,7 +69,7 @@ async def assign(request: Request, pool: PoolId) -> Response:
         results = await _apply_reports(turn, body.events)
         policy = await service.policies.for_pool(turn.pool)
         placed = await _assign_in_slices(work, policy, asked, service.metrics)
-        made = [assignment_view(*one) for one in placed]
+        made = [assignment_view(one.assignment, one.considered) for one in placed]
         if body.dry_run:
             for assignment in made:
                 assignment.id = None
@@ -136,7 +137,7 @@ async def _assign_in_slices(
     placed: list[Placement] = []
     while True:
         size = min(asked.limit - len(placed), HOLD_LOOKAHEAD)
-        made = metrics.timed_assign(work, policy, asked._replace(limit=size))
+        made = metrics.timed_assign(work, policy, replace(asked, limit=size))
         placed += made
         if len(made) < size or len(placed) >= asked.limit:
             return placed

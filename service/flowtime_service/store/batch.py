@@ -48,7 +48,9 @@ class Batch:
             answer = error
         stands = answer if isinstance(answer, Reply) and not write.dry_run else None
         if write.key is not None:
-            self._replies[write.key] = stands and msgpack.encode((write.fingerprint, *stands[:2]))
+            self._replies[write.key] = (
+                msgpack.encode((write.fingerprint, stands.status, stands.body)) if stands else None
+            )
         if stands and transaction.changed and not write.drops_pool:
             self._archive.uncommitted += transaction.ended
         else:

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.pool import Pool
@@ -62,13 +63,13 @@ class Turn:
             self._recalled |= {one.key: one for one in await self.archive.by_keys(keys)}
 
 
-class Reply(NamedTuple):
+class Reply(Struct, frozen=True):
     status: int
     body: bytes
     replayed: bool = False
 
 
-class Write(NamedTuple):
+class Write(Struct, frozen=True):
     """`decide` may run more than once, since a conflict undoes it: it must have no other effect."""
 
     decide: Callable[[Turn], Awaitable[Reply]]
