@@ -8,7 +8,6 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,7 +22,6 @@ from flowtime_model.training.progress import show_row
 from flowtime_model.training.recipe import Recipe, read_recipe
 from flowtime_model.training.run import Run
 from flowtime_model.training.run_folder import RunFolder
-from flowtime_model.training.stages import Imitate
 from flowtime_model.training.validation import geometric_mean, least_makespan, rule_cost
 from flowtime_model.training.workloads import Workload
 from flowtime_simulator.fallbacks import WatchedPolicy
@@ -35,6 +33,7 @@ MIPS = {"a": 4065, "b": 5035, "c": 4521, "d": 4575, "e": 5105, "f": 4549, "g": 1
 FLEET = [MachineSpec(id, round(mips / min(MIPS.values()), 4)) for id, mips in MIPS.items()]
 WORKFLOWS = ("CyberShake_30", "Epigenomics_24", "Inspiral_30", "Montage_25", "Sipht_30")
 AGENTS = {"DQN": "makespan-dqn", "PPO": "makespan-ppo"}
+UNTAUGHT = Path(__file__).with_name("recipes")
 MOST_ABOVE_HEFT = 0.02
 
 
@@ -44,14 +43,17 @@ def train(recipe: Recipe, folder: Path) -> Model:
 
 
 def train_all(seed: int, folder: Path) -> dict[str, Model]:
-    """The agents start from random weights. The last two show what imitating `heft` first does."""
-    recipes = {agent: read_recipe(name).changed({"seed": seed}) for agent, name in AGENTS.items()}
-    models = {agent: train(recipes[agent], folder / name) for agent, name in AGENTS.items()}
-    ppo = replace(recipes["PPO"].stages[0], rounds=4, warm_up=1, learning_rate=0.0003, keep="last")
-    stages = [Imitate(teacher="heft", rounds=3, validate_every=3, scenarios=32, stride=2), ppo]
-    taught = train(Recipe(recipes["PPO"].settings, stages), folder / "taught")
-    imitation = read_model(folder / "taught" / "1-imitate.safetensors")
-    return models | {"Imitation of heft": imitation, "Imitation, then PPO": taught}
+    """The agents imitate `heft` first. The other three show what that does, and what is left."""
+    recipes = AGENTS | {
+        f"{agent} from random weights": str(UNTAUGHT / f"untaught-{agent.lower()}.toml")
+        for agent in AGENTS
+    }
+    models = {
+        agent: train(read_recipe(recipe).changed({"seed": seed}), folder / Path(recipe).stem)
+        for agent, recipe in recipes.items()
+    }
+    imitation = read_model(folder / AGENTS["PPO"] / "1-imitate.safetensors")
+    return models | {"Imitation alone": imitation}
 
 
 def real_scenarios() -> Iterator[tuple[str, Scenario]]:

@@ -42,6 +42,11 @@ def test_each_learner_solves_a_toy_problem(tmp_path, stage, objective):
     assert play(UNSEEN, model).makespan == 5
 
 
+def test_a_wide_margin_holds_dqn_to_its_starting_models_picks(tmp_path):
+    run = run_of(tmp_path, [DQN + ",margin=5"], LONE_CHAINS, leaning_to_slow(), keep="last")
+    assert play(UNSEEN, run.train()).makespan == 20
+
+
 def test_the_critic_learns_while_the_actor_waits(tmp_path):
     stage = "ppo:rounds=5,warm_up=5,scenarios=3,discount=0.5,batch=32,critic_learning_rate=0.01"
     start = always_slowest()

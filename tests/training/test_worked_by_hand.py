@@ -7,7 +7,7 @@ from pytest import approx
 
 from flowtime_model.network import log_probabilities
 from flowtime_model.scenario import Scenario
-from flowtime_model.training.dqn import targets_of, transitions_of
+from flowtime_model.training.dqn import shortfall_of, targets_of, transitions_of
 from flowtime_model.training.experience import Recording, Trajectory, record
 from flowtime_model.training.learner import softmax, temperature_for
 from flowtime_model.training.losses import actor_loss, critic_loss
@@ -72,6 +72,11 @@ def test_dqn_targets(cut_off, lookahead, expected):
     transitions = list(transitions_of(trajectory, 0.5, lookahead))
     later_scores = torch.tensor([[0.0, -best_q[id(t.later.own)], math.inf] for t in transitions])
     assert targets_of(transitions, later_scores).tolist() == expected
+
+
+def test_the_shortfall_of_a_teachers_pick():
+    scores = torch.tensor([[1.0, 3.0, math.inf], [1.0, 1.25, 9.0], [4.0, 2.0, math.inf]])
+    assert shortfall_of(scores, torch.tensor([[0]] * 3), 0.5) == approx((0 + 0.25 + 2.5) / 3)
 
 
 def test_a_temperature_gives_the_entropy_asked_for():

@@ -54,6 +54,12 @@ def targets_of(transitions: Sequence[Transition], later_scores: Tensor) -> Tenso
     return rewards - discounts * later_scores.amin(dim=1)
 
 
+def shortfall_of(scores: Tensor, picks: Tensor, margin: float) -> Tensor:
+    """How far, on average, each pick is from leading the other candidates by `margin`."""
+    rivals = (scores - margin).scatter(1, picks, scores.gather(1, picks))
+    return (scores.gather(1, picks) - rivals.amin(dim=1, keepdim=True)).mean()
+
+
 class _Duelling(nn.Module):
     """Minus the Q-values. They vary far more between states than between one state's candidates,
     so a network of its own learns the state's value, and the actor only the differences."""
@@ -85,6 +91,7 @@ class DeepQ:
     def __init__(self, start: Model, stage: Dqn, course: Course) -> None:
         self._start, self._stage, self._course = start, stage, course
         self._network, self._target = _Duelling(start.weights), _Duelling(start.weights)
+        self._teacher = ActorNetwork(start.weights)
         self._optimiser = Optimiser("q", self._network, stage.learning_rate)
         self._buffer: deque[list[Transition]] = deque(maxlen=stage.buffer_rounds)
         self._explorers: deque[Float32s] = deque(maxlen=stage.buffer_rounds)
@@ -137,9 +144,14 @@ class DeepQ:
     def _update(self, transitions: list[Transition]) -> float:
         with torch.no_grad():
             later_scores = self._target(batch_of([transition.later for transition in transitions]))
-        scores = self._network(batch_of([transition.graphs for transition in transitions]))
+        batch = batch_of([transition.graphs for transition in transitions])
+        scores = self._network(batch)
         actions = torch.tensor([[transition.action] for transition in transitions])
         values = -scores.gather(1, actions)[:, 0]
         loss = torch.nn.functional.huber_loss(values, targets_of(transitions, later_scores))
+        if self._stage.margin:
+            with torch.no_grad():
+                picks = self._teacher(batch).argmin(dim=1, keepdim=True)
+            loss = loss + shortfall_of(scores, picks, self._stage.margin)
         self._optimiser.descend(loss)
         return loss.item()

@@ -72,6 +72,7 @@ class Dqn(Stage):
     updates: int = 200  # in each round
     target_every: int = 100  # updates between copies to the target network
     averaged: int = 200  # the model is a fading mean over about this many updates
+    margin: float = 0.0  # by which the starting model's pick is pressed to lead; 0 ignores it
     batch: int = 128
     learning_rate: float = 0.002
 
