@@ -17,7 +17,7 @@ from flowtime_core.errors import FlowtimeError
 from flowtime_service.app import create_app
 from flowtime_service.logs import configure_logging
 from flowtime_service.private_redis import private_redis
-from flowtime_service.rest.protocol import JoiningProtocol
+from flowtime_service.rest.protocol import Protocol
 from flowtime_service.service import Service
 from flowtime_service.settings import Settings
 from flowtime_service.worker.supervisor import supervised_worker
@@ -54,7 +54,7 @@ async def _serve(
     service = Service(settings, redis_url)
     config = uvicorn.Config(
         create_app(service),
-        http=JoiningProtocol,
+        http=Protocol,
         ws="none",
         log_config=None,
         access_log=False,
