@@ -92,6 +92,7 @@ class DaskOrchestrator:
         with self._lock:
             self._unanswered.remove(job)
         if answer.cancelled():
+            answer.set_running_or_notify_cancel()  # or `wait` and `as_completed` never hear of it
             self._loop.inbox.put(partial(self._loop.cancel, job))
 
     def _work(self) -> None:

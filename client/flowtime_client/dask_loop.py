@@ -28,9 +28,8 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
 _BATCH = 256
-_ALLOWED_DEATHS = (
-    3  # Flowtime never charges for a lost machine, so a task that kills them stops here
-)
+# Flowtime never charges for a lost machine, so a task that kills them stops here.
+_ALLOWED_DEATHS = 3
 
 
 class Attempt(NamedTuple):
@@ -91,7 +90,7 @@ class Loop:
             self._jobs[job.workflow] = job
 
     def cancel(self, job: Job) -> None:
-        """End a job that will not finish. Tasks that Flowtime takes to be running are left to."""
+        """End a job that will not finish. What Flowtime takes to be running may run on."""
         if self._jobs.pop(job.workflow, None) is None:
             return
         still_open = set()

@@ -177,19 +177,16 @@ class Pool:
     def graph(self, *, workflow: str | None = None) -> dict[str, Any]:
         """The running workflows' tasks and edges, from every page."""
         whole: dict[str, Any] = {"tasks": [], "precedence_edges": [], "machine_order_edges": []}
-        query = {"workflow": workflow}
-        while True:
-            page = self._transport.call(
-                Request("GET", f"{self._path}/graph", query), dict[str, Any]
-            )
+        request = Request("GET", f"{self._path}/graph", {"workflow": workflow})
+        for page in self._transport.pages(request, dict[str, Any]):
             for name, items in whole.items():
                 items += page[name]
-            if page["next_cursor"] is None:
-                return whole
-            query = {"workflow": workflow, "cursor": page["next_cursor"]}
+        return whole
 
-    def trace(self) -> dict[str, Any]:
-        return self._read("/trace", dict[str, Any])
+    def trace(self, *, limit: int | None = None) -> dict[str, Any]:
+        """The machines, and the latest `limit` workflows: 1,000 by default."""
+        request = Request("GET", f"{self._path}/trace", {"limit": limit})
+        return self._transport.call(request, dict[str, Any])
 
     def models(self) -> Models:
         return self._read("/models", Models)

@@ -100,7 +100,7 @@ def test_the_remaining_routes_answer(client, pool):
     assert {"default", pool.id} <= {each.id for each in client.pools()}
     pool.submit(TASKS, id="w")
     assert len(pool.graph()["tasks"]) == 2
-    assert [machine["id"] for machine in pool.trace()["machines"]] == ["slow", "fast"]
+    assert [machine["id"] for machine in pool.trace(limit=5)["machines"]] == ["slow", "fast"]
     child = {"gflops": 1, "link_mb_per_s": 100}
     answer = client.dlt({"load_gb": 1, "root_gflops": 1, "children": [child]})
     assert answer["root_fraction"] + answer["children"][0]["fraction"] == pytest.approx(1)

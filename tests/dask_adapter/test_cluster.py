@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 
 import dask
 import dask.array as da
@@ -141,6 +141,7 @@ def test_cancelling_on_one_side_cancels_on_the_other(runner, pool, tmp_path, whe
         pool.cancel(only_workflow(pool).id)
     with pytest.raises(CancelledError):
         future.result(PATIENCE)
+    assert wait([future], PATIENCE).done == {future}
     gate.touch()
     wait_for(lambda: not pool.status().counts.open_assignments, "the slot to be free")
     assert only_workflow(pool).state == "cancelled"
