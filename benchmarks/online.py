@@ -88,6 +88,7 @@ class Outcome:
         self.rules = {name: benchmark.rule(name, scenario) for name in RULES}
         paths = [arrival.workflow.shape.critical_path for arrival in scenario.trace]
         self.bounds = np.array(paths) / max(machine.speed for machine in scenario.fleet)
+        self.best_rule = min(self.rules, key=lambda name: warm(self.rules[name]))
         self.gain = 1 - warm(self.learning) / warm(self.frozen)
         self.whole_gain = 1 - self.learning.mean() / self.frozen.mean()
 
@@ -97,10 +98,7 @@ class Outcome:
         return (frozen - warm(self.learning)) / (frozen - warm(self.rules["slack"]))
 
     def row(self) -> list[str]:
-        best, counters = (
-            min(self.rules, key=lambda name: warm(self.rules[name])),
-            self.lived.counters,
-        )
+        best, counters = self.best_rule, self.lived.counters
         promoted, skipped = counters["verdicts_total promoted"], counters["skipped_steps_total"]
         return [
             f"{self.run.case.name}, {self.run.seed}",
@@ -148,7 +146,7 @@ def draw(outcomes: Sequence[Outcome], path: Path) -> None:
         for label, flowtimes, colour, style in (
             ("learning", outcome.learning, "#0072b2", "-"),
             ("frozen", outcome.frozen, "#e69f00", "-"),
-            ("slack", outcome.rules["slack"], "#777777", "-"),
+            ("best rule", outcome.rules[outcome.best_rule], "#777777", "-"),
             ("lower bound", outcome.bounds, "black", ":"),
         ):
             means = np.convolve(flowtimes, np.ones(width) / width, "valid")
