@@ -14,9 +14,7 @@ from flowtime_core.transaction import Request, Transaction
 from flowtime_model.inference import kernel
 from flowtime_model.inference.layout import Float32s
 from flowtime_model.inference.observation import Observation, observe
-from flowtime_model.model_file import Model, read_model
-
-SHIPPED_VERSION = "shipped"
+from flowtime_model.model_file import SHIPPED_VERSION, Model, read_model
 
 
 class Actor:

@@ -79,10 +79,14 @@ def train(
 
     named = {"seed": seed, "objective": objective, "teacher": teacher, "reward": reward}
     given = parse_pairs(changes or ()) | {k: v for k, v in named.items() if v is not None}
-    plan = _recipe(recipe, stage, from_model=start is not None).changed(given)
+    keeps_start = start is not None and "teacher" not in given
+    plan = _recipe(recipe, stage, keeps_start).changed(given)
     workload = _workload(files or [], trace, fleet, rate, dispatch, order)
-    first = None if start is None else read_model(None if str(start) == "shipped" else start)
-    _check_out(out, [*(files or ()), trace, fleet, recipe])
+    first = None if start is None else read_model(start)
+    if rate is not None and plan.settings.objective == "makespan":
+        raise InvalidInputError("--rate has no use for a makespan, whose workflows arrive together")
+    teachers = [getattr(each, "teacher", None) for each in plan.stages]
+    _check_out(out, [*(files or ()), trace, fleet, recipe, start, *teachers])
     folder = RunFolder(run_dir or out.with_name(out.name + ".run"))
     with open_executor(workers, dask) as executor:
         run = Run(plan, workload, first, folder, executor, show_row)
@@ -97,14 +101,14 @@ def train(
     typer.echo(f"The log, the learning curve and each stage's model are in {shown(folder.path)}")
 
 
-def _recipe(name: str | None, stages: list[str] | None, from_model: bool) -> "Recipe":
+def _recipe(name: str | None, stages: list[str] | None, keeps_start: bool) -> "Recipe":
     from flowtime_model.training.recipe import Recipe, Settings, parse_stages, read_recipe
     from flowtime_model.training.stages import Imitate
 
     if stages:
         return Recipe(read_recipe(name).settings if name else Settings(), parse_stages(stages))
     recipe = read_recipe(name or "quick")
-    if name or not from_model:
+    if name or not keeps_start:
         return recipe
     # Imitating a rule would undo what the starting model knows.
     return Recipe(recipe.settings, [s for s in recipe.stages if not isinstance(s, Imitate)])

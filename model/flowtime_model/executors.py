@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 DASK_PATIENCE = 10.0  # seconds to wait for the scheduler, and again for its first worker
 
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+_DASK_SCHEMES = ("tcp://", "tls://", "ws://", "wss://", "ucx://", "inproc://")
 
 
 def open_executor(workers: int, dask_address: str | None) -> AbstractContextManager[Executor]:
@@ -47,15 +49,15 @@ class InProcess(Executor):
 def _local_processes(workers: int) -> Iterator[Executor]:
     # A forked copy of a process that has used torch can hang, so workers start afresh.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
-    before = {name: os.environ[name] for name in _THREAD_LIMITS if name in os.environ}
-    os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))
+    before = {name: os.environ[name] for name in THREAD_LIMITS if name in os.environ}
+    os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))
     try:
         yield pool
     except BrokenProcessPool:
         raise FlowtimeError("a worker process died; it may have run out of memory") from None
     finally:
         pool.shutdown(cancel_futures=True)
-        for name in _THREAD_LIMITS:
+        for name in THREAD_LIMITS:
             del os.environ[name]
         os.environ.update(before)
 
@@ -78,6 +80,10 @@ def _dask_cluster(address: str) -> Iterator[Executor]:
         from distributed import Client
     except ImportError:
         raise InvalidInputError("a Dask cluster needs Flowtime's `dask` extra installed") from None
+    if "://" in address and not address.startswith(_DASK_SCHEMES):
+        raise InvalidInputError(
+            f"{quoted(address)} is no Dask scheduler's address, such as tcp://HOST:8786"
+        )
     try:
         client = Client(address, timeout=DASK_PATIENCE, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -18,7 +18,8 @@ from flowtime_model.inference.layout import FEATURE_VERSION, Float32s
 
 FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 16 * 2**20
-SHIPPED = Path(__file__).parent / "weights" / "shipped.safetensors"
+SHIPPED_VERSION = "shipped"
+SHIPPED_FILE = Path(__file__).parent / "weights" / "shipped.safetensors"
 
 _METADATA_KEY = "flowtime"
 _CRITIC = "critic."
@@ -70,8 +71,9 @@ def decode_model(data: bytes) -> Model:
 
 
 def read_model(path: Path | None = None) -> Model:
-    """The model in a file, or the shipped one."""
-    path = path or SHIPPED
+    """The model in a file, or the shipped one, which also goes by its version's name."""
+    if path is None or str(path) == SHIPPED_VERSION:
+        path = SHIPPED_FILE
     try:
         with path.open("rb") as file:
             return decode_model(file.read(MAX_MODEL_BYTES + 1))
@@ -82,13 +84,20 @@ def read_model(path: Path | None = None) -> Model:
 
 
 def write_model(path: Path, model: Model) -> None:
-    """Replace the file in one step, so that an interruption leaves the old one."""
-    partial = path.with_name(path.name + ".partial")
     try:
-        partial.write_bytes(encode_model(model))
-        os.replace(partial, path)
+        replace_file(path, encode_model(model))
     except OSError as error:
         raise InvalidInputError(f"cannot write model {path}: {error.strerror}") from None
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """In one step, so that an interruption leaves the old one."""
+    partial = path.with_name(path.name + ".partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
 
 
 def _about(metadata: dict[str, str]) -> dict[str, Any]:

@@ -57,5 +57,7 @@ def main() -> None:
     try:
         app()
     except FlowtimeError as error:
-        print(f"flowtime: {error.detail}", file=sys.stderr)
+        no_token = "the service needs its token: use --token or FLOWTIME_TOKEN"
+        detail = no_token if error.code == "unauthorized" else error.detail
+        print(f"flowtime: {detail}", file=sys.stderr)
         sys.exit(1)

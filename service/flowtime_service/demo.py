@@ -55,12 +55,8 @@ def _feed_demo(url: str, token: str | None) -> None:
 
 
 def traffic(
-    url: Annotated[
-        str, typer.Option(envvar="FLOWTIME_URL", help="The service.")
-    ] = "http://127.0.0.1:8000",
-    token: Annotated[
-        str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")
-    ] = None,
+    url: options.Url = options.LOCAL_URL,
+    token: options.Token = None,
     pool: Annotated[str, typer.Option(help="It is made, on a manual clock, if need be.")] = _POOL,
     fleet: options.Fleet = _FLEET,
     rate: Annotated[float, typer.Option(help="Arrivals in an hour of the pool's clock.")] = 30.0,

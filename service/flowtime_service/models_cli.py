@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_simulator.options import AsJson
+from flowtime_simulator.options import LOCAL_URL, AsJson, Token, Url
 
 if TYPE_CHECKING:
     from flowtime_client import Pool
@@ -18,17 +18,14 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List, upload, activate and pin a pool's models.", no_args_is_help=True)
 
 PoolName = Annotated[str, typer.Option("--pool", help="The pool.")]
-Url = Annotated[str, typer.Option(envvar="FLOWTIME_URL", help="The service.")]
-Token = Annotated[str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")]
 VersionName = Annotated[str, typer.Argument(help="A version, as `list` shows it.")]
 
-_LOCAL = "http://127.0.0.1:8000"
 _RETRY_SECONDS = 5.0
 
 
 @app.command("list")
 def list_models(
-    name: PoolName = "default", url: Url = _LOCAL, token: Token = None, as_json: AsJson = False
+    name: PoolName = "default", url: Url = LOCAL_URL, token: Token = None, as_json: AsJson = False
 ) -> None:
     """Show the versions, with the gate's verdict on each."""
     with _pool(url, token, name) as pool:
@@ -40,7 +37,7 @@ def upload(
     file: Annotated[Path, typer.Argument(help="A model, as `flowtime train` writes one.")],
     activate: Annotated[bool, typer.Option("--activate", help="Also make it live.")] = False,
     name: PoolName = "default",
-    url: Url = _LOCAL,
+    url: Url = LOCAL_URL,
     token: Token = None,
     as_json: AsJson = False,
 ) -> None:
@@ -58,7 +55,7 @@ def download(
     version: VersionName,
     out: Annotated[Path, typer.Option(help="The file to write.")],
     name: PoolName = "default",
-    url: Url = _LOCAL,
+    url: Url = LOCAL_URL,
     token: Token = None,
 ) -> None:
     """Save a version as a file, for `simulate --model` or for another pool."""
@@ -74,7 +71,7 @@ def download(
 def activate(
     version: VersionName,
     name: PoolName = "default",
-    url: Url = _LOCAL,
+    url: Url = LOCAL_URL,
     token: Token = None,
     as_json: AsJson = False,
 ) -> None:
@@ -87,7 +84,7 @@ def activate(
 def pin(
     version: Annotated[str | None, typer.Argument(show_default="the active one")] = None,
     name: PoolName = "default",
-    url: Url = _LOCAL,
+    url: Url = LOCAL_URL,
     token: Token = None,
     as_json: AsJson = False,
 ) -> None:
@@ -98,7 +95,7 @@ def pin(
 
 @app.command()
 def unpin(
-    name: PoolName = "default", url: Url = _LOCAL, token: Token = None, as_json: AsJson = False
+    name: PoolName = "default", url: Url = LOCAL_URL, token: Token = None, as_json: AsJson = False
 ) -> None:
     """Let the worker improve on the pinned version, which stays live until it does."""
     with _pool(url, token, name) as pool:

@@ -122,12 +122,8 @@ def replay(
     learning: Annotated[
         bool, typer.Option("--learning", help="Let the actor explore, and the worker train it.")
     ] = False,
-    url: Annotated[
-        str, typer.Option(envvar="FLOWTIME_URL", help="The service.")
-    ] = "http://127.0.0.1:8000",
-    token: Annotated[
-        str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")
-    ] = None,
+    url: options.Url = options.LOCAL_URL,
+    token: options.Token = None,
     keep_pool: Annotated[
         bool, typer.Option("--keep-pool", help="Leave the pool in the service afterwards.")
     ] = False,

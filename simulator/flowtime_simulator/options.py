@@ -28,3 +28,7 @@ FailureRate = Annotated[float, _disturbance("The chance that an attempt fails.",
 LossesPerHour = Annotated[float, _disturbance("How often each machine goes down.")]
 Downtime = Annotated[float, _disturbance("Seconds until a lost machine is back.")]
 Seed = Annotated[int, _disturbance("The same seed gives the same bad luck.")]
+
+LOCAL_URL = "http://127.0.0.1:8000"
+Url = Annotated[str, typer.Option(envvar="FLOWTIME_URL", help="The service.")]
+Token = Annotated[str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")]

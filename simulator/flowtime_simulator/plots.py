@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,7 +43,7 @@ Curve = list[Point]
 def check_picture_path(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise InvalidInputError(f"{shown(path)}: its name must end in one of {', '.join(_FORMATS)}")
-    if not path.parent.is_dir():
+    if not os.path.isdir(path.parent):
         raise InvalidInputError(f"{shown(path)}: there is no folder {shown(path.parent)}")
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from flowtime_client import Client, Event, Pool, UnauthorizedError, UnavailableError
+from flowtime_client import Client, Event, Pool, UnavailableError
 from flowtime_core.records import MachineState
 from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_core.transaction import Report
@@ -47,12 +47,7 @@ class RemoteScheduler:
 def scratch_pool(client: Client, keep: bool = False) -> Iterator[Pool]:
     """A pool of a new name, which is removed afterwards, also after an error or an interrupt."""
     pool = client.pool(f"replay-{uuid.uuid4().hex[:16]}")
-    try:
-        pool.configure(clock="manual", learning=False)
-    except UnauthorizedError:
-        raise UnauthorizedError(
-            "the service needs its token: use --token or FLOWTIME_TOKEN"
-        ) from None
+    pool.configure(clock="manual", learning=False)
     try:
         yield pool
     except UnavailableError:

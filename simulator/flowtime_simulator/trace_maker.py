@@ -1,5 +1,6 @@
 """Write a Poisson trace of given workflow files, or of generated ones."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def trace_of_files(
 ) -> list[Arrival]:
     _check(out, count)
     workflows = [read_workflow_file(file).spec for file in files]
-    if out.exists() and any(out.samefile(file) for file in files):
+    if os.path.exists(out) and any(out.samefile(file) for file in files):
         raise InvalidInputError(f"--out would overwrite the workflow file {shown(out)}")
     trace = generate_trace(rate, count, seed, workflows)
     _write(out, trace, workflows, files)
@@ -59,7 +60,7 @@ def trace_of_generated(
 def _check(out: Path, count: int) -> None:
     if count > MAX_ARRIVALS:
         raise InvalidInputError(f"--count is {count:,}; a trace holds at most {MAX_ARRIVALS:,}")
-    if out.is_dir():
+    if os.path.isdir(out):
         raise InvalidInputError(f"--out {shown(out)} is a folder: name a file, such as trace.csv")
 
 

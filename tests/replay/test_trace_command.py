@@ -61,6 +61,12 @@ def test_bad_options_are_named_and_write_nothing(flowtime, tmp_path, options, me
     assert not list(tmp_path.iterdir())
 
 
+def test_a_name_that_is_too_long_is_refused(flowtime, tmp_path):
+    run = flowtime("trace", "--rate", 9, "--count", 5, "--out", tmp_path / ("x" * 300))
+    assert run.status == 1
+    assert "too long" in run.err
+
+
 def test_a_workflow_file_is_not_overwritten(flowtime, tmp_path):
     copy = shutil.copy(FILES[0], tmp_path / "mine.json")
     assert "overwrite" in flowtime("trace", "--rate", 9, "--count", 5, copy, "--out", copy).err

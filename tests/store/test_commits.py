@@ -132,13 +132,13 @@ def test_the_stream_stays_short_and_a_follower_is_told_of_the_gap(run, api, own_
     notes = Notes()
     replica = Replica(api.log, notes)
     run(api.ok("PUT", "/machines/first", {"speed": 1}))
-    run(replica.follow(1))
+    run(replica.catch_up())
     assert notes == ["restarted", ("first", 0)]
 
     for number in range(30):
         run(api.ok("PUT", "/machines/first", {"speed": number + 2}))
     assert own_redis.client.xlen(pool_key(api.pool, "stream")) <= 12
-    run(replica.follow(1))
+    run(replica.catch_up())
     assert notes[2] == "restarted"
     assert replica.pool.machines["first"].spec.speed == 31
 

@@ -119,8 +119,18 @@ def test_a_log_cut_short_is_mended_and_a_damaged_checkpoint_is_named(tmp_path):
     trained(tmp_path, [EVOLVE + "2"])
     assert rounds_logged(tmp_path) == [(1, 0), (1, 1), (1, 2)]
     (tmp_path / "1-checkpoint.safetensors").write_bytes(b"\0" * 100)
-    with pytest.raises(InvalidInputError, match=r"1-checkpoint.safetensors: .*delete it"):
+    with pytest.raises(InvalidInputError, match=r"1-checkpoint.safetensors: .*--restart"):
         trained(tmp_path, [EVOLVE + "2"])
+    run_of(tmp_path, [EVOLVE + "1"]).train(restart=True)
+    assert rounds_logged(tmp_path) == [(1, 0), (1, 1)]
+
+
+def test_the_users_own_files_in_the_run_folder_are_left_alone(tmp_path):
+    own = [tmp_path / "1-best.safetensors", tmp_path / "2026-11-prod.safetensors"]
+    for path in own:
+        path.write_text("mine")
+    trained(tmp_path, [EVOLVE + "1"])
+    assert [path.read_text() for path in own] == ["mine", "mine"]
 
 
 def test_a_checkpoint_of_format_1_resumes(tmp_path):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from flowtime_model.model_file import read_model
+from flowtime_model.model_file import SHIPPED_FILE, read_model
 from flowtime_model.training.recipe import BUILT_IN, read_recipe
 from flowtime_model.training.run_folder import RunFolder
 from tests.shared_data import ROOT
@@ -96,6 +96,12 @@ def test_a_killed_run_resumes(flowtime, tmp_path, no_plots):
         (["--trace", ROOT / "examples/trace.csv", "--fleet", "2x2"], "at least 8 arrivals"),
         ([DIAMOND, "--trace", "trace.csv"], "not both"),
         ([DIAMOND, "--out", DIAMOND], "would overwrite"),
+        (["--from", SHIPPED_FILE, "--out", SHIPPED_FILE, "--run-dir", DIAMOND], "would overwrite"),
+        (["--teacher", DIAMOND, "--out", DIAMOND], "would overwrite"),
+        (["--objective", "makespan", "--rate", "9", "--fleet", "2x2"], "--rate has no use"),
+        (["--dask", "http://127.0.0.1:1"], "no Dask scheduler's address"),
+        (["--recipe", "x" * 300], "neither a file nor one of"),
+        (["--teacher", "x" * 300], "is neither"),
         (["--out", ROOT], "is a folder"),
         (["--run-dir", DIAMOND], "cannot use the run folder"),
     ],

@@ -1,5 +1,6 @@
 """Models whose worth is known, whatever the shipped weights are, and traffic for them."""
 
+import asyncio
 from dataclasses import replace
 
 import numpy as np
@@ -127,7 +128,7 @@ class WorkerInProcess:
         self._worker = Worker(self.link, token, OnlineSettings(**SMALL | settings))
 
     def visit(self):
-        return self.run(self._worker.visit_pools())
+        return self.run(self._worker.visit_pools(asyncio.Event()))
 
     def work(self):
         """Until there is nothing left to do. Gives the number of slices."""
@@ -135,6 +136,9 @@ class WorkerInProcess:
             if not self.visit():
                 return slices
         raise AssertionError("the worker never rests")
+
+    def run_until(self, stopping):
+        self.run(asyncio.wait_for(self._worker.run(stopping), 120))
 
     def hand_over(self):
         self.run(self._worker.hand_over())

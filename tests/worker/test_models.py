@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from flowtime_model.model_file import SHIPPED, encode_model
+from flowtime_model.model_file import SHIPPED_FILE, encode_model
 from flowtime_service.cli import app
 from flowtime_service.store.log import pool_key
 from tests.servers import ApiServer
@@ -39,7 +39,7 @@ def test_a_new_pool_has_the_shipped_model(http_pool):
     listed = http_pool.get("/models")
     assert (listed["active"], listed["pinned"]) == ("shipped", False)
     assert [(m["version"], m["status"]) for m in listed["models"]] == [("shipped", "active")]
-    assert http_pool.send("GET", "/models/shipped").content == SHIPPED.read_bytes()
+    assert http_pool.send("GET", "/models/shipped").content == SHIPPED_FILE.read_bytes()
 
 
 def test_an_upload_goes_live_when_it_is_activated_and_not_before(http_pool):

@@ -1,5 +1,7 @@
 """The worker on a real service and Redis, a slice at a time."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,8 @@ from flowtime_model.online import gate
 from flowtime_model.online.learner import Learner
 from flowtime_model.online.state import decode_state
 from flowtime_service.store.log import pool_key
+from flowtime_service.worker import loop
+from tests.servers import wait_for
 from tests.worker.parts import drive, like_slack, measured, poor, start_from, with_weight
 
 
@@ -143,6 +147,23 @@ def test_a_trainer_that_lost_its_lease_promotes_nothing(pool, new_worker, own_re
     monkeypatch.setattr(gate, "judge", judge_too_slowly)
     new_worker().work()
     assert [model.version for model in pool.models().models] == ["shipped", version]
+
+
+def test_a_slow_gate_keeps_its_lease(pool, new_worker, own_redis, monkeypatch):
+    key, judge, stopping = pool_key(pool.id, "models"), gate.judge, asyncio.Event()
+    start_from(pool, poor())
+    drive(pool)
+
+    def judge_slowly(*arguments):
+        until = own_redis.client.hget(key, "until")
+        wait_for(lambda: own_redis.client.hget(key, "until") > until, "a renewal", 20)
+        stopping.set()
+        return judge(*arguments)
+
+    monkeypatch.setattr(loop, "_LEASE_SECONDS", 2)
+    monkeypatch.setattr(gate, "judge", judge_slowly)
+    new_worker().run_until(stopping)
+    assert pool.models().active == "v1"
 
 
 def test_a_damaged_state_costs_only_what_was_learnt(pool, new_worker, own_redis):

@@ -78,7 +78,8 @@ class Learner:
         """The candidate and its verdict. If it is promoted, it is the active model `name`."""
         progress, count = self.progress, self._settings.gate_scenarios
         seeds = range(progress.verdicts * count, (progress.verdicts + 1) * count)
-        if np.isfinite(self._evolution.average).all():
+        explores = supplies.training.settings.dispatch == "queue"
+        if explores and np.isfinite(self._evolution.average).all():
             progress.temperature = gate.affordable_temperature(
                 self.candidate, progress.hottest, supplies.training, seeds[:_TEMPERATURE_SCENARIOS]
             )

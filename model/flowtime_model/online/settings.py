@@ -1,4 +1,4 @@
-"""Every number of the online loop."""
+"""What an operator can set of the online loop."""
 
 import math
 from dataclasses import dataclass, fields

@@ -1,5 +1,6 @@
 """A recipe: the settings of a whole run, and its stages in order."""
 
+import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
@@ -63,7 +64,7 @@ class Recipe:
 def read_recipe(name: str) -> Recipe:
     """A built-in recipe, or a TOML file."""
     path = BUILT_IN.get(name, Path(name))
-    if not path.exists():
+    if not os.path.exists(path):
         raise InvalidInputError(
             f"the recipe {quoted(name, 300)} is neither a file nor one of {', '.join(BUILT_IN)}"
         )

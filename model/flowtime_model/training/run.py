@@ -81,7 +81,12 @@ class Run:
         folder, fitting, misfit = self._folder, 0, None
         begun = folder.stages_begun()
         for number, stage in enumerate(self._recipe.stages[:begun], start=1):
-            saved = folder.load(number)
+            try:
+                saved = folder.load(number)
+            except InvalidInputError:
+                if restart:
+                    break
+                raise
             assert saved is not None
             if misfit := _difference(saved.identity, self._identity(stage)):
                 misfit = f"its stage {number} was run with {misfit}"

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,8 +14,9 @@ from safetensors import SafetensorError, safe_open
 
 from flowtime_core.errors import ConflictError, InvalidInputError, quoted
 from flowtime_core.readers.text import shown
-from flowtime_model.model_file import Model, decode_model, encode_model
+from flowtime_model.model_file import Model, decode_model, encode_model, replace_file
 from flowtime_model.training.learner import State
+from flowtime_model.training.stages import KINDS
 
 FORMAT_VERSION = 1
 
@@ -78,7 +78,7 @@ class RunFolder:
             ValueError,
         ) as e:
             raise InvalidInputError(
-                f"cannot read the checkpoint {shown(path)}: {e}; delete it to run that stage again"
+                f"cannot read the checkpoint {shown(path)}: {e}; --restart runs that stage again"
             ) from None
 
     def save(self, number: int, checkpoint: Checkpoint) -> None:
@@ -92,11 +92,11 @@ class RunFolder:
         self.replace(self.path / f"{number}-{kind}.safetensors", encode_model(model))
 
     def forget_after(self, number: int) -> None:
-        """Remove what later stages have left."""
+        """Remove what later stages have left, and none of the user's own files."""
         with self._writing():
             for path in self.path.glob("[0-9]*-*.safetensors"):
-                stage = path.name.partition("-")[0]
-                if stage.isdecimal() and int(stage) > number:
+                stage, _, kind = path.stem.partition("-")
+                if stage.isdecimal() and int(stage) > number and kind in (*KINDS, "checkpoint"):
                     path.unlink()
 
     def rows(self) -> list[Row]:
@@ -119,13 +119,8 @@ class RunFolder:
         self.replace(self._log, "".join(json.dumps(row) + "\n" for row in rows).encode())
 
     def replace(self, path: Path, content: bytes) -> None:
-        partial = path.with_name(path.name + ".partial")
         with self._writing():
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+            replace_file(path, content)
 
     def _checkpoint(self, number: int) -> Path:
         return self.path / f"{number}-checkpoint.safetensors"

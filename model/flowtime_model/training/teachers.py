@@ -1,5 +1,6 @@
 """Teachers to imitate, and their verdicts on the actor's candidates."""
 
+import os
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,7 @@ class Lesson(NamedTuple):
 def find_teacher(name: str) -> Rule | Actor:
     if name in RULES:
         return RULES[name]
-    if not Path(name).exists():
+    if not os.path.exists(name):
         raise InvalidInputError(
             f"the teacher {quoted(name, 300)} is neither a model file nor one of {', '.join(RULES)}"
         )

@@ -76,7 +76,7 @@ async def download_model(request: Request, pool: PoolId, version: VersionName) -
     async def stored(turn: Turn) -> bytes | None:
         turn.require_pool()
         if version == SHIPPED:
-            return model_file.SHIPPED.read_bytes()
+            return model_file.SHIPPED_FILE.read_bytes()
         return await _store(request, pool).weights(version)
 
     if (data := await service_of(request).store.read(pool, stored)) is None:
@@ -123,7 +123,7 @@ async def check_pin(
 
 
 def _view(catalogue: Catalogue, pinned: str | None) -> Models:
-    installed_at = model_file.SHIPPED.stat().st_mtime
+    installed_at = model_file.SHIPPED_FILE.stat().st_mtime
     shipped = Version(SHIPPED, "promoted", "the weights that come with this release", installed_at)
     active, models = pinned or catalogue.active, []
     for version in (shipped, *catalogue.versions):

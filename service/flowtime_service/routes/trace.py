@@ -19,8 +19,6 @@ from flowtime_simulator.workload import Arrival
 
 router = APIRouter(prefix="/v1/pools/{pool}", tags=["pools"])
 
-_MOST_TASKS = 100_000
-
 
 @router.get("/trace", **documented(PoolTrace, query=TraceQuery))
 async def get_trace(request: Request, pool: PoolId) -> Response:
@@ -34,17 +32,16 @@ async def get_trace(request: Request, pool: PoolId) -> Response:
 
     async def view(turn: Turn) -> tuple[list[MachineSpec], list[Workflow], float]:
         turn.require_pool()
-        running = latest(turn.pool.workflows.values(), count, _MOST_TASKS)
+        running = latest(turn.pool.workflows.values(), count)
         copies = [replace(workflow, attempts=dict(workflow.attempts)) for workflow in running]
         return machines_up(turn.pool), copies, expiry_of(turn.pool)
 
     # The archive is read outside the pool's turn, so that its decisions go on meanwhile.
     machines, running, expiry = await store.read(pool, view)
-    ended = await latest_ended(store.link, pool, count, _MOST_TASKS, expiry)
-    each_once = {workflow.key: workflow for workflow in (*running, *ended)}.values()
+    ended = await latest_ended(store.link, pool, count, expiry)
 
     def encoded() -> bytes:
-        recent = latest(each_once, count, _MOST_TASKS)
+        recent = latest((*running, *ended), count)
         return encode_pool_trace(machines, [Arrival(w.submitted_at, as_traced(w)) for w in recent])
 
     return respond(Reply(200, await asyncio.to_thread(encoded)))

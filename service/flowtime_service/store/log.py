@@ -138,12 +138,6 @@ class PoolLog:
             entries.append(Entry(after, unseal(events)))
         return Position(*reply[:3]), entries
 
-    async def wait_for_entry(self, after: Position, seconds: float) -> None:
-        """Return when the stream grows past `after`, or after `seconds` (at most 4)."""
-        wait = max(1, round(min(seconds, 4) * 1000))
-        stream, last = self._key["stream"], f"{after.number}-0"
-        await self._link.call("XREAD", "COUNT", 1, "BLOCK", wait, "STREAMS", stream, last)
-
     async def checkpoint(self) -> tuple[Position, bytes] | None:
         fields = ("epoch", "number", "commit", "state")
         epoch, number, commit, state = await self._link.call(

@@ -54,6 +54,17 @@ return {tonumber(number), held and 1 or 0}
 """
 )
 
+# ARGV: as for a claim. It never takes a pool, so the next claim still tells of a lapse.
+_RENEW = Script(
+    f"#!lua flags=allow-oom\n{_NAMES}"
+    """
+local at, now = redis.call('HMGET', models, 'trainer', 'until'), redis.call('TIME')[1]
+if at[1] == ARGV[1] and at[2] - now < ARGV[2] / 2 then
+    redis.call('HSET', models, 'until', now + ARGV[2])
+end
+"""
+)
+
 _RELEASE = Script(
     f"#!lua flags=allow-oom\n{_NAMES}"
     "if redis.call('HGET', models, 'trainer') == ARGV[1] then "
@@ -135,6 +146,9 @@ class ModelStore:
         """Become or stay the pool's trainer. None if it has another, or does not exist."""
         reply = await self._link.run(_CLAIM, self._keys, self._trainer, seconds)
         return None if reply is None else Claim(reply[0], bool(reply[1]))
+
+    async def renew(self, seconds: int) -> None:
+        await self._link.run(_RENEW, self._keys, self._trainer, seconds)
 
     async def release(self) -> None:
         await self._link.run(_RELEASE, self._keys, self._trainer)

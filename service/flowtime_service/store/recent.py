@@ -7,13 +7,19 @@ from flowtime_core.storage import decode_workflow
 from flowtime_service.store.link import Link
 from flowtime_service.store.log import PoolLog, pool_key
 
+MOST_TASKS = 100_000
+
 _RECORDS_AT_ONCE = 20  # between them the process answers other requests
 
 
-def latest(workflows: Iterable[Workflow], count: int, tasks: int) -> list[Workflow]:
-    """The last to be submitted, oldest first: `count`, or as many as it takes to reach `tasks`."""
-    kept: list[Workflow] = []
-    for workflow in sorted(workflows, key=lambda workflow: -workflow.number):
+def latest(workflows: Iterable[Workflow], count: int) -> list[Workflow]:
+    """The last `count` to be submitted, oldest first, or fewer if they reach `MOST_TASKS`.
+
+    Of two records of one workflow, the later counts.
+    """
+    each_once = {workflow.key: workflow for workflow in workflows}.values()
+    kept, tasks = list[Workflow](), MOST_TASKS
+    for workflow in sorted(each_once, key=lambda workflow: -workflow.number):
         if len(kept) >= count or tasks <= 0:
             break
         if workflow.state in ("running", "finished"):
@@ -22,11 +28,9 @@ def latest(workflows: Iterable[Workflow], count: int, tasks: int) -> list[Workfl
     return kept[::-1]
 
 
-async def latest_ended(
-    link: Link, pool: str, count: int, tasks: int, expiry: float
-) -> list[Workflow]:
+async def latest_ended(link: Link, pool: str, count: int, expiry: float) -> list[Workflow]:
     """From the archive, enough for `latest`. Those that ended before `expiry` are left out."""
-    log, found = PoolLog(link, pool), list[Workflow]()
+    log, found, tasks = PoolLog(link, pool), list[Workflow](), MOST_TASKS
     keys = await link.call("ZRANGE", pool_key(pool, "by_number"), 0, count - 1, "REV")
     for first in range(0, len(keys), _RECORDS_AT_ONCE):
         wanted = [key.decode() for key in keys[first : first + _RECORDS_AT_ONCE]]

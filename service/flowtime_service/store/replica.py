@@ -58,11 +58,6 @@ class Replica:
                 loaded_at = self.position
         return False
 
-    async def follow(self, seconds: float) -> None:
-        """Wait up to `seconds` for a new commit, then catch up."""
-        await self.log.wait_for_entry(self.position, seconds)
-        await self.catch_up()
-
     def _apply(self, entry: Entry) -> None:
         events = decode_events(entry.events)
         try:

@@ -1,4 +1,4 @@
-"""The worker's round of the pools. It is one task, so no command waits while it computes."""
+"""The worker's round of the pools. It works on one at a time, and keeps its hold on the rest."""
 
 import asyncio
 import contextlib
@@ -30,10 +30,9 @@ class Worker:
         self._trainers: dict[str, Trainer] = {}
         self._failed_at: dict[str, float] = {}
         self._held: set[str] = set()
-        self._lease_seconds = _LEASE_SECONDS
 
     async def run(self, stopping: asyncio.Event) -> None:
-        redis_away = False
+        redis_away, renewing = False, asyncio.create_task(self._renew_leases())
         while not stopping.is_set():
             try:
                 busy = await self.visit_pools(stopping)
@@ -45,19 +44,18 @@ class Worker:
             if not busy:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(stopping.wait(), _IDLE_SECONDS)
+        renewing.cancel()
         with contextlib.suppress(UnavailableError):
             await self.hand_over()
 
-    async def visit_pools(self, stopping: asyncio.Event | None = None) -> bool:
+    async def visit_pools(self, stopping: asyncio.Event) -> bool:
         """One slice of work on each. Says whether any had some."""
-        began, busy = time.monotonic(), False
-        names = await pool_names(self._link)
+        names, busy = await pool_names(self._link), False
         for name in self._held - set(names):
             self._let_go(name)
         for name in names:
-            if stopping is None or not stopping.is_set():
+            if not stopping.is_set():
                 busy |= await self._visit(name)
-        self._lease_seconds = max(_LEASE_SECONDS, round(4 * (time.monotonic() - began)))
         return busy
 
     async def hand_over(self) -> None:
@@ -67,8 +65,16 @@ class Worker:
         for name in self._held:
             await self._store(name).release()
 
+    async def _renew_leases(self) -> None:
+        """On a large pool, one slice of work can outlast a lease."""
+        while True:
+            await asyncio.sleep(_LEASE_SECONDS / 6)
+            with contextlib.suppress(UnavailableError):
+                for name in list(self._held):
+                    await self._store(name).renew(_LEASE_SECONDS)
+
     async def _visit(self, name: str) -> bool:
-        if (claim := await self._store(name).claim(self._lease_seconds)) is None:
+        if (claim := await self._store(name).claim(_LEASE_SECONDS)) is None:
             self._let_go(name)
             return False
         if not claim.held_before or name not in self._held:

@@ -8,6 +8,7 @@ import sys
 import threading
 
 from flowtime_core.errors import FlowtimeError, InvalidInputError
+from flowtime_model.executors import THREAD_LIMITS
 from flowtime_service.logs import configure_logging
 from flowtime_service.settings import Settings, load_settings
 from flowtime_service.store.link import Link
@@ -17,7 +18,6 @@ from flowtime_service.worker.metrics import serve_metrics
 log = logging.getLogger("flowtime_service.worker")
 
 _NICENESS = 10  # requests come first, but a busy machine does not starve it
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def run_worker(settings: Settings, supervisor: bytes | None = None) -> None:
@@ -30,7 +30,7 @@ def run_worker(settings: Settings, supervisor: bytes | None = None) -> None:
     link = Link(settings.redis_url)
     configure_logging(settings)
     os.nice(_NICENESS)
-    os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))  # torch reads them when it is imported
+    os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))  # torch reads them when it is imported
     if settings.metrics_port is not None:
         try:
             port = serve_metrics(settings.host, settings.metrics_port)

@@ -1,5 +1,6 @@
 """The training of one pool, a slice at a time, so that one worker can take turns among many."""
 
+import asyncio
 import logging
 import math
 import time
@@ -34,7 +35,10 @@ class SupersededError(Exception):
 
 
 class Trainer:
-    """Whatever it stores is written in one step, so a kill at any moment costs only time."""
+    """Whatever it stores is written in one step, so a kill at any moment costs only time.
+
+    It computes off the event loop, which renews the leases meanwhile.
+    """
 
     def __init__(self, link: Link, pool: str, store: ModelStore, settings: OnlineSettings) -> None:
         self._link, self._name, self._store, self._settings = link, pool, store, settings
@@ -118,10 +122,11 @@ class Trainer:
         learner = self._learner_for_active()
         self._unsaved_since = self._unsaved_since or time.monotonic()
         if self._watcher.has_window:
-            metrics.note_window(self._name, learner.learn_from(self._watcher.take_window()))
+            report = await asyncio.to_thread(learner.learn_from, self._watcher.take_window())
+            metrics.note_window(self._name, report)
             progress.learnt_up_to = self._decisions
         if supplies is not None and progress.generations_left:
-            learner.simulate(supplies)
+            await asyncio.to_thread(learner.simulate, supplies)
             progress.generations_left -= 1
             metrics.UPDATES.labels(self._name, "simulation").inc()
         elif supplies is not None:
@@ -142,7 +147,7 @@ class Trainer:
     async def _end_round(self, learner: "Learner", supplies: Supplies) -> None:
         before = self._shelf.catalogue
         name = before.next_candidate
-        candidate, verdict = learner.judge(supplies, name)
+        candidate, verdict = await asyncio.to_thread(learner.judge, supplies, name)
         self._progress.generations_left = None
         version = Version(
             name, "promoted" if verdict.promoted else "rejected", verdict.reason, time.time()

@@ -8,14 +8,12 @@ from flowtime_core.records import Workflow
 from flowtime_model.online.settings import OnlineSettings
 from flowtime_service.store.archive import expiry_of
 from flowtime_service.store.link import Link
-from flowtime_service.store.recent import latest, latest_ended
+from flowtime_service.store.recent import MOST_TASKS, latest, latest_ended
 from flowtime_service.worker import metrics
 from flowtime_service.worker.versions import Versions
 
 if TYPE_CHECKING:
     from flowtime_model.online.windows import Window, WindowRecorder
-
-_MOST_TASKS = 100_000
 
 
 def learns(pool: Pool) -> bool:
@@ -65,15 +63,14 @@ class Watcher:
     async def recent_workflows(self, link: Link, pool: Pool) -> list[Workflow]:
         count = self._settings.recent_workflows
         if self._missed_some:
-            stored = await latest_ended(link, pool.name, count, _MOST_TASKS, expiry_of(pool))
+            stored = await latest_ended(link, pool.name, count, expiry_of(pool))
             self._ended, self._missed_some = self._ended + stored, False
-        each_once = {w.key: w for w in (*pool.workflows.values(), *self._ended)}
-        return latest(each_once.values(), count, _MOST_TASKS)
+        return latest((*pool.workflows.values(), *self._ended), count)
 
     def _keep(self, workflow: Workflow) -> None:
         count = self._settings.recent_workflows
-        if len(self._ended) > 1.2 * count or len(workflow.states) * count > _MOST_TASKS:
-            self._ended = latest({w.key: w for w in self._ended}.values(), count, _MOST_TASKS)
+        if len(self._ended) > 1.2 * count or len(workflow.states) * count > MOST_TASKS:
+            self._ended = latest(self._ended, count)
         self._ended.append(workflow)
 
     def _is_new_sample(self, pool: Pool, event: Event) -> bool:
