@@ -4,6 +4,7 @@ The pool has its default settings, so the actor explores, and every call has an 
 """
 
 import sys
+import time
 from statistics import median
 
 import httpx
@@ -47,7 +48,7 @@ def throughput():
 
 
 def latency():
-    port, ours, theirs = free_port(), [], []
+    port, ours, theirs, writes = free_port(), [], [], []
     with (
         RedisServer() as redis,
         ApiServer(redis.url, worker=True, metrics_port=port) as api,
@@ -62,6 +63,7 @@ def latency():
         for _ in range(TURNS):
             ours += run_load(api.port, calls, 1, 4)
             theirs += run_load(empty.port, EmptyCalls(), 1, 1)
+            writes += (_bare_write(redis) for _ in range(1000))
         assert _updates(port) > before[0], "the worker was not training"
         assert _checkpoint(redis) != before[1], "no checkpoint was written"
     middle, tail, baseline = median(ours), np.percentile(ours, 99), median(theirs)
@@ -76,11 +78,20 @@ def latency():
     yield Line(
         "Its 99th percentile",
         f"{tail * 1e6:,.0f} µs",
-        "its median",
+        f"its median; {np.percentile(writes, 99) * 1e6:,.0f} µs for a bare write to Redis",
         f"{tail / middle:.1f} times",
         "at most 4",
         tail <= 4 * middle,
     )
+
+
+def _bare_write(redis):
+    """The disk's own tail, at about the pace of the requests."""
+    busy_until = time.perf_counter() + 0.0008
+    while (began := time.perf_counter()) < busy_until:
+        pass
+    redis.client.set("bare", bytes(300))
+    return time.perf_counter() - began
 
 
 def _checkpoint(redis):
