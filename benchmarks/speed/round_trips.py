@@ -78,7 +78,7 @@ def latency():
     yield Line(
         "Its 99th percentile",
         f"{tail * 1e6:,.0f} µs",
-        f"its median; {np.percentile(writes, 99) * 1e6:,.0f} µs for a bare write to Redis",
+        f"its median; a bare Redis write's is {np.percentile(writes, 99) * 1e6:,.0f} µs",
         f"{tail / middle:.1f} times",
         "at most 4",
         tail <= 4 * middle,

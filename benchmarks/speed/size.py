@@ -63,7 +63,7 @@ def memory_and_restart():
     yield Line(
         "From SIGKILL to a first answer, with 100,000 live tasks",
         f"{restart:.1f} s",
-        f"{submitting:.1f} s to submit them, and {start_up:.1f} s to start empty",
+        f"{submitting:.1f} s to submit them plus {start_up:.1f} s to start empty",
         f"{restart / (submitting + start_up):.2f} times",
         "at most 1",
         restart <= submitting + start_up,
