@@ -108,7 +108,8 @@ class RandomCommands(RuleBasedStateMachine):
     def assign(self, policy, limit, workflow, candidates, wait, undone):
         def commands(transaction):
             request = Request(limit, workflow, None, candidates, explain=True)
-            for assignment, _ in transaction.assign(RULES[policy], request):
+            for placement in transaction.assign(RULES[policy], request):
+                assignment = placement.assignment
                 machine = self.pool.machines[assignment.machine]
                 requires = self.pool.workflows[assignment.workflow].spec.requires[assignment.index]
                 assert machine.state == "up" and set(requires) <= machine.spec.labels.items()
