@@ -8,9 +8,11 @@ from flowtime_model.model_file import fresh_weights, write_model
 from flowtime_model.rollout.run import play
 from flowtime_model.rollout.world import build_world
 from flowtime_model.scenario import Scenario
+from flowtime_model.training.calibration import with_small_scores
 from flowtime_model.training.run_folder import RunFolder
 from flowtime_model.training.workloads import Workload
 from flowtime_simulator.workload import Arrival
+from tests.model.models import random_model
 from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_slow, run_of
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -32,7 +34,7 @@ DQN += ",averaged=10"
         (PPO + ",reward=completion,discount=0.7,decay=1,rounds=12", "flowtime"),
         (PPO + ",scenarios=12,discount=0.7", "makespan"),
         (DQN, "flowtime"),
-        (DQN + ",scenarios=12", "makespan"),
+        (DQN + ",scenarios=12,rounds=8", "makespan"),
     ],
 )
 def test_each_learner_solves_a_toy_problem(tmp_path, stage, objective):
@@ -90,6 +92,14 @@ def test_calibration_finds_where_exploring_begins_to_cost(tmp_path):
 
     assert extra(model.temperature * 0.8) < 0.1 < extra(model.temperature * 1.25)
     assert np.array_equal(model.weights, fastest.weights)
+
+
+def test_shrinking_the_scores_changes_no_decision():
+    hot, world = replace(random_model(1), temperature=12.4), build_world(BUSY.split(300)[0].draw(0))
+    small = with_small_scores(hot)
+    assert small.temperature == 12.4 / 16
+    for seed in (None, 1):
+        assert np.array_equal(play(world, small, seed).machines, play(world, hot, seed).machines)
 
 
 def test_a_stage_that_only_harms_hands_on_the_model_it_was_given(tmp_path):

@@ -1,10 +1,12 @@
 """Find the highest temperature at which exploring costs no more than a stated share."""
 
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from flowtime_model.inference.layout import tensors_of
 from flowtime_model.model_file import Model
 from flowtime_model.rollout.run import play
 from flowtime_model.rollout.world import build_world
@@ -23,13 +25,13 @@ class Calibration:
 
     @property
     def model(self) -> Model:
-        return replace(self._start, temperature=float(self._range[0]))
+        return with_small_scores(replace(self._start, temperature=float(self._range[0])))
 
     def learn(self, round: int) -> Figures:
         tried = float(np.sqrt(self._range.prod()))
         extra = self._cost(tried) / self._greedy_cost - 1
         self._range[int(extra > self._stage.cost)] = tried
-        return {"tried": tried, "exploring_cost": extra, "temperature": self.model.temperature}
+        return {"tried": tried, "exploring_cost": extra, "temperature": float(self._range[0])}
 
     def state(self) -> State:
         return {"range": self._range.copy()}
@@ -47,6 +49,18 @@ class Calibration:
         seeds = range(2**31, 2**31 + self._stage.scenarios)
         run = partial(_cost, validation.scenarios, model, self._course.objective, temperature)
         return geometric_mean(self._course.executor.map(run, seeds))
+
+
+def with_small_scores(model: Model) -> Model:
+    """Evolution inflates the scores, and float32 then keeps few of their decimals.
+
+    Dividing them and the temperature by a power of two is exact, so no decision changes.
+    """
+    shrink = 2.0 ** -max(0, math.ceil(math.log2(model.temperature)))
+    weights = model.weights.copy()
+    for name in ("out.weight", "out.bias", "skip.weight"):
+        tensors_of(weights)[name][:] *= shrink
+    return replace(model, weights=weights, temperature=model.temperature * shrink)
 
 
 def _cost(
