@@ -112,7 +112,18 @@ def compile_entries() -> None:
 
 
 class CacheLocator(UserProvidedCacheLocator):  # type: ignore[misc]
-    """numba's own passes over a folder that it cannot write, such as an image's."""
+    """Finds compiled code by the source's contents, which name the cache folder.
+
+    numba's own locator goes by each file's path and time, so it would compile again for every
+    clone or reinstall. It also passes over a folder that it cannot write, such as an image's.
+    """
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        return Path(py_file).parent.name
+
+    def get_source_stamp(self) -> str:
+        return _CACHE.name
 
     def ensure_cache_path(self) -> None:
         os.makedirs(self.get_cache_path(), exist_ok=True)
