@@ -23,7 +23,7 @@ from flowtime_core.specs import MachineSpec
 from flowtime_core.statistics import Totals, Traffic
 from flowtime_core.tasks import admit
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from tests.core.pools import Driver, independent
 from tests.core.stored_story import FOLDER
 
 # Changing a stored type needs a new version, a new line here, and a sample from `stored_story`.
-TYPES_BY_VERSION = {2: "ee07d1cc716c45a9"}
+TYPES_BY_VERSION = {3: "ee07d1cc716c45a9"}
 
 
 def without_prose(schema):
