@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from flowtime_core.records import (
+    Cause,
     MachineState,
     Revocation,
     RevokeReason,
@@ -96,6 +97,8 @@ class Closed(_Event, frozen=True, tag=9):
     at: float
     reason: RevokeReason | None = None
     output_bytes: float | None = None
+    cause: Cause | None = None
+    detail: str | None = None
 
 
 class Withdrawn(_Event, frozen=True, tag=10):
@@ -159,6 +162,8 @@ class Settled(_Event, frozen=True, tag=18):
     at: float
     machine: str | None
     output_bytes: float | None
+    cause: Cause | None = None
+    detail: str | None = None
 
 
 class Moved(_Event, frozen=True, tag=19):

@@ -42,6 +42,8 @@ RevokeReason = Literal[
     "timeout",
     "rebalanced",
 ]
+# Why an attempt failed. `task` and `out_of_memory` never count against its machine.
+Cause = Literal["machine", "task", "out_of_memory"]
 # The planner's memory of a machine's recent assignments. The core only keeps it.
 Usage = tuple[float, float, float, float]
 
@@ -86,6 +88,8 @@ class Assignment(Stored, gc=False):
     kind_run: float | None = None  # seconds on this kind of machine, in place of runtime / speed
     price: float = 0.0  # for each second that it holds its share of the machine
     output_bytes: float | None = None
+    cause: Cause | None = None  # of a failure, if its report gave one
+    detail: str | None = None  # the orchestrator's own words on that failure
 
     @property
     def duration(self) -> float:

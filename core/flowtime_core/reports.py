@@ -9,7 +9,7 @@ from flowtime_core import events, limits
 from flowtime_core.endings import follow_up
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.machine import Machine
-from flowtime_core.records import OBSERVED, Assignment, Workflow
+from flowtime_core.records import OBSERVED, Assignment, Cause, Workflow
 
 if TYPE_CHECKING:
     from flowtime_core.transaction import Transaction
@@ -30,6 +30,8 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     workflow: str | None = None
     task: str | None = None
     machine: str | None = None  # where it really runs, or ran
+    cause: Cause | None = None
+    detail: str | None = None
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -110,7 +112,8 @@ def _on_assignment(work: "Transaction", report: Report, found: Assignment) -> Re
             return Receipt("duplicate", assignment.id)
         work.emit(events.Started(assignment.id, at))
     else:
-        work.emit(events.Closed(assignment.id, report.type, at, None, _output_of(report)))
+        told = (_output_of(report), report.cause, report.detail)
+        work.emit(events.Closed(assignment.id, report.type, at, None, *told))
         follow_up(work, workflow, assignment.index)
     return Receipt("applied", assignment.id, detail)
 
@@ -126,10 +129,8 @@ def _on_unassigned(work: "Transaction", report: Report, workflow: Workflow, task
             return Receipt("applied")
         return Receipt("stale", None, "the task has no assignment")
     if report.type != "started":
-        ended = events.Settled(
-            workflow.id, task, report.type, at, report.machine, _output_of(report)
-        )
-        work.emit(ended)
+        told = (_output_of(report), report.cause, report.detail)
+        work.emit(events.Settled(workflow.id, task, report.type, at, report.machine, *told))
         follow_up(work, workflow, task)
     elif machine := _host(work, report):
         runtime, source = pool.runtime_of(workflow, task)

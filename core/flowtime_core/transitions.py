@@ -238,6 +238,9 @@ def _end_attempt(
         undo.set(workflow, "last_report_at", event.at)
     if event.output_bytes is not None:
         undo.set(attempt, "output_bytes", event.output_bytes)
+    if event.state == "failed":
+        undo.set(attempt, "cause", event.cause)
+        undo.set(attempt, "detail", event.detail)
     if event.state == "finished":
         lessons.learn_from_finish(pool, workflow, attempt, undo)
     elif attempt.is_charged:
