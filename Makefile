@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint install
+.PHONY: run test test-bounds lint install
 
 # Serve on http://127.0.0.1:8000. Options go in ARGS, as in: make run ARGS="--port 9000"
 run: .venv/.installed
@@ -10,6 +10,12 @@ run: .venv/.installed
 
 test: .venv/.installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# Compiled code checks no bounds. This compiles the planner a second time, with the checks.
+test-bounds: .venv/.installed-for-tests
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python deploy/warm_cache.py
+	NUMBA_BOUNDSCHECK=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile \
+		tests/planner tests/core tests/model tests/simulation
 
 lint: .venv/.installed-for-tests
 	$(BIN)/ruff check .
