@@ -34,7 +34,9 @@ def main() -> None:
         found = plan_batch(jobs, machines, [RULES["slack"], RULES["heft"]])
         seconds = time.process_time() - began
         assert_feasible(found, jobs, machines)
-        rule = min(run(Scenario(trace, machines), rule).makespan for rule in RULES.values())
+        rule = min(
+            run(Scenario(trace, machines, "queue"), rule).makespan for rule in RULES.values()
+        )
         gaps.append(found.makespan / best - 1)
         figures = least_makespan(trace, machines), best, rule, found.makespan
         rows.append([shop["file"], *figures, f"{gaps[-1]:+.1%}", seconds])

@@ -63,8 +63,8 @@ def real_scenarios() -> Iterator[tuple[str, Scenario]]:
     files = (SHARED / "workflows/dax" / f"{name}.xml" for name in WORKFLOWS)
     arrivals = [Arrival(0.0, read_workflow_file(file).spec) for file in files]
     for name, arrival in zip(WORKFLOWS, arrivals, strict=True):
-        yield name, Scenario([arrival], FLEET)
-    yield "All five at once", Scenario(arrivals, FLEET)
+        yield name, Scenario([arrival], FLEET, "queue")
+    yield "All five at once", Scenario(arrivals, FLEET, "queue")
 
 
 def makespans(scenario: Scenario, models: Mapping[str, Model]) -> dict[str, float]:

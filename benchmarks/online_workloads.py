@@ -42,7 +42,7 @@ def changing_pool(count: int, seed: int) -> Scenario:
 
 def paper_setting(count: int, seed: int) -> Scenario:
     """Where the paper gains most online: 6x4 machines, and 9 workflows an hour."""
-    return Scenario(generate_trace(9, count, seed, paper_workflows()), read_fleet("6x4"))
+    return Scenario(generate_trace(9, count, seed, paper_workflows()), read_fleet("6x4"), "queue")
 
 
 def _needing_gpus(workflow: WorkflowSpec) -> WorkflowSpec:

@@ -103,7 +103,7 @@ def main():
         ApiServer(redis.url) as server,
         sync_playwright() as playwright,
     ):
-        pool = HttpPool(server, "large").configure(clock="manual")
+        pool = HttpPool(server, "large").configure(clock="manual", dispatch="queue")
         assignments = fill(pool, options)
         closed = share_of_a_core(server, pool, assignments, options.seconds / 6)
 

@@ -56,7 +56,7 @@ def rows(benchmark: Benchmark) -> Iterator[list[object]]:
     played = {}
     for (fleet, rate, count), (*published, gphh, goodrl) in TABLE_1.items():
         name = f"{fleet}, {rate}, {count:,}"
-        scenario = Scenario(balanced_trace(rate), read_fleet(fleet))
+        scenario = Scenario(balanced_trace(rate), read_fleet(fleet), "queue")
         baselines = []
         for rule, theirs in zip(BASELINES, published, strict=True):
             flowtimes = benchmark.rule(rule, scenario._replace(order="listed"))

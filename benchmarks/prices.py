@@ -31,7 +31,7 @@ FLEET = [
 def scenario_at(weight):
     mix = generate_workflows(100, np.random.default_rng(11))
     trace = generate_trace(rate_for_load(LOAD, mix, FLEET), COUNT, 11, mix)
-    return Scenario(trace, FLEET, settings={"cost_weight": weight})
+    return Scenario(trace, FLEET, "queue", settings={"cost_weight": weight})
 
 
 def objective(result, weight):

@@ -23,7 +23,7 @@ LEAST_BELOW_ON_FEW_FAST, LEAST_BELOW_ON_CLUSTERS = 0.02, 0.03
 def few_fast() -> Iterable[tuple[str, Scenario]]:
     fleet = read_fleet(str(SHARED / "benchmarks/few-fast.csv"))
     for path in sorted((SHARED / "benchmarks/traces").glob("real-*.csv")):
-        yield path.stem, Scenario(read_trace(path), fleet)
+        yield path.stem, Scenario(read_trace(path), fleet, "queue")
 
 
 def check(benchmark: Benchmark, cases: Iterable[tuple[str, Scenario]], least_below: float) -> None:

@@ -40,7 +40,9 @@ class Case(NamedTuple):
     def scenario(self, load: float, count: int, seed: int) -> Scenario:
         rate = rate_for_load(load, self.workflows, self.fleet)
         trace = generate_trace(rate, count, seed, self.workflows)
-        return Scenario(trace, self.fleet, disturbances=Disturbances(self.noise, seed=seed))
+        return Scenario(
+            trace, self.fleet, "queue", disturbances=Disturbances(self.noise, seed=seed)
+        )
 
 
 def recorded_workflows() -> list[WorkflowSpec]:

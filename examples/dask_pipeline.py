@@ -34,7 +34,7 @@ def main(url="http://127.0.0.1:8000"):
         distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster,
     ):
         pool = flowtime.pool("dask-example")
-        pool.configure(dispatch="hold")
+        pool.configure()
         with DaskOrchestrator(cluster, pool, speed=lambda worker: SPEEDS[worker["name"]]) as runner:
             week = runner.submit(summarise([load(day) for day in range(7)]), runtimes={"load": 0.2})
             print("array:", da.arange(1000, chunks=250).sum().compute(scheduler=runner.get))

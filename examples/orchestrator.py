@@ -35,7 +35,7 @@ def run(assignment, reports):
 def main(url="http://127.0.0.1:8000"):
     with Client(url, token=os.environ.get("FLOWTIME_TOKEN")) as flowtime:
         pool = flowtime.pool("example")
-        pool.configure(dispatch="hold", retry_delay=1, max_losses=3)  # a thread cannot be timed out
+        pool.configure(retry_delay=1)  # This creates the pool. Its tasks are short, so retry soon.
         for machine, speed in SPEEDS.items():
             pool.put_machine(machine, speed=speed)
         machines = {machine: ThreadPoolExecutor(1) for machine in SPEEDS}  # first in, first out

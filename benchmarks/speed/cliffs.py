@@ -61,7 +61,7 @@ def _pinned(machines, tasks):
 
 
 def _decision_on_full_machines(at):
-    scheduler, spent = LocalScheduler(RULES["slack"]), []
+    scheduler, spent = LocalScheduler(RULES["slack"], "queue"), []
     for number in range(1000):
         scheduler.put_machine(0.0, MachineSpec(f"m{number}", 1.0, 16), "up")
     _fill(scheduler, "full", [TaskSpec(f"t{number}", 100) for number in range(16_000)])

@@ -31,11 +31,11 @@ def against_torch():
     mix = generate_workflows(300, np.random.default_rng(0))
     trace = generate_trace(rate_for_load(0.6, mix, fleet), 300, 0, mix)
     network = ActorNetwork(read_model().weights).eval()
-    decisions = game.decisions(game_of(Scenario(trace, fleet)).start(actor))
+    decisions = game.decisions(game_of(Scenario(trace, fleet, "queue")).start(actor))
     batches = [batch_of([graphs_of(one.observation())]) for one in islice(decisions, 0, 5000, 5)]
     whole, forward = [], []
     for _ in range(TURNS):
-        result = simulate(trace, fleet, actor)
+        result = simulate(trace, fleet, actor, "queue")
         whole.append(result.seconds / result.decisions)
         began = time.perf_counter()
         with torch.inference_mode():
@@ -73,7 +73,7 @@ class _FullPool:
     """A new workflow arrives whenever the unfinished tasks fall below `live`."""
 
     def __init__(self, kinds, machines, live):
-        self._scheduler, self._live = LocalScheduler(load_actor()), live
+        self._scheduler, self._live = LocalScheduler(load_actor(), "queue"), live
         self._workflows = cycle(generate_workflows(3000, np.random.default_rng(1)))
         self._numbers, self._ends, self._unfinished = count(), [], 0
         for machine in read_fleet(kinds)[-machines:]:

@@ -35,7 +35,7 @@ def scenario(count):
     fleet, mix = read_fleet("6x4"), generate_workflows(300, np.random.default_rng(0))
     work = np.mean([workflow.shape.total_runtime for workflow in mix])
     rate = 3600 * 0.6 * sum(machine.speed for machine in fleet) / work
-    return Scenario(generate_trace(rate, count, 0, mix), fleet)
+    return Scenario(generate_trace(rate, count, 0, mix), fleet, "queue")
 
 
 def timed(action):
@@ -50,7 +50,7 @@ def tasks_in(trace):
 
 def decision(policy):
     trace, fleet = scenario(300)[:2]
-    return timed(lambda: simulation.simulate(trace, fleet, policy).decisions)
+    return timed(lambda: simulation.simulate(trace, fleet, policy, "queue").decisions)
 
 
 def hold(policy):

@@ -26,6 +26,7 @@ __all__ = ["DaskOrchestrator", "measured_bandwidth"]
 
 _RETRY_DELAY = 0.5
 _MAX_LOSSES = 4  # as under Dask's own scheduler
+_NEW_POOL = (10, 5)  # the `retry_delay` and `max_losses` that a pool starts with
 
 
 class DaskOrchestrator:
@@ -129,10 +130,18 @@ class DaskOrchestrator:
 
 
 def _let_it_heal(pool: Pool) -> None:
-    """Values that the pool has are kept. No `task_timeout`: Dask cannot stop a task that runs."""
+    """Shorten a new pool's retry delay, or a task's exception would take 30 s to reach its caller.
+
+    Values that the user chose are kept. There is no `task_timeout`, as Dask cannot stop a task.
+    """
     status = pool.status()
-    delay = _RETRY_DELAY if status.retry_delay is None else status.retry_delay
-    pool.configure(retry_delay=delay, max_losses=status.max_losses or _MAX_LOSSES, rebalance=True)
+    chosen = (status.retry_delay, status.max_losses)
+    delay, losses = (None, None) if chosen == _NEW_POOL else chosen
+    pool.configure(
+        retry_delay=_RETRY_DELAY if delay is None else delay,
+        max_losses=losses or _MAX_LOSSES,
+        rebalance=True,
+    )
 
 
 def _claim(pool: Pool, take_over: bool) -> None:

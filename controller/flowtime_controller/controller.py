@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from flowtime_client import Event, FlowtimeError, InvalidInputError, Pool
+from flowtime_client import Event, FlowtimeError, InvalidInputError, NotFoundError, Pool
 from flowtime_client.messages import Result
 from flowtime_controller import argo
 from flowtime_controller.cluster import Cluster
@@ -114,7 +114,7 @@ class Controller:
 
     def _load(self) -> None:
         """Rebuild all that is known from the pool and the cluster. Every recovery is this."""
-        self._pool.configure(dispatch="hold")
+        self._configure()
         self._nodes.reload(self._pool)
         running = self._running()
         # A submission that was given up on may land all the same, and would hold room for good.
@@ -133,6 +133,14 @@ class Controller:
         self._audited_at, self._has_news = time.monotonic(), True
         log.info("pool %s has %d of this cluster's workflows", self._pool.id, len(self._runs))
 
+    def _configure(self) -> None:
+        """The engine decides when and how often to retry, so a pool made here does neither."""
+        try:
+            self._pool.status()
+        except NotFoundError:
+            self._pool.configure(retry_delay=None, max_losses=None)
+        self._pool.configure(dispatch="hold")
+
     def _running(self) -> list[str]:
         running = self._pool.workflows(state="running")
         return [workflow.id for workflow in running if _is_own(workflow.id)]
@@ -145,6 +153,7 @@ class Controller:
         for node, is_gone in self._node_watch.take():
             self._nodes.note(node, is_gone)
         adopted = self._adopt(self._follow_known_pods())
+        self._take_back_from_gone_nodes()
         revoked = self._nodes.send(self._pool, self._threads)
         if any(revoked):
             raise _OutOfStepError("a node went away with tasks on it")
@@ -173,6 +182,17 @@ class Controller:
         if is_sweeping:
             self._close_idle_runs()
             self._audit()
+
+    def _take_back_from_gone_nodes(self) -> None:
+        """Deleting a machine charges its tasks a loss, so first take back those that never ran."""
+        if not (gone := self._nodes.gone()):
+            return
+        for run in self._runs.values():
+            for task in run.tasks.values():
+                if task.state == "assigned" and task.machine in gone:
+                    self._events += run.take_back(task)
+                    self._touched.append((run, task))
+        self._report_reopenings()
 
     def _follow_known_pods(self) -> list[_Stranger]:
         later = {}
@@ -312,7 +332,7 @@ class Controller:
 
     def _report_reopenings(self) -> None:
         """A task must be waiting again before it can change. Other reports can go with `assign`."""
-        if any(event.type in ("failed", "lost") for event in self._events):
+        if any(event.type in ("failed", "lost", "declined") for event in self._events):
             self._has_news = True
             self._report()
 

@@ -127,6 +127,10 @@ class Nodes:
         }
         self._unsent |= self._sent.keys() | self._nodes.keys()
 
+    def gone(self) -> set[str]:
+        """The machines that the next `send` will delete."""
+        return {id for id in self._unsent if id not in self._nodes}
+
     def send(self, pool: Pool, threads: Executor) -> list[bool]:
         """For each machine that changed, whether that took tasks off it."""
         wanted = {id: self.fields(id) if id in self._nodes else None for id in self._unsent}

@@ -191,11 +191,12 @@ class Run:
         return self.take_back(task)
 
     def take_back(self, task: Task) -> list[Event]:
-        """Free the room that the task holds, at no charge to it."""
+        """Free the room that the task holds. It is a loss only if its pod had reached a node."""
         if task.state not in ("assigned", "running"):
             return []
+        has_run = task.state == "running"
         task.state, task.machine, task.is_paused = "waiting", None, None
-        return [self._event("lost", task)]
+        return [self._event("lost" if has_run else "declined", task)]
 
     def unused(self) -> list[str]:
         return [id for id, task in self.tasks.items() if task.state == "waiting" and not task.pod]
@@ -213,7 +214,7 @@ class Run:
 
     def _event(
         self,
-        type: Literal["started", "finished", "failed", "lost", "skipped"],
+        type: Literal["started", "finished", "failed", "lost", "declined", "skipped"],
         task: Task,
         machine: str | None = None,
         at: float | None = None,

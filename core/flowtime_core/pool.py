@@ -19,7 +19,7 @@ from flowtime_core.records import (
     Workflow,
     workflow_key_of,
 )
-from flowtime_core.settings import PoolSettings
+from flowtime_core.settings import DEFAULTS
 from flowtime_core.statistics import Totals, Traffic
 
 # A copy that is further behind than this, beyond the pool's own size, is quicker to load afresh.
@@ -44,7 +44,7 @@ class Pool:
     def __init__(self, name: str) -> None:
         self.name = name
         self.configured = False
-        self.settings = PoolSettings()
+        self.settings = DEFAULTS
         self.now = 0.0
         self.machines: dict[str, Machine] = {}
         self.workflows: dict[str, Workflow] = {}  # the live ones

@@ -19,6 +19,11 @@ Share = Annotated[float, Meta(ge=1e-6, le=1e6)]
 
 
 class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A field's default is its value in stored data that lacks it, so it must never change.
+
+    A new pool starts with `DEFAULTS` instead.
+    """
+
     policy: PolicyName = "actor"
     dispatch: Dispatch = "queue"
     order: Order = "rank"
@@ -42,3 +47,6 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
             return msgspec.convert({**msgspec.structs.asdict(self), **changes}, PoolSettings)
         except msgspec.ValidationError as error:
             raise InvalidInputError(f"pool settings: {error}") from None
+
+
+DEFAULTS = PoolSettings(dispatch="hold", retry_delay=10.0, max_losses=5)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from flowtime_core.settings import Dispatch, Order
+from flowtime_core.settings import DEFAULTS, Dispatch, Order
 from flowtime_core.specs import MachineSpec
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.workload import Trace
@@ -14,7 +14,7 @@ Objective = Literal["flowtime", "makespan"]
 class Scenario(NamedTuple):
     trace: Trace
     fleet: Sequence[MachineSpec]
-    dispatch: Dispatch = "queue"
+    dispatch: Dispatch = DEFAULTS.dispatch
     order: Order = "rank"
     disturbances: Disturbances = CALM
     settings: Mapping[str, object] = {}  # any others of the pool

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.settings import PolicyName
+from flowtime_core.settings import DEFAULTS, PolicyName
 from flowtime_simulator import options
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def simulate_command(load_actor: ActorLoader) -> Callable[..., None]:
         model: Annotated[
             Path | None, typer.Option(help="The actor's weights.", show_default="the shipped ones")
         ] = None,
-        dispatch: options.DispatchMode = "queue",
+        dispatch: options.DispatchMode = DEFAULTS.dispatch,
         order: options.TaskOrder = "rank",
         as_json: options.AsJson = False,
         *,
@@ -139,7 +139,7 @@ def replay(
     trace: options.TraceFile,
     fleet: options.Fleet,
     policy: Annotated[PolicyName, typer.Option(help="Who picks machines.")] = "actor",
-    dispatch: options.DispatchMode = "queue",
+    dispatch: options.DispatchMode = DEFAULTS.dispatch,
     order: options.TaskOrder = "rank",
     learning: Annotated[
         bool, typer.Option("--learning", help="Let the worker train the actor.")

@@ -88,6 +88,7 @@ class LiveCluster:
         self._now = self._next_arrival = status.now
         self._submitted = sum(status.counts.workflows.values())
         self._arrivals, self._luck = np.random.default_rng([load.seed, self._submitted]).spawn(2)
+        self._ask_again_at = math.inf
         self._starts: list[tuple[float, str]] = []
         self._ends: list[tuple[float, str]] = []
         self._doomed: set[str] = set()
@@ -98,7 +99,8 @@ class LiveCluster:
         deadline = math.inf if seconds is None else due + seconds
         while time.monotonic() < deadline:
             next_end = self._ends[0][0] if self._ends else math.inf
-            at = min(next_end, self._next_arrival, self._now + _LONGEST_PAUSE * speedup)
+            next_call = min(self._ask_again_at, self._now + _LONGEST_PAUSE * speedup)
+            at = min(next_end, self._next_arrival, next_call)
             at = max(at, self._now)
             due = max(due + (at - self._now) / speedup, time.monotonic() - _MOST_LAG)
             time.sleep(max(0.0, due - time.monotonic()))
@@ -120,9 +122,10 @@ class LiveCluster:
     def _report_and_ask(self) -> None:
         events = self._events()
         while True:
-            assignments = self._pool.assign(events, at=self._now).assignments
-            self._take(assignments)
-            if len(assignments) < ASSIGNMENTS_PER_CALL:
+            reply = self._pool.assign(events, at=self._now)
+            self._ask_again_at = reply.ask_again_at or math.inf
+            self._take(reply.assignments)
+            if len(reply.assignments) < ASSIGNMENTS_PER_CALL:
                 return
             events = []
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.settings import Dispatch, Order, PoolSettings
+from flowtime_core.settings import DEFAULTS, Dispatch, Order
 
 if TYPE_CHECKING:
     from flowtime_simulator.disturbances import Disturbances
@@ -102,10 +102,10 @@ def pool_settings(
     ] = True,
     retry_delay: Annotated[
         float | None, _setting("Seconds before a failed task is tried again. It doubles.")
-    ] = None,
+    ] = DEFAULTS.retry_delay,
     max_losses: Annotated[
-        int | None, _setting("How often a running task may lose its machine.")
-    ] = None,
+        int | None, _setting("How often a running task may lose its machine. 0 is no limit.")
+    ] = DEFAULTS.max_losses,
     task_timeout: Annotated[
         float | None, _setting("Seconds past its expected finish at which a task is revoked.")
     ] = None,
@@ -119,13 +119,12 @@ def pool_settings(
         "shares": _weights(share or []),
         "machine_health": machine_health,
         "retry_delay": retry_delay,
-        "max_losses": max_losses,
+        "max_losses": max_losses or None,
         "task_timeout": task_timeout,
         "rebalance": rebalance,
     }
-    usual = PoolSettings()
-    usual.changed(given)
-    return {name: value for name, value in given.items() if value != getattr(usual, name)}
+    DEFAULTS.changed(given)
+    return {name: value for name, value in given.items() if value != getattr(DEFAULTS, name)}
 
 
 def _weights(shares: list[str]) -> dict[str, float]:
@@ -136,7 +135,7 @@ def _weights(shares: list[str]) -> dict[str, float]:
             raise InvalidInputError(f"--share gives the group {quoted(group)} twice")
         try:
             weights[group] = float(weight)
-            PoolSettings().changed({"shares": {group: weights[group]}})
+            DEFAULTS.changed({"shares": {group: weights[group]}})
         except (ValueError, InvalidInputError):
             raise InvalidInputError(
                 f"--share {quoted(text)} must look like research=3, with a weight from 1e-6 to 1e6"

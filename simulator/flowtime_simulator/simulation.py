@@ -6,7 +6,7 @@ from math import inf
 from flowtime_core.policy import Policy
 from flowtime_core.pool import Pool
 from flowtime_core.records import MachineState
-from flowtime_core.settings import Dispatch, Order
+from flowtime_core.settings import DEFAULTS, Dispatch, Order
 from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_core.transaction import Report, Request, Transaction
 from flowtime_core.waiting import next_change
@@ -20,7 +20,7 @@ class LocalScheduler:
     def __init__(
         self,
         policy: Policy,
-        dispatch: Dispatch = "queue",
+        dispatch: Dispatch = DEFAULTS.dispatch,
         order: Order = "rank",
         *,
         learning: bool = False,
@@ -70,7 +70,7 @@ def simulate(
     trace: Trace,
     fleet: Sequence[MachineSpec],
     policy: Policy,
-    dispatch: Dispatch = "queue",
+    dispatch: Dispatch = DEFAULTS.dispatch,
     order: Order = "rank",
     disturbances: Disturbances = CALM,
     *,

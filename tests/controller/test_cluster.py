@@ -107,6 +107,34 @@ def test_a_pod_that_no_scheduler_looks_at_gives_its_room_back(scene):
     assert scene.settle() == {"ignored": "cancelled", "next": "finished"}
 
 
+@pytest.mark.parametrize("what_goes", ["pod", "node"])
+def test_a_pod_that_never_ran_is_not_charged_a_loss(scene, what_goes):
+    scene.pool.configure(max_losses=1)
+    scene.add_nodes(node("first"))
+    scene.start()
+    scene.add(step("w", "a", schedulerName="absent"))
+    assignment = scene.task_is("w", "a", "assigned").assignment
+    if what_goes == "node":
+        scene.admin.send("DELETE", "/api/v1/nodes/first")
+        scene.task_is("w", "a", "ready")
+    scene.delete("w-a")
+    scene.task_is("w", "a", "ready")
+    assert scene.pool.assignment(assignment).state == "declined"
+    scene.add_nodes(node("second"))
+    scene.add(step("w", "a", name="a-again"))
+    assert scene.end("a-again") == "second"
+    assert scene.settle() == {"w": "finished"}
+
+
+def test_a_pool_that_the_controller_creates_leaves_retries_to_the_engine(scene):
+    scene.pool.delete()
+    scene.add_nodes(node("only"))
+    scene.start()
+    scene.until(lambda: "of this cluster's workflows" in scene.log(), "the pool")
+    status = scene.pool.status()
+    assert (status.dispatch, status.retry_delay, status.max_losses) == ("hold", None, None)
+
+
 def test_the_owner_of_another_gate_may_narrow_a_pods_nodes(scene):
     scene.add_nodes(node("fast", 1, FAST), node("chosen", 1, {"flavour": "spot"}))
     scene.add(step("w", "a", gates=("other.io/quota", GATE)))

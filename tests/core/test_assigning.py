@@ -24,7 +24,7 @@ def reasons(driver):
     ],
 )
 def test_each_rule_scores_as_worked_by_hand(rule, scores):
-    driver = Driver({"slow": 1, "fast": 4}, RULES[rule])
+    driver = Driver({"slow": 1, "fast": 4}, RULES[rule], dispatch="queue")
     driver.submit(workflow(long=100, short=8, after=(40, "short")))
     assert driver.assign(limit=1)[0].machine == "fast"
     [placement] = driver.do("assign", driver.policy, Request(explain=True))
@@ -34,7 +34,7 @@ def test_each_rule_scores_as_worked_by_hand(rule, scores):
 
 @pytest.mark.parametrize(("order", "tasks"), [("rank", "bdac"), ("listed", "abcd")])
 def test_ready_tasks_are_taken_in_the_pools_order(order, tasks):
-    driver = Driver({"m": 1})
+    driver = Driver({"m": 1}, dispatch="queue")
     driver.submit(workflow(a=2, b=9), "first")
     driver.submit(workflow(c=2, d=5), "second")
     driver.do("configure", {"order": order})
@@ -42,14 +42,14 @@ def test_ready_tasks_are_taken_in_the_pools_order(order, tasks):
 
 
 def test_slots_run_side_by_side_and_the_rest_queue():
-    driver = Driver()
+    driver = Driver(dispatch="queue")
     driver.do("put_machine", "m", 2, slots=2)
     driver.submit(independent(5))
     assert [assignment.expected_start for assignment in driver.assign()] == [0, 0, 5, 5, 10]
 
 
 def test_labels_and_candidates_are_hard_limits_and_waiting_says_why():
-    driver = Driver()
+    driver = Driver(dispatch="queue")
     driver.submit(independent(150, requires={"gpu": "yes"}))
     assert driver.assign() == []
     assert reasons(driver) == ({"no_machine"}, 100, 150)

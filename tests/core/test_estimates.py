@@ -13,7 +13,7 @@ def next_start(driver, at):
 
 
 def test_a_missing_runtime_is_the_types_mean_else_the_pools_else_a_minute():
-    driver = Driver({"m": 2})
+    driver = Driver({"m": 2}, dispatch="queue")
     driver.submit(independent(2, None, type="align"), "first")
     one, two = driver.assign()
     assert (one.runtime, one.runtime_source) == (60, "default")
@@ -40,7 +40,7 @@ def test_rare_types_make_room_for_new_ones(monkeypatch):
 @pytest.mark.parametrize("slots", [1, 2])
 @pytest.mark.parametrize(("now", "free"), [(100, 100), (101, 111), (150, 200)])
 def test_an_overdue_task_needs_a_tenth_more_or_its_overrun_again(slots, now, free):
-    driver = Driver()
+    driver = Driver(dispatch="queue")
     driver.do("put_machine", "m", 1, slots=slots)
     driver.submit(independent(slots, 100))
     driver.assign()
@@ -57,7 +57,7 @@ def test_a_hung_machine_stops_drawing_work():
 
 @pytest.mark.parametrize("queued", [3, 40])
 def test_each_report_corrects_the_queue(queued):
-    driver = Driver({"m": 1})
+    driver = Driver({"m": 1}, dispatch="queue")
     driver.submit(independent(queued))
     first, second, third, *_ = driver.assign()
     driver.report("finished", first, at=4)
@@ -69,7 +69,7 @@ def test_each_report_corrects_the_queue(queued):
 
 
 def test_a_reported_start_takes_the_slot_of_an_assumed_one():
-    driver = Driver({"m": 1})
+    driver = Driver({"m": 1}, dispatch="queue")
     driver.submit(independent(2))
     first, second = driver.assign()
     driver.report("started", second, at=1)

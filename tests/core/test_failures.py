@@ -28,7 +28,7 @@ def test_a_report_from_a_machine_that_was_deleted_and_came_back_is_stale():
 
 
 def test_losing_a_machine_charges_no_task():
-    driver = Driver({"m": 1}, max_attempts=1)
+    driver = Driver({"m": 1}, max_attempts=1, dispatch="queue", max_losses=None)
     submitted = driver.submit(independent(101))
     for _ in range(5):
         driver.report("started", driver.assign()[0])
@@ -41,7 +41,7 @@ def test_losing_a_machine_charges_no_task():
 
 
 def test_a_retry_prefers_another_machine_but_takes_the_only_one():
-    driver = Driver({"fast": 10, "slow": 1}, max_attempts=5)
+    driver = Driver({"fast": 10, "slow": 1}, max_attempts=5, retry_delay=None)
     driver.submit(independent(1))
     machines = []
     for attempt in range(5):
@@ -57,16 +57,15 @@ def test_a_retry_prefers_another_machine_but_takes_the_only_one():
 def test_a_task_that_fails_for_good_cancels_only_its_descendants():
     driver = Driver({"m": 1}, max_attempts=1)
     submitted = driver.submit(workflow(a=9, b=1, c=(1, "a", "b"), d=(1, "c"), e=(1, "b")))
-    a, b = driver.assign()
-    driver.report("failed", a)
-    driver.report("finished", b)
+    driver.report("failed", driver.assign()[0])
+    driver.report("finished", driver.assign()[0])
     driver.report("finished", driver.assign()[0])
     assert submitted.states == ["failed", "finished", "cancelled", "cancelled", "finished"]
     assert (submitted.state, driver.pool.totals.mean_flowtime) == ("failed", None)
 
 
 def test_on_failure_cancel_withdraws_the_rest_and_the_next_call_tells_of_it():
-    driver = Driver({"m": 1}, max_attempts=1)
+    driver = Driver({"m": 1}, max_attempts=1, dispatch="queue")
     submitted = driver.submit(workflow("cancel", a=9, b=1))
     a, b = driver.assign()
     driver.report("failed", a)

@@ -130,7 +130,7 @@ def test_a_paused_task_waits_and_asks_for_nothing():
     driver = Driver()
     driver.submit(independent(3, resources={"cpu": 2}), paused=["t0"])
     assert demand(driver.pool) == {"cpu": 4000}
-    driver.do("put_machine", "m", 1)
+    driver.do("put_machine", "m", 1, slots=3)
     assert [one.task for one in driver.assign()] == ["t1", "t2"]
     assert driver.last.waiting() == ([("w", "t0", "paused", None)], 1)
     add(driver, {"id": "t0", "paused": False})
@@ -220,7 +220,7 @@ def test_a_declined_task_goes_elsewhere_at_no_charge(dispatch):
 
 
 def test_a_retry_keeps_what_finished_and_gives_the_rest_new_attempts():
-    driver = Driver({"m": 1}, max_attempts=2)
+    driver = Driver({"m": 1}, max_attempts=2, retry_delay=None)
     driver.submit(workflow(a=1, b=(1, "a"), c=(1, "b")))
     for type in ("finished", "failed", "failed"):
         driver.report(type, driver.assign()[0])

@@ -153,7 +153,7 @@ def test_a_held_retry_does_not_wait_for_ever_behind_a_hung_task():
 @pytest.mark.parametrize(("rebalance", "ends"), [(True, 1060), (False, 6000)])
 @pytest.mark.parametrize("call_after_each", [True, False])
 def test_queued_tasks_move_to_machines_that_join(policy, rebalance, ends, call_after_each):
-    driver = Driver({f"old{n}": 1 for n in range(5)}, policy, rebalance=rebalance)
+    driver = Driver({f"old{n}": 1 for n in range(5)}, policy, rebalance=rebalance, dispatch="queue")
     driver.submit(independent(30, 1000))
     driver.assign()
     for number in range(25):
@@ -166,7 +166,7 @@ def test_queued_tasks_move_to_machines_that_join(policy, rebalance, ends, call_a
 
 
 def test_tasks_behind_one_that_never_reports_move_and_it_times_out():
-    driver = Driver({"a": 1}, rebalance=True, task_timeout=500)
+    driver = Driver({"a": 1}, rebalance=True, task_timeout=500, dispatch="queue", retry_delay=None)
     submitted = driver.submit(independent(3))
     silent = driver.assign()[0]
     driver.do("put_machine", "b", 1, 2)
@@ -293,7 +293,7 @@ def test_a_time_that_cannot_be_right_is_set_aside(occurred_at, words):
 
 @pytest.mark.parametrize("policy", [*RULES.values(), load_actor()], ids=[*RULES, "actor"])
 def test_tasks_of_no_runtime_are_spread(policy):
-    driver = Driver({f"m{n}": 1 + n % 3 for n in range(10)}, policy)
+    driver = Driver({f"m{n}": 1 + n % 3 for n in range(10)}, policy, dispatch="queue")
     driver.submit(independent(100, 0.0))
     assert set(Counter(one.machine for one in driver.assign()).values()) == {10}
 
@@ -355,7 +355,7 @@ def test_the_shortest_possible_runtime_can_be_overrun():
 
 
 def test_tasks_that_cannot_be_handed_out_do_not_stop_rebalancing():
-    driver = Driver({"old": 1}, rebalance=True)
+    driver = Driver({"old": 1}, rebalance=True, dispatch="queue")
     driver.submit(independent(10))
     driver.assign()
     driver.submit(independent(300, requires={"gpu": "yes"}), "stuck")

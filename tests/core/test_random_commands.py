@@ -254,7 +254,7 @@ TestRandomCommands.settings = settings(max_examples=60, stateful_step_count=40)
     ],
 )
 def test_validate_notices_damage(damage):
-    driver = Driver({"m": 1})
+    driver = Driver({"m": 1}, dispatch="queue")
     driver.submit(independent(3))
     driver.assign()
     damage(driver.pool)

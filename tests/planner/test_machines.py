@@ -50,7 +50,7 @@ def test_a_machine_is_given_what_fits_beside_what_others_occupy(policy):
 
 
 def test_a_capacity_means_hold_and_revokes_a_queue():
-    driver = Driver({"n": 1})
+    driver = Driver({"n": 1}, dispatch="queue")
     driver.submit(independent(2))
     _, queued = driver.assign()
     driver.do("put_machine", "n", capacity=(("cpu", 4000),))

@@ -116,7 +116,8 @@ def plain_scenario():
 
 
 def test_exploring_follows_its_seed():
-    played, actor = game_of(plain_scenario()), actor_of(random_model(temperature=5.0))
+    queued = plain_scenario()._replace(dispatch="queue")  # then every task has a choice to make
+    played, actor = game_of(queued), actor_of(random_model(temperature=5.0))
     first, again, other = (played.play(actor, explore_seed=n).flowtimes.tolist() for n in (1, 1, 2))
     assert first == again != other
 

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: flowtime
 description: A workflow scheduler, with its controller for Argo, Airflow and Nextflow pods.
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0" # scheduling gates

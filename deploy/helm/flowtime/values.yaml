@@ -1,5 +1,5 @@
 # Built from the project's Dockerfile, and pushed where the cluster can pull it.
-image: flowtime:0.1.0
+image: flowtime:0.2.0
 imagePullSecrets: []
 
 # A Secret of yours whose key `token` is the API's bearer token. Without one, a token is made.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.settings import Dispatch
+from flowtime_core.settings import DEFAULTS, Dispatch
 from flowtime_simulator import options
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def compare(
             help="`hold` hands a task out only when it can start at once, as a pool whose "
             "machines have capacities always does."
         ),
-    ] = "queue",
+    ] = DEFAULTS.dispatch,
     order: options.TaskOrder = "rank",
     separately: Annotated[
         bool, typer.Option("--separately", help="A table for each file, in place of one for all.")

@@ -19,5 +19,5 @@ _DIAMOND = build_workflow(
 
 def check_answers(model: Model) -> None:
     trace = [Arrival(at, _DIAMOND) for at in (0.0, 1.0, 8.0)]
-    if set(simulate(trace, _FLEET, actor_of(model)).deciders) != {"actor"}:
+    if set(simulate(trace, _FLEET, actor_of(model), "queue").deciders) != {"actor"}:
         raise BadModelError("its scores are not finite: the weights are too large")

@@ -19,9 +19,9 @@ from flowtime_service.views import pool_view
 router = APIRouter(prefix="/v1/pools", tags=["pools"])
 
 _EXAMPLES = {
-    "Hand out a task only when it can start": {"dispatch": "hold", "heartbeat_timeout": 30},
+    "Expect heartbeats from machines": {"heartbeat_timeout": 30},
     "Share the pool, and weigh prices": {"shares": {"research": 3}, "cost_weight": 600},
-    "Heal itself": {"retry_delay": 10, "max_losses": 3, "task_timeout": 3600, "rebalance": True},
+    "Retry sooner, and revoke hung tasks": {"retry_delay": 1, "task_timeout": 3600},
     "A rule on a manual clock": {"policy": "slack", "clock": "manual"},
 }
 
