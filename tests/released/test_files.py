@@ -14,7 +14,7 @@ RUNS = json.loads((SAMPLES / "simulations.json").read_text())
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_simulation_gives_what_it_gave(name):
-    command = [*FLOWTIME, "simulate", *RUNS[name]["options"].split(), "--json"]
+    command = [*FLOWTIME, "simulate", *RUNS[name]["options"].split(), "--dispatch=queue", "--json"]
     result = json.loads(subprocess.check_output(command, cwd=SAMPLES))
     for field, value in RUNS[name]["result"].items():
         if field != "seconds":
