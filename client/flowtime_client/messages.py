@@ -27,6 +27,9 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     tolerates: Sequence[str] = ()
     max_attempts: int | None = None
     paused: bool | None = None  # it counts in the plan, and is not handed out
+    after: Mapping[str, Literal["failed", "ended", "ran"]] | None = None  # others must finish
+    allow_failure: bool | None = None  # its own failure does not fail the workflow
+    exit_handler: bool | None = None  # a failure before it still fails the workflow
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
@@ -186,6 +189,9 @@ class TaskStatus(Struct, frozen=True):
     paused: bool = False
     reason: str | None = None  # why it waits, if it is ready or paused
     detail: str | None = None
+    after: dict[str, str] = {}
+    allow_failure: bool = False
+    exit_handler: bool = False
 
 
 class WorkflowSummary(Struct, frozen=True):

@@ -93,8 +93,14 @@ class Run:
         return self.key.split(":")[1]
 
     def add_graph(self, graph: Iterable[TaskSpec]) -> None:
-        """Tasks that have no pod yet. They count in the plan, and are paused."""
-        for spec in graph:
+        """Tasks that have no pod yet. They count in the plan, and are paused.
+
+        Their conditions are dropped, because Argo decides which branches run and says so.
+        """
+        for read in graph:
+            spec = msgspec.structs.replace(
+                read, after=None, allow_failure=False, exit_handler=False
+            )
             if spec.id not in self.tasks:
                 self.tasks[spec.id] = Task(spec.id, parents=spec.parents, is_paused=True)
                 fields = {"max_attempts": limits.MAX_ATTEMPTS, "paused": True}

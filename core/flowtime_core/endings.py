@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from flowtime_core import events
 from flowtime_core.bounds import lower_bound
+from flowtime_core.conditions import first_fatal_failure, is_expected_failure
 from flowtime_core.machine import by_number
 from flowtime_core.records import Assignment, Revocation, RevokeReason, Workflow
 
@@ -22,7 +23,7 @@ def follow_up(work: "Transaction", workflow: Workflow, task: int) -> None:
         and workflow.losses(task) >= (settings.max_losses or inf)
     ):
         work.emit(events.Abandoned(workflow.id, task))
-        if workflow.submitted.on_failure == "cancel":
+        if workflow.submitted.on_failure == "cancel" and not is_expected_failure(workflow, task):
             withdraw_all(work, workflow, "workflow_failed")
             end(work, workflow, events.Ended(workflow.id, "failed", workflow.last_report_at, None))
             return
@@ -33,7 +34,7 @@ def end_if_over(work: "Transaction", workflow: Workflow) -> None:
     if workflow.remaining or workflow.is_open:
         return
     at = workflow.last_report_at
-    if "failed" in workflow.states:
+    if first_fatal_failure(workflow) is not None:
         end(work, workflow, events.Ended(workflow.id, "failed", at, None))
     else:
         bound = lower_bound(workflow, work.pool.fleet)

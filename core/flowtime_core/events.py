@@ -109,7 +109,7 @@ class Withdrawn(_Event, frozen=True, tag=10):
 
 
 class Abandoned(_Event, frozen=True, tag=11):
-    """A task failed for good, and its descendants are cancelled."""
+    """A task failed for good, and the descendants that needed it are cancelled."""
 
     workflow: str
     task: int

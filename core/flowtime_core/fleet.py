@@ -104,10 +104,14 @@ class Fleet:
         return runs
 
     def lower_bound(self, spec: WorkflowSpec) -> float:
-        """The critical path with every task on its best machine. A task that has none counts 0."""
-        if not spec.is_choosy and (speed := self.plain_top_speed):
+        """The critical path with every task on its best machine.
+
+        A task that has no machine counts 0, and so does one that runs only after a failure.
+        """
+        if not (spec.is_choosy or spec.contingent) and (speed := self.plain_top_speed):
             return spec.shape.critical_path / speed
-        runs = [run if run < inf else 0.0 for run in self.least_runs(spec, spec.shape.runtimes)]
+        least = enumerate(self.least_runs(spec, spec.shape.runtimes))
+        runs = [0.0 if run == inf or task in spec.contingent else run for task, run in least]
         return shape_of(spec.parents, runs).critical_path
 
     def _conditions(self, profile: Profile) -> Iterator[tuple[int, Callable[[], str]]]:

@@ -49,11 +49,21 @@ def _merged(workflow: Workflow, change: TaskChange) -> TaskSpec:
     old = workflow.facts(place)
     parents = [workflow.facts(parent).id for parent in old.parents]
     task = task_spec(
-        old.id, old.runtime, old.type, parents, old.requires, old.needs, old.input_bytes
+        old.id,
+        old.runtime,
+        old.type,
+        parents,
+        old.requires,
+        old.needs,
+        old.input_bytes,
+        old.conditions,
     )
     if task.input_bytes and "parents" in fields:
         kept = {id: size for id, size in task.input_bytes.items() if id in fields["parents"]}
         task = replace(task, input_bytes=kept)
+    if task.after and "parents" in fields:
+        after = {id: how for id, how in task.after.items() if id in fields["parents"]}
+        task = replace(task, after=after)
     return replace(task, **fields)
 
 

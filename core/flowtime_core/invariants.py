@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 
+from flowtime_core.conditions import ruled_out_by
 from flowtime_core.errors import InvariantError
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
-from flowtime_core.records import DONE, ENDED, Assignment, Workflow
+from flowtime_core.records import ENDED, Assignment, Workflow
 
 
 def validate(pool: Pool) -> None:
@@ -43,17 +44,18 @@ def _validate_task(pool: Pool, workflow: Workflow, task: int) -> None:
     parents = [workflow.states[parent] for parent in workflow.spec.parents[task]]
     story = ", ".join(f"{attempt.state} on {attempt.machine}" for attempt in attempts)
     name = f"task {workflow.spec.ids[task]!r} of {workflow.id!r} ({state}; attempts: {story})"
-    unmet = sum(parent not in DONE for parent in parents)
-    _require(workflow.unmet[task] == unmet, f"{name} miscounts its unfinished parents")
+    unmet = sum(map(workflow.holds_back, workflow.spec.parents[task]))
+    _require(workflow.unmet[task] == unmet, f"{name} miscounts the parents that hold it back")
+    verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.spec.parents[task]}
     if state in ("blocked", "ready"):  # any other may be what the orchestrator did by itself
         _require((state == "blocked") == (unmet > 0), f"{name} has {unmet} such parents")
-        _require({"failed", "cancelled"}.isdisjoint(parents), f"{name} has parents {parents}")
-    elif state == "cancelled":
-        _require(not {"failed", "cancelled"}.isdisjoint(parents), f"{name} has parents {parents}")
+        _require(verdicts <= {None}, f"{name} has parents {parents}")
+    elif workflow.was_ruled_out(task):
+        _require(state in verdicts, f"{name} has parents {parents}")
     elif state == "failed":
         _require(attempts[-1].is_charged or attempts[-1].is_loss, f"{name} never failed")
     _require(not any(a.is_open for a in attempts[:-1]), f"{name} has an old attempt open")
-    if state in ("assigned", "running", "finished", "skipped"):
+    if state in ("assigned", "running", "finished", "skipped") and task not in workflow.omitted:
         _require(bool(attempts) and attempts[-1].state == state, f"{name} lacks that attempt")
     is_open = bool(attempts) and pool.assignments.get(attempts[-1].id) is attempts[-1]
     _require(is_open == (state in ("assigned", "running")), f"{name} is wrongly open or closed")

@@ -12,7 +12,15 @@ from msgspec.structs import astuple, replace
 
 from flowtime_core.amounts import Amounts
 from flowtime_core.dag import Shape, shape_of
-from flowtime_core.specs import NO_NEEDS, Needs, Requires, WorkflowSpec
+from flowtime_core.specs import (
+    NO_CONDITIONS,
+    NO_NEEDS,
+    Condition,
+    Conditions,
+    Needs,
+    Requires,
+    WorkflowSpec,
+)
 
 TaskState = Literal[
     "blocked", "ready", "assigned", "running", "finished", "failed", "cancelled", "skipped"
@@ -149,13 +157,15 @@ class TaskFacts(Struct, frozen=True, array_like=True, forbid_unknown_fields=True
     needs: Needs
     input_bytes: tuple[float | None, ...]
     estimate: float
+    conditions: Conditions = NO_CONDITIONS
 
 
 def facts_in(spec: WorkflowSpec, task: int, estimate: float) -> TaskFacts:
     parents = spec.parents[task]
     sizes = spec.input_bytes[task] if spec.input_bytes else (None,) * len(parents)
     own = (spec.ids[task], spec.runtimes[task], spec.types[task])
-    return TaskFacts(*own, parents, spec.requires[task], spec.needs_of(task), sizes, estimate)
+    asks = (spec.requires[task], spec.needs_of(task))
+    return TaskFacts(*own, parents, *asks, sizes, estimate, spec.conditions_of(task))
 
 
 class Workflow(Stored, dict=True):
@@ -183,13 +193,14 @@ class Workflow(Stored, dict=True):
     expected_work: float = 0.0  # of an open one in all, from earlier ones of its type
     paused: set[int] = set()
     retried_from: int = 0  # attempts before this assignment's number are not counted any more
+    omitted: set[int] = set()  # tasks that were skipped because their condition could not hold
 
     @cached_property
     def spec(self) -> WorkflowSpec:
         """Its tasks as they are now. This and `shape` are made again after any were added."""
         if not self.added:
             return self.submitted
-        ids, runtimes, types, parents, requires, needs, sizes, _ = zip(
+        ids, runtimes, types, parents, requires, needs, sizes, _, conditions = zip(
             *(astuple(self.facts(task)) for task in range(len(self.states))), strict=True
         )
         return replace(
@@ -201,6 +212,7 @@ class Workflow(Stored, dict=True):
             requires=requires,
             needs=needs if any(one != NO_NEEDS for one in needs) else (),
             input_bytes=sizes if any(size is not None for own in sizes for size in own) else (),
+            conditions=conditions if any(one != NO_CONDITIONS for one in conditions) else (),
         )
 
     @cached_property
@@ -221,6 +233,31 @@ class Workflow(Stored, dict=True):
         if task in self.added:
             return self.added[task].estimate
         return (self.estimates or self.submitted.shape.runtimes)[task]
+
+    @cached_property
+    def has_conditions(self) -> bool:
+        """False only if no task has any. It spares most workflows the work of looking."""
+        return bool(self.spec.conditions)
+
+    def parents_of(self, task: int) -> tuple[int, ...]:
+        return self.added[task].parents if task in self.added else self.submitted.parents[task]
+
+    def conditions_of(self, task: int) -> Conditions:
+        if task in self.added:
+            return self.added[task].conditions
+        return self.submitted.conditions_of(task)
+
+    def condition_on(self, parent: int, task: int) -> Condition | None:
+        """How the task needs this parent to end. None means that the parent must finish."""
+        id = self.added[parent].id if parent in self.added else self.submitted.ids[parent]
+        return self.conditions_of(task).by_parent.get(id)
+
+    def was_ruled_out(self, task: int) -> bool:
+        return self.states[task] == "cancelled" or task in self.omitted
+
+    def holds_back(self, task: int) -> bool:
+        """Whether its children must still wait for it, or for what it was waiting for."""
+        return self.states[task] not in ENDED or (self.was_ruled_out(task) and self.unmet[task] > 0)
 
     def resources_of(self, task: int) -> Amounts:
         needs = self.added[task].needs if task in self.added else self.submitted.needs_of(task)
@@ -244,11 +281,16 @@ class Workflow(Stored, dict=True):
 
     @cached_property
     def unmet(self) -> list[int]:
-        """How many of each task's parents have yet to finish."""
-        if DONE.isdisjoint(self.states):
-            return list(map(len, self.spec.parents))
-        unfinished = [state not in DONE for state in self.states]
-        return [sum(map(unfinished.__getitem__, above)) for above in self.spec.parents]
+        """How many of each task's parents still hold it back."""
+        unmet = list(map(len, self.spec.parents))
+        if ENDED.isdisjoint(self.states):
+            return unmet
+        children = self.shape.children
+        for task in self.shape.order:
+            if self.states[task] in ENDED and not (unmet[task] and self.was_ruled_out(task)):
+                for child in children[task]:
+                    unmet[child] -= 1
+        return unmet
 
     @property
     def flowtime(self) -> float | None:
@@ -258,7 +300,7 @@ class Workflow(Stored, dict=True):
 
     def used_work(self) -> float:
         """What its finished tasks took at speed 1, or were expected to where that is not known."""
-        done = [a[-1] for a in self.attempts.values() if a[-1].state == "finished"]
+        done = [a[-1] for task, a in self.attempts.items() if self.states[task] == "finished"]
         runs = [a.runtime if a.measured_runtime is None else a.measured_runtime for a in done]
         return fsum(runs)
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct, msgpack
 
@@ -14,6 +14,9 @@ from flowtime_core.dag import Shape, check_acyclic, shape_of
 from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
 
 OnFailure = Literal["continue", "cancel"]
+# How a parent must end, where it need not finish. With `ran`, it must either finish or fail.
+Condition = Literal["failed", "ended", "ran"]
+_CONDITIONS: dict[str, Condition] = {name: name for name in get_args(Condition)}
 # Labels sorted by name. Several values, sorted, mean any of them.
 Requires = tuple[tuple[str, str | tuple[str, ...]], ...]
 LabelChoices = Mapping[str, str | Sequence[str]]  # the same, as a user writes it
@@ -33,6 +36,24 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     avoids: LabelChoices | None = None
     tolerates: Sequence[str] = ()
     max_attempts: int | None = None
+    after: Mapping[str, str] | None = None  # a `Condition` by parent
+    allow_failure: bool = False
+    exit_handler: bool = False
+
+
+class Conditions(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_fields=True):
+    """How a task treats its parents' failures, and how its own failure is treated."""
+
+    after: tuple[tuple[str, Condition], ...] = ()  # sorted by the parent's id
+    allow_failure: bool = False  # its own failure does not fail the workflow
+    exit_handler: bool = False  # a failure before it fails the workflow even though it runs
+
+    @cached_property
+    def by_parent(self) -> dict[str, Condition]:
+        return dict(self.after)
+
+
+NO_CONDITIONS = Conditions()
 
 
 class Needs(Struct, frozen=True, array_like=True, cache_hash=True, forbid_unknown_fields=True):
@@ -79,6 +100,21 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
     priority: int = 0
     group: str | None = None
     type: str | None = None
+    conditions: tuple[Conditions, ...] = ()  # empty when no task has any
+
+    def conditions_of(self, task: int) -> Conditions:
+        return self.conditions[task] if self.conditions else NO_CONDITIONS
+
+    @cached_property
+    def contingent(self) -> frozenset[int]:
+        """The tasks that run only after a failure, and so are skipped if nothing fails."""
+        found: set[int] = set()
+        for task in self.shape.order if self.conditions else ():
+            after = self.conditions[task].by_parent
+            needed = (p for p in self.parents[task] if after.get(self.ids[p]) != "ended")
+            if "failed" in after.values() or not found.isdisjoint(needed):
+                found.add(task)
+        return frozenset(found)
 
     def needs_of(self, task: int) -> Needs:
         return self.needs[task] if self.needs else NO_NEEDS
@@ -152,7 +188,8 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
         parents = [self.ids[parent] for parent in self.parents[task]]
         sizes = self.input_bytes[task] if self.input_bytes else ()
         own = (self.ids[task], self.runtimes[task], self.types[task])
-        return task_spec(*own, parents, self.requires[task], self.needs_of(task), sizes)
+        asks = (self.requires[task], self.needs_of(task))
+        return task_spec(*own, parents, *asks, sizes, self.conditions_of(task))
 
 
 def task_spec(
@@ -163,6 +200,7 @@ def task_spec(
     requires: Requires,
     needs: Needs,
     sizes: Sequence[float | None],
+    conditions: Conditions,
 ) -> TaskSpec:
     inputs = {
         parent: size for parent, size in zip(parents, sizes, strict=False) if size is not None
@@ -179,6 +217,9 @@ def task_spec(
         dict(needs.avoids) or None,
         needs.tolerates,
         needs.max_attempts,
+        dict(conditions.after) or None,
+        conditions.allow_failure,
+        conditions.exit_handler,
     )
 
 
@@ -278,6 +319,7 @@ def build_workflow(
         priority=priority,
         group=group,
         type=type,
+        conditions=_conditions_column(tasks),
     )
     check_acyclic(spec.ids, parents, spec.shape)
     return spec
@@ -358,6 +400,31 @@ def _needs(task: TaskSpec) -> Needs:
         runtimes=tuple((kind, float(seconds)) for kind, seconds in sorted(runtimes.items())),
         max_attempts=task.max_attempts,
     )
+
+
+def _conditions_column(tasks: Sequence[TaskSpec]) -> tuple[Conditions, ...]:
+    if not any(task.after or task.allow_failure or task.exit_handler for task in tasks):
+        return ()
+    return tuple(map(_conditions, tasks))
+
+
+def _conditions(task: TaskSpec) -> Conditions:
+    if not (task.after or task.allow_failure or task.exit_handler):
+        return NO_CONDITIONS
+    parents, after = set(task.parents), []
+    for parent, condition in sorted((task.after or {}).items()):
+        if parent not in parents:
+            raise InvalidInputError(
+                f"{_owner(task)}: after names {quoted(parent)}, which is not among its parents",
+                code="unknown_parent",
+            )
+        if condition not in _CONDITIONS:
+            raise InvalidInputError(
+                f"{_owner(task)}: after {quoted(parent)} is {quoted(condition)}; "
+                "it must be 'failed', 'ended' or 'ran'"
+            )
+        after.append((parent, _CONDITIONS[condition]))
+    return Conditions(tuple(after), task.allow_failure, task.exit_handler)
 
 
 def _input_bytes_column(

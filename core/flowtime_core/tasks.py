@@ -2,17 +2,18 @@
 
     blocked -> ready -> assigned -> running -> finished
                  ^---------+-----------+       failed, lost, declined or revoked: waiting again
-    ready -> failed, and its waiting descendants -> cancelled, when it is abandoned
+    ready -> failed, when it is abandoned
+    blocked -> cancelled or skipped, when a parent's end rules it out (see `conditions`)
 
 A report by name may take a task from blocked or ready straight to running, finished or skipped.
 A workflow's end cancels every task that has not ended.
 """
 
+from flowtime_core.conditions import ruled_out_by
 from flowtime_core.journal import Journal
 from flowtime_core.pool import Pool
-from flowtime_core.records import DONE, ENDED, TaskFacts, TaskState, Workflow
-
-_GIVEN_UP = ("failed", "cancelled")
+from flowtime_core.records import ENDED, TaskFacts, TaskState, Workflow
+from flowtime_core.specs import NO_CONDITIONS
 
 
 def admit(pool: Pool, workflow: Workflow, undo: Journal) -> None:
@@ -21,7 +22,7 @@ def admit(pool: Pool, workflow: Workflow, undo: Journal) -> None:
     undo.put(pool.workflows_by_key, workflow.key, workflow)
     _count_in(pool, workflow, 1)
     undo.on_undo(_count_in, pool, workflow, -1)
-    _ = workflow.unmet  # worked out now, while no change is half made
+    _ = workflow.unmet, workflow.has_conditions  # worked out now, while no change is half made
 
 
 def dismiss(pool: Pool, workflow: Workflow, undo: Journal) -> None:
@@ -62,36 +63,38 @@ def take(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Jour
 def put_back(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
     """A task waits again, unless it never can run."""
     add_unassigned(pool, workflow, workflow.estimate_of(task), undo)
-    if not workflow.unmet[task]:
-        make_ready(pool, workflow, [task], undo)
-    else:
-        move(pool, workflow, task, "blocked", undo)
-        _cancel_if_doomed(pool, workflow, task, undo)
+    move(pool, workflow, task, "blocked", undo)
+    review(pool, workflow, [task], undo)
+
+
+def review(pool: Pool, workflow: Workflow, blocked: list[int], undo: Journal) -> None:
+    """Rule these tasks out or make them ready, where their parents have ended already."""
+    ruled_out = []
+    for task in blocked:
+        verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.parents_of(task)}
+        if verdicts - {None}:
+            state: TaskState = "cancelled" if "cancelled" in verdicts else "skipped"
+            _end_waiting(pool, workflow, task, state, undo)
+            ruled_out.append(task)
+    free = [t for t in blocked if workflow.states[t] == "blocked" and not workflow.unmet[t]]
+    make_ready(pool, workflow, free, undo)
+    if ruled_out:
+        _follow_ends(pool, workflow, ruled_out, undo)
 
 
 def complete(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
     move(pool, workflow, task, state, undo)
     undo.set(workflow, "remaining", workflow.remaining - 1)
-    children, unmet, states = workflow.shape.children[task], workflow.unmet, workflow.states
-    if not children:
-        return
-    _shift_unmet(unmet, children, -1)
-    undo.on_undo(_shift_unmet, unmet, children, 1)
-    freed = [child for child in children if not unmet[child] and states[child] == "blocked"]
-    if freed:
-        make_ready(pool, workflow, freed, undo)
+    if workflow.has_conditions:
+        _follow_ends(pool, workflow, [task], undo)
+    else:  # a success can rule nothing out
+        _release_children(pool, workflow, [task], undo)
 
 
-def give_up(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
-    """A waiting task ends so, and its waiting descendants are cancelled."""
-    take(pool, workflow, task, state, undo)
-    given_up = [task]
-    for parent in given_up:
-        for child in workflow.shape.children[parent]:
-            if workflow.states[child] == "blocked":
-                take(pool, workflow, child, "cancelled", undo)
-                given_up.append(child)
-    undo.set(workflow, "remaining", workflow.remaining - len(given_up))
+def give_up(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
+    """A waiting task has failed for good."""
+    _end_waiting(pool, workflow, task, "failed", undo)
+    _follow_ends(pool, workflow, [task], undo)
 
 
 def cancel_the_rest(pool: Pool, workflow: Workflow, undo: Journal) -> None:
@@ -125,15 +128,15 @@ def extend(pool: Pool, workflow: Workflow, tasks: dict[int, TaskFacts], undo: Jo
             undo.set(workflow, "remaining", workflow.remaining + 1)
         undo.put(workflow.added, task, facts)
         edges += len(facts.parents)
+        if facts.conditions != NO_CONDITIONS:
+            undo.set(workflow, "has_conditions", True)
         add_unassigned(pool, workflow, facts.estimate, undo)
     undo.set(workflow, "edges", edges)
     _reshape(pool, workflow)
     for task, facts in tasks.items():
         undo.on_undo(unmet.__setitem__, task, unmet[task])
-        unmet[task] = sum(states[parent] not in DONE for parent in facts.parents)
-    make_ready(pool, workflow, [task for task in sorted(tasks) if not unmet[task]], undo)
-    for task in sorted(tasks):
-        _cancel_if_doomed(pool, workflow, task, undo)
+        unmet[task] = sum(map(workflow.holds_back, facts.parents))
+    review(pool, workflow, sorted(tasks), undo)
 
 
 def add_unassigned(pool: Pool, workflow: Workflow, work: float, undo: Journal) -> None:
@@ -141,10 +144,43 @@ def add_unassigned(pool: Pool, workflow: Workflow, work: float, undo: Journal) -
     undo.set(pool, "unassigned_work", pool.unassigned_work + work)
 
 
-def _cancel_if_doomed(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
-    states, parents = workflow.states, workflow.facts(task).parents
-    if states[task] == "blocked" and any(states[parent] in _GIVEN_UP for parent in parents):
-        give_up(pool, workflow, task, "cancelled", undo)
+def _end_waiting(
+    pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal
+) -> None:
+    take(pool, workflow, task, state, undo)
+    undo.set(workflow, "remaining", workflow.remaining - 1)
+    if state == "skipped":
+        workflow.omitted.add(task)
+        undo.on_undo(workflow.omitted.discard, task)
+
+
+def _follow_ends(pool: Pool, workflow: Workflow, ended: list[int], undo: Journal) -> None:
+    """Rule out the descendants that these ends leave no chance, and release the others."""
+    released = [task for task in ended if not workflow.holds_back(task)]
+    for parent in ended:  # the list grows on the way
+        for child in workflow.shape.children[parent]:
+            if workflow.states[child] != "blocked":
+                continue
+            if state := ruled_out_by(workflow, parent, child):
+                _end_waiting(pool, workflow, child, state, undo)
+                ended.append(child)
+    _release_children(pool, workflow, released, undo)
+
+
+def _release_children(pool: Pool, workflow: Workflow, parents: list[int], undo: Journal) -> None:
+    unmet, states, freed = workflow.unmet, workflow.states, []
+    for parent in parents:  # the list grows on the way
+        if children := workflow.shape.children[parent]:
+            _shift_unmet(unmet, children, -1)
+            undo.on_undo(_shift_unmet, unmet, children, 1)
+        for child in children:
+            if unmet[child]:
+                continue
+            if states[child] == "blocked":
+                freed.append(child)
+            elif workflow.was_ruled_out(child):
+                parents.append(child)
+    make_ready(pool, workflow, freed, undo)
 
 
 def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 from msgspec import msgpack
 
 from flowtime_core import events, lessons, tasks
+from flowtime_core.conditions import tasks_to_retry
 from flowtime_core.estimates import AS_DECLARED
 from flowtime_core.journal import FINAL, Journal
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
 from flowtime_core.records import (
-    DONE,
     NO_MACHINE,
     OBSERVED,
     Assignment,
@@ -259,7 +259,7 @@ def _withdraw(pool: Pool, event: events.Withdrawn, undo: Journal) -> None:
 
 
 def _abandon(pool: Pool, event: events.Abandoned, undo: Journal) -> None:
-    tasks.give_up(pool, pool.workflows[event.workflow], event.task, "failed", undo)
+    tasks.give_up(pool, pool.workflows[event.workflow], event.task, undo)
 
 
 def _end(pool: Pool, event: events.Ended, undo: Journal) -> None:
@@ -284,7 +284,8 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
     undo.set(pool.totals, workflow.state, getattr(pool.totals, workflow.state) - 1)
     for last in (attempts[-1] for attempts in workflow.attempts.values() if attempts[-1].is_open):
         last.state, last.ended_at = "revoked", pool.now
-    again = [task for task, state in enumerate(workflow.states) if state not in DONE]
+    again = tasks_to_retry(workflow)
+    workflow.omitted.difference_update(again)
     for task in again:
         workflow.states[task] = "blocked"
     workflow.state, workflow.finished_at, workflow.remaining = "running", None, len(again)
@@ -292,7 +293,7 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
     workflow.bound, workflow.retried_from = pool.now, pool.totals.assignments
     tasks.admit(pool, workflow, undo)
     tasks.add_unassigned(pool, workflow, sum(map(workflow.estimate_of, again)), undo)
-    tasks.make_ready(pool, workflow, [task for task in again if not workflow.unmet[task]], undo)
+    tasks.review(pool, workflow, again, undo)
 
 
 def _note(pool: Pool, event: events.Noted, undo: Journal) -> None:

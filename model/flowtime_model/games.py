@@ -82,8 +82,14 @@ def can_be_played(scenario: Scenario) -> bool:
         disturbances.is_only_noise
         and disturbances.noise <= 1 - 1 / CLEARLY_OFF
         and not any(None in spec.nominal_runtimes for spec in distinct)
+        and not any(map(_is_skipped_early, distinct))
         and not any(map(scenario.settings.get, ("task_timeout", "rebalance")))
     )
+
+
+def _is_skipped_early(spec: WorkflowSpec) -> bool:
+    """The core skips a task at the first parent that rules it out, and `play` at its last one."""
+    return any(len(spec.parents[task]) > 1 for task in spec.contingent)
 
 
 def _filled(spec: WorkflowSpec) -> WorkflowSpec:

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from flowtime_core.conditions import will_not_run
 from flowtime_core.pool import Pool
 from flowtime_core.records import Workflow
 from flowtime_core.specs import WorkflowSpec
-from flowtime_planner import plan, play
+from flowtime_planner import plan, play, updates
 from flowtime_planner.decision import Decision
 from flowtime_planner.loader import Loader, Packed
 from flowtime_planner.mirror import Mirror
 from flowtime_planner.policy import Planner
 from flowtime_planner.rows import Floats, dtype_of
-from flowtime_planner.state import NONE, ArrivalRow, State
+from flowtime_planner.state import BLOCKED, NONE, ArrivalRow, State
 
 # Playing changes none of these, so copies share them, and a copy costs what the live work does.
 _FIXED = frozenset(
@@ -91,6 +92,9 @@ def make_playable(s: State, mirror: Mirror, coming: int = 0) -> list[Workflow]:
     s.reserve("ends", len(rows) + coming).fill(nan)
     s.reserve("proposals", play.CALL_LIMIT)
     s.pool.is_played = True
+    for row in rows:
+        if mirror.workflows[row].has_conditions:
+            _mark_passed(s, row, mirror.workflows[row])
     return [mirror.workflows[row] for row in rows]
 
 
@@ -115,6 +119,17 @@ def decisions(s: State) -> Iterator[Decision]:
     s.policy.pauses = s.policy.observes = True
     while advance(s):
         yield Decision(s)
+
+
+def _mark_passed(s: State, row: int, workflow: Workflow) -> None:
+    """Tasks that will not run still pass their parents' ends on to their children."""
+    tasks = s.arrays["tasks"][s.workflows[row].first :][: len(workflow.states)]
+    passed = will_not_run(workflow)
+    tasks["is_passed"] = False
+    tasks["is_passed"][passed] = True
+    for task in filter(workflow.was_ruled_out, passed):
+        tasks["runtime"][task] = 0.0  # the core has already taken it off the unassigned work
+        updates.set_task(s, row, task, BLOCKED, 0, NONE, 0.0)
 
 
 def _schedule(loader: Loader, pool: Pool, coming: Sequence[Coming]) -> None:

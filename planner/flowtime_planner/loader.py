@@ -109,6 +109,8 @@ class Loader:
         sketches["by_place"] = shape.by_rank if self.settings.order == "rank" else range(size)
         sketches["child_count"] = list(map(len, shape.children))
         sketches["parent_count"] = list(map(len, shape.parents))
+        if spec.contingent:
+            sketches["is_passed"][list(spec.contingent)] = True
         profiles = list(map(self.profile, spec.profiles)) if spec.is_choosy else None
         sketches["profile"] = profiles or self.profile(ANYWHERE)
         sketches["given"] = [nan if given is None else given for given in spec.nominal_runtimes]

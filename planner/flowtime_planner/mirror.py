@@ -135,7 +135,7 @@ class Mirror:
             state, attempts = workflow.states[task], workflow.attempts.get(task, ())
             if state == "assigned" or state == "running":
                 opened.append((attempts[-1].number, row, task, attempts[-1]))
-            elif state == "finished" or state == "skipped":
+            elif state == "finished" or (state == "skipped" and task not in workflow.omitted):
                 last = attempts[-1]
                 updates.set_task(
                     s, row, task, ENDED, 0, self._host(pool, last), last.output_bytes or 0.0
@@ -153,7 +153,7 @@ class Mirror:
         """Since when a task has been ready, until when it waits, and where it should not go."""
         s, attempts = self.state, workflow.attempts.get(task, ())
         row = s.tasks[s.workflows[self.row_of[workflow.key]].first + task]
-        before = attempts[-1:] or [workflow.attempts[p][-1] for p in workflow.spec.parents[task]]
+        before = attempts[-1:] or _last_attempts_before(workflow, task)
         row.ready_at = max((a.ended_at or 0.0 for a in before), default=workflow.submitted_at)
         row.not_before = waiting.not_before(pool, workflow, task)
         declined = [attempt for attempt in attempts if attempt.state == "declined"]
@@ -185,3 +185,8 @@ class Mirror:
         if machine is None or attempt.number < machine.first_assignment:
             return NONE
         return self.loader.fleet.row_of[attempt.machine]
+
+
+def _last_attempts_before(workflow: Workflow, task: int) -> list[Assignment]:
+    """Its parents' last attempts. A parent that was ruled out has none."""
+    return list(filter(None, map(workflow.last_attempt, workflow.spec.parents[task])))

@@ -127,15 +127,33 @@ def _finish(s: State) -> None:
     if machine.waiting and machine.occupants < machine.slots:
         _seat(s, machine.first_waiting)
     tasks.move(s, task, ENDED)
-    for link in range(task.links, task.links + task.child_count):
-        child = s.tasks[workflow.first + s.links[link].target]
-        child.unmet -= 1
-        if not child.unmet and child.status == BLOCKED:
-            _make_ready(s, workflow, child)
+    _release_children(s, workflow, row)
     if not workflow.remaining:
         tasks.retire(s, task.workflow)
         if workflow.outcome != NONE:
             _end(s, workflow)
+
+
+@compiled
+def _release_children(s: State, workflow: WorkflowRow, row: int) -> None:
+    """Tasks that will not run end here too. They wait their turn in a stack, linked by `unmet`."""
+    s.tasks[row].unmet = NONE
+    while row != NONE:
+        task = s.tasks[row]
+        row = task.unmet
+        for link in range(task.links, task.links + task.child_count):
+            at = workflow.first + s.links[link].target
+            child = s.tasks[at]
+            child.unmet -= 1
+            if child.unmet or child.status != BLOCKED:
+                continue
+            if child.is_passed:
+                tasks.move(s, child, ENDED)
+                workflow.unassigned_work -= child.runtime
+                s.pool.unassigned_work -= child.runtime
+                child.unmet, row = row, at
+            else:
+                _make_ready(s, workflow, child)
 
 
 @compiled

@@ -28,6 +28,7 @@ class Sketch(Row):
     child_count: int
     parent_count: int
     kind_count: int
+    is_passed: bool
 
 
 class Link(Row):
@@ -69,6 +70,7 @@ class TaskRow(Row):
     parent_count: int
     kind_count: int
     unmet: int  # parents yet to finish; only `play` keeps this
+    is_passed: bool  # it will not run, so `play` ends it as soon as its parents have ended
     output_bytes: float
     ready_at: float
     not_before: float

@@ -71,6 +71,7 @@ def admit(s: State, arrival: ArrivalRow) -> int:
         task.links, task.kind_count = links, sketch.kind_count
         task.child_count, task.parent_count = sketch.child_count, sketch.parent_count
         task.status, task.machine, task.unmet = ENDED, NONE, sketch.parent_count
+        task.is_passed = sketch.is_passed
         task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
         s.tasks[workflow.first + sketch.by_place].place = index
         links += task.child_count + task.parent_count + 2 * task.kind_count

@@ -23,7 +23,9 @@ def snapshot(workflow: Workflow) -> Workflow:
         for task, each in workflow.attempts.items()
     }
     states, added = list(workflow.states), dict(workflow.added)
-    return replace(workflow, attempts=attempts, states=states, added=added)
+    return replace(
+        workflow, attempts=attempts, states=states, added=added, omitted=set(workflow.omitted)
+    )
 
 
 def encode_trace(
@@ -37,7 +39,7 @@ def encode_trace(
     machines = {spec.id: replace(spec, speed=speeds[spec.id]) for spec in fleet}
     fastest = max((machine.speed for machine in machines.values()), default=1.0)
     arrivals = [
-        Arrival(w.submitted_at, _as_it_ran(_skipping(_as_submitted(w), w), w, machines, fastest))
+        Arrival(w.submitted_at, _as_it_ran(_as_submitted(w), w, machines, fastest))
         for w in workflows
     ]
     return encode_pool_trace(list(machines.values()), arrivals, outcomes)
@@ -100,8 +102,12 @@ def _with_implied_parents(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpe
 
 
 def _skipping(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
-    """A skipped task takes no time, needs nothing, and neither fetches nor leaves data."""
-    if not (skipped := {task for task, state in enumerate(workflow.states) if state == "skipped"}):
+    """A skipped task takes no time, needs nothing, and neither fetches nor leaves data.
+
+    A task that waited in vain for a failure stays as it is, since a replay skips it by itself.
+    """
+    skipped = {task for task, state in enumerate(workflow.states) if state == "skipped"}
+    if not (skipped := skipped - (workflow.omitted & spec.contingent)):
         return spec
     runtimes, requires, needs = list(spec.runtimes), list(spec.requires), list(spec.needs)
     for task in skipped:
@@ -119,7 +125,11 @@ def _skipping(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
 def _as_it_ran(
     spec: WorkflowSpec, workflow: Workflow, machines: Mapping[str, MachineSpec], fastest: float
 ) -> WorkflowSpec:
-    """Each finished task takes, on the machine that ran it, as long as it really did."""
+    """Each finished task takes, on the machine that ran it, as long as it really did.
+
+    Nothing fails in a replay, so the conditions are dropped and the branches taken are kept.
+    """
+    spec = _skipping(replace(spec, conditions=()), workflow)
     runtimes, needs = list(spec.runtimes), list(spec.needs)
     for task, (*_, last) in workflow.attempts.items():
         if last.state != "finished":

@@ -6,6 +6,7 @@ from msgspec import UNSET, structs
 
 from flowtime_core import records
 from flowtime_core.amounts import write_amounts
+from flowtime_core.conditions import why_omitted
 from flowtime_core.health import Health
 from flowtime_core.machine import Machine
 from flowtime_core.policy import Considered
@@ -121,6 +122,7 @@ def task_view(pool: Pool, workflow: records.Workflow, task: int) -> workflows.Ta
     parents = [spec.ids[parent] for parent in spec.parents[task]]
     sizes = zip(parents, spec.input_bytes[task], strict=True) if spec.input_bytes else ()
     reason, detail = _why(pool, workflow, task)
+    conditions = workflow.conditions_of(task)
     return workflows.Task(
         id=spec.ids[task],
         state=workflow.states[task],
@@ -146,10 +148,15 @@ def task_view(pool: Pool, workflow: records.Workflow, task: int) -> workflows.Ta
         paused=reason == "paused",
         reason=reason,
         detail=detail,
+        after=dict(conditions.after),
+        allow_failure=conditions.allow_failure,
+        exit_handler=conditions.exit_handler,
     )
 
 
 def _why(pool: Pool, workflow: records.Workflow, task: int) -> tuple[str | None, str | None]:
+    if task in workflow.omitted:
+        return None, why_omitted(workflow, task)
     if workflow.states[task] != "ready":
         is_paused = workflow.states[task] == "blocked" and task in workflow.paused
         return "paused" if is_paused else None, None

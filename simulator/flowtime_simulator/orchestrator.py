@@ -63,6 +63,9 @@ class Scheduler(Protocol):
     def running(self) -> Iterable[str]:
         """The ids of the workflows that have not ended."""
 
+    def has_finished(self, id: str) -> bool:
+        """Asked only of a workflow with conditions, which may finish though tasks did not."""
+
 
 class _Host:
     def __init__(self, spec: MachineSpec, defect: Defect | None) -> None:
@@ -113,6 +116,7 @@ class _Orchestrator:
         self._started: dict[str, float] = {}  # of the jobs that run
         self._tasks_left = [len(arrival.workflow.ids) for arrival in trace]
         self._flowtimes: list[float | None] = [None] * len(trace)
+        self._last_ends: dict[int, float] = {}  # of unfinished workflows that have conditions
         self._spans: list[Span] = []
         self._finished_on: dict[int, dict[int, _Host]] = {}  # for workflows that move data
         self._deciders = Counter[str]()
@@ -127,6 +131,8 @@ class _Orchestrator:
         while self._agenda:
             self._now, _, _, happen, arguments = heappop(self._agenda)
             happen(*arguments)
+        for number in list(self._last_ends):
+            self._ask_if_finished(number)
         return Result(
             flowtimes=self._flowtimes,
             makespan=self._last_end - self._began,
@@ -193,6 +199,14 @@ class _Orchestrator:
         self._vacate(job)
         self._start_next(job.host)
         self._ask([Report("failed" if failed else "finished", job.id)])
+        if workflow.conditions:
+            self._last_ends[job.workflow] = self._now
+            if all(other.workflow != job.workflow for other in self._open.values()):
+                self._ask_if_finished(job.workflow)
+
+    def _ask_if_finished(self, number: int) -> None:
+        if self._scheduler.has_finished(f"w{number}"):
+            self._flowtimes[number] = self._last_ends.pop(number) - self._trace[number].at
 
     def _ask(self, reports: list[Report]) -> None:
         while True:
@@ -261,5 +275,5 @@ class _Orchestrator:
             return run
         inputs = zip(workflow.parents[job.task], workflow.input_bytes[job.task], strict=True)
         hosts = self._finished_on.get(job.workflow, {})
-        remote = sum(size or 0.0 for parent, size in inputs if hosts[parent] is not job.host)
+        remote = sum(size or 0.0 for parent, size in inputs if hosts.get(parent) is not job.host)
         return remote / machine.bandwidth + run

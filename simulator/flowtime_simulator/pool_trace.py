@@ -16,7 +16,7 @@ from flowtime_core.readers.text import located
 from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_simulator.workload import Arrival, Observed, Trace
 
-_NEWEST_VERSION = 2
+_NEWEST_VERSION = 3
 _OBJECT = re.compile(r'\s*+\{\s*+"')
 _FIRST_FIELDS = {"id", "speed", "slots", "labels"}
 
@@ -81,7 +81,9 @@ def encode_pool_trace(
     workflows = [{"arrival": at, **native_fields(spec)} for at, spec in arrivals]
     for workflow, outcome in zip(workflows, observed, strict=False):
         workflow["observed"] = outcome
-    version = 1 if fits_first and not observed else _NEWEST_VERSION
+    version = 1 if fits_first and not observed else 2
+    if any(spec.conditions for _, spec in arrivals):
+        version = 3
     return msgspec.json.encode({"version": version, "machines": fleet, "workflows": workflows})
 
 

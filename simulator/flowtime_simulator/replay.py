@@ -9,6 +9,7 @@ import msgspec
 from msgspec import convert
 
 from flowtime_client import Client, Event, Pool, UnavailableError
+from flowtime_client.errors import NotFoundError
 from flowtime_core.amounts import write_amounts
 from flowtime_core.records import MachineState
 from flowtime_core.specs import MachineSpec, WorkflowSpec
@@ -70,6 +71,12 @@ class RemoteScheduler:
 
     def running(self) -> list[str]:
         return [workflow.id for workflow in self._pool.workflows(state="running")]
+
+    def has_finished(self, id: str) -> bool:
+        try:
+            return self._pool.workflow(id).state == "finished"
+        except NotFoundError:  # it failed so long ago that the pool has dropped it
+            return False
 
 
 @contextmanager

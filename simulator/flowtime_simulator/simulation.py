@@ -29,6 +29,7 @@ class LocalScheduler:
     ) -> None:
         self.pool = Pool(name)
         self._policy = policy
+        self._finished: set[str] = set()
         Transaction(self.pool).configure(
             {
                 "clock": "manual",
@@ -49,6 +50,7 @@ class LocalScheduler:
         transaction = self._begin(at)
         transaction.receive(reports)
         placements = transaction.assign(self._policy, Request(limit))
+        self._finished.update(w.id for w in transaction.ended if w.state == "finished")
         again_at = next_change(self.pool)
         return Reply(
             [placement.assignment for placement in placements],
@@ -58,6 +60,9 @@ class LocalScheduler:
 
     def running(self) -> list[str]:
         return list(self.pool.workflows)
+
+    def has_finished(self, id: str) -> bool:
+        return id in self._finished
 
     def _begin(self, at: float) -> Transaction:
         transaction = Transaction(self.pool, final=True)

@@ -186,8 +186,8 @@ def test_a_pool_trace_of_version_1_is_a_trace_and_a_fleet():
 
 
 def test_pool_trace_refusals(save):
-    with pytest.raises(InvalidInputError, match="version 3, from a newer release"):
-        read_trace(save(POOL_TRACE_V1.read_text().replace('"version": 1', '"version": 3')))
+    with pytest.raises(InvalidInputError, match="version 4, from a newer release"):
+        read_trace(save(POOL_TRACE_V1.read_text().replace('"version": 1', '"version": 4')))
     with pytest.raises(InvalidInputError, match="no workflows"):
         read_trace(save(encode_pool_trace([], [])))
     with pytest.raises(InvalidInputError, match="no machines"):

@@ -31,6 +31,9 @@ class NativeTask(Struct, forbid_unknown_fields=True, gc=False):
     tolerates: list[str] | None = None
     max_attempts: int | float | str | None = None
     paused: bool | str | None = None
+    after: dict[str, str] | None = None
+    allow_failure: bool | str | None = None
+    exit_handler: bool | str | None = None
 
 
 class NativeWorkflow(Struct, kw_only=True):
@@ -55,10 +58,7 @@ def read_native(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
         limits.check_id("workflow", native.id)
     is_open = _flag("open", native.open, from_yaml)
     spec = build_native(native, from_yaml=from_yaml, may_be_empty=is_open)
-    marked = (task for task in native.tasks if task.paused)
-    paused = tuple(
-        t.id for t in marked if _flag(f"task {quoted(t.id)}: paused", t.paused, from_yaml)
-    )
+    paused = tuple(t.id for t in native.tasks if _task_flag(t, "paused", t.paused, from_yaml))
     file = WorkflowFile(spec, "native", missing_runtime_warning(spec), native.id)
     file.is_open, file.paused = is_open, paused
     return file
@@ -95,6 +95,9 @@ def task_spec(task: NativeTask, *, from_yaml: bool = False) -> TaskSpec:
         task.avoids,
         task.tolerates or (),
         attempts,
+        task.after,
+        _task_flag(task, "allow_failure", task.allow_failure, from_yaml),
+        _task_flag(task, "exit_handler", task.exit_handler, from_yaml),
     )
 
 
@@ -132,6 +135,10 @@ def _bytes(task: NativeTask, size: float | str, from_yaml: bool) -> float:
         f"task {quoted(task.id)}: input_bytes {quoted(size)} must be a number of bytes, "
         "written like 1500000 or 1.5e6"
     )
+
+
+def _task_flag(task: NativeTask, name: str, given: bool | str | None, from_yaml: bool) -> bool:
+    return _flag(f"task {quoted(task.id)}: {name}", given, from_yaml) if given else False
 
 
 def _flag(what: str, given: bool | str | None, from_yaml: bool) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowtime_core.settings import Dispatch
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.specs import Conditions, MachineSpec, WorkflowSpec
 from flowtime_model.games import game_of
 from flowtime_model.scenario import Scenario
 from flowtime_planner import game
@@ -39,7 +39,10 @@ class Schedule(NamedTuple):
 def plan_batch(
     workflows: Sequence[WorkflowSpec], fleet: Sequence[MachineSpec], planners: Sequence[Planner]
 ) -> Schedule:
-    """Every task must have a runtime, and a machine that can run it."""
+    """Every task must have a runtime, and a machine that can run it.
+
+    The tasks that run only after a failure are left out.
+    """
     tasks = [(number, task) for number, one in enumerate(workflows) for task in range(len(one.ids))]
     # Under `hold`, workflows would go shortest first. As one, their tasks go by rank.
     batches: dict[Dispatch, Sequence[WorkflowSpec]] = {"hold": [_as_one(workflows)]}
@@ -54,7 +57,8 @@ def plan_batch(
             for s in chain.from_iterable(searches):
                 if s.run.last_end < best.makespan:
                     rows = zip(tasks, s.arrays["spans"].tolist(), strict=False)
-                    spans = [Span(fleet[row].id, *task, *times) for task, (row, *times) in rows]
+                    ran = ((task, row, times) for task, (row, *times) in rows if row >= 0)
+                    spans = [Span(fleet[row].id, *task, *times) for task, row, times in ran]
                     best = Schedule(float(s.run.last_end), spans, _deciders(s, planner))
     return best
 
@@ -129,4 +133,12 @@ def _as_one(workflows: Sequence[WorkflowSpec]) -> WorkflowSpec:
             w.input_bytes[task] if w.input_bytes else (None,) * len(w.parents[task])
             for w, task, _ in tasks
         ),
+        conditions=tuple(_renamed_conditions(*one) for one in tasks)
+        if any(w.conditions for w in workflows)
+        else (),
     )
+
+
+def _renamed_conditions(workflow: WorkflowSpec, task: int, first: int) -> Conditions:
+    after = workflow.conditions_of(task).after
+    return Conditions(tuple(sorted((str(first + workflow.index_of[p]), how) for p, how in after)))

@@ -25,6 +25,7 @@ _REASONS = {
     "running": "on time",
     "blocked": "it waits for its parents",
     "cancelled": "a task before it failed, or the workflow was cancelled",
+    "skipped": "its condition did not hold",
 }
 _PLACES = {reason: place for place, reason in enumerate(_REASONS)}
 _MOST_ROWS, _NAMED = 20, 3
@@ -39,7 +40,7 @@ def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None
         placed = {one.id: one for one in pool.assignments(workflow=id)} if is_live else {}
     groups: dict[tuple[str, str], list[str]] = {}
     for task in workflow.tasks:
-        if task.state not in ("finished", "skipped"):
+        if task.state not in ("finished", "skipped") or task.detail:
             groups.setdefault(_cause(task, placed, now), []).append(task.id)
     causes = sorted(groups.items(), key=lambda group: _PLACES.get(group[0][0], -1))
     if as_json:
@@ -47,7 +48,8 @@ def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None
         reasons = [{"reason": r, "detail": detail, "tasks": ids} for (r, detail), ids in causes]
         show_json({name: getattr(workflow, name) for name in own} | {"reasons": reasons})
         return
-    say(_headline(workflow, len(workflow.tasks) - sum(map(len, groups.values())), now))
+    done = sum(task.state in ("finished", "skipped") for task in workflow.tasks)
+    say(_headline(workflow, done, now))
     rows = [
         {"REASON": reason, "TASKS": f"{len(ids):,}", "SUCH AS": _some(ids), "DETAIL": detail}
         for (reason, detail), ids in causes[:_MOST_ROWS]
@@ -64,6 +66,8 @@ def _cause(task: "TaskStatus", placed: Mapping[str, "Assignment"], now: float) -
         if now > start + assignment.expected_finish - assignment.expected_start:
             reason = "overdue"
     detail = task.detail or _REASONS.get(reason, "")
+    if reason == "blocked" and "failed" in task.after.values():
+        detail += ", and runs only after a failure"
     if task.failures:
         detail += f" ({counted(task.failures, 'attempt')} failed)"
     if task.machine and reason in ("failed", "overdue", "assigned", "running"):

@@ -3,7 +3,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, field, structs
 
 from flowtime_core import limits
-from flowtime_core.specs import OnFailure
+from flowtime_core.specs import Condition, OnFailure
 from flowtime_service.schemas.assignments import WAITING_REASONS
 from flowtime_service.schemas.common import Amount, Body, Cost, NextCursor
 
@@ -22,6 +22,13 @@ WorkflowType = Annotated[
 ]
 Open = Annotated[bool, Meta(description="It may get more tasks, and does not end until closed.")]
 Paused = Annotated[bool, Meta(description="It counts in the plan, and is not handed out.")]
+After = Annotated[
+    dict[str, Condition], Meta(description="How these parents must end. The others must finish.")
+]
+AllowFailure = Annotated[bool, Meta(description="Its own failure does not fail the workflow.")]
+ExitHandler = Annotated[
+    bool, Meta(description="A failure before it fails the workflow, even though this task runs.")
+]
 
 
 class NewTask(Body):
@@ -37,6 +44,9 @@ class NewTask(Body):
     tolerates: list[str] = field(default_factory=list)
     max_attempts: Annotated[int, Meta(ge=1, le=limits.MAX_ATTEMPTS)] | None = None
     paused: Paused = False
+    after: After = field(default_factory=dict)
+    allow_failure: AllowFailure = False
+    exit_handler: ExitHandler = False
 
 
 TaskChange = defstruct(
@@ -114,6 +124,9 @@ class Task(Struct):
     paused: Paused
     reason: Annotated[str | None, Meta(description=f"Why a ready task waits: {WAITING_REASONS}")]
     detail: str | None
+    after: After
+    allow_failure: AllowFailure
+    exit_handler: ExitHandler
 
 
 class WorkflowSummary(Struct):

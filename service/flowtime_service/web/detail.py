@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from flowtime_core.conditions import why_omitted
 from flowtime_core.pool import Pool
-from flowtime_core.records import DONE, Workflow
+from flowtime_core.records import Workflow
 from flowtime_service.schemas.common import Body
 from flowtime_service.store.archive import time_of
 from flowtime_service.views import task_view
@@ -117,9 +118,11 @@ def _row(pool: Pool, workflow: Workflow, task: int, state: str) -> TaskRow:
     if state in ("ready", "stuck"):
         why = wait_of(pool, workflow, task)
     elif state == "blocked":
-        unmet = [p for p in workflow.spec.parents[task] if workflow.states[p] not in DONE]
+        unmet = [p for p in workflow.spec.parents[task] if workflow.holds_back(p)]
         more = f" and {len(unmet) - 1:,} more" if len(unmet) > 1 else ""
         why = f"it waits for {ids[unmet[0]]}{more}" if unmet else "it is paused"
+    elif task in workflow.omitted:
+        why = why_omitted(workflow, task)
     elif attempts:
         machine, why = attempts[-1].machine or None, attempt_view(attempts[-1], time_of(pool)).why
     elif state == "cancelled":

@@ -27,7 +27,7 @@ class Tally(Struct):
 
 def tally_of(workflow: Workflow) -> Tally:
     states: dict[str, int] = {str(state): n for state, n in Counter(workflow.states).items()}
-    if "failed" not in states:
+    if "failed" not in states or workflow.state == "finished":
         return Tally(states, None, None)
     task = workflow.states.index("failed")
     last = workflow.last_attempt(task)

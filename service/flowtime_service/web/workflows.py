@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from flowtime_core.conditions import first_fatal_failure
 from flowtime_core.pool import Pool
 from flowtime_core.records import Workflow
 from flowtime_core.specs import ANYWHERE
@@ -82,8 +83,8 @@ def troubles_of(pool: Pool) -> dict[str, Trouble]:
             found[workflow.id] = stall
     plain_is_stuck = pool.fleet.mismatch(ANYWHERE)
     for workflow in pool.workflows.values() if any_failed or any_ready else ():
-        if any_failed and "failed" in workflow.states:
-            found[workflow.id] = Trouble("failing", workflow.states.index("failed"))
+        if any_failed and (failed := first_fatal_failure(workflow)) is not None:
+            found[workflow.id] = Trouble("failing", failed)
         elif plain_is_stuck or workflow.spec.is_choosy:
             for task, state in enumerate(workflow.states):
                 if state == "ready" and is_stuck(pool, workflow, task):

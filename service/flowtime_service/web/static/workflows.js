@@ -155,6 +155,7 @@ function showTask({ task }, now) {
       ["Avoids", parts.pairs(facts.avoids)],
       ["Tolerates", facts.tolerates.join(", ")],
       ["Parents", facts.parents.length && count(facts.parents.length)],
+      ["After", parts.pairs(facts.after)],
     ]),
     html("ul", "lines", attempts.map(attempt)),
   );
