@@ -150,7 +150,8 @@ def under_load(apis: list[ApiServer], seed: int, outcome: Outcome) -> Iterator[C
             stack.enter_context(Client(urls[::-1] if i % 2 else urls, retry_for=300)).pool(POOL)
             for i in range(ORCHESTRATORS)
         ]
-        pools[0].configure(max_attempts=1000)
+        # Every ready task is handed out at once, so an orchestrator with none in hand is done.
+        pools[0].configure(max_attempts=1000, dispatch="queue", retry_delay=None, max_losses=None)
         for speed in range(1, 7):
             pools[0].put_machine(f"m{speed}", speed=speed)
 

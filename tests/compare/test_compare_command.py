@@ -26,10 +26,11 @@ def only_case(run):
     "settings",
     [
         (),
-        ("--dispatch", "hold", "--order", "listed"),
+        ("--dispatch", "queue", "--order", "listed"),
         ("--noise", 0.5, "--missing", 0.2, "--failure-rate", 0.1, "--seed", 3),
         ("--losses-per-hour", 2, "--downtime", 60),
-        ("--broken", 0.2, "--slow", 0.2, "--slowdown", 3, "--retry-delay", 9, "--rebalance"),
+        ("--broken", 0.2, "--slow", 0.2, "--slowdown", 3, "--retry-delay", 9),
+        ("--slow", 0.2, "--dispatch", "queue", "--rebalance"),
         ("--hung", 0.2, "--task-timeout", 30, "--no-machine-health", "--max-losses", 2),
     ],
 )

@@ -143,7 +143,7 @@ def test_by_default_the_pool_keeps_its_dispatch_and_its_actor(runner, pool):
     pool.configure(policy="actor")
     assert runner.submit(dask.delayed(abs)(-1)).result(PATIENCE) == 1
     workflow = only_workflow(pool)
-    assert (pool.status().dispatch, workflow.priority) == ("queue", 0)
+    assert (pool.status().dispatch, workflow.priority) == ("hold", 0)
     assert pool.assignment(workflow.tasks[0].assignment).policy == "actor"
 
 

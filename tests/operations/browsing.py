@@ -67,7 +67,7 @@ def fail_at_600(pool):
         }
         for n in range(1000)
     ]
-    pool.machine("wide", speed=1, slots=250, labels={"pool": "wide"})
+    pool.configure(retry_delay=None).machine("wide", speed=1, slots=250, labels={"pool": "wide"})
     pool.submit("genomes", tasks)
     made, at = pool.assign(), 0
     while made:

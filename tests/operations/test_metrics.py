@@ -34,11 +34,12 @@ def two_servers():
 
 
 def test_a_workflow_worked_by_hand(api_server, pool):
-    pool.machine("fast", speed=2)
+    pool.configure(retry_delay=1).machine("fast", speed=2)
     pool.machine("spare", speed=1, state="draining")
     pool.submit("secret-workflow", chain(10, 30), at=100)
     (first,) = pool.assign(at=100)
-    (retry,) = pool.assign(at=104, events=events("failed", first))
+    pool.report("failed", first, at=103)
+    (retry,) = pool.assign(at=104)
     (second,) = pool.assign(at=109, events=events("finished", retry))
     midway = Scraped(api_server, pool=pool.name)
     assert midway("tasks", state="finished") == midway("tasks", state="assigned") == 1
@@ -63,7 +64,7 @@ def test_a_workflow_worked_by_hand(api_server, pool):
 
 
 def test_health_overdue_tasks_and_demand(api_server, pool):
-    pool.machine("bad", speed=1, capacity={"cpu": 3})
+    pool.configure(retry_delay=None).machine("bad", speed=1, capacity={"cpu": 3})
     pool.submit("w", [{**task, "resources": {"cpu": 1}} for task in independent(3)])
     pool.submit("stuck", [{"id": "a", "resources": {"gpu": 2}}])
     pool.machine("good", speed=1, capacity={"cpu": 3})

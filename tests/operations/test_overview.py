@@ -16,7 +16,7 @@ def bars_of(lane):
 
 
 def test_past_running_and_queued_tasks_are_where_they_belong(pool):
-    pool.machine("fast", speed=2)
+    pool.configure(dispatch="queue").machine("fast", speed=2)
     pool.machine("slow", speed=1, state="down")
     pool.submit("ended", chain(10))
     pool.report("finished", *pool.assign(), at=5)
@@ -40,7 +40,7 @@ def test_past_running_and_queued_tasks_are_where_they_belong(pool):
 
 
 def test_a_running_workflow_shows_its_failure_at_once(pool):
-    pool.configure(max_attempts=1).machine("m", speed=1)
+    pool.configure(max_attempts=1).machine("m", speed=1, slots=2)
     pool.submit("w", independent(2))
     first, _ = pool.assign()
     pool.report("failed", first, at=1)
@@ -81,7 +81,7 @@ def test_declined_timed_out_and_unplaced_attempts_give_their_reasons(pool):
 
 
 def test_the_reply_is_bounded_and_counts_what_it_leaves_out(pool):
-    pool.machine("m", speed=1)
+    pool.configure(dispatch="queue").machine("m", speed=1)
     pool.submit("w", independent(MOST_PAST_BARS + 600, runtime=1))
     made = pool.assign(limit=6000)
     pool.ask(at=1, events=events("finished", *made[: MOST_PAST_BARS + 100]))

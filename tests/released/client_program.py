@@ -71,6 +71,7 @@ def make_every_call(url, name):
         client.wait_until_ready()
         pool = client.pool(name)
         assert pool.configure(clock="manual", learning=False, max_attempts=2).max_attempts == 2
+        pool.configure(retry_delay=0)  # The changelog's upgrade step: it expects a retry at once.
         assert name in [one.id for one in client.pools()]
         use_machines(pool)
         run_a_workflow(pool, use_models(pool))

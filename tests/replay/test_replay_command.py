@@ -25,13 +25,13 @@ def replay_pools(api_server):
     "options",
     [
         "--policy heft --order listed",
-        "--policy slack --dispatch hold",
+        "--policy slack --dispatch queue",
         f"--policy slack {BAD_LUCK}",
-        "--policy slack --broken 0.1 --slow 0.2 --retry-delay 20 --rebalance",
+        "--policy slack --broken 0.1 --slow 0.2 --retry-delay 20 --dispatch queue --rebalance",
         "--policy slack --hung 0.2 --task-timeout 30 --max-losses 2 --no-machine-health",
-        "--policy slack --hung 0.2 --dispatch hold",
+        "--policy slack --hung 0.2 --dispatch queue",
         "--policy actor",
-        f"--policy actor --dispatch hold {BAD_LUCK}",
+        f"--policy actor --dispatch queue {BAD_LUCK}",
     ],
 )
 def test_replay_gives_exactly_what_simulate_gives(flowtime, api_server, busy_trace, options):

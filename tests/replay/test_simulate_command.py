@@ -54,7 +54,7 @@ def test_workflows_that_never_finish_are_told_of(flowtime, two_chains):
         ["--broken", 0.25],
         ["--slow", 0.25],
         ["--hung", 0.25],
-        ["--dispatch", "hold"],
+        ["--dispatch", "queue"],
         ["--order", "listed"],
     ],
 )
@@ -72,8 +72,9 @@ def test_each_option_changes_the_run_and_repeatably(flowtime, busy_trace, option
         ("--slow 0.25", "--slowdown 3"),
         ("--broken 0.25", "--no-machine-health"),
         ("--failure-rate 0.1", "--retry-delay 500"),
+        ("--failure-rate 0.1", "--retry-delay 0"),
         ("--losses-per-hour 5", "--max-losses 1"),
-        ("--slow 0.25", "--rebalance"),
+        ("--slow 0.25 --dispatch queue", "--rebalance"),
     ],
 )
 def test_each_setting_changes_how_trouble_is_met(flowtime, busy_trace, trouble, option):
@@ -85,7 +86,7 @@ def test_each_setting_changes_how_trouble_is_met(flowtime, busy_trace, trouble, 
     )
 
 
-@pytest.mark.parametrize("options", ["", "--dispatch hold", "--rebalance"])
+@pytest.mark.parametrize("options", ["", "--dispatch queue", "--dispatch queue --rebalance"])
 def test_a_run_with_hung_machines_ends_and_says_what_is_stuck(flowtime, busy_trace, options):
     command = ["simulate", busy_trace, "--fleet", "1x4", "--policy", "slack", "--json"]
     command += ["--hung", 0.25, *options.split()]
@@ -99,7 +100,7 @@ def test_a_run_with_hung_machines_ends_and_says_what_is_stuck(flowtime, busy_tra
 def test_a_task_that_fits_nowhere_is_told_from_one_that_waits(flowtime, two_chains, tmp_path):
     (tmp_path / "gpu.json").write_text('{"tasks": [{"id": "a", "requires": {"gpu": "yes"}}]}')
     (tmp_path / "trace.csv").write_text("arrival,workflow\n0,chain.json\n1,gpu.json\n2,chain.json")
-    command = [*two_chains, "--policy", "slack", "--dispatch", "hold", "--json"]
+    command = [*two_chains, "--policy", "slack", "--json"]
     for option, cause in (("--hung", "hung"), ("--broken", "failed")):
         causes = flowtime(*command, option, 1).json["unfinished_by_cause"]
         assert causes == {cause: [0, 2], "no_match": [1]}

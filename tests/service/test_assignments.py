@@ -80,7 +80,7 @@ def test_waiting_says_why(pool):
 
     pool.submit("w", independent(150))
     assert reasons() == ({"no_machine"}, 100, 150)
-    pool.machine("m", speed=1)
+    pool.configure(dispatch="queue").machine("m", speed=1)
     assert reasons(candidates=["other"]) == ({"no_match"}, 100, 150)
     assert reasons(limit=100) == ({"limit"}, 50, 50)
     pool.configure(dispatch="hold")
@@ -88,7 +88,7 @@ def test_waiting_says_why(pool):
 
 
 def test_open_assignments_are_listed_in_queue_order(pool):
-    pool.machine("a", speed=1)
+    pool.configure(dispatch="queue").machine("a", speed=1)
     pool.machine("b", speed=1)
     pool.submit("v", independent(4))
     pool.submit("w", independent(3))
@@ -117,7 +117,7 @@ def test_no_outcome_fails_the_batch(pool):
 
 
 def test_concurrent_callers_never_share_a_task(pool):
-    pool.machine("m", speed=1)
+    pool.machine("m", speed=1, slots=120)
     pool.submit("w", independent(120))
     with ThreadPoolExecutor(12) as threads:
         replies = list(threads.map(lambda _: pool.assign(limit=2), range(70)))
@@ -135,7 +135,7 @@ def test_a_large_limit_is_met(pool, dispatch):
 
 
 def test_a_batch_of_reports_is_taken_in_the_order_that_they_occurred(pool):
-    pool.machine("m", speed=1)
+    pool.configure(dispatch="queue").machine("m", speed=1)
     pool.submit("w", independent(3))
     a, b, c = pool.assign()
     batch = [("finished", b, 200), ("finished", c, 300), ("finished", a, 100), ("started", a, 40)]

@@ -37,7 +37,7 @@ def test_a_late_failure_does_not_touch_the_task_that_moved(pool):
 
 
 def test_losing_a_machine_five_times_charges_no_task(pool):
-    pool.configure(max_attempts=1).submit("w", independent(101))
+    pool.configure(max_attempts=1, dispatch="queue", max_losses=None).submit("w", independent(101))
     for _ in range(5):
         pool.machine("m", speed=1, state="up")
         pool.report("started", pool.assign()[0])
@@ -49,12 +49,13 @@ def test_losing_a_machine_five_times_charges_no_task(pool):
 
 
 def test_a_retry_prefers_another_machine_but_takes_the_only_eligible_one(pool):
-    pool.machine("gpu", speed=8, labels={"gpu": "yes"})
+    pool.machine("gpu", speed=8, slots=2, labels={"gpu": "yes"})
     pool.machine("plain", speed=1)
     pool.submit("w", [{"id": "bound", "runtime": 1, "requires": {"gpu": "yes"}}, *chain(1)])
     first = pool.assign()
     assert {a["machine"] for a in first} == {"gpu"}
-    retries = pool.assign(events=events("failed", *first))
+    assert pool.assign(events=events("failed", *first)) == []
+    retries = pool.assign(at=10)
     assert {(a["task"], a["machine"], a["attempt"]) for a in retries} == {
         ("bound", "gpu", 2),
         ("t0", "plain", 2),
@@ -71,7 +72,7 @@ def test_a_heartbeat_does_not_undo_a_drain(pool):
 
 
 def test_a_task_that_fails_for_good_cancels_the_rest_if_asked(pool):
-    pool.configure(max_attempts=1).machine("m", speed=1)
+    pool.configure(max_attempts=1, dispatch="queue").machine("m", speed=1)
     pool.submit("w", independent(2), on_failure="cancel")
     failing, other = pool.assign()
     reply = pool.ok("POST", "/events", {"events": events("failed", failing)})

@@ -148,11 +148,11 @@ def test_the_reply_says_when_a_backoff_or_a_timeout_is_due(pool):
 
 
 def test_a_machine_shows_its_health(pool):
-    assert pool.machine("bad", speed=100)["health"]["state"] == "healthy"
-    pool.machine("good", speed=1)
+    assert pool.machine("bad", speed=100, slots=3)["health"]["state"] == "healthy"
+    pool.machine("good", speed=1, slots=3)
     pool.submit("w", independent(3))
-    retries = pool.assign(events=events("failed", *pool.assign(candidates=["bad"])))
-    pool.report("finished", *retries, at=30)
+    pool.report("failed", *pool.assign(candidates=["bad"]))
+    pool.report("finished", *pool.assign(at=10), at=20)
     shown = pool.get("/machines/bad")
     assert (shown["state"], shown["health"]["state"]) == ("up", "unhealthy")
     assert shown["health"]["reason"] == "3 tasks failed here and then succeeded elsewhere"

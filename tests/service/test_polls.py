@@ -43,7 +43,7 @@ def waiting(pool):
 
 
 def test_polls_get_another_processs_tasks_in_turn(pool, polling):
-    pool.machine("m", speed=1)
+    pool.machine("m", speed=1, slots=2)
     polls = [polling(limit=1) for _ in range(3)]
     pool.submit("w", independent(2))
     assert [len(poll.result(SOONER)["assignments"]) for poll in polls[:2]] == [1, 1]
@@ -80,6 +80,13 @@ def test_a_poll_wakes_for_a_timeout_and_for_a_backoff(new_pool, polling):
     new_pool.submit("w", chain(0.1))
     new_pool.assign()
     assert polling().result(SOONER)["revoked"][0]["reason"] == "timeout"
+    assert polling().result(SOONER)["assignments"][0]["attempt"] == 2
+
+
+def test_a_poll_wakes_when_a_failed_tasks_delay_ends(new_pool, polling):
+    new_pool.configure(policy="heft", retry_delay=1).machine("m", speed=1)
+    new_pool.submit("w", chain(1))
+    new_pool.report("failed", *new_pool.assign())
     assert polling().result(SOONER)["assignments"][0]["attempt"] == 2
 
 

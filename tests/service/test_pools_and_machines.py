@@ -8,7 +8,9 @@ def test_a_new_pool_has_the_documented_defaults(new_pool):
     problem_of(new_pool.send("POST", "/assignments"), 404, "pool_not_found")
     defaults = {
         "policy": "actor",
-        "dispatch": "queue",
+        "dispatch": "hold",
+        "retry_delay": 10,
+        "max_losses": 5,
         "order": "rank",
         "learning": True,
         "pinned_model": None,
@@ -22,8 +24,8 @@ def test_a_new_pool_has_the_documented_defaults(new_pool):
 
 
 def test_a_put_keeps_what_it_leaves_out_and_null_clears(pool):
-    pool.configure(heartbeat_timeout=5).configure(dispatch="hold")
-    kept = {"policy": "heft", "heartbeat_timeout": 5, "dispatch": "hold"}
+    pool.configure(heartbeat_timeout=5).configure(dispatch="queue")
+    kept = {"policy": "heft", "heartbeat_timeout": 5, "dispatch": "queue"}
     assert pool.get().items() >= kept.items()
     assert pool.configure(heartbeat_timeout=None).get()["heartbeat_timeout"] is None
 

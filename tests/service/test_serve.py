@@ -38,7 +38,7 @@ def test_a_private_redis_keeps_everything_through_a_kill_and_ends_with_the_servi
     with ApiServer() as server:
         pid_file = server.folder / ".flowtime" / "redis.pid"
         pool = HttpPool(server, "default").configure(policy="heft")
-        pool.machine("m", speed=1)
+        pool.machine("m", speed=1, slots=2)
         pool.submit("w", [{"id": "measured", "type": "fit"}, *chain(5)])
         first = pool.send("POST", "/assignments", key="k")
         measured, still_open = first.json()["assignments"]

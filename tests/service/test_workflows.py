@@ -166,7 +166,7 @@ def test_an_ended_workflow_is_kept_for_the_retention_and_then_freed(pool, redis_
 
 
 def test_the_graph_has_both_kinds_of_edge_on_any_page_size(pool):
-    pool.machine("m", speed=1)
+    pool.configure(dispatch="queue").machine("m", speed=1)
     pool.submit("v", chain(5, 1))
     pool.submit("w", chain(3))
     pool.assign()

@@ -205,6 +205,7 @@ def test_kept_replies_are_bounded_in_bytes_and_nothing_happens_twice(
 
     monkeypatch.setattr(log_module, "MAX_LONG_REPLY_BYTES", 30_000)
     monkeypatch.setattr(log_module, "MAX_IDLE_REPLY_BYTES", 20_000)
+    run(api.ok("PUT", "/machines/wide", {"speed": 1, "slots": 200}))
     run(api.ok("POST", "/workflows", {"tasks": independent(200)}))
     first = ask("first", limit=1)
     for number in range(30):
