@@ -38,7 +38,7 @@ def played(cases, rule="slack"):
     results = [run(scenario, RULES[rule]) for scenario in cases]
     failed = sum(result.flowtimes.count(None) for result in results)
     mean = fmean(time for result in results for time in result.finished)
-    return mean, failed, fmean(result.lower_bound for result in results)
+    return mean, failed, fmean(result.lower_bound for result in results for _ in result.finished)
 
 
 def without_defective(scenario):

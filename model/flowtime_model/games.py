@@ -11,7 +11,7 @@ from flowtime_core.specs import WorkflowSpec
 from flowtime_model.scenario import Objective, Scenario
 from flowtime_planner.game import Coming, Game, Played
 from flowtime_planner.policy import RULES, Planner
-from flowtime_simulator.results import Result, Span, lower_bound
+from flowtime_simulator.results import Result, Span, lower_bound_of_finished
 from flowtime_simulator.simulation import LocalScheduler, simulate
 
 
@@ -64,10 +64,11 @@ def run(scenario: Scenario, planner: Planner, keep_spans: bool = False) -> Resul
     deciders = {planner.rule: played.stand_ins} if played.stand_ins else {}
     if own := played.decisions - played.stand_ins:
         deciders[planner.name] = own
+    flowtimes = [None if np.isnan(one) else one for one in played.flowtimes.tolist()]
     return Result(
-        flowtimes=[None if np.isnan(one) else one for one in played.flowtimes.tolist()],
+        flowtimes=flowtimes,
         makespan=played.makespan,
-        lower_bound=lower_bound(trace, fleet),
+        lower_bound=lower_bound_of_finished(trace, fleet, flowtimes),
         deciders=deciders,
         seconds=time.perf_counter() - started,
         spans=_spans(scenario, played) if keep_spans else (),

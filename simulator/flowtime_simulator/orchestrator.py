@@ -19,7 +19,7 @@ from flowtime_core.records import MachineState
 from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_core.transaction import Report
 from flowtime_simulator.disturbances import CALM, FAILS_WITHIN, Defect, Disturbances
-from flowtime_simulator.results import Cause, Result, Span, lower_bound
+from flowtime_simulator.results import Cause, Result, Span, lower_bound_of_finished
 from flowtime_simulator.workload import Trace
 
 ASSIGNMENTS_PER_CALL = 256
@@ -136,7 +136,7 @@ class _Orchestrator:
         return Result(
             flowtimes=self._flowtimes,
             makespan=self._last_end - self._began,
-            lower_bound=lower_bound(self._trace, self._fleet),
+            lower_bound=lower_bound_of_finished(self._trace, self._fleet, self._flowtimes),
             deciders=dict(self._deciders),
             cost=self._cost,
             seconds=time.perf_counter() - started,

@@ -149,7 +149,9 @@ def _scale_gaps(axes: Axes) -> None:
 
 
 def _outcome(name: str, result: Result) -> str:
-    mean = f"mean flowtime {result.mean_flowtime:,.1f} s" if result.finished else "none finished"
+    if not result.finished:
+        return f"{_shortened(name)}: none finished"
+    mean = f"mean flowtime {result.mean_flowtime:,.1f} s"
     return f"{_shortened(name)}: {mean}, lower bound {result.lower_bound:,.1f} s"
 
 

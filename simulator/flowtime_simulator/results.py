@@ -27,7 +27,7 @@ class Span(NamedTuple):
 class Result:
     flowtimes: Sequence[float | None]  # in trace order; None where the workflow did not finish
     makespan: float
-    lower_bound: float
+    lower_bound: float  # over the finished workflows, and NaN if there are none
     deciders: Mapping[str, int]  # how many decisions each policy made
     seconds: float
     spans: Sequence[Span] = field(default=(), repr=False)
@@ -69,7 +69,7 @@ class Result:
             "p95_flowtime": self.percentile(95) if finished else None,
             "max_flowtime": self.percentile(100) if finished else None,
             "makespan": self.makespan,
-            "lower_bound": self.lower_bound,
+            "lower_bound": self.lower_bound if finished else None,
             "cost": self.cost,
             "unfinished": len(self.flowtimes) - finished,
             "unfinished_by_cause": self.unfinished,
@@ -86,3 +86,11 @@ def lower_bound(trace: Trace, fleet: Sequence[MachineSpec]) -> float:
     distinct = {id(workflow): workflow for _, workflow in trace}
     bounds = {key: index.lower_bound(workflow) for key, workflow in distinct.items()}
     return float(np.mean([bounds[id(workflow)] for _, workflow in trace]))
+
+
+def lower_bound_of_finished(
+    trace: Trace, fleet: Sequence[MachineSpec], flowtimes: Sequence[float | None]
+) -> float:
+    """The lower bound over the same workflows as the mean flowtime, and NaN if none finished."""
+    finished = [one for one, took in zip(trace, flowtimes, strict=True) if took is not None]
+    return lower_bound(finished, fleet) if finished else float("nan")

@@ -59,12 +59,13 @@ def show_result(result: "Result", as_json: bool, **more: object) -> None:
     if as_json:
         typer.echo(json.dumps(result.summary() | more))
         return
-    times = {"Lower bound": result.lower_bound, "Makespan": result.makespan}
+    times = {"Makespan": result.makespan}
     if finished:
         times = {
             "Mean flowtime": result.mean_flowtime,
             "95th percentile": result.percentile(95),
             "Worst flowtime": result.percentile(100),
+            "Lower bound": result.lower_bound,
             **times,
         }
     rows = {

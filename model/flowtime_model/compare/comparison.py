@@ -36,7 +36,8 @@ class Comparison(NamedTuple):
 
     @property
     def lower_bound(self) -> float:
-        return self.standings[0].overall.lower_bound
+        """Over the workflows that the best rule finished. Each standing also has its own."""
+        return next(s.overall.lower_bound for s in self.standings if s.contender == self.best_rule)
 
 
 def compare(
@@ -104,10 +105,11 @@ def _paired_flowtimes(case: Case, results: Sequence[Sequence[Result]]) -> list[l
 def _together(results: Sequence[Result]) -> Result:
     sizes = [len(result.flowtimes) for result in results]
     starts = accumulate(sizes, initial=0)
+    bounds = [result.lower_bound for result in results for _ in result.finished]
     return Result(
         flowtimes=[flowtime for result in results for flowtime in result.flowtimes],
         makespan=fmean(result.makespan for result in results),
-        lower_bound=fmean([result.lower_bound for result in results], sizes),
+        lower_bound=fmean(bounds) if bounds else float("nan"),
         deciders=sum((Counter(result.deciders) for result in results), Counter[str]()),
         seconds=sum(result.seconds for result in results),
         cost=fmean(result.cost for result in results),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from flowtime_model.compare.cases import Case
 from flowtime_model.scenario import Scenario
-from flowtime_simulator.results import Result, lower_bound
+from flowtime_simulator.results import Result, lower_bound_of_finished
 from flowtime_simulator.workload import Observed
 
 
@@ -14,7 +14,7 @@ def result_of(scenario: Scenario, observed: Sequence[Observed]) -> Result:
     return Result(
         flowtimes,
         makespan=max(ends, default=min(arrivals)) - min(arrivals),
-        lower_bound=lower_bound(scenario.trace, scenario.fleet),
+        lower_bound=lower_bound_of_finished(scenario.trace, scenario.fleet, flowtimes),
         deciders={},
         seconds=0.0,
         cost=sum(one.cost for one in observed),

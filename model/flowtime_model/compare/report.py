@@ -10,7 +10,15 @@ from flowtime_model.compare.observed import caveats
 from flowtime_simulator.terminal import CAUSES, money
 
 _GAPS = ("Gap to the best rule", "Gap to observed")
-_FIGURES = ("mean_flowtime", "p95_flowtime", "max_flowtime", "makespan", "cost", "unfinished")
+_FIGURES = (
+    "mean_flowtime",
+    "p95_flowtime",
+    "max_flowtime",
+    "lower_bound",
+    "makespan",
+    "cost",
+    "unfinished",
+)
 
 
 def as_json(comparison: Comparison) -> dict[str, object]:
@@ -22,7 +30,7 @@ def as_json(comparison: Comparison) -> dict[str, object]:
         "traces": len(case.scenarios),
         "workflows": _workflows(comparison),
         "load": case.load,
-        "lower_bound": comparison.lower_bound,
+        "lower_bound": None if math.isnan(comparison.lower_bound) else comparison.lower_bound,
         "best_rule": comparison.best_rule.name if comparison.paired_workflows else None,
         "samples": comparison.samples,
         "caveats": list(caveats(case)) if case.observed else [],
@@ -33,11 +41,25 @@ def as_json(comparison: Comparison) -> dict[str, object]:
 def as_text(comparison: Comparison) -> str:
     ranked = sorted(comparison.standings, key=_place)
     rows = [
-        ["Policy", "Mean", "95th", "Worst", "Makespan", "Cost", "Unfinished", *_GAPS],
+        [
+            "Policy",
+            "Mean",
+            "Lower bound",
+            "95th",
+            "Worst",
+            "Makespan",
+            "Cost",
+            "Unfinished",
+            *_GAPS,
+        ],
         *(_row(standing, comparison) for standing in ranked),
-        ["lower bound", _seconds(comparison.lower_bound), *[""] * 7],
     ]
+    # A mean is over the workflows that its policy finished, and so is the bound beside it.
+    bounds_differ = any(len(one.overall.finished) != comparison.paired_workflows for one in ranked)
+    if not bounds_differ:
+        rows.append(["lower bound", _seconds(comparison.lower_bound), *[""] * 8])
     is_shown = {
+        "Lower bound": bounds_differ,
         "Cost": any(machine.price for machine in comparison.case.machines),
         "Unfinished": comparison.paired_workflows < _workflows(comparison),
         "Gap to observed": bool(comparison.case.observed),
@@ -106,7 +128,8 @@ def _heading(comparison: Comparison) -> str:
 
 def _row(standing: Standing, comparison: Comparison) -> list[str]:
     result = standing.overall
-    times = result.mean_flowtime, result.percentile(95), result.percentile(100), result.makespan
+    tail = result.percentile(95), result.percentile(100)
+    times = result.mean_flowtime, result.lower_bound, *tail, result.makespan
     is_best = standing.contender is comparison.best_rule and comparison.paired_workflows > 0
     return [
         standing.contender.name + "".join(f" (with {name})" for name in sorted(standing.stand_ins)),
