@@ -11,7 +11,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from traceback import format_exception_only
+from typing import Any, Literal, NamedTuple
 
 import distributed
 from dask.typing import Key
@@ -21,7 +22,7 @@ from msgspec.structs import replace
 from flowtime_client.dask_jobs import Job
 from flowtime_client.dask_workers import Workers
 from flowtime_client.errors import ConflictError, FlowtimeError, NotFoundError, ServiceError, quoted
-from flowtime_client.messages import Assigned, Assignment, Event, PoolStatus
+from flowtime_client.messages import Assigned, Assignment, Event, PoolStatus, fit_detail
 from flowtime_client.pool import Pool
 
 logger = logging.getLogger(__name__)
@@ -191,7 +192,7 @@ class Loop:
             )
         except Exception as error:  # such as a task that cannot be pickled
             job.error = error
-            self._reports.append(Event("failed", assignment.id))
+            self._reports.append(_failure(assignment.id, error))
             return
         self._attempts[assignment.id] = Attempt(job, key, assignment.machine, result)
         result.add_done_callback(lambda _: self.inbox.put(partial(self._ended, assignment.id)))
@@ -208,7 +209,7 @@ class Loop:
         else:
             self._reports.append(Event("finished", assignment))
             return
-        self._reports.append(Event("failed", assignment))
+        self._reports.append(_failure(assignment, attempt.job.error))
 
     def _drop(self, assignment: str) -> None:
         if attempt := self._attempts.pop(assignment, None):
@@ -250,3 +251,10 @@ class Loop:
                 cancelled = CancelledError(f"workflow {job.workflow} was cancelled in Flowtime")
                 job.fail(job.error if state == "failed" and job.error else cancelled)
                 self.cancel(job)
+
+
+def _failure(assignment: str, error: BaseException) -> Event:
+    """A worker that died may be its machine's fault. Any other error is not."""
+    cause: Literal["task"] | None = None if isinstance(error, distributed.KilledWorker) else "task"
+    detail = fit_detail("".join(format_exception_only(error)).strip())
+    return Event("failed", assignment, cause=cause, detail=detail)

@@ -42,6 +42,14 @@ class Event(Struct, frozen=True, omit_defaults=True):
     workflow: str | None = None
     task: str | None = None
     machine: str | None = None  # where it really runs, or ran
+    cause: Literal["out_of_memory", "task", "machine"] | None = None  # with `failed`
+    detail: str | None = None  # with `failed`: up to 1 KiB, which `fit_detail` ensures
+    pause: bool = False  # with `failed`: the task waits as paused, and you own its retry
+
+
+def fit_detail(text: str) -> str:
+    """The start of the text, as much as a report's `detail` may hold."""
+    return text.encode(errors="replace")[:1024].decode(errors="ignore")
 
 
 class Candidate(Struct, frozen=True):
@@ -71,6 +79,8 @@ class Placement(Struct, frozen=True, kw_only=True):
 class Assignment(Placement, frozen=True, kw_only=True):
     id: str
     state: str
+    cause: str | None = None  # as its `failed` report gave
+    detail: str | None = None
 
 
 class DryRun(Struct, frozen=True):
@@ -164,6 +174,13 @@ class Extent(Struct, frozen=True):
     edges: int
 
 
+class Failure(Struct, frozen=True):
+    assignment: str
+    machine: str | None
+    cause: str | None
+    detail: str | None
+
+
 class TaskStatus(Struct, frozen=True):
     id: str
     state: str
@@ -192,6 +209,7 @@ class TaskStatus(Struct, frozen=True):
     after: dict[str, str] = {}
     allow_failure: bool = False
     exit_handler: bool = False
+    last_failure: Failure | None = None
 
 
 class WorkflowSummary(Struct, frozen=True):
@@ -219,6 +237,7 @@ class Counts(Struct, frozen=True):
     workflows: dict[str, int]
     tasks: dict[str, int]
     open_assignments: int
+    failures: dict[str, int] = {}  # by cause
 
 
 class PoolStatus(Struct, frozen=True):

@@ -167,9 +167,15 @@ class Pool:
         body = {"tasks": list(tasks), "open": open}
         return self._write("POST", f"{_workflow(workflow_id)}/tasks", Extent, write, body)
 
-    def retry(self, workflow_id: str, **write: Unpack[Write]) -> Extent:
-        """Run an ended workflow's failed and cancelled tasks again."""
-        return self._write("POST", f"{_workflow(workflow_id)}/retry", Extent, write)
+    def retry(
+        self,
+        workflow_id: str,
+        tasks: Iterable[TaskSpec | Mapping[str, Any]] = (),
+        **write: Unpack[Write],
+    ) -> Extent:
+        """Run an ended workflow's failed and cancelled tasks again, changed as by `add_tasks`."""
+        body = without_none({"tasks": list(tasks) or None})
+        return self._write("POST", f"{_workflow(workflow_id)}/retry", Extent, write, body)
 
     def workflow(self, workflow_id: str) -> Workflow:
         """The workflow with all its tasks, however many pages they take."""

@@ -119,6 +119,8 @@ class PodSpec(Fields, frozen=True):
 
 class Ended(Fields, frozen=True):
     finished_at: datetime | None = None
+    exit_code: int = 0
+    reason: str = ""
 
 
 class ContainerState(Fields, frozen=True):
@@ -126,6 +128,7 @@ class ContainerState(Fields, frozen=True):
 
 
 class ContainerStatus(Fields, frozen=True):
+    name: str = ""
     state: ContainerState = ContainerState()
 
 
@@ -133,6 +136,9 @@ class PodStatus(Fields, frozen=True):
     phase: str = "Pending"
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    reason: str = ""
+    message: str = ""
 
 
 class Pod(Object, frozen=True):
@@ -160,6 +166,28 @@ class Pod(Object, frozen=True):
         """Deleted, evicted or preempted: its failure says nothing of the task."""
         target = self.condition("DisruptionTarget")
         return bool(self.metadata.deletion_timestamp or (target and target.status == "True"))
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """A container was killed for its memory, or the kubelet evicted the pod to free memory."""
+        status = self.status
+        if status.reason == "Evicted":  # only the message names the resource
+            return "low on resource: memory" in status.message
+        return any(each.state.terminated.reason == "OOMKilled" for each in self._containers)
+
+    @property
+    def failure_detail(self) -> str:
+        """What Kubernetes says of a failed pod and of its containers that failed."""
+        parts = [": ".join(filter(None, (self.status.reason, self.status.message.strip())))]
+        for each in self._containers:
+            if (end := each.state.terminated).exit_code:
+                how = f"{end.exit_code} ({end.reason or 'Error'})"
+                parts.append(f"container {each.name} exited with {how}")
+        return "; ".join([f"pod {self.name}", *filter(None, parts)])
+
+    @property
+    def _containers(self) -> tuple[ContainerStatus, ...]:
+        return self.status.init_container_statuses + self.status.container_statuses
 
     @property
     def is_unschedulable(self) -> bool:

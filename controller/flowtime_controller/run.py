@@ -14,7 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from flowtime_client import Event
-from flowtime_client.messages import Workflow
+from flowtime_client.messages import Workflow, fit_detail
 from flowtime_controller.engines import Identity, named_parents
 from flowtime_controller.names import number_in
 from flowtime_controller.needs import requests_of
@@ -190,10 +190,17 @@ class Run:
         if pod.status.phase == "Succeeded":
             task.state = "done"
             return [self._event("finished", task, machine, ended_at)]
-        if pod.status.phase == "Failed" and not pod.was_disrupted:
+        if pod.status.phase == "Failed" and (pod.ran_out_of_memory or not pod.was_disrupted):
             task.state = "done" if self.engine == "pod" else "waiting"
             task.is_paused = None
-            return [self._event("failed", task, machine, ended_at)]
+            failure = msgspec.structs.replace(
+                self._event("failed", task, machine, ended_at),
+                # An exit code does not tell the task's fault from its node's, so it has no cause.
+                cause="out_of_memory" if pod.ran_out_of_memory else None,
+                detail=fit_detail(pod.failure_detail),
+                pause=self.engine != "pod",
+            )
+            return [failure]
         return self.take_back(task)
 
     def take_back(self, task: Task) -> list[Event]:

@@ -7,6 +7,7 @@ from flowtime_core import events
 from flowtime_core.bounds import lower_bound
 from flowtime_core.conditions import first_fatal_failure, is_expected_failure
 from flowtime_core.machine import by_number
+from flowtime_core.next_attempt import book_next_attempts
 from flowtime_core.records import Assignment, Revocation, RevokeReason, Workflow
 
 if TYPE_CHECKING:
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
 
 def follow_up(work: "Transaction", workflow: Workflow, task: int) -> None:
     """After an attempt has ended: give the task up if it has used its chances."""
-    settings = work.pool.settings
+    settings, last = work.pool.settings, workflow.attempts[task][-1]
+    if last.cause == "out_of_memory" or last.next_resources is not None:
+        work.to_rebook.append(last)
+    if last.engine_retries and workflow.states[task] in ("ready", "blocked"):
+        return
     if workflow.states[task] in ("ready", "blocked") and (
         workflow.failures(task) >= workflow.max_attempts(task, settings.max_attempts)
         if workflow.attempts[task][-1].is_charged
@@ -64,6 +69,7 @@ def revoke(work: "Transaction", assignments: list[Assignment], reason: RevokeRea
     for assignment in sorted(wanted, key=by_number):
         if workflow := work.pool.workflows.get(assignment.workflow):
             follow_up(work, workflow, assignment.index)
+    book_next_attempts(work)
 
 
 def _tell(

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from flowtime_core.amounts import Amounts
 from flowtime_core.records import (
     Cause,
     MachineState,
@@ -99,6 +100,7 @@ class Closed(_Event, frozen=True, tag=9):
     output_bytes: float | None = None
     cause: Cause | None = None
     detail: str | None = None
+    pause: bool = False  # a failed task waits as paused
 
 
 class Withdrawn(_Event, frozen=True, tag=10):
@@ -164,6 +166,7 @@ class Settled(_Event, frozen=True, tag=18):
     output_bytes: float | None
     cause: Cause | None = None
     detail: str | None = None
+    pause: bool = False  # a failed task waits as paused
 
 
 class Moved(_Event, frozen=True, tag=19):
@@ -183,6 +186,13 @@ class Rewound(_Event, frozen=True, tag=21):
     """The wall clock had been ahead, and the pool goes back to this time."""
 
     at: float
+
+
+class RequestChanged(_Event, frozen=True, tag=24):
+    """The task of an open assignment asks for other resources in its next attempt."""
+
+    assignment: str
+    resources: Amounts
 
 
 Event = (
@@ -207,4 +217,5 @@ Event = (
     | Moved
     | Reopened
     | Rewound
+    | RequestChanged
 )

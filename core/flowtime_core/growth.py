@@ -81,7 +81,8 @@ def _check(workflow: Workflow, changed: dict[int, TaskFacts]) -> None:
                     f"{name} is closed, so {task} cannot be added", code="workflow_closed"
                 )
         elif (state := workflow.states[place]) not in ("blocked", "ready"):
-            raise ConflictError(f"{task} is {state}, so it cannot change", code="task_not_waiting")
+            rule = "only its `resources` can" if state in ("assigned", "running") else "it cannot"
+            raise ConflictError(f"{task} is {state}, so {rule} change", code="task_not_waiting")
         else:
             edges -= len(workflow.facts(place).parents)
             is_rewired |= facts.parents != workflow.facts(place).parents

@@ -8,6 +8,7 @@ from flowtime_core.errors import InvalidInputError, quoted
 MAX_TASKS = 200_000
 MAX_EDGES = 2_000_000
 MAX_TEXT_LENGTH = 256
+MAX_DETAIL_BYTES = 1024  # of a failure, in UTF-8
 MAX_LABELS = 64  # in a task's `requires`, and in its `avoids`
 MAX_MACHINE_LABELS = 256
 MAX_LABEL_VALUES = 256  # in a list that means any of them

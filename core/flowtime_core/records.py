@@ -98,6 +98,9 @@ class Assignment(Stored, gc=False):
     output_bytes: float | None = None
     cause: Cause | None = None  # of a failure, if its report gave one
     detail: str | None = None  # the orchestrator's own words on that failure
+    engine_retries: bool = False  # its failure paused the task, so the pool does not retry it
+    next_resources: Amounts | None = None  # the task's request, if it changed during this attempt
+    withdrawn_at: float | None = None  # when its workflow ended while it ran
 
     @property
     def duration(self) -> float:
@@ -106,9 +109,11 @@ class Assignment(Stored, gc=False):
 
     @property
     def cost(self) -> float:
-        if self.started_at is None or self.ended_at is None:
+        """A withdrawn attempt is paid for until then, since its end may never be reported."""
+        until = self.ended_at if self.withdrawn_at is None else self.withdrawn_at
+        if self.started_at is None or until is None:
             return 0.0
-        return self.price * max(0.0, self.ended_at - self.started_at)
+        return self.price * max(0.0, until - self.started_at)
 
     @property
     def is_open(self) -> bool:
@@ -194,6 +199,9 @@ class Workflow(Stored, dict=True):
     paused: set[int] = set()
     retried_from: int = 0  # attempts before this assignment's number are not counted any more
     omitted: set[int] = set()  # tasks that were skipped because their condition could not hold
+    submitted_open: bool | None = None  # None in records that were stored before format 3
+    submitted_paused: tuple[int, ...] = ()
+    archived_at: float | None = None  # when the pool ended it, which may be after `finished_at`
 
     @cached_property
     def spec(self) -> WorkflowSpec:
@@ -262,6 +270,23 @@ class Workflow(Stored, dict=True):
     def resources_of(self, task: int) -> Amounts:
         needs = self.added[task].needs if task in self.added else self.submitted.needs_of(task)
         return needs.resources
+
+    def request_of(self, task: int) -> Amounts:
+        """What the task asks for from now on. Its open attempt may hold something else."""
+        if self.states[task] in ("assigned", "running"):
+            changed = self.attempts[task][-1].next_resources
+            if changed is not None:
+                return changed
+        return self.resources_of(task)
+
+    def was_submitted_as(self, spec: WorkflowSpec, is_open: bool, paused: tuple[int, ...]) -> bool:
+        options = (self.submitted_open, self.submitted_paused)
+        return spec == self.submitted and (options[0] is None or options == (is_open, paused))
+
+    @property
+    def retained_from(self) -> float:
+        """When an ended workflow's `retention` began."""
+        return self.archived_at or self.finished_at or 0.0
 
     @property
     def unknown_work(self) -> float:

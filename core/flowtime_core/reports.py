@@ -9,6 +9,7 @@ from flowtime_core import events, limits
 from flowtime_core.endings import follow_up
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.machine import Machine
+from flowtime_core.next_attempt import book_next_attempts
 from flowtime_core.records import OBSERVED, Assignment, Cause, Workflow
 
 if TYPE_CHECKING:
@@ -30,8 +31,9 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     workflow: str | None = None
     task: str | None = None
     machine: str | None = None  # where it really runs, or ran
-    cause: Cause | None = None
-    detail: str | None = None
+    cause: Annotated[Cause, Meta(description="Why it failed.")] | None = None
+    detail: Annotated[str, Meta(description="Text on the failure, up to 1 KiB.")] | None = None
+    pause: Annotated[bool, Meta(description="The failed task waits until you unpause it.")] = False
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -43,14 +45,32 @@ class Receipt(Struct, frozen=True, gc=False):
 def take_reports(work: "Transaction", reports: Sequence[Report]) -> list[Receipt]:
     """Each report's receipt, in the order given."""
     for place, report in enumerate(reports):
-        if not (report.workflow is None) == (report.task is None) != (report.assignment is None):
-            raise InvalidInputError(
-                f"event {place} must have either `assignment`, or `workflow` and `task`"
-            )
+        _check(place, report)
     if len(reports) == 1:
-        return [_take(work, reports[0])]
-    receipts = {at: _take(work, reports[at]) for at in _order_of_occurrence(reports, work.pool.now)}
-    return [receipts[at] for at in range(len(reports))]
+        receipts = [_take(work, reports[0])]
+    else:
+        order = _order_of_occurrence(reports, work.pool.now)
+        by_place = {place: _take(work, reports[place]) for place in order}
+        receipts = [by_place[place] for place in range(len(reports))]
+    if work.to_rebook:
+        book_next_attempts(work)
+    return receipts
+
+
+def _check(place: int, report: Report) -> None:
+    if not (report.workflow is None) == (report.task is None) != (report.assignment is None):
+        raise InvalidInputError(
+            f"event {place} must have either `assignment`, or `workflow` and `task`"
+        )
+    if report.type != "failed" and (report.cause or report.detail or report.pause):
+        raise InvalidInputError(
+            f"event {place} is `{report.type}`; only `failed` takes `cause`, `detail` and `pause`"
+        )
+    if report.detail and (size := len(report.detail.encode())) > limits.MAX_DETAIL_BYTES:
+        raise InvalidInputError(
+            f"event {place} has a `detail` of {size:,} bytes; "
+            f"the limit is {limits.MAX_DETAIL_BYTES:,}"
+        )
 
 
 def _order_of_occurrence(reports: Sequence[Report], now: float) -> Sequence[int]:
@@ -81,10 +101,20 @@ def _take(work: "Transaction", report: Report) -> Receipt:
     last = workflow.last_attempt(task)
     if workflow.states[task] not in ("blocked", "ready"):
         return _on_assignment(work, report, last) if last else Receipt("stale")
-    is_recent = last and last.number >= workflow.retried_from and task not in workflow.paused
-    if last and is_recent and last.state == report.type:
+    if last and _repeats(report, last, workflow):
         return Receipt("duplicate", last.id)
     return _on_unassigned(work, report, workflow, task)
+
+
+def _repeats(report: Report, last: Assignment, workflow: Workflow) -> bool:
+    """Whether a report on a waiting task tells of its last attempt again, and not of a new one."""
+    if last.state != report.type or last.number < workflow.retried_from:
+        return False
+    if last.index not in workflow.paused:
+        return True
+    # An engine runs a paused task by itself, so only the report that paused it can be a repeat.
+    is_same = (report.cause, report.detail) == (last.cause, last.detail)
+    return report.pause and last.engine_retries and is_same
 
 
 def _on_assignment(work: "Transaction", report: Report, found: Assignment) -> Receipt:
@@ -112,7 +142,7 @@ def _on_assignment(work: "Transaction", report: Report, found: Assignment) -> Re
             return Receipt("duplicate", assignment.id)
         work.emit(events.Started(assignment.id, at))
     else:
-        told = (_output_of(report), report.cause, report.detail)
+        told = (_output_of(report), report.cause, report.detail, report.pause)
         work.emit(events.Closed(assignment.id, report.type, at, None, *told))
         follow_up(work, workflow, assignment.index)
     return Receipt("applied", assignment.id, detail)
@@ -129,10 +159,11 @@ def _on_unassigned(work: "Transaction", report: Report, workflow: Workflow, task
             return Receipt("applied")
         return Receipt("stale", None, "the task has no assignment")
     if report.type != "started":
-        told = (_output_of(report), report.cause, report.detail)
+        told = (_output_of(report), report.cause, report.detail, report.pause)
         work.emit(events.Settled(workflow.id, task, report.type, at, report.machine, *told))
         follow_up(work, workflow, task)
     elif machine := _host(work, report):
+        book_next_attempts(work)  # its last attempt may have ended in this same batch
         runtime, source = pool.runtime_of(workflow, task)
         kind_run, price = machine.terms_for(workflow.spec.needs_of(task))
         finish = at + (runtime / machine.speed if kind_run is None else kind_run)

@@ -8,7 +8,15 @@ from flowtime_core.pool import Pool
 # A clock that is behind the pool by less than this is waited for.
 TOLERANCE = 60.0
 
-_OF_ATTEMPTS = ("assigned_at", "expected_start", "expected_finish", "started_at", "due", "ended_at")
+_OF_ATTEMPTS = (
+    "assigned_at",
+    "expected_start",
+    "expected_finish",
+    "started_at",
+    "due",
+    "ended_at",
+    "withdrawn_at",
+)
 
 
 def rewind(pool: Pool, to: float, undo: Journal) -> None:

@@ -1,12 +1,11 @@
 """What users describe: workflows and machines, checked once and never changed."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import Literal, get_args
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from flowtime_core import limits
 from flowtime_core.amounts import Amounts, read_amounts, write_amounts
@@ -162,23 +161,6 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
     @property
     def edges(self) -> int:
         return sum(map(len, self.parents))
-
-    @cached_property
-    def former_digest(self) -> bytes | None:
-        """Of what release 0.1 read in the same file. It is not stored, nor compared by `==`."""
-        return None
-
-    def note_former_reading(self, former: "WorkflowSpec") -> None:
-        vars(self)["former_digest"] = former._digest()
-
-    def repeats(self, earlier: "WorkflowSpec") -> bool:
-        """Whether this is `earlier` sent again, though an older release may have read that."""
-        if self == earlier:
-            return True
-        return self.former_digest is not None and self.former_digest == earlier._digest()
-
-    def _digest(self) -> bytes:
-        return hashlib.sha256(msgpack.encode(self)).digest()
 
     def tasks(self) -> list[TaskSpec]:
         """The tasks as a user would write them: `build_workflow` gives this workflow back."""

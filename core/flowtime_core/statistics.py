@@ -17,6 +17,7 @@ class Totals(Stored):
     flowtime: float = 0.0  # summed over the finished workflows, as is the lower bound
     lower_bound: float = 0.0
     cost: float = 0.0
+    failures: dict[str, int] = {}  # attempts that were reported as failed, by cause
 
     @property
     def mean_flowtime(self) -> float | None:

@@ -25,6 +25,7 @@ from flowtime_core.errors import ConflictError, InvalidInputError, NotFoundError
 from flowtime_core.growth import TaskChange, changed_tasks
 from flowtime_core.journal import FINAL, Journal
 from flowtime_core.machine import Machine, by_number
+from flowtime_core.next_attempt import book_next_attempts, defer_requests, last_attempts_to_rebook
 from flowtime_core.policy import Considered, Placement, Policy, Scope, Waiting
 from flowtime_core.pool import Pool
 from flowtime_core.records import (
@@ -69,6 +70,7 @@ class Transaction:
         self.ended: list[Workflow] = []
         self.reopened: list[Workflow] = []  # as they were in the archive, which must drop them
         self.revoked: list[Revocation] = []  # what this request's reply must tell of
+        self.to_rebook: list[Assignment] = []  # ended attempts, for `book_next_attempts`
         self._archive = archive
         self._undo = FINAL if final else Journal()
         self._last_call: tuple[Policy, Scope, bool] | None = None
@@ -85,6 +87,7 @@ class Transaction:
             self.pool.first_due = -inf
         self._undo.undo()
         self.events, self.ended, self.reopened, self.revoked = [], [], [], []
+        self.to_rebook = []
 
     def set_clock(self, wall_time: float, at: float | None = None) -> None:
         """Call this first, or just after the `configure` that creates the pool."""
@@ -203,23 +206,27 @@ class Transaction:
     ) -> tuple[Workflow, bool]:
         """The workflow, and whether it is new. `key` is letters and digits, never used before."""
         limits.check_id("workflow", id)
+        places = tuple(sorted(spec.index_of[task] for task in paused))
         if known := self.find_workflow(id):
-            if not spec.repeats(known.submitted):
+            if not known.was_submitted_as(spec, is_open, places):
                 raise ConflictError(
                     f"workflow {quoted(id)} exists with other content", code="workflow_exists"
                 )
             return known, False
         if not (spec.ids or is_open):
             raise InvalidInputError("the workflow has no tasks", code="empty_workflow")
-        places = tuple(sorted(spec.index_of[task] for task in paused))
         self.emit(
             events.Submitted(id, key, spec, self.pool.runtimes.estimates(spec), is_open, places)
         )
         return self.pool.workflows[id], True
 
     def add_tasks(self, id: str, tasks: Sequence[TaskChange], *, close: bool = False) -> Workflow:
-        """Add tasks, or change the fields given of those that wait. A repeat changes nothing."""
+        """Add tasks, or change the fields given of those that wait. A repeat changes nothing.
+
+        A task that is assigned or running may change its `resources`, for its next attempt.
+        """
         workflow = self.workflow(id)
+        tasks = defer_requests(self, workflow, tasks)
         if tasks and (changed := changed_tasks(self.pool, workflow, tasks)):
             self.emit(events.Extended(id, changed))
         if workflow.state != "running":
@@ -236,8 +243,8 @@ class Transaction:
         endings.end_if_over(self, workflow)
         return workflow
 
-    def retry(self, id: str) -> Workflow:
-        """Run an ended workflow's failed and cancelled tasks again. Others stay as they are."""
+    def retry(self, id: str, changes: Sequence[TaskChange] = ()) -> Workflow:
+        """Run an ended workflow's failed and cancelled tasks again, with these changes to them."""
         workflow = self.workflow(id)
         if workflow.state == "running" and "failed" in workflow.states:
             raise ConflictError(
@@ -245,15 +252,16 @@ class Transaction:
                 code="workflow_running",
             )
         if workflow.state in ("running", "finished"):
-            return workflow
+            return self.add_tasks(id, changes)
         for attempts in workflow.attempts.values():
             if attempts[-1].id in self.pool.assignments:  # withdrawn, and never reported
                 self.emit(events.Closed(attempts[-1].id, "revoked", self.pool.now))
         self.emit(events.Reopened(workflow))
         self.ended = [ended for ended in self.ended if ended is not workflow]
         self.reopened.append(workflow)
-        endings.end_if_over(self, live := self.pool.workflows[id])
-        return live
+        self.to_rebook += last_attempts_to_rebook(workflow)
+        book_next_attempts(self)
+        return self.add_tasks(id, changes)
 
     def cancel(self, id: str) -> Workflow:
         """Cancel a workflow. One that has ended stays as it is."""

@@ -89,6 +89,8 @@ def _submit(pool: Pool, event: events.Submitted, undo: Journal) -> None:
         is_open=event.is_open,
         expected_work=pool.runtimes.expected_work(event.spec.type) if event.is_open else 0.0,
         paused=set(event.paused),
+        submitted_open=event.is_open,
+        submitted_paused=event.paused,
     )
     tasks.admit(pool, workflow, undo)
     undo.set(pool.totals, "submitted", workflow.number + 1)
@@ -203,15 +205,23 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
     _touch(pool, assignment.machine, [assignment, *moved] if withdrawn else moved, undo)
     undo.set(assignment, "state", event.state)
     undo.set(assignment, "ended_at", event.at)
-    if cost := assignment.price and assignment.cost:
-        undo.set(pool.totals, "cost", pool.totals.cost + cost)
-    if not withdrawn:
-        workflow = pool.workflows[assignment.workflow]
-        if cost:
-            undo.set(workflow, "cost", workflow.cost + cost)
+    workflow = None if withdrawn else pool.workflows[assignment.workflow]
+    if assignment.price and assignment.withdrawn_at is None:
+        _charge(pool, workflow, assignment, undo)
+    if workflow is not None:
         if event.reason is not None:
             undo.set(assignment, "reason", event.reason)
         _end_attempt(pool, workflow, assignment, event, undo)
+
+
+def _charge(pool: Pool, workflow: Workflow | None, attempt: Assignment, undo: Journal) -> None:
+    undo.set(pool.totals, "cost", pool.totals.cost + attempt.cost)
+    if workflow is not None:
+        undo.set(workflow, "cost", workflow.cost + attempt.cost)
+
+
+def _change_request(pool: Pool, event: events.RequestChanged, undo: Journal) -> None:
+    undo.set(pool.assignments[event.assignment], "next_resources", event.resources)
 
 
 def _settle(pool: Pool, event: events.Settled, undo: Journal) -> None:
@@ -239,8 +249,7 @@ def _end_attempt(
     if event.output_bytes is not None:
         undo.set(attempt, "output_bytes", event.output_bytes)
     if event.state == "failed":
-        undo.set(attempt, "cause", event.cause)
-        undo.set(attempt, "detail", event.detail)
+        _record_failure(pool, workflow, attempt, event, undo)
     if event.state == "finished":
         lessons.learn_from_finish(pool, workflow, attempt, undo)
     elif attempt.is_charged:
@@ -251,10 +260,28 @@ def _end_attempt(
         tasks.put_back(pool, workflow, attempt.index, undo)
 
 
+def _record_failure(
+    pool: Pool,
+    workflow: Workflow,
+    attempt: Assignment,
+    event: events.Closed | events.Settled,
+    undo: Journal,
+) -> None:
+    undo.set(attempt, "cause", event.cause)
+    undo.set(attempt, "detail", event.detail)
+    counts, cause = pool.totals.failures, event.cause or "unknown"
+    undo.put(counts, cause, counts.get(cause, 0) + 1)
+    if event.pause:
+        undo.set(attempt, "engine_retries", True)
+        _set_paused(pool, workflow, attempt.index, True, undo)
+
+
 def _withdraw(pool: Pool, event: events.Withdrawn, undo: Journal) -> None:
     assignment = pool.assignments[event.assignment]
     undo.set(assignment, "state", "cancelled")
     undo.set(assignment, "reason", event.reason)
+    undo.set(assignment, "withdrawn_at", pool.now)
+    _charge(pool, pool.workflows[assignment.workflow], assignment, undo)
     _touch(pool, assignment.machine, [assignment], undo)
 
 
@@ -267,6 +294,7 @@ def _end(pool: Pool, event: events.Ended, undo: Journal) -> None:
     tasks.cancel_the_rest(pool, workflow, undo)
     undo.set(workflow, "state", event.state)
     undo.set(workflow, "finished_at", event.at)
+    undo.set(workflow, "archived_at", pool.now)
     undo.set(workflow, "lower_bound", event.lower_bound)
     undo.set(totals, event.state, getattr(totals, event.state) + 1)
     if event.lower_bound is not None:
@@ -283,12 +311,15 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
     )  # the event stays as it is
     undo.set(pool.totals, workflow.state, getattr(pool.totals, workflow.state) - 1)
     for last in (attempts[-1] for attempts in workflow.attempts.values() if attempts[-1].is_open):
-        last.state, last.ended_at = "revoked", pool.now
+        last.state, last.ended_at = "revoked", workflow.retained_from
+        if last.withdrawn_at is None:  # before format 3, a withdrawn attempt was not charged
+            workflow.cost += last.cost
     again = tasks_to_retry(workflow)
     workflow.omitted.difference_update(again)
     for task in again:
         workflow.states[task] = "blocked"
     workflow.state, workflow.finished_at, workflow.remaining = "running", None, len(again)
+    workflow.archived_at = None
     workflow.unassigned_work = workflow.ready_work = 0.0
     workflow.bound, workflow.retried_from = pool.now, pool.totals.assignments
     tasks.admit(pool, workflow, undo)
@@ -333,5 +364,6 @@ _TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
     events.Settled: _settle,
     events.Moved: _relocate,
     events.Reopened: _reopen,
+    events.RequestChanged: _change_request,
     events.Rewound: lambda pool, event, undo: rewind(pool, event.at, undo),
 }

@@ -20,6 +20,8 @@ def not_before(pool: Pool, workflow: Workflow, task: int) -> float:
     if task in workflow.paused:
         return inf
     if pool.settings.retry_delay and (failed := workflow.charged(task)):
+        if failed[-1].engine_retries:  # the engine has a delay of its own
+            return -inf
         doubled = min(2 ** (len(failed) - 1), LONGEST_BACKOFF)
         return (failed[-1].ended_at or 0.0) + float(doubled) * pool.settings.retry_delay
     return -inf

@@ -34,7 +34,6 @@ _LENGTH = struct.Struct(">Q")
 class _Read(msgspec.Struct, tag=True):
     spec: msgspec.Raw
     shape: list[msgspec.Raw]  # each field apart, so that no decoding takes long
-    former_digest: bytes | None
     format: str
     warnings: list[str]
     id: str | None
@@ -96,7 +95,6 @@ async def _decoded(read: _Read) -> WorkflowFile:
         for raw, kind in zip((read.spec, *read.shape), kinds, strict=True)
     ]
     vars(spec)["shape"] = Shape(*shape)  # fills its cache, to spare this process the walk
-    vars(spec)["former_digest"] = read.former_digest
     file = WorkflowFile(spec, read.format, read.warnings, read.id)
     file.is_open, file.paused = read.is_open, read.paused
     return file
@@ -136,7 +134,7 @@ def _answer(data: bytes) -> _Read | _Refused:
         return _Refused(isinstance(error, TooLargeError), error.code, error.detail)
     spec = file.spec
     raw, *shape = (msgspec.Raw(msgspec.msgpack.encode(part)) for part in (spec, *spec.shape))
-    return _Read(raw, shape, spec.former_digest, *file[1:], file.is_open, file.paused)
+    return _Read(raw, shape, *file[1:], file.is_open, file.paused)
 
 
 def _serve_parent() -> None:

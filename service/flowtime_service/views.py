@@ -1,6 +1,6 @@
 """The core's records as the API shows them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import UNSET, structs
 
@@ -26,6 +26,7 @@ def pool_view(pool: Pool) -> pools.Pool:
         workflows={"running": len(pool.workflows), **ended},
         tasks={str(state): count for state, count in pool.task_counts.items()},
         open_assignments=len(pool.assignments),
+        failures=dict(totals.failures),
     )
     return pools.Pool(
         id=pool.name,
@@ -79,6 +80,8 @@ def assignment_view(
         UNSET if considered is None else [assignments.Candidate(*one) for one in considered],
         write_amounts(assignment.resources) if assignment.resources else UNSET,
         assignment.fetch or UNSET,
+        cause=assignment.cause or UNSET,
+        detail=assignment.detail or UNSET,
     )
 
 
@@ -96,8 +99,10 @@ def summary_view(
     """`ends` are the expected finishes, by workflows' numbers."""
     live = pool.workflows.get(summary.id) if summary.state == "running" else None
     end = ends.get(summary.number) if live else None
+    fields = structs.asdict(summary)
+    del fields["number"], fields["archived_at"]
     return workflows.WorkflowSummary(
-        **{name: value for name, value in structs.asdict(summary).items() if name != "number"},
+        **fields,
         open=live is not None and live.is_open,
         expected_finish=None if end is None else max(end, time_of(pool)),
     )
@@ -137,7 +142,7 @@ def task_view(pool: Pool, workflow: records.Workflow, task: int) -> workflows.Ta
         requires=_labels_view(spec.requires[task]),
         started_at=attempt.started_at if attempt and attempt.state != "assigned" else None,
         finished_at=attempt.ended_at if attempt else None,
-        resources=write_amounts(needs.resources),
+        resources=write_amounts(workflow.request_of(task)),
         input_bytes={parent: size for parent, size in sizes if size is not None},
         runtimes=dict(needs.runtimes),
         avoids=_labels_view(needs.avoids),
@@ -151,7 +156,15 @@ def task_view(pool: Pool, workflow: records.Workflow, task: int) -> workflows.Ta
         after=dict(conditions.after),
         allow_failure=conditions.allow_failure,
         exit_handler=conditions.exit_handler,
+        last_failure=_last_failure(attempts),
     )
+
+
+def _last_failure(attempts: Sequence[records.Assignment]) -> workflows.Failure | None:
+    for one in reversed(attempts):
+        if one.state == "failed" or one.reason == "timeout":
+            return workflows.Failure(one.id, one.machine or None, one.cause, one.detail)
+    return None
 
 
 def _why(pool: Pool, workflow: records.Workflow, task: int) -> tuple[str | None, str | None]:

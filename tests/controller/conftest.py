@@ -93,9 +93,9 @@ class Scene(ExitStack):
     def is_released(self, name):
         return self.until(lambda: not self.pod(name).is_gated, f"{name}'s gate to go")
 
-    def end(self, name, phase="Succeeded"):
+    def end(self, name, phase="Succeeded", **status):
         node = self.node_of(name)
-        self.admin.patch(f"{PODS}/{name}/status", {"status": {"phase": phase}})
+        self.admin.patch(f"{PODS}/{name}/status", {"status": {"phase": phase, **status}})
         return node
 
     def delete(self, name):

@@ -33,6 +33,7 @@ RARELY = st.sampled_from([False] * 5 + [True])
 REPORT_TYPES = st.sampled_from(
     ["started", "finished", "finished", "failed", "failed", "lost", "skipped", "declined"]
 )
+FAILURES = st.sampled_from([{}, {}, {"cause": "out_of_memory"}, {"cause": "task", "pause": True}])
 TASKS = st.sampled_from("0123789")
 TASK_CHANGES = st.fixed_dictionaries(
     {"id": TASKS},
@@ -167,11 +168,22 @@ class RandomCommands(RuleBasedStateMachine):
         id = data.draw(st.sampled_from(sorted(self.pool.workflows)))
         self.transact(lambda t: t.add_tasks(id, tasks, close=close), wait, undone)
 
+    @precondition(lambda self: self.pool.assignments)
+    @rule(data=st.data(), resources=st.none() | RESOURCES, failure=st.none() | FAILURES, **TIMING)
+    def change_request_and_fail(self, data, resources, failure, wait, undone):
+        one = self.pool.assignments[data.draw(st.sampled_from(sorted(self.pool.assignments)))]
+        if resources is not None:
+            changes = [{"id": one.task, "resources": resources}]
+            self.transact(lambda t: t.add_tasks(one.workflow, changes), wait, undone)
+        if failure is not None:
+            self.transact(lambda t: t.receive([Report("failed", one.id, **failure)]), wait, undone)
+
     @precondition(lambda self: self.pool.workflows)
     @rule(data=st.data(), type=REPORT_TYPES, task=TASKS, machine=st.none() | MACHINES, **TIMING)
     def report_by_name(self, data, type, task, machine, wait, undone):
         id = data.draw(st.sampled_from(sorted(self.pool.workflows)))
-        report = Report(type, None, None, 25.0, id, task, machine)
+        failure = data.draw(FAILURES) if type == "failed" else {}
+        report = Report(type, None, None, 25.0, id, task, machine, **failure)
         self.transact(lambda t: t.receive([report]), wait, undone)
 
     @rule(

@@ -195,6 +195,12 @@ def test_a_failing_task_is_retried_and_then_raises_its_own_error(runner, pool, t
         runner.submit(dask.delayed(len)(task(tmp_path / "always", 99))).result(PATIENCE)
     assert (tmp_path / "always").read_text() == "xxx"
     assert pool.status().counts.workflows["failed"] == 1
+    assert pool.status().counts.failures == {"task": 5}
+    [failed] = pool.workflows(state="failed")
+    details = {
+        task.last_failure and task.last_failure.detail for task in pool.workflow(failed.id).tasks
+    }
+    assert details == {"LookupError: not yet", None}
 
 
 def test_a_bad_graph_fails_alone(runner):

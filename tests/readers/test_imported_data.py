@@ -5,7 +5,6 @@ import json
 import pytest
 
 from flowtime_core.readers import passed_files, read_workflow
-from flowtime_core.specs import TaskSpec, build_workflow
 
 MIB = 2**20
 DAX = b"""<adag>
@@ -123,20 +122,3 @@ def test_samples_of_one_process_have_one_type():
     ends = ["__sample1__ID0000001", "__sample_2__b__ID0000002", " (sample 3)", "__ID04", "_5", ""]
     tasks = [{"name": f"PIPE:QC:TRIM{end}"} for end in ends] + [{"name": "a__b_ID1"}]
     assert wfformat({"tasks": tasks}).spec.types == ("PIPE:QC:TRIM",) * len(ends) + ("a__b",)
-
-
-def test_a_file_repeats_what_the_first_release_read_in_it():
-    before = [TaskSpec("setup", 1), TaskSpec("make", 100, "make", ["setup"]), TaskSpec("use", 100)]
-    for data in (DAX, PEGASUS):
-        spec = read_workflow(data).spec
-        assert spec.repeats(build_workflow(before))
-        assert spec.repeats(read_workflow(data).spec)
-        assert not spec.repeats(build_workflow([*before[:2], TaskSpec("use", 99)]))
-        assert not spec.repeats(read_workflow(data.replace(b"512", b"256")).spec)
-    renamed = wfformat({"tasks": [{"name": "TRIM__s1__ID1"}]}).spec
-    assert renamed.repeats(build_workflow([TaskSpec("TRIM__s1__ID1", type="TRIM__s1_")]))
-
-
-def test_native_requests_are_other_content():
-    spec = read_workflow(b"tasks: [{id: a, resources: {cpu: 1}}]").spec
-    assert not spec.repeats(build_workflow([TaskSpec("a")]))

@@ -182,3 +182,18 @@ def test_help_loads_nothing_heavy():
         "sys.exit(' '.join({'torch', 'numba'} & sys.modules.keys()) or None)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_a_failure_s_cause_is_shown_and_retry_changes_its_request(run, pool):
+    pool.submit([{"id": "a", "resources": {"cpu": 2, "memory": "1Gi"}}], id="w")
+    assert "no failed task" in run("retry", "w", "--resource", "memory=8Gi").err
+    [first] = pool.assign().assignments
+    pool.report([Event("failed", first.id, cause="out_of_memory", detail="killed\x1b[2J")])
+    lines = words_of(run("why", "w"))
+    assert lines[-2].endswith("(1 attempt failed, last as out_of_memory)")
+    assert lines[-1] == r"a failed with: killed\x1b[2J"
+    assert run("why", "w", "--json").json["failures"]["a"]["cause"] == "out_of_memory"
+    assert "Failed attempts 1 out_of_memory" in words_of(run("status"))
+    assert "like memory=8Gi" in run("retry", "w", "--resource", "8Gi").err
+    assert not run("retry", "w", "--resource", "memory=8Gi").status
+    assert pool.workflow("w").tasks[0].resources == {"cpu": 2, "memory": 8 * 2**30}

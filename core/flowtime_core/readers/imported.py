@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers.job import Job, amount, is_left_out, number
@@ -25,9 +23,8 @@ def import_jobs(
     warnings: Iterable[str] = (),
     *,
     files_add_edges: bool = False,
-    former_types: Sequence[str] | None = None,
 ) -> WorkflowFile:
-    """`files_add_edges` is Pegasus' way. `former_types` are those that release 0.1 gave."""
+    """`files_add_edges` is Pegasus' way."""
     files, warnings = PassedFiles(jobs), list(warnings)
     parents: Parents = [job.parents for job in jobs]
     if not any(parents) and any(inferred := files.all_writers()):
@@ -49,7 +46,6 @@ def import_jobs(
     warnings += warning_about(
         "a sub-workflow, read as one task in one slot", [job.id for job in jobs if job.is_workflow]
     )
-    spec.note_former_reading(_former_reading(spec, parents, former_types))
     return WorkflowFile(spec, format_name, warnings)
 
 
@@ -104,17 +100,3 @@ def _runtime(job: Job) -> float | None:
             code="invalid_runtime",
         )
     return None if math.isnan(runtime) else runtime
-
-
-def _former_reading(
-    spec: WorkflowSpec, parents: Parents, types: Sequence[str] | None
-) -> WorkflowSpec:
-    """What release 0.1 made of the same file: no resources, no sizes and no added edges."""
-    index_of = spec.index_of
-    return replace(
-        spec,
-        types=spec.types if types is None else tuple(types),
-        parents=tuple(tuple(sorted({index_of[task] for task in above})) for above in parents),
-        needs=(),
-        input_bytes=(),
-    )

@@ -72,19 +72,18 @@ def read_wfformat(document: dict[str, Any]) -> WorkflowFile:
     keys = _choose_keys(tasks, (ids, names) if specified else (names, ids))
     records = _execution_records(workflow)
     sizes = _file_sizes(workflow.specification)
-    jobs, former_types = [], []
+    jobs = []
     for key, own_id, name, task in zip(keys, ids, names, tasks, strict=True):
         record = records.get(own_id, task)
         category, unnumbered = task.category or record.category, _SERIAL_NUMBER.sub("", name)
         jobs.append(_job(key, category or _without_sample(unnumbered), task, record, sizes))
-        former_types.append(category or unnumbered)
     known = set(ids)
     warnings = warning_about(
         "in the execution but not in the specification, so left out",
         [task for task in records if task not in known],
     )
     warnings += _add_children(jobs, tasks)
-    return import_jobs("wfformat", jobs, warnings, former_types=former_types)
+    return import_jobs("wfformat", jobs, warnings)
 
 
 def _first_text(first: str | int | None, second: str | int | None) -> str:

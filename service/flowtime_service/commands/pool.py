@@ -39,6 +39,7 @@ def status(connection: Connection, as_json: AsJson = False) -> None:
         "Set aside": health and counts(health),
         "Workflows": counts(now.counts.workflows),
         "Tasks": counts(now.counts.tasks),
+        "Failed attempts": now.counts.failures and counts(now.counts.failures),
         "Demand": ", ".join(f"{name} {amount(need)}" for name, need in now.demand.items()),
         "Mean flowtime": now.mean_flowtime is not None and duration(now.mean_flowtime),
         "Lower bound": now.lower_bound is not None and duration(now.lower_bound),

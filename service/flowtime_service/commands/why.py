@@ -28,6 +28,7 @@ _REASONS = {
     "skipped": "its condition did not hold",
 }
 _PLACES = {reason: place for place, reason in enumerate(_REASONS)}
+_DONE = ("finished", "skipped")
 _MOST_ROWS, _NAMED = 20, 3
 
 
@@ -40,15 +41,21 @@ def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None
         placed = {one.id: one for one in pool.assignments(workflow=id)} if is_live else {}
     groups: dict[tuple[str, str], list[str]] = {}
     for task in workflow.tasks:
-        if task.state not in ("finished", "skipped") or task.detail:
+        if task.state not in _DONE or task.detail:
             groups.setdefault(_cause(task, placed, now), []).append(task.id)
     causes = sorted(groups.items(), key=lambda group: _PLACES.get(group[0][0], -1))
+    failures = {
+        t.id: t.last_failure for t in workflow.tasks if t.state not in _DONE and t.last_failure
+    }
     if as_json:
         own = ("id", "state", "open", "flowtime", "expected_finish")
         reasons = [{"reason": r, "detail": detail, "tasks": ids} for (r, detail), ids in causes]
-        show_json({name: getattr(workflow, name) for name in own} | {"reasons": reasons})
+        show_json(
+            {name: getattr(workflow, name) for name in own}
+            | {"reasons": reasons, "failures": failures}
+        )
         return
-    done = sum(task.state in ("finished", "skipped") for task in workflow.tasks)
+    done = sum(task.state in _DONE for task in workflow.tasks)
     say(_headline(workflow, done, now))
     rows = [
         {"REASON": reason, "TASKS": f"{len(ids):,}", "SUCH AS": _some(ids), "DETAIL": detail}
@@ -57,6 +64,9 @@ def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None
     show_table(rows, "No task is waiting.")
     if rest := causes[_MOST_ROWS:]:
         say(f"And {counted(sum(len(ids) for _, ids in rest), 'more task')}; --json has them all.")
+    details = [f"{id} failed with: {one.detail}" for id, one in failures.items() if one.detail]
+    for line in details[:_NAMED]:
+        say(line)
 
 
 def _cause(task: "TaskStatus", placed: Mapping[str, "Assignment"], now: float) -> tuple[str, str]:
@@ -69,7 +79,9 @@ def _cause(task: "TaskStatus", placed: Mapping[str, "Assignment"], now: float) -
     if reason == "blocked" and "failed" in task.after.values():
         detail += ", and runs only after a failure"
     if task.failures:
-        detail += f" ({counted(task.failures, 'attempt')} failed)"
+        cause = task.last_failure and task.last_failure.cause
+        ending = f", last as {cause}" if cause else ""
+        detail += f" ({counted(task.failures, 'attempt')} failed{ending})"
     if task.machine and reason in ("failed", "overdue", "assigned", "running"):
         detail = f"on {task.machine}: {detail}"
     return reason, detail

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 import typer
 
-from flowtime_core.errors import InvalidInputError
+from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_service.commands.connection import Connection, with_connection
 from flowtime_service.commands.printing import counted, counts, duration, say, show_json, show_table
 from flowtime_simulator.options import AsJson
@@ -98,16 +98,34 @@ def cancel(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> N
 def retry(
     id: WorkflowId,
     connection: Connection,
+    resource: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=AMOUNT", help="A new request for the failed tasks: memory=8Gi."),
+    ] = None,
     watch: Watch = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Run an ended workflow's failed and cancelled tasks again."""
     with connection as pool:
-        extent = pool.retry(id)
+        extent = pool.retry(id, _with_resources(pool, id, resource) if resource else ())
         _follow(
             pool, msgspec.to_builtins(extent), f"{id} is {extent.state}", watch, timeout, as_json
         )
+
+
+def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str, Any]]:
+    """The changes that give these amounts to each failed task, and keep its other resources."""
+    amounts = {}
+    for option in options:
+        name, _, amount = option.rpartition("=")
+        if not name:
+            raise InvalidInputError(f"--resource {quoted(option)} must be like memory=8Gi")
+        amounts[name] = amount
+    failed = [task for task in pool.workflow(id).tasks if task.state == "failed"]
+    if not failed:
+        raise InvalidInputError(f"{id} has no failed task for --resource to change")
+    return [{"id": task.id, "resources": {**task.resources, **amounts}} for task in failed]
 
 
 def _send(pool: "Pool", file: Path, id: str | None) -> "Submitted":

@@ -14,11 +14,12 @@ from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import cursor_key, page
-from flowtime_service.schemas.common import Body, Withdrawal, given_fields
+from flowtime_service.schemas.common import Withdrawal, given_fields
 from flowtime_service.schemas.queries import SubmitQuery, TasksQuery, WorkflowsQuery, WriteQuery
 from flowtime_service.schemas.workflows import (
     Extent,
     NewWorkflow,
+    Retry,
     Submission,
     TaskChanges,
     Workflow,
@@ -68,6 +69,7 @@ _ADD_TASKS = documented(
         "Let it start, and close": {"tasks": [{"id": "qc", "paused": False}], "open": False},
     },
 )
+_RETRY = documented(Extent, query=WriteQuery, body=Retry, examples={"With no changes": {}})
 
 
 @router.post("", **_SUBMIT)
@@ -103,7 +105,8 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
 async def add_tasks(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     """Add tasks to an open workflow, or change unassigned tasks of any running one.
 
-    A cycle or an unknown parent changes nothing.
+    An assigned or running task takes new `resources`, for its next attempt. A cycle or an unknown
+    parent changes nothing.
     """
     query, body = read_query(request, WriteQuery), read_json(await request.body(), TaskChanges)
     tasks = [given_fields(task) for task in body.tasks]
@@ -120,17 +123,17 @@ async def add_tasks(request: Request, pool: PoolId, workflow: WorkflowId) -> Res
     return await write(request, pool, query, decide)
 
 
-@router.post("/{workflow}/retry", **documented(Extent, query=WriteQuery))
+@router.post("/{workflow}/retry", **_RETRY)
 async def retry_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     """Run the failed and cancelled tasks of an ended workflow again, and keep the finished."""
-    query = read_query(request, WriteQuery)
-    read_json(await request.body(), Body)
+    query, body = read_query(request, WriteQuery), read_json(await request.body(), Retry)
+    tasks = [given_fields(task) for task in body.tasks]
 
     async def decide(turn: Turn) -> Reply:
         transaction = turn.begin()
         await turn.recall_workflow(workflow)
         size = len(transaction.workflow(workflow).states)
-        return reply(extent_view(await off_loop(size, transaction.retry, workflow)))
+        return reply(extent_view(await off_loop(size, transaction.retry, workflow, tasks)))
 
     return await write(request, pool, query, decide)
 

@@ -78,6 +78,8 @@ class Assignment(Struct):
     fetch: (
         Annotated[float, Meta(description="Seconds expected for its inputs, if any.")] | UnsetType
     ) = UNSET
+    cause: Annotated[str, Meta(description="As its `failed` report gave.")] | UnsetType = UNSET
+    detail: Annotated[str, Meta(description="As its `failed` report gave.")] | UnsetType = UNSET
 
 
 class Waiting(Struct):

@@ -19,6 +19,7 @@ class Counts(Struct):
     workflows: Annotated[dict[str, int], Meta(description="By state, since the pool was made.")]
     tasks: Annotated[dict[str, int], Meta(description="By state, in running workflows.")]
     open_assignments: int
+    failures: Annotated[dict[str, int], Meta(description="`failed` reports so far, by `cause`.")]
 
 
 class Pool(Struct):

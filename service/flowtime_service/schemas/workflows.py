@@ -65,6 +65,12 @@ class TaskChanges(Body):
     open: Annotated[bool, Meta(description="False closes the workflow, for good.")] = True
 
 
+class Retry(Body):
+    """Changes to the tasks that run again, such as larger `resources`."""
+
+    tasks: list[TaskChange] = field(default_factory=list)  # type: ignore[valid-type]
+
+
 class NewWorkflow(Body):
     """The native format. A workflow file may be sent as it is instead."""
 
@@ -99,6 +105,15 @@ class Extent(Struct):
     edges: int
 
 
+class Failure(Struct):
+    """An attempt that was reported as `failed`, or that timed out."""
+
+    assignment: str
+    machine: str | None
+    cause: Annotated[str | None, Meta(description="`out_of_memory`, `task` or `machine`.")]
+    detail: str | None
+
+
 class Task(Struct):
     id: str
     state: str
@@ -127,6 +142,7 @@ class Task(Struct):
     after: After
     allow_failure: AllowFailure
     exit_handler: ExitHandler
+    last_failure: Failure | None
 
 
 class WorkflowSummary(Struct):

@@ -31,6 +31,11 @@ class Summary(Struct, array_like=True):
     group: str | None = None
     cost: float = 0.0
     type: str | None = None
+    archived_at: float | None = None
+
+    @property
+    def retained_from(self) -> float:
+        return self.archived_at or self.finished_at or 0.0
 
 
 def summary_of(workflow: Workflow) -> Summary:
@@ -46,13 +51,13 @@ def summary_of(workflow: Workflow) -> Summary:
         workflow.submitted.group,
         workflow.cost,
         workflow.submitted.type,
+        workflow.archived_at,
     )
 
 
 def archived(workflow: Workflow) -> Ended:
-    assert workflow.finished_at is not None
     stored = (msgpack.encode(summary_of(workflow)), encode_workflow(workflow))
-    return Ended(workflow.key, workflow.id, workflow.number, workflow.finished_at, *stored)
+    return Ended(workflow.key, workflow.id, workflow.number, workflow.retained_from, *stored)
 
 
 async def _decoded(record: bytes) -> Workflow:
@@ -131,4 +136,4 @@ class Archive:
         await self._log.prune(self._epoch, expiry - lead if is_wall else expiry, round(lead))
 
     def _is_kept(self, ended: Workflow | Summary) -> bool:
-        return (ended.finished_at or 0.0) >= expiry_of(self._pool)
+        return ended.retained_from >= expiry_of(self._pool)

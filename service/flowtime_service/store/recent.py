@@ -35,7 +35,7 @@ async def latest_ended(link: Link, pool: str, count: int, expiry: float) -> list
     for first in range(0, len(keys), _RECORDS_AT_ONCE):
         wanted = [key.decode() for key in keys[first : first + _RECORDS_AT_ONCE]]
         for workflow in map(decode_workflow, filter(None, await log.records_by_key(wanted))):
-            if workflow.state == "finished" and (workflow.finished_at or 0.0) >= expiry:
+            if workflow.state == "finished" and workflow.retained_from >= expiry:
                 found.append(workflow)
                 if (tasks := tasks - len(workflow.states)) <= 0:
                     return found

@@ -28,6 +28,11 @@ _BY_STATE: dict[str, tuple[Look, str]] = {
     "declined": ("revoked", "its machine declined it"),
     "skipped": ("revoked", "the task was skipped"),
 }
+_BY_CAUSE: dict[str | None, str] = {
+    "out_of_memory": "it ran out of memory",
+    "task": "the task itself failed",
+    "machine": "its machine was at fault",
+}
 
 
 class Attempt(Struct):
@@ -52,6 +57,7 @@ def attempt_view(one: Assignment, now: float) -> Attempt:
     start, end = one.started_at, max(one.due, now) if one.ended_at is None else one.ended_at
     if known := _BY_REASON.get(one.reason) or _BY_STATE.get(one.state):
         look, why = known
+        why = ": ".join(filter(None, (_BY_CAUSE.get(one.cause, why), one.detail)))
     elif start is None:
         look, why, start, end = "queued", "", one.expected_start, one.expected_finish
     elif is_overdue(one, now):

@@ -16,7 +16,7 @@ MOST_LISTED = 20_000
 _RECENT = 60
 _RECENT_TASKS = 20_000
 _TALLIES_KEPT = 1000
-_REREAD_SECONDS = 600.0  # an end that was reported very late is not among the latest
+_REREAD_SECONDS = 600.0  # a clock that was set back puts new ends behind older ones
 
 
 class Tally(Struct):
@@ -58,7 +58,7 @@ class History:
             is_due
             or any(known.get(key) != one for key, one in news.items())
             or not known.keys().isdisjoint(pool.workflows_by_key)
-            or (self.ended and (self.ended[-1].finished_at or 0.0) < expiry)
+            or (self.ended and self.ended[-1].retained_from < expiry)
         ):
             self._merge(news, pool, expiry)
             await self._read_recent(turn)
@@ -77,7 +77,7 @@ class History:
         kept = [
             (key, one)
             for key, one in (news | self._summaries | news).items()
-            if key not in pool.workflows_by_key and (one.finished_at or 0.0) >= expiry
+            if key not in pool.workflows_by_key and one.retained_from >= expiry
         ]
         self.is_cut = len(kept) >= MOST_LISTED
         self._summaries = dict(kept[:MOST_LISTED])
