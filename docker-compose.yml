@@ -9,6 +9,13 @@ x-flowtime: &flowtime
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# With no token the API and the worker answer anyone who reaches them, which only this machine can.
+# Set FLOWTIME_TOKEN before you publish a port beyond 127.0.0.1.
+x-access: &access
+  FLOWTIME_HOST: 0.0.0.0
+  FLOWTIME_TOKEN: ${FLOWTIME_TOKEN:-}
+  FLOWTIME_NO_TOKEN: "true"
+
 services:
   redis:
     image: redis:7.4.6-alpine
@@ -26,10 +33,9 @@ services:
     <<: *flowtime
     command: [serve, --no-worker]
     environment:
-      FLOWTIME_HOST: 0.0.0.0
+      <<: *access
       FLOWTIME_PORT: "8000"
       FLOWTIME_REDIS_URL: redis://redis:6379
-      FLOWTIME_TOKEN: ${FLOWTIME_TOKEN:-}
     ports:
       - 127.0.0.1:8000:8000
     stop_grace_period: 30s # the requests in hand get 20 s
@@ -40,7 +46,7 @@ services:
     <<: *flowtime
     command: [worker]
     environment:
-      FLOWTIME_HOST: 0.0.0.0
+      <<: *access
       FLOWTIME_METRICS_PORT: "8001"
       FLOWTIME_REDIS_URL: redis://redis:6379
     healthcheck:
@@ -64,6 +70,14 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    # Prometheus reads a token only from a file.
+    entrypoint: [sh, -ec]
+    command:
+      - >-
+        umask 077; printenv FLOWTIME_TOKEN > /tmp/flowtime-token;
+        exec prometheus --config.file=/etc/prometheus/prometheus.yml --storage.tsdb.path=/prometheus
+    environment:
+      FLOWTIME_TOKEN: ${FLOWTIME_TOKEN:-}
     restart: unless-stopped
     ports:
       - 127.0.0.1:9090:9090

@@ -1,4 +1,4 @@
-"""The exact solver against the network: CPU time, and the error outside the network's ranges.
+"""The exact solver against the network: CPU time, and the network's worst errors.
 
 Run as `OMP_NUM_THREADS=1 python -m benchmarks.dlt`, since CPU time counts every thread.
 """
@@ -7,6 +7,7 @@ import time
 import timeit
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from flowtime_dlt.predictor import load_predictor
 from flowtime_dlt.samples import random_trees
 from flowtime_dlt.schema import Child, Configuration
 from flowtime_dlt.solver import solve
-from flowtime_dlt.trees import Trees
+from flowtime_dlt.trees import CHILDREN_RANGE, GFLOPS_RANGE, LINK_RANGE, LOAD_RANGE, Trees
 
 BATCH = 10_000
 
@@ -70,6 +71,18 @@ def print_errors_outside_the_ranges(rng: np.random.Generator) -> None:
         print(f"{name:>12} {errors.mean():7.1%}")
 
 
+def errors_at_the_corners() -> np.ndarray:
+    """The error on every tree whose speeds, links and load are each at an end of their range."""
+    corners, errors = list(product(GFLOPS_RANGE, LINK_RANGE)), []
+    for children in range(CHILDREN_RANGE[0], CHILDREN_RANGE[1] + 1):
+        mixes = np.array(list(combinations_with_replacement(corners, children)))
+        ones = np.ones(len(mixes))
+        for load, root in product(LOAD_RANGE, GFLOPS_RANGE):
+            trees = Trees(load * ones, root * ones, mixes[..., 0], mixes[..., 1])
+            errors.append(load_predictor().predict(trees) / trees.t_star() - 1)
+    return np.concatenate(errors)
+
+
 def main() -> None:
     rng = np.random.default_rng(0)
     print("CPU microseconds for each configuration")
@@ -77,6 +90,8 @@ def main() -> None:
     for children in (3, 10, 20):
         time_both(children, rng)
     print_errors_outside_the_ranges(rng)
+    errors = errors_at_the_corners()
+    print(f"\nAt the ranges' {len(errors):,} corners: {errors.min():+.0%} to {errors.max():+.0%}")
 
 
 if __name__ == "__main__":

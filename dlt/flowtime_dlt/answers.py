@@ -10,9 +10,8 @@ from flowtime_dlt.trees import Trees, rows_by_size
 
 def answer(configuration: Configuration, predictor: Predictor | None = None) -> Answer:
     """The exact schedule, with the estimate of `predictor` or of the shipped network."""
-    trees = Trees.of([configuration])
-    predicted = (predictor or load_predictor()).predict(trees)
-    return _with_schedule(configuration, float(predicted[0]), bool(trees.in_range()[0]))
+    (summary,) = _summaries([configuration], predictor or load_predictor())
+    return _with_schedule(configuration, summary)
 
 
 def answer_batch(batch: Batch) -> BatchAnswer:
@@ -20,13 +19,13 @@ def answer_batch(batch: Batch) -> BatchAnswer:
     results: dict[int, Summary] = {}
     for rows in rows_by_size(batch.configurations):
         group = [batch.configurations[row] for row in rows]
-        results.update(zip(rows, _summaries(group), strict=True))
+        results.update(zip(rows, _summaries(group, load_predictor()), strict=True))
     summaries = [results[row] for row in range(len(results))]
     if not batch.schedules:
         return BatchAnswer(results=summaries)
     return BatchAnswer(
         results=[
-            _with_schedule(configuration, summary.predicted_t_star, summary.prediction_in_range)
+            _with_schedule(configuration, summary)
             for configuration, summary in zip(batch.configurations, summaries, strict=True)
         ]
     )
@@ -42,32 +41,40 @@ def answer_batch_json(document: bytes) -> bytes:
     return answer_batch(parse(Batch, document)).model_dump_json().encode()
 
 
-def _summaries(group: Sequence[Configuration]) -> list[Summary]:
+def _summaries(group: Sequence[Configuration], predictor: Predictor) -> list[Summary]:
     trees = Trees.of(group)
-    t_star = trees.t_star([row for row, each in enumerate(group) if each.order == "given"])
+    in_given_order = [row for row, each in enumerate(group) if each.order == "given"]
+    optimal, predicted = trees.t_star(), predictor.predict(trees)
+    t_star = trees.t_star(in_given_order) if in_given_order else optimal
     columns = zip(
         t_star.tolist(),
         (t_star / trees.root_alone()).clip(max=1.0).tolist(),
-        load_predictor().predict(trees).tolist(),
+        predicted.tolist(),
+        (predicted / optimal - 1).tolist(),
         trees.in_range().tolist(),
         strict=True,
     )
     return [
         Summary(
-            t_star=exact, root_fraction=kept, predicted_t_star=predicted, prediction_in_range=inside
+            t_star=exact,
+            root_fraction=kept,
+            predicted_t_star=estimate,
+            prediction_error=error,
+            prediction_in_range=inside,
         )
-        for exact, kept, predicted, inside in columns
+        for exact, kept, estimate, error, inside in columns
     ]
 
 
-def _with_schedule(configuration: Configuration, predicted: float, in_range: bool) -> Answer:
+def _with_schedule(configuration: Configuration, summary: Summary) -> Answer:
     schedule = solve(configuration)
     ids = configuration.child_ids()
     return Answer(
         t_star=schedule.t_star,
         root_fraction=schedule.root_fraction,
-        predicted_t_star=predicted,
-        prediction_in_range=in_range,
+        predicted_t_star=summary.predicted_t_star,
+        prediction_error=summary.prediction_error,
+        prediction_in_range=summary.prediction_in_range,
         children=[
             Share(id=name, fraction=fraction, send_start=start, send_end=end, finish=finish)
             for name, (fraction, start, end, finish) in zip(ids, schedule.parts, strict=True)

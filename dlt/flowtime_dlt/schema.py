@@ -144,8 +144,12 @@ class Summary(BaseModel):
     t_star: float = Field(description="The exact shortest time in seconds. This is the answer.")
     root_fraction: float = Field(description="The part of the load that the root keeps.")
     predicted_t_star: float = Field(description="The network's estimate, for the optimal order.")
+    prediction_error: float = Field(
+        description="The estimate over the optimal order's exact time, less 1: -0.5 is half of it."
+    )
     prediction_in_range: bool = Field(
-        description="False if the input is outside the ranges that the network was trained on."
+        description="False if the input is outside the ranges that the network was trained on. "
+        "True does not mean that the estimate is close."
     )
 
 

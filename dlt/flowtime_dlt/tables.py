@@ -37,8 +37,9 @@ def print_answer(answer: Answer, load_gb: float) -> None:
     if len(answer.children) > _ROWS_SHOWN:
         print(f"{len(answer.children) - _ROWS_SHOWN:,} more children: --json lists them all.")
     print(f"T* = {answer.t_star:.6g} s (exact)")
-    caveat = "" if answer.prediction_in_range else ", but this input is outside its range"
-    print(f"The network estimates {answer.predicted_t_star:.4g} s for the optimal order{caveat}.")
+    caveat = "" if answer.prediction_in_range else " This input is outside its range."
+    estimate = f"The network estimates {answer.predicted_t_star:.4g} s for the optimal order"
+    print(f"{estimate}, an error of {answer.prediction_error:+.1%}.{caveat}")
 
 
 def print_accuracy(accuracies: dict[str, Accuracy]) -> None:

@@ -7,10 +7,10 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
+from flowtime_service.access import Access
 from flowtime_service.rest.bodies import Bodies
 from flowtime_service.rest.middleware import RequestMiddleware
 from flowtime_service.rest.openapi import complete_openapi
-from flowtime_service.rest.origins import Origins
 from flowtime_service.rest.problems import answer_errors_with_problems
 from flowtime_service.rest.shortcut import Shortcut
 from flowtime_service.routes import (
@@ -56,8 +56,7 @@ def create_app(service: Service) -> ASGIApp:
     settings = service.settings
     middleware = partial(
         RequestMiddleware,
-        token=settings.token.get_secret_value() if settings.token else None,
-        origins=Origins(settings.allowed_origins, settings.host),
+        access=Access(settings),
         bodies=Bodies(),
         observer=service.metrics.answered,
     )

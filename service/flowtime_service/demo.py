@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowtime_core.specs import MachineSpec
+from flowtime_service.serve import NoToken
 from flowtime_simulator import options
 
 if TYPE_CHECKING:
@@ -27,12 +28,13 @@ def demo(
     port: Annotated[
         int | None, typer.Option(help="The port: 8000. Also FLOWTIME_PORT.", show_default=False)
     ] = None,
+    no_token: NoToken = False,
 ) -> None:
     """Serve, with generated traffic, and print the page's address. Nothing is kept afterwards."""
     from flowtime_service.server import run_server
     from flowtime_service.settings import load_settings
 
-    settings = load_settings(port=port)
+    settings = load_settings(port=port, no_token=no_token or None)
     token = settings.token.get_secret_value() if settings.token else None
 
     def begin(url: str) -> None:
@@ -42,7 +44,7 @@ def demo(
     typer.echo("Starting. The first start compiles the actor, which takes a while.", err=True)
     with tempfile.TemporaryDirectory(prefix="flowtime-demo-") as folder:
         # Never the Redis of the environment, which may hold real work.
-        private = {"redis_url": None, "data_dir": Path(folder)}
+        private = {"redis_url": None, "redis_replicas": None, "data_dir": Path(folder)}
         run_server(settings.model_copy(update=private), when_listening=begin)
 
 

@@ -10,6 +10,14 @@ def server_option(name: str, meaning: str) -> Any:
     return typer.Option(help=f"{meaning} Also FLOWTIME_{name}.", show_default=False)
 
 
+NoToken = Annotated[
+    bool,
+    typer.Option(
+        "--no-token", help="Listen beyond loopback even with no token. Also FLOWTIME_NO_TOKEN."
+    ),
+]
+
+
 def serve(
     host: Annotated[str | None, server_option("HOST", "The address to bind: 127.0.0.1.")] = None,
     port: Annotated[int | None, server_option("PORT", "The port: 8000.")] = None,
@@ -22,10 +30,11 @@ def serve(
     no_worker: Annotated[
         bool, typer.Option("--no-worker", help="Start no learning worker. Also FLOWTIME_NO_WORKER.")
     ] = False,
+    no_token: NoToken = False,
 ) -> None:
     """Run the scheduler. Set FLOWTIME_TOKEN to require a bearer token."""
     from flowtime_service.server import run_server
     from flowtime_service.settings import load_settings
 
     flags = {"host": host, "port": port, "redis_url": redis_url, "data_dir": data_dir}
-    run_server(load_settings(**flags, no_worker=no_worker or None))
+    run_server(load_settings(**flags, no_worker=no_worker or None, no_token=no_token or None))

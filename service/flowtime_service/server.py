@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import ipaddress
 import logging
 import resource
 import signal
@@ -16,6 +15,7 @@ import uvicorn
 import uvloop
 
 from flowtime_core.errors import FlowtimeError
+from flowtime_service.access import check_exposure
 from flowtime_service.app import create_app
 from flowtime_service.logs import configure_logging
 from flowtime_service.private_redis import private_redis
@@ -54,7 +54,7 @@ def run_server(
         signal.signal(number, lambda *_: sys.exit(0))
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_bind(settings))
-        warn_if_exposed(listener.getsockname()[0], settings)
+        check_exposure(listener.getsockname()[0], settings)
         redis_url = settings.redis_url or stack.enter_context(private_redis(settings.data_dir))
         stack.enter_context(supervised_worker(settings, redis_url))
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
@@ -138,11 +138,3 @@ def _named_failure(settings: ServerSettings) -> Iterator[None]:
 def _url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def warn_if_exposed(address: str, settings: ServerSettings) -> None:
-    if settings.token is None and not ipaddress.ip_address(address).is_loopback:
-        log.warning(
-            f"NO TOKEN IS SET, and {settings.host} is not a loopback address: anyone who can reach "
-            "this port can read, change and delete every pool. Set FLOWTIME_TOKEN."
-        )

@@ -23,10 +23,11 @@ class ServerSettings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     redis_url: str | None = Field(None, repr=False)
-    redis_replicas: int = Field(0, ge=0)
+    redis_replicas: int | None = Field(None, ge=0)  # by default 1 with Sentinel, and else 0
     data_dir: Path = Path(".flowtime")
     no_worker: bool = False
     token: SecretStr | None = None
+    no_token: bool = False  # a token that is set is still required
     allowed_origins: tuple[str, ...] = ()
     max_connections: int = Field(32_768, ge=1)
     log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -1,7 +1,9 @@
 """What helm says of the chart with no cluster. test_cluster.py installs it."""
 
 import pytest
+import yaml
 
+from flowtime_service.access import needs_token
 from tests.controller.control_plane import CHART, helm, write_kubeconfig
 from tests.operations.tools import tool
 from tests.servers import free_port
@@ -28,3 +30,14 @@ def test_the_chart_passes_lint(nowhere):
 def test_the_chart_refuses_a_gate_that_nothing_would_lift(nowhere, values, cause):
     done = helm(nowhere, "template", CHART, "--kube-version=1.34", f"--set={values}")
     assert cause in done.stderr
+
+
+def test_every_part_that_listens_or_calls_the_api_has_the_token(nowhere):
+    rendered = yaml.safe_load_all(helm(nowhere, "template", CHART, "--kube-version=1.34").stdout)
+    pods = [one["spec"]["template"] for one in rendered if one and one["kind"] == "Deployment"]
+    assert len(pods) == 3
+    for pod in pods:
+        (container,) = pod["spec"]["containers"]
+        assert "FLOWTIME_TOKEN" in {variable["name"] for variable in container["env"]}
+        probes = [probe for name, probe in container.items() if name.endswith("Probe")]
+        assert not any(needs_token(one["httpGet"]["path"]) for one in probes if "httpGet" in one)

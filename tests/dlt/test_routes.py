@@ -41,6 +41,18 @@ def test_children_keep_the_order_of_the_request(client, path):
     assert reply["send_order"] == ["child-2", "child-3", "child-1"]
 
 
+@pytest.mark.parametrize("order", ["optimal", "given"])
+@pytest.mark.parametrize("load", [47, 2])
+def test_a_poor_prediction_in_range_shows_its_error(client, load, order):
+    fields = {**body(load, 1, [(15, 10), (1, 150), (15, 10)]), "order": order}
+    (in_batch,) = client.post("/dlt/batch", json={"configurations": [fields]}).json()["results"]
+    for reply in (in_batch, client.post("/dlt", json=fields).json()):
+        error = reply["predicted_t_star"] / (1637 * load / 47) - 1
+        assert reply["prediction_in_range"]
+        assert reply["prediction_error"] == pytest.approx(error, abs=1e-3)
+        assert error < -0.5
+
+
 def test_a_useless_child_is_listed_but_not_sent_to(client):
     reply = client.post("/dlt", json={**EXAMPLE, "order": "given"}).json()
     idle = {"id": "child-1", "fraction": 0, "send_start": 0, "send_end": 0, "finish": 0}
@@ -55,6 +67,7 @@ def test_with_no_children_the_root_does_it_all(client):
         "children": [],
         "send_order": [],
         "predicted_t_star": 250,
+        "prediction_error": 0,
         "prediction_in_range": False,
     }
 

@@ -20,18 +20,19 @@ def compose_services(**variables):
     def value(found):
         return variables.get(found[1], found[2])
 
-    text = re.sub(r"\$\{(\w+):-(.*?)\}", value, (ROOT / "docker-compose.yml").read_text())
-    return yaml.safe_load(text)["services"]
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    return json.loads(re.sub(r"\$\{(\w+):-(.*?)\}", value, json.dumps(services)))
 
 
 class Program(_Process):
     """It is ready once `path` answers; with no path, at once."""
 
-    def __init__(self, path=None):
+    def __init__(self, path=None, token=None):
         super().__init__()
         self.arguments, self.env, self._path = [], {}, path
         self.url = f"http://127.0.0.1:{self.port}"
-        self._http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=60)
 
     def __exit__(self, *exception):
         self._http.close()
@@ -44,8 +45,8 @@ class Program(_Process):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("FLOWTIME_")}
         return inherited | {"OMP_NUM_THREADS": "1"} | self.env
 
-    def get(self, path, headers=None, **query):
-        return self._http.get(path, params=query, headers=headers)
+    def get(self, path, **query):
+        return self._http.get(path, params=query)
 
     def is_ready(self):
         try:
@@ -54,7 +55,7 @@ class Program(_Process):
             return False
 
 
-class _ComposeRedis(RedisServer):
+class ComposeRedis(RedisServer):
     def __init__(self, service):
         super().__init__()
         self._options = service["command"][1:]
@@ -67,8 +68,9 @@ class Stack(contextlib.ExitStack):
     def __init__(self, token, worker_settings):
         super().__init__()
         services = compose_services(FLOWTIME_TOKEN=token)
-        self.redis = _ComposeRedis(services["redis"])
-        self.api, self.worker, self.simulator = Program("/readyz"), Program("/metrics"), Program()
+        self.redis = ComposeRedis(services["redis"])
+        self.api, self.worker = Program("/readyz", token), Program("/metrics", token)
+        self.simulator, self._prometheus = Program(), services["prometheus"]
         # Named as the containers name each other, so that a wrong name or port reaches nothing.
         api, worker = (services[name]["environment"] for name in ("api", "worker"))
         self._local_ports = {
@@ -86,16 +88,19 @@ class Stack(contextlib.ExitStack):
         return self
 
     def start_prometheus(self):
-        binary, prometheus = tool("prometheus"), Program("/-/ready")
-        shutil.copytree(ROOT / "deploy/prometheus", prometheus.folder, dirs_exist_ok=True)
-        config = prometheus.folder / "prometheus.yml"
-        config.write_text(self._localised(config.read_text()).replace(": 5s", ": 1s"))
-        prometheus.arguments = [
-            binary,
-            f"--config.file={config}",
-            f"--storage.tsdb.path={prometheus.folder / 'data'}",
-            f"--web.listen-address=127.0.0.1:{prometheus.port}",
-        ]
+        tool("prometheus")
+        prometheus, service = Program("/-/ready"), self._prometheus
+        folder = shutil.copytree(ROOT / "deploy/prometheus", prometheus.folder, dirs_exist_ok=True)
+
+        def in_folder(text):
+            return re.sub(r"/etc/prometheus/|/tmp/|(?<==)/(?=prometheus$)", f"{folder}/", text)
+
+        config = folder / "prometheus.yml"
+        config.write_text(in_folder(self._localised(config.read_text())).replace(": 5s", ": 1s"))
+        (script,) = service["command"]
+        script = f"{in_folder(script)} --web.listen-address=127.0.0.1:{prometheus.port}"
+        prometheus.arguments = [*service["entrypoint"], script]
+        prometheus.env = service["environment"]
         return self.enter_context(prometheus)
 
     def _configure(self, program, service):
@@ -108,4 +113,4 @@ class Stack(contextlib.ExitStack):
         for address, port in self._local_ports.items():
             text = text.replace(address, f"127.0.0.1:{port}")
         assert "://" not in text or "://127.0.0.1:" in text, f"{text} names no service"
-        return text.replace("0.0.0.0", "127.0.0.1")
+        return text

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import tomllib
 from itertools import combinations
@@ -16,8 +17,10 @@ def read_yaml(path):
     return yaml.safe_load((ROOT / path).read_text())
 
 
-def test_promtool_accepts_the_configuration():
-    output = run(tool("promtool"), "check", "config", "deploy/prometheus/prometheus.yml")
+def test_promtool_accepts_the_configuration(tmp_path):
+    config = shutil.copytree(ROOT / "deploy/prometheus", tmp_path / "etc") / "prometheus.yml"
+    config.write_text(config.read_text().replace("/tmp/flowtime-token", os.devnull))
+    output = run(tool("promtool"), "check", "config", str(config))
     assert "rules found" in output
 
 

@@ -213,3 +213,13 @@ def test_a_scrape_answers_while_redis_hangs_or_is_gone(two_servers, pool_name):
     assert scraped("workflows_submitted_total", pool=pool_name) == 1
     assert scraped("tasks") is None
     assert Scraped(server)("tasks", pool=pool_name) == 1
+
+
+def test_control_characters_in_names_are_escaped(api_server, pool):
+    names = {"a\x1b[2J": 1, "a\\x1b[2J": 2, "b\r\x00\u202e": 4, 'c"\\é': 8}
+    pool.machine("m", speed=1, capacity=names)
+    scraped = Scraped(api_server, pool=pool.name)
+    assert scraped.text.replace("\n", "").isprintable()
+    assert scraped.text.count(f'flowtime_resource_capacity{{pool="{pool.name}"') == 3
+    for shown, amount in {"a\\x1b[2J": 3, "b\\r\\x00\\u202e": 4, 'c"\\é': 8}.items():
+        assert scraped("resource_capacity", resource=shown) == amount

@@ -1,4 +1,4 @@
-"""Which pages may write to a service that has no token, in Chromium."""
+"""Which pages may use a service that has no token, in Chromium."""
 
 import contextlib
 import http.server
@@ -73,7 +73,9 @@ def friend():
 
 @pytest.fixture(scope="module")
 def server(redis_server, friend):
-    with ApiServer(redis_server.url, allowed_origins=friend) as started:
+    with ApiServer(
+        redis_server.url, allowed_origins=f"{friend},https://ops.example.com"
+    ) as started:
         yield started
 
 
@@ -95,7 +97,11 @@ def pool(api_server, pool_name):
 
 @pytest.mark.parametrize("name", ["127.0.0.1", "localhost", "stranger.test", "rebound.test"])
 def test_a_page_of_another_origin_changes_nothing(page, api_server, pool, name):
-    before, refusals = pool.get(), api_server.output().count("origin_not_allowed")
+    def refused_writes():
+        lines = api_server.output().splitlines()
+        return sum("origin_not_allowed" in line and '"GET"' not in line for line in lines)
+
+    before, refusals = pool.get(), refused_writes()
     with site() as port:
         if name == "rebound.test":
             service = f"http://{name}:{api_server.port}"
@@ -107,7 +113,32 @@ def test_a_page_of_another_origin_changes_nothing(page, api_server, pool, name):
         with page.expect_navigation():
             page.evaluate("document.forms[0].submit()")
     assert pool.get() == before
-    assert api_server.output().count("origin_not_allowed") - refusals == 8
+    assert refused_writes() - refusals == 8
+
+
+def test_a_rebound_page_reads_nothing(page, api_server, pool):
+    page.goto(f"http://rebound.test:{api_server.port}/healthz")
+    read = "paths => Promise.all(paths.map(async path => (await fetch(path)).status))"
+    paths = ["/v1/pools", f"{pool.path}/trace", f"{pool.path}/workflows/w", "/metrics"]
+    assert page.evaluate(read, paths) == [403] * len(paths)
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("api:8000", 200),
+        ("[::1]:8000", 200),
+        ("Ops.Internal", 200),
+        ("ops.example.com:443", 200),
+        ("example.com", 403),
+        ("localhost.example.com", 403),
+        ("127.0.0.1.example.com:8000", 403),
+        ("[", 403),
+    ],
+)
+def test_a_program_may_use_private_and_listed_names(server, host, status):
+    assert server.http.get("/v1/pools", headers={"Host": host}).status_code == status
+    assert server.http.get("/readyz", headers={"Host": host}).status_code == 200
 
 
 def test_an_allowed_origin_writes_and_reads_the_reply(page, server, friend, pool):

@@ -7,6 +7,7 @@ import re
 import sys
 import time
 
+import httpx
 import pytest
 
 from flowtime_client import Client
@@ -40,7 +41,7 @@ def prometheus(stack):
 
 def demo_pool(stack):
     assert stack.simulator.process.poll() is None, stack.simulator.output()
-    return stack.api.get("/v1/pools/demo", {"Authorization": f"Bearer {TOKEN}"}).json()
+    return stack.api.get("/v1/pools/demo").json()
 
 
 @pytest.fixture
@@ -113,8 +114,24 @@ def test_workflows_finish(stack):
     wait_for(lambda: demo_pool(stack).get("mean_flowtime"), "a workflow to finish")
     pool = demo_pool(stack)
     assert pool["mean_flowtime"] >= pool["lower_bound"] * (1 - 1e-9) > 0
-    assert stack.api.get("/v1/pools/demo").status_code == 401
     assert "Set it to" not in stack.api.output()  # no warning of Redis's durability
+
+
+def test_the_token_guards_the_pools_and_all_metrics(stack):
+    api, worker = stack.api.url, stack.worker.url
+    for url in (f"{api}/v1/pools/demo", f"{api}/metrics", f"{worker}/metrics", worker):
+        for headers in ({}, {"Authorization": "Bearer wrong"}):
+            refused = httpx.get(url, headers=headers, trust_env=False)
+            assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
+            assert "flowtime_" not in refused.text
+
+
+def test_with_no_token_it_starts_and_is_scraped():
+    with Stack("", {}) as stack:
+        for process in (stack.redis, stack.worker, stack.api):
+            stack.enter_context(process)
+        prometheus = stack.start_prometheus()
+        wait_for(lambda: len(answer_to(prometheus, "up == 1")) == 2, "both scrapes")
 
 
 def test_the_docs_list_the_metrics_that_are_given(stack):

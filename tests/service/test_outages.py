@@ -55,6 +55,22 @@ def test_a_full_redis_refuses_writes_and_serves_reads_and_deletions(servers, poo
         redis.client.config_set("maxmemory", 0)
 
 
+def test_writes_stop_while_redis_is_set_to_evict(servers, pool_name):
+    redis, api = servers
+    pool = HttpPool(api, pool_name).configure()
+    redis.client.config_set("maxmemory-policy", "allkeys-random")
+    try:
+        wait_for(lambda: "Writes are refused" in api.output(), "the service to notice")
+        for refused in (pool.send("PUT", "/machines/m", {"speed": 1}), api.http.get("/readyz")):
+            assert "noeviction" in problem_of(refused, 503, "unsuitable_redis")
+        assert "flowtime_redis_writable 0" in api.http.get("/metrics").text
+        assert pool.machine_states() == {}
+    finally:
+        redis.client.config_set("maxmemory-policy", "noeviction")
+    api.wait_until_ready()
+    pool.machine("m", speed=1)
+
+
 def test_an_unknown_format_spoils_only_its_own_pool(servers, pool_name):
     redis, api = servers
     pool = HttpPool(api, pool_name).configure()

@@ -13,9 +13,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from flowtime_service.server import warn_if_exposed
-from flowtime_service.settings import ServerSettings, load_settings
-from tests.servers import FLOWTIME, ApiServer, wait_for
+from flowtime_service.settings import load_settings
+from tests.servers import FLOWTIME, ApiServer, RedisServer, wait_for
 from tests.service.calls import HttpPool, chain, problem_of
 
 
@@ -78,7 +77,7 @@ def test_the_token_guards_every_other_route(guarded, header):
     headers = {"Authorization": header.strip()} if header else {}
     with httpx.Client(base_url=guarded.url, headers=headers, trust_env=False) as stranger:
         paths = stranger.get("/openapi.json").json()["paths"]
-        for path in paths.keys() - {"/", "/docs", "/healthz", "/readyz", "/metrics"}:
+        for path in paths.keys() - {"/", "/docs", "/healthz", "/readyz"}:
             for method in paths[path]:
                 response = stranger.request(method, path.replace("{", "").replace("}", ""))
                 problem_of(response, 401, "unauthorized")
@@ -108,15 +107,6 @@ def test_the_api_process_has_not_loaded_torch(api_server):
     assert "libtorch" not in Path(f"/proc/{api_server.process.pid}/maps").read_text()
 
 
-@pytest.mark.parametrize(
-    ("address", "token", "warned"),
-    [("127.0.0.1", None, False), ("::1", None, False), ("0.0.0.0", None, True), ("::", "t", False)],
-)
-def test_an_open_address_with_no_token_is_warned_of(caplog, address, token, warned):
-    warn_if_exposed(address, ServerSettings(token=token))
-    assert ("NO TOKEN" in caplog.text) == warned
-
-
 def test_a_flag_overrides_the_environment_which_overrides_the_default(monkeypatch):
     monkeypatch.setenv("FLOWTIME_PORT", "9001")
     monkeypatch.setenv("FLOWTIME_TOKEN", "from-a-file\n")
@@ -127,8 +117,8 @@ def test_a_flag_overrides_the_environment_which_overrides_the_default(monkeypatc
     assert load_settings(port=0).port == 0
 
 
-def refusal_of(*arguments, **variables):
-    command = [*FLOWTIME, "serve", "--no-worker", *arguments]
+def refusal_of(*arguments, program=("serve", "--no-worker"), **variables):
+    command = [*FLOWTIME, *program, *arguments]
     done = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | variables, timeout=60
     )
@@ -143,3 +133,40 @@ def test_bad_options_get_a_message(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
         assert port in refusal_of("--port", port, "--data-dir", str(tmp_path))
+
+
+@pytest.mark.parametrize("program", [["serve"], ["demo"], ["worker", "--metrics-port", "0"]])
+def test_nothing_listens_beyond_loopback_without_a_token(redis_server, program):
+    where = {"FLOWTIME_HOST": "0.0.0.0", "FLOWTIME_PORT": "0"}
+    message = refusal_of(program=program, FLOWTIME_REDIS_URL=redis_server.url, **where)
+    assert "Set FLOWTIME_TOKEN, or give --no-token" in message
+
+
+def test_no_token_lets_the_api_and_its_worker_listen_beyond_loopback():
+    class Exposed(ApiServer):
+        def command(self):
+            return [*super().command(), "--host", "0.0.0.0", "--no-token"]
+
+    with Exposed(worker=True, metrics_port=0) as server:
+        assert server.http.get("/v1/pools").is_success
+        wait_for(lambda: "the worker has started" in server.output(), "the worker")
+        (port,) = (line["port"] for line in log_lines(server) if "port" in line)
+        metrics = f"http://127.0.0.1:{port}/metrics"
+        assert "process_cpu" in server.http.get(metrics).text
+        assert server.http.get(metrics, headers={"Host": "rebound.example.com"}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("program", "policy", "hidden"),
+    [
+        (["serve", "--port", "0", "--no-worker"], "volatile-lru", "CONFIG"),  # as hosted ones are
+        (["worker"], "allkeys-lfu", "KEYS"),
+    ],
+)
+def test_a_redis_that_evicts_keys_is_refused(program, policy, hidden):
+    with RedisServer(maxmemory_policy=policy) as redis:
+        redis.client.execute_command("ACL SETUSER", "default", f"-{hidden}")
+        message = refusal_of(program=program, FLOWTIME_REDIS_URL=redis.url)
+        assert f"maxmemory-policy {policy}" in message
+        assert "Set maxmemory-policy to noeviction" in message
+        assert redis.client.dbsize() == 0

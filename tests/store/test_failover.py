@@ -32,7 +32,7 @@ def test_neither_a_write_nor_its_replay_is_acknowledged_without_a_replica(
     def submit(api):
         return run(api.send("POST", "/workflows", ONE_TASK, key="k"))
 
-    api, other = (Api(redis.url, pool_name, redis_replicas=1) for _ in range(2))
+    api, other = (Api(redis.url, pool_name) for _ in range(2))
     run(api.ok("PUT", "", {"policy": "heft"}))
     (replica,) = set(redis.servers) - {redis.settled_primary()}
     replica.process.send_signal(signal.SIGSTOP)
@@ -50,7 +50,7 @@ def test_neither_a_write_nor_its_replay_is_acknowledged_without_a_replica(
 
 
 def test_the_api_and_the_worker_follow_a_failover(run, redis, pool_name):
-    api = Api(redis.url, pool_name, redis_replicas=1)
+    api = Api(redis.url, pool_name)
     worker = Worker(api.store.link, b"worker", OnlineSettings())
     run(api.ok("PUT", "", {"policy": "heft"}))
     first = run(api.ok("POST", "/workflows", ONE_TASK, key="k"))
@@ -66,6 +66,14 @@ def test_the_api_and_the_worker_follow_a_failover(run, redis, pool_name):
     run(worker.visit_pools(asyncio.Event()))
     assert new.client.hget(pool_key(pool_name, "models"), "trainer") == b"worker"
     run(api.store.close())
+
+
+@pytest.mark.parametrize(
+    ("scheme", "given", "replicas"),
+    [("rediss+sentinel", None, 1), ("redis+sentinel", 0, 0), ("redis", None, 0), ("redis", 2, 2)],
+)
+def test_a_replica_confirms_by_default_only_with_sentinel(scheme, given, replicas):
+    assert Link(f"{scheme}://127.0.0.1/0", given).replicas == replicas
 
 
 def test_a_sentinel_url_carries_logins_a_database_and_tls():

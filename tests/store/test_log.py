@@ -110,11 +110,11 @@ def test_a_flush_of_scripts_and_a_closed_connection_go_unnoticed(run, log, commi
 
 def test_each_unsafe_setting_gets_a_warning(run, own_redis):
     link = Link(own_redis.url)
-    own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
+    own_redis.client.config_set("appendfsync", "no")
     warnings = run(durability_warnings(link))
-    own_redis.client.config_set("maxmemory-policy", "noeviction")
+    own_redis.client.config_set("appendfsync", "always")
     run(link.close())
     assert [warning.split(":")[0] for warning in warnings] == [
         "Redis has appendonly no",
-        "Redis has maxmemory-policy allkeys-lru",
+        "Redis has appendfsync no",
     ]

@@ -1,10 +1,12 @@
 """What a scrape gives: this process's counters, and gauges of the pools as they are now."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from flowtime_service.commands.printing import plain
 from flowtime_service.metrics.census import Census, PoolCensus
 from flowtime_service.metrics.recorder import Recorder
 
@@ -79,6 +81,15 @@ def _split(pools: Mapping[str, PoolCensus], field: str) -> Rows:
 
 def _gauge(name: str, meaning: str, labels: str, rows: Rows) -> Metric:
     family = GaugeMetricFamily(f"flowtime_{name}", meaning, labels=labels.split())
+    # Names that escape alike share one series, since Prometheus would drop a repeated one.
+    series: defaultdict[tuple[str, ...], float] = defaultdict(float)
     for values, value in rows:
+        series[tuple(map(_escaped, values))] += value
+    for values, value in series.items():
         family.add_metric(values, value)
     return family
+
+
+def _escaped(label: str) -> str:
+    """Escape the control characters. Prometheus's own format does that for line feeds only."""
+    return "\n".join(map(plain, label.split("\n")))

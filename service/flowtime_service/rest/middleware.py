@@ -1,6 +1,5 @@
 """Middleware for every request: it sets the id, checks the token or origin, and limits the body."""
 
-import hmac
 import logging
 import os
 import re
@@ -11,21 +10,14 @@ from functools import partial
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flowtime_core.errors import quoted
+from flowtime_service.access import Access, needs_token
 from flowtime_service.logs import request_id
 from flowtime_service.rest.bodies import SHORT_BODY_BYTES, Bodies, Body, body_limit, too_large
-from flowtime_service.rest.origins import Origins
 from flowtime_service.rest.problems import problem, refusal
 
 log = logging.getLogger(__name__)
 
-_OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics", "/docs", "/openapi.json"})
-_OPEN_FOLDER = "/static/"
 _USABLE_ID = re.compile(rb"[!-~]{1,128}")
-
-
-def needs_token(path: str) -> bool:
-    return path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDER)
 
 
 class RequestMiddleware:
@@ -34,14 +26,12 @@ class RequestMiddleware:
     def __init__(
         self,
         app: ASGIApp,
-        token: str | None,
-        origins: Origins,
+        access: Access,
         bodies: Bodies,
         observer: Callable[[Scope, int, float], None],
     ) -> None:
         self._app = app
-        self._origins, self._bodies, self._observer = origins, bodies, observer
-        self._token = None if token is None else os.fsencode(token)
+        self._access, self._bodies, self._observer = access, bodies, observer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -79,20 +69,8 @@ class RequestMiddleware:
 
     def _admit(self, scope: Scope, headers: dict[bytes, bytes]) -> ASGIApp:
         """The application, or a refusal to send in its place."""
-        if self._token:
-            if needs_token(scope["path"]) and not _bears(headers, self._token):
-                detail = "send the service's token as 'Authorization: Bearer TOKEN'"
-                return problem(scope, 401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
-        elif (
-            b"origin" in headers
-            and scope["method"] not in ("GET", "HEAD")
-            and not self._origins.admits(headers)
-        ):
-            detail = (
-                f"a page of {quoted(headers[b'origin'].decode('latin-1'))} may not write here. If "
-                "it is yours, add it to FLOWTIME_ALLOWED_ORIGINS, or set FLOWTIME_TOKEN"
-            )
-            return problem(scope, 403, "origin_not_allowed", detail)
+        if needs_token(scope["path"]) and (denial := self._access.denial(scope["method"], headers)):
+            return problem(scope, *denial)
         stated = int(headers.get(b"content-length", 0))
         if stated <= SHORT_BODY_BYTES and b"transfer-encoding" not in headers:
             return self._app
@@ -108,11 +86,6 @@ class RequestMiddleware:
             await self._app(scope, body.receive, send)
         finally:
             body.release()
-
-
-def _bears(headers: dict[bytes, bytes], token: bytes) -> bool:
-    scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-    return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), token)
 
 
 def _log_answer(scope: Scope, status: int, began: float) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI
 
+from flowtime_service.access import needs_token
 from flowtime_service.rest.calls import MAX_KEY_LENGTH
-from flowtime_service.rest.middleware import needs_token
 from flowtime_service.rest.problems import MEDIA_TYPE
 from flowtime_service.schemas.common import Problem
 from flowtime_service.schemas.queries import NoQuery, WriteQuery
@@ -24,7 +24,7 @@ _KEY_HEADER = {
 }
 _REFUSALS = {
     "401": "The token is missing or wrong.",
-    "403": "The service has no token, and the request comes from another site's page.",
+    "403": "The service has no token, and the request's `Host` or `Origin` is another site's.",
     "404": "Something that the request names does not exist.",
     "409": "The request conflicts with the pool's state.",
     "413": "The request is past a limit of size.",

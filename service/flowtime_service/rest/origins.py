@@ -1,13 +1,15 @@
-"""Which web pages may write to a service that has no token.
+"""Decides which web pages may use a service that has no token.
 
 A browser names the page in `Origin`, and no page can alter that or `Host`. Equal names are not
-enough, though: the owner of a public name can point it at this address (DNS rebinding). So the
-name must also be one that no stranger can own, or be proved by a certificate.
+enough, though: the owner of a public name can point it at this address (DNS rebinding). So `Host`
+must be a name that the operator has listed or that no stranger can own. That holds for programs
+too, because a rebound page's reads carry no `Origin` and so look like theirs.
 """
 
 import ipaddress
 import socket
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".home.arpa")
@@ -17,6 +19,18 @@ class Origins:
     def __init__(self, allowed: Collection[str], own_host: str) -> None:
         self._allowed = frozenset(allowed)
         self._own_names = {own_host.lower(), socket.gethostname().lower()}
+        self._listed_names = {urlsplit(origin).hostname for origin in allowed}
+        # Every request is checked, and nearly all of them name the same host.
+        self.knows_host = lru_cache(maxsize=32)(self._knows_host)
+
+    def _knows_host(self, host: bytes) -> bool:
+        if not host or "*" in self._allowed:  # browsers always send a Host
+            return True
+        try:
+            name = urlsplit(f"//{host.decode('latin-1')}").hostname
+        except ValueError:
+            return False
+        return bool(name and (name in self._listed_names or self._is_private(name)))
 
     def admits(self, headers: Mapping[bytes, bytes]) -> bool:
         origin = headers[b"origin"].decode("latin-1").lower()

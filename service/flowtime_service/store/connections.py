@@ -72,9 +72,13 @@ class _MonitoredServer(Server):
             self._asking, self._asked_at = None, time.monotonic()
 
 
+def is_sentinel_url(url: str) -> bool:
+    return url.lower().startswith(_SENTINEL_SCHEMES)
+
+
 def server_at(url: str, **options: Any) -> Server:
     """Raises ValueError if the URL is not valid. `options` go to each connection."""
-    if url.lower().startswith(_SENTINEL_SCHEMES):
+    if is_sentinel_url(url):
         return _monitored_server(url, _FIXED | options)
     pool_options: dict[str, Any] = {**parse_url(url), **_FIXED, **options}
     return Server(ConnectionPool(**pool_options))

@@ -1,15 +1,18 @@
 """Checks that a Redis server is usable, and configured to keep acknowledged writes."""
 
+import logging
+
 from redis.exceptions import NoPermissionError
 
 from flowtime_core.errors import FlowtimeError
 from flowtime_service.store.link import Link, RedisFullError, UnavailableError
 from flowtime_service.store.lua import COMMANDS, Script, missing_rights
 
+log = logging.getLogger(__name__)
+
 _WANTED = {
     "appendonly": ("yes", "a restart of Redis loses what came after its last snapshot"),
     "appendfsync": ("always", "a crash of Redis's machine can lose acknowledged writes"),
-    "maxmemory-policy": ("noeviction", "Redis may drop a whole pool when memory is full"),
 }
 
 _ANY_KEY = (b"flowtime:pools",)
@@ -22,7 +25,15 @@ class UnsuitableRedisError(FlowtimeError):
 
 
 async def has_free_memory(link: Link) -> bool:
-    """Raises if Redis takes no writes at all: it is away or a replica, or lacks replicas."""
+    """Raises if Redis takes no writes at all: it is away, a replica, short of them, or evicts.
+
+    The service asks every few seconds, and so notices a new setting or a primary that has another.
+    """
+    was_suitable = not link.unsuitable
+    await _check_eviction(link)
+    if link.unsuitable and was_suitable:
+        log.error(f"{link.unsuitable}. Writes are refused until then")
+    link.require_suitable()
     try:
         await link.run(_AS_IF_WRITING, _ANY_KEY)
         free = True
@@ -31,6 +42,28 @@ async def has_free_memory(link: Link) -> bool:
     if link.replicas and (count := await link.call("WAIT", link.replicas, 100)) < link.replicas:
         raise UnavailableError(f"Redis has {count} replicas in step, and needs {link.replicas}")
     return free
+
+
+async def refuse_eviction(link: Link) -> None:
+    await _check_eviction(link)
+    if link.unsuitable:
+        raise UnsuitableRedisError(link.unsuitable)
+
+
+async def _check_eviction(link: Link) -> None:
+    """Stop the link's writes while Redis may evict keys. Hosted servers hide CONFIG, not INFO."""
+    policy = (await _info(link, "memory")).get("maxmemory_policy", "noeviction")
+    link.unsuitable = None
+    if policy != "noeviction":
+        link.unsuitable = (
+            f"Redis has maxmemory-policy {policy}, so it deletes data when its memory is full. "
+            "Set maxmemory-policy to noeviction"
+        )
+
+
+async def _info(link: Link, section: str) -> dict[str, str]:
+    text = (await link.call_if_allowed("INFO", section) or b"").decode(errors="replace")
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
 
 
 async def _check_rights(link: Link) -> None:
@@ -48,8 +81,7 @@ async def _check_rights(link: Link) -> None:
 
 async def durability_warnings(link: Link) -> list[str]:
     """Each way in which this server could lose data. Raises if it cannot be used at all."""
-    info = (await link.call_if_allowed("INFO", "server") or b"").decode(errors="replace")
-    facts = dict(line.split(":", 1) for line in info.splitlines() if ":" in line)
+    facts = await _info(link, "server")
     version = facts.get("redis_version", "7")
     if int(version.split(".")[0]) < 7:
         raise UnsuitableRedisError(f"Redis is version {version}, and Flowtime needs 7 or later")
@@ -57,11 +89,12 @@ async def durability_warnings(link: Link) -> list[str]:
         raise UnsuitableRedisError("Redis is in cluster mode, and Flowtime needs a single server")
 
     await _check_rights(link)
+    await refuse_eviction(link)
 
     reply = await link.call_if_allowed("CONFIG", "GET", *_WANTED)
     if not reply:
         wanted = ", ".join(f"{name} {value}" for name, (value, _) in _WANTED.items())
-        return [f"Redis does not show its settings. Check that it has: {wanted}"]
+        return [f"Redis does not show its settings. Check for {wanted} and noeviction"]
     words = [word.decode() for word in reply]
     found = dict(zip(words[::2], words[1::2], strict=True))
     return [

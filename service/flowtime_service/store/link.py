@@ -11,7 +11,7 @@ from redis import exceptions
 from redis.asyncio.connection import AbstractConnection, DefaultParser
 
 from flowtime_core.errors import FlowtimeError, InvalidInputError
-from flowtime_service.store.connections import server_at
+from flowtime_service.store.connections import is_sentinel_url, server_at
 from flowtime_service.store.lua import Script
 
 Argument = bytes | str | int | float
@@ -64,13 +64,15 @@ class Link:
     what its connection does, so it is left out.
     """
 
-    def __init__(self, url: str, replicas: int = 0) -> None:
+    def __init__(self, url: str, replicas: int | None = None) -> None:
         try:
             self._server = server_at(url, parser_class=_Parser)
             self._idle = [(self._server.connection(), 0.0)]
         except (ValueError, TypeError, exceptions.RedisError) as error:
             raise InvalidInputError(f"the Redis URL cannot be used: {error}") from None
-        self.replicas = replicas
+        # Sentinel may promote a replica at any moment, so a write is not safe until one has it.
+        self.replicas = int(is_sentinel_url(url)) if replicas is None else replicas
+        self.unsuitable: str | None = None  # why the server must not be trusted with writes
         self.failures = 0  # commands that got no proper answer
 
     async def call(self, *command: Argument) -> Any:
@@ -92,6 +94,8 @@ class Link:
         self, script: Script, keys: Sequence[bytes], *arguments: Argument, replicated: bool = False
     ) -> Any:
         """If `replicated`, return only once the replicas have all that the script wrote or read."""
+        if replicated:
+            self.require_suitable()
         rest, replicas = (len(keys), *keys, *arguments), self.replicas if replicated else 0
         try:
             try:
@@ -100,6 +104,11 @@ class Link:
                 return await self._exchange((b"EVAL", script.source, *rest), replicas)
         except (exceptions.RedisError, OSError) as error:
             raise self._unavailable(error) from error
+
+    def require_suitable(self) -> None:
+        if self.unsuitable:
+            self.failures += 1  # so that it counts as an outage, for which no machine is blamed
+            raise UnavailableError(self.unsuitable, code="unsuitable_redis")
 
     async def close(self) -> None:
         while self._idle:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from flowtime_service.serve import server_option
+from flowtime_service.serve import NoToken, server_option
 
 
 def worker(
@@ -15,9 +15,11 @@ def worker(
     host: Annotated[
         str | None, server_option("HOST", "The address for the metrics: 127.0.0.1.")
     ] = None,
+    no_token: NoToken = False,
 ) -> None:
     """Fine-tune the actor of each learning pool, and promote what passes the gate."""
     from flowtime_service.settings import load_settings
     from flowtime_service.worker.process import run_worker
 
-    run_worker(load_settings(redis_url=redis_url, metrics_port=metrics_port, host=host))
+    flags = {"redis_url": redis_url, "metrics_port": metrics_port, "host": host}
+    run_worker(load_settings(**flags, no_token=no_token or None))

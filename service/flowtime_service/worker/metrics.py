@@ -1,17 +1,16 @@
 """What the worker tells Prometheus, on a port of its own. Every series has a `pool` label."""
 
+import socket
+import threading
 from collections.abc import Mapping
+from http.server import ThreadingHTTPServer
 from itertools import product
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    ProcessCollector,
-    start_http_server,
-)
+from prometheus_client import CollectorRegistry, Counter, Gauge, MetricsHandler, ProcessCollector
 
 from flowtime_core.errors import FlowtimeError
+from flowtime_service.access import Access, check_exposure
+from flowtime_service.settings import ServerSettings
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
@@ -78,10 +77,38 @@ def note_window(pool: str, figures: Mapping[str, float]) -> None:
         KL.labels(pool).set(figures["kl"])
 
 
-def serve_metrics(host: str, port: int) -> int:
-    """Start the metrics server and return its port. Port 0 picks a free one."""
+def serve_metrics(settings: ServerSettings, port: int) -> int:
+    """Start the metrics server, guarded as the API is, and return its port. 0 picks a free one."""
+    access = Access(settings)
+
+    class Handler(MetricsHandler):
+        registry = REGISTRY
+        timeout = 30
+
+        def do_GET(self) -> None:
+            headers = {
+                name.lower().encode("latin-1"): value.encode("latin-1")
+                for name, value in self.headers.items()
+            }
+            if (denial := access.denial("GET", headers)) is None:
+                super().do_GET()
+                return
+            self.send_response(denial.status)
+            for name, value in {"Content-Type": "text/plain", **denial.headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(denial.detail.encode())
+
+    host = settings.host
     try:
-        server, _ = start_http_server(port, host, REGISTRY)
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        check_exposure(str(address[0]), settings)
+
+        class Server(ThreadingHTTPServer):
+            address_family = family
+
+        server = Server((str(address[0]), port), Handler)
     except (OSError, UnicodeError) as error:
         raise FlowtimeError(f"cannot serve metrics on {host} port {port}: {error}") from None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     return server.server_port

@@ -1,6 +1,7 @@
 """Starts and stops a worker process. `flowtime serve` runs this module as its child."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
@@ -11,7 +12,8 @@ from flowtime_core.errors import FlowtimeError, InvalidInputError
 from flowtime_model.executors import THREAD_LIMITS
 from flowtime_service.logs import configure_logging
 from flowtime_service.settings import ServerSettings, load_settings
-from flowtime_service.store.link import Link
+from flowtime_service.store.durability import refuse_eviction
+from flowtime_service.store.link import Link, UnavailableError
 from flowtime_service.store.log import random_id
 from flowtime_service.worker.metrics import serve_metrics
 
@@ -33,16 +35,16 @@ def run_worker(settings: ServerSettings, supervisor: bytes | None = None) -> Non
     os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))  # torch reads them when it is imported
     if settings.metrics_port is not None:
         try:
-            port = serve_metrics(settings.host, settings.metrics_port)
+            port = serve_metrics(settings, settings.metrics_port)
             log.info("the worker serves its metrics", extra={"port": port})
         except FlowtimeError as error:
             if supervisor is None:
                 raise
             log.error(f"{error.detail}; the worker goes on without them")
-    asyncio.run(_work(link, supervisor or random_id(), settings))
+    asyncio.run(_work(link, supervisor, settings))
 
 
-async def _work(link: Link, token: bytes, settings: ServerSettings) -> None:
+async def _work(link: Link, supervisor: bytes | None, settings: ServerSettings) -> None:
     from flowtime_service.worker.loop import Worker
 
     stopping = asyncio.Event()
@@ -50,7 +52,10 @@ async def _work(link: Link, token: bytes, settings: ServerSettings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     log.info("the worker has started", extra={"pid": os.getpid()})
     try:
-        await Worker(link, token, settings.online).run(stopping)
+        if supervisor is None:  # or else `serve` has made this check
+            with contextlib.suppress(UnavailableError):
+                await refuse_eviction(link)
+        await Worker(link, supervisor or random_id(), settings.online).run(stopping)
     finally:
         await link.close()
 

@@ -25,6 +25,7 @@ def supervised_worker(settings: ServerSettings, redis_url: str) -> Iterator[None
         return
     # The URL may hold a password, so it stays off the command line.
     environment = {**os.environ, "FLOWTIME_REDIS_URL": redis_url, "FLOWTIME_HOST": settings.host}
+    environment["FLOWTIME_NO_TOKEN"] = str(settings.no_token)
     environment.pop("FLOWTIME_PORT", None)  # a flag may have overridden one that is not valid
     stopping = threading.Event()
     keeper = threading.Thread(target=_keep_running, args=(environment, stopping), name="worker")

@@ -20,6 +20,7 @@ spec:
           image: {{ .Values.image | quote }}
           args: [worker, --metrics-port=8001]
           env:
+            {{- include "flowtime.token" . | nindent 12 }}
             {{- include "flowtime.redisUrl" . | nindent 12 }}
           ports:
             - { name: metrics, containerPort: 8001 }
