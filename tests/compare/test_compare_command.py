@@ -41,7 +41,9 @@ def test_each_figure_is_that_of_simulate(flowtime, busy_trace, settings):
     for policy, figures in case["policies"].items():
         alone = flowtime("simulate", *run, "--policy", policy).json
         assert [figures[name] for name in FIGURES] == [alone[name] for name in FIGURES]
-        assert case["lower_bound"] == pytest.approx(alone["lower_bound"])
+        assert figures["lower_bound"] == pytest.approx(alone["lower_bound"])
+        if policy == case["best_rule"]:
+            assert case["lower_bound"] == figures["lower_bound"]
 
 
 def test_generated_traces_are_those_of_the_trace_command(flowtime, tmp_path):

@@ -144,3 +144,13 @@ def test_a_retry_doubles_memory_unless_it_gives_a_request(pool):
     pool.ok("DELETE", "/workflows/w")
     pool.ok("POST", "/workflows/w/retry")
     assert sorted(memory_of(pool.assign())) == [4, 9]
+
+
+def test_the_page_tells_each_attempt_s_cause(pool):
+    add_machine(pool, "m", 8)
+    pool.submit("w", needing(1))
+    fail(pool, *pool.assign(), cause="out_of_memory", detail="exit 137")
+    fail(pool, *pool.assign(at=1000), detail="no idea")
+    attempts = pool.get("/overview/workflows/w", task="t0")["task"]["attempts"]
+    told = ["it ran out of memory: exit 137", "it was reported as failed: no idea"]
+    assert [one["why"] for one in attempts] == told
