@@ -6,6 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
+TemplatePaths = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--templates",
+        metavar="PATH",
+        help="A file or folder with the Argo templates that a workflow refers to. Repeatable.",
+    ),
+]
+
 
 def inspect(
     file: Annotated[
@@ -14,13 +23,16 @@ def inspect(
             help="Native JSON or YAML, Pegasus DAX or YAML, WfFormat, Argo, or a flexible job shop."
         ),
     ],
+    templates: TemplatePaths = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Check a workflow file, and print its size and what was assumed in reading it."""
+    from flowtime_core.readers.template_files import read_templates
     from flowtime_core.readers.text import located, read_bytes, shown
 
+    library = read_templates(templates)
     with located(shown(file)):
-        summary = _summary(read_bytes(file))
+        summary = _summary(read_bytes(file), library)
     if as_json:
         typer.echo(json.dumps(summary))
         return
@@ -36,7 +48,7 @@ def inspect(
         typer.echo(f"{name:<15}{value}")
 
 
-def _summary(data: bytes) -> dict[str, Any]:
+def _summary(data: bytes, templates: list[dict[str, Any]]) -> dict[str, Any]:
     from flowtime_core.readers import read_job_shop, read_workflow
     from flowtime_core.readers.text import UnknownFormatError
 
@@ -46,7 +58,7 @@ def _summary(data: bytes) -> dict[str, Any]:
         summary = {"format": "job-shop", "jobs": len(workflows), "machines": len(machines)}
         warnings: list[str] = []
     except UnknownFormatError:
-        spec, format_name, warnings, _ = read_workflow(data)
+        spec, format_name, warnings, _ = read_workflow(data, templates)
         workflows, summary = [spec], {"format": format_name}
     return summary | {
         "tasks": sum(len(each.ids) for each in workflows),

@@ -10,6 +10,7 @@ outlive a service that was killed.
 
 import asyncio
 import contextlib
+import re
 import struct
 import sys
 from asyncio.subprocess import PIPE, Process
@@ -28,6 +29,8 @@ _INLINE_BYTES = 32 * 2**10
 _RETIRING_BYTES = 4 * 2**20  # a child gives back the memory of a larger file by ending
 _CHILDREN = 2
 _TIMEOUT_SECONDS = 300
+# The key `apiVersion` itself, text in UTF-16, or an escape with which a file could spell that key.
+_MAY_BE_ARGO = re.compile(rb"apiVersion|\0|\\(?:(?:x|u00|U000000)[4-7]|[\r\n\xc2\xe2])")
 _LENGTH = struct.Struct(">Q")
 
 
@@ -102,8 +105,8 @@ async def _decoded(read: _Read) -> WorkflowFile:
 
 def _may_expand(data: bytes) -> bool:
     """Gzip, YAML's aliases and Argo's loops can be small and still take seconds."""
-    may_be_argo = b"apiVersion" in data or b"\\" in data or b"\0" in data  # escaped, or UTF-16
-    return data.startswith(b"\x1f\x8b") or (b"&" in data and b"*" in data) or may_be_argo
+    may_have_aliases = b"&" in data and b"*" in data and not data.startswith(b'{"')
+    return data.startswith(b"\x1f\x8b") or may_have_aliases or bool(_MAY_BE_ARGO.search(data))
 
 
 async def _start_child() -> Process:

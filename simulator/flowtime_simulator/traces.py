@@ -3,12 +3,13 @@
 import csv
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.readers import read_workflow_file
+from flowtime_core.readers.argo import Document
 from flowtime_core.readers.text import located, shown
 from flowtime_core.specs import WorkflowSpec
 from flowtime_simulator import pool_trace
@@ -29,7 +30,7 @@ _NOT_SECONDS = {
 _log = logging.getLogger(__name__)
 
 
-def read_trace(path: Path) -> list[Arrival]:
+def read_trace(path: Path, templates: Sequence[Document] = ()) -> list[Arrival]:
     """A CSV trace or a pool's trace, in the file's order. Its workflows' warnings are logged."""
     with located(shown(path)):
         text = read_table_text(path)
@@ -37,7 +38,7 @@ def read_trace(path: Path) -> list[Arrival]:
             return pool_trace.decode_arrivals(text)
         table = parse_table(text, ("arrival", "workflow"), max_rows=MAX_ARRIVALS)
         times = _arrival_times(table.columns["arrival"], table.delimiter)
-        workflows = _read_workflows(table.columns["workflow"], path.parent)
+        workflows = _read_workflows(table.columns["workflow"], path.parent, templates)
         return list(map(Arrival, times, workflows))
 
 
@@ -68,7 +69,9 @@ def _arrival_times(cells: list[Cell], delimiter: str) -> list[float]:
     return times
 
 
-def _read_workflows(cells: list[Cell], folder: Path) -> list[WorkflowSpec]:
+def _read_workflows(
+    cells: list[Cell], folder: Path, templates: Sequence[Document]
+) -> list[WorkflowSpec]:
     by_name: dict[str, WorkflowSpec] = {}
     by_file: dict[str, WorkflowSpec] = {}
     for cell in cells:
@@ -82,7 +85,7 @@ def _read_workflows(cells: list[Cell], folder: Path) -> list[WorkflowSpec]:
         file = os.path.realpath(path)
         if file not in by_file:
             with located(f"line {cell.line}"):
-                by_file[file], _, warnings, _ = read_workflow_file(path)
+                by_file[file], _, warnings, _ = read_workflow_file(path, templates)
             for warning in warnings:
                 _log.warning("%s: %s", shown(path), warning)
         by_name[cell.text] = by_file[file]

@@ -10,7 +10,7 @@ import yaml
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, TooLargeError
 from flowtime_core.readers import bounds, read_workflow, read_workflow_file
-from flowtime_core.readers.argo import read_argo, task_of_node
+from flowtime_core.readers.argo import expansion, read_argo, task_of_node
 from tests.readers.test_mutated_files import check_workflow, mutate, outcome
 from tests.shared_data import ROOT, SHARED, needs_shared
 
@@ -104,7 +104,7 @@ def test_depends_inline_templates_and_targets():
     assert graph(pruned) == {"a": set(), "other": {"a"}}
 
 
-def test_edges_pass_through_what_is_no_pod_and_around_a_daemon():
+def test_edges_pass_through_what_is_no_pod_and_a_daemon_goes_first():
     steps = [
         [call("a")],
         [call("pause", "wait")],
@@ -113,7 +113,8 @@ def test_edges_pass_through_what_is_no_pod_and_around_a_daemon():
         [call("b")],
     ]
     document = workflow({"steps": steps}, {"name": "daemon", "daemon": True, "container": {}})
-    assert graph(document) == {"[0].a": set(), "[3].db": {"[0].a"}, "[4].b": {"[0].a"}}
+    assert graph(document) == {"[0].a": set(), "[3].db": {"[0].a"}, "[4].b": {"[3].db"}}
+    assert any("daemon" in warning for warning in read_argo(document).warnings)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,9 @@ def test_a_live_workflow_is_read_with_its_stored_templates():
     pair = {"name": "pair", "steps": [[call("x", "own")], [call("y", "own")]]}
     templates = {"namespaced/lib/pair": pair, "namespaced/lib/own": POD}
     live = {"apiVersion": stored["apiVersion"], "spec": {"workflowTemplateRef": {"name": "w"}}}
-    with pytest.raises(InvalidInputError, match="give that file"):
+    with pytest.raises(
+        InvalidInputError, match="is in the WorkflowTemplate 'w', which was not given"
+    ):
         read_argo(live)
     live["status"] = {"storedWorkflowTemplateSpec": stored["spec"], "storedTemplates": templates}
     assert graph(live) == {"a[0].x": set(), "a[1].y": {"a[0].x"}}
@@ -154,7 +157,11 @@ def test_what_is_not_read_is_warned_of():
         "podSpecPatch": "{}",
     }
     spec, _, warnings, _ = read_argo(
-        workflow(dag(call("b", "odd", when="x == y", onExit="pod")), odd, priority=4)
+        workflow(
+            dag(call("b", "odd", when="x == y", hooks={"running": {"template": "pod"}})),
+            odd,
+            priority=4,
+        )
     )
     assert (spec.requires, spec.needs, spec.priority) == (((),), (), 4)
     for what in ("known only when it runs", "without a key", "podSpecPatch", "'when'", "hooks"):
@@ -170,12 +177,17 @@ def test_what_is_not_read_is_warned_of():
         (
             dag({"name": "a", "templateRef": {"name": "lib", "template": "t"}}),
             "no_fixed_graph",
-            "'main'.*lib/t",
+            "'main'.*'t' is in the WorkflowTemplate 'lib'.*--templates",
         ),
+        (dag(call("a", withParam="{{=toJson([1,2])}}")), "no_fixed_graph", "is an expression"),
+        (dag(call("a", withParam="{{workflow.parameters.p}}")), "no_fixed_graph", "has no value"),
+        (dag(call("a"), call("b", depends="a.Done")), "invalid_input", "'b'.*names no result"),
+        (dag(call("a"), call("b", depends="(a &&")), "invalid_input", "'b'.*ends early"),
+        (dag(call("a"), call("b", depends="a & a")), "invalid_input", "'&' out of place"),
         (dag(call("a", withParam="3")), "invalid_input", "JSON list"),
         (dag(call("a", "gone")), "invalid_input", "'main'.*no template 'gone'"),
         (dag(call("a", depends="b")), "unknown_parent", "'main'.*'b'"),
-        (dag(call("a", depends="b"), call("b", depends="a")), "cycle", "'main'.*'a', 'b'"),
+        (dag(call("a", depends="b"), call("b", depends="a")), "cycle", "'main'.*'a' -> 'b'"),
         (dag(call("a"), call("a")), "duplicate_task", "'a'"),
         (dag(call("a", "wait")), "empty_workflow", "no tasks"),
         ({"container": {"resources": {"limits": {"memory": "16GB"}}}}, "invalid_input", "'128Gi'"),
@@ -214,6 +226,59 @@ def test_expansion_is_bounded(document, named, monkeypatch):
     monkeypatch.setattr(bounds, "MAX_VALUES", 50_000)
     with pytest.raises(TooLargeError, match=named):
         read_workflow(json.dumps(document).encode())
+
+
+@pytest.mark.parametrize("last", ["pod", "wait"])
+@pytest.mark.parametrize("inner", [1000, "{{inputs.parameters.n}}"])
+def test_loops_past_the_limit_are_refused_before_any_is_unfolded(last, inner, monkeypatch):
+    monkeypatch.delattr(expansion, "_Expansion")
+    outer = call(
+        "a", "inner", withSequence={"start": 1000, "count": 1000}, arguments=given(n="{{item}}")
+    )
+    loop = {"name": "inner", **dag(call("b", last, withSequence={"count": inner}))}
+    with pytest.raises(TooLargeError, match="the limit is"):
+        read_argo(workflow(dag(outer), loop))
+
+
+@pytest.mark.parametrize(
+    ("own", "of_spec", "attempts"),
+    [
+        ({"limit": 4}, None, 5),
+        ({"limit": "0"}, {"limit": 9}, 1),
+        (None, {"limit": "{{workflow.parameters.n}}"}, 8),
+        ({}, None, limits.MAX_ATTEMPTS),
+        ({"limit": 10**6}, None, limits.MAX_ATTEMPTS),
+        (None, None, None),
+    ],
+)
+def test_a_retry_limit_counts_the_retries(own, of_spec, attempts):
+    main = {"container": {}, "retryStrategy": own}
+    spec = read_argo(workflow(main, retryStrategy=of_spec, arguments=given(n="7"))).spec
+    assert spec.tasks()[0].max_attempts == attempts
+
+
+def test_a_pods_own_resources_replace_its_containers():
+    main = {
+        "container": {"resources": {"requests": {"cpu": 1, "memory": 5, "gpu": 1}}},
+        "podResources": {"requests": {"cpu": 4}, "limits": {"memory": 9, "hugepages-2Mi": 2}},
+    }
+    expected = {"cpu": 4, "memory": 5, "gpu": 1, "hugepages-2Mi": 2}
+    assert read_argo(workflow(main)).spec.tasks()[0].resources == expected
+
+
+@pytest.mark.parametrize("name", ["parallelism", "synchronization", "resourceClaims"])
+def test_a_field_that_has_no_effect_is_named(name):
+    for document in (
+        workflow({"container": {}, name: 2}),
+        workflow({"container": {}}, **{name: 2}),
+    ):
+        assert name in read_argo(document).warnings[-1]
+
+
+def test_a_timed_suspend_is_named():
+    nap = {"name": "nap", "suspend": {"duration": "20"}}
+    warnings = read_argo(workflow({"steps": [[call("a", "nap")], [call("b")]]}, nap)).warnings
+    assert "the duration of a suspend" in warnings[-1]
 
 
 def test_a_deep_value_is_refused():

@@ -10,6 +10,8 @@ import pytest
 
 from flowtime_client import Client, Event
 from flowtime_service.commands.printing import amount, duration
+from tests.readers.test_argo import dag
+from tests.readers.test_argo_references import LIBRARY, template, uses
 from tests.servers import wait_for
 from tests.shared_data import ROOT
 
@@ -133,6 +135,24 @@ def test_why_cancel_and_retry(run, pool):
     assert reasons()["limit"] == ["a"]
     pool.submit(id="empty", open=True)
     assert "It is open" in run("why", "empty").out
+
+
+def test_an_argo_file_with_templates_and_a_rollback(run, flowtime, pool, tmp_path):
+    file, library = tmp_path / "main.json", tmp_path / "library.json"
+    library.write_text(json.dumps(LIBRARY))
+    tasks = [uses("deploy"), uses("rollback", depends="deploy.Failed"), uses("ask", when="a == b")]
+    file.write_text(json.dumps(template("main", dag(*tasks))))
+    assert "--templates" in run("submit", file).err
+    assert flowtime("inspect", file, "--templates", library, "--json").json["tasks"] == 3
+    options = ("--traces", 1, "--count", 2, "--rate", 60, "--policy", "slack", "--json")
+    assert flowtime("compare", "--workflow", file, "--templates", library, *options).json
+    assert run("submit", file, "--templates", library, "--id", "w", "--json").json["tasks"] == 3
+    [deploy] = pool.assign().assignments
+    pool.report([Event("finished", deploy.id)])
+    found = {task.id: task for task in pool.workflow("w").tasks}
+    assert (found["rollback"].state, found["rollback"].after) == ("skipped", {"deploy": "failed"})
+    assert found["ask"].paused
+    assert "skipped 1 rollback it runs only if deploy fails" in words_of(run("why", "w"))
 
 
 def test_drain_changes_only_machines_that_are_up(run, pool):

@@ -2,13 +2,13 @@
 
 import gc
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.readers.argo import read_argo
+from flowtime_core.readers.argo import Document, argo_objects, read_argo
 from flowtime_core.readers.dax import read_dax
 from flowtime_core.readers.json_document import parse_json
 from flowtime_core.readers.native import read_native
@@ -27,25 +27,30 @@ _JSON = re.compile(r'\s*+(?:\{\s*+["}/]|[\[/])')  # `{tasks: ...}` is YAML
 _YAML_ROOT_KEY = re.compile(
     r"""^[ {"']*+(?:tasks|jobs|pegasus|workflow|spec)["' ]*+:""", re.MULTILINE
 )
+# Text that was copied from a web page has these in its indentation, or beside a key or a value.
+_NO_BREAK_SPACE = re.compile(r"""^[ -]*+(?:["']?[\w./-]++["']?: *+)?\xa0|\xa0\r?$""", re.MULTILINE)
 _KEYS_NAMED = 5
 
 
-def read_workflow(data: bytes) -> WorkflowFile:
-    """Read a workflow in any known format, or raise `InvalidInputError`."""
+def read_workflow(data: bytes, templates: Sequence[Document] = ()) -> WorkflowFile:
+    """Read a workflow in any known format, or raise `InvalidInputError`.
+
+    `templates` are Argo's template objects from other files, to which the workflow may refer.
+    """
     try:
         text, warnings = decode(data)
-        with _collector_paused():
-            file = _read_text(text)
+        with _collector_paused(), _no_break_space_named(text):
+            file = _read_text(text, templates)
     except UnknownFormatError as error:
         raise UnknownFormatError(f"{error.detail}. {_FORMATS}") from None
     file.warnings.extend(warnings)
     return file
 
 
-def read_workflow_file(path: Path) -> WorkflowFile:
+def read_workflow_file(path: Path, templates: Sequence[Document] = ()) -> WorkflowFile:
     """`read_workflow`, with the path in front of any refusal."""
     with located(shown(path)):
-        return read_workflow(read_bytes(path))
+        return read_workflow(read_bytes(path), templates)
 
 
 @contextmanager
@@ -60,33 +65,58 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _read_text(text: str) -> WorkflowFile:
-    if _JSON.match(text):
-        return _read_document(parse_json(text), from_yaml=False)
-    if _XML.match(text):
-        return read_dax(text)
-    if not text or text.isspace():
-        raise UnknownFormatError("the file is empty")
+@contextmanager
+def _no_break_space_named(text: str) -> Iterator[None]:
+    """It cannot be seen, and a parser's own message then misleads."""
     try:
-        document = parse_yaml(text)
+        yield
+    except InvalidInputError as error:
+        if not (found := "\xa0" in text and _NO_BREAK_SPACE.search(text)):
+            raise
+        line = text.count("\n", 0, found.start()) + 1
+        hint = f"line {line} has a no-break space (U+00A0), which is not read as a space"
+        raise InvalidInputError(f"{hint}; {error.detail}", code=error.code) from None
+
+
+def parse_documents(text: str) -> list[Any]:
+    """The documents of JSON or YAML text."""
+    if _JSON.match(text):
+        return [parse_json(text)]
+    try:
+        return parse_yaml(text)
     except InvalidInputError as error:
         # Whatever is not JSON or XML gets here, so broken YAML may never have been YAML.
         if error.code == "invalid_syntax" and not _YAML_ROOT_KEY.search(text):
             raise UnknownFormatError(f"the format is not known ({error.detail})") from None
         raise
-    return _read_document(document, from_yaml=True)
 
 
-def _read_document(document: Any, *, from_yaml: bool) -> WorkflowFile:
-    if not isinstance(document, dict):
+def _read_text(text: str, templates: Sequence[Document]) -> WorkflowFile:
+    if _XML.match(text):
+        return read_dax(text)
+    if not text or text.isspace():
+        raise UnknownFormatError("the file is empty")
+    documents = parse_documents(text)
+    if objects := argo_objects(documents):
+        return read_argo(*objects, libraries=templates)
+    if not (documents and isinstance(documents[0], dict)):
         raise UnknownFormatError("the format is not known")
+    if "apiVersion" in documents[0] and "kind" in documents[0]:
+        kind = quoted(documents[0]["kind"])
+        raise UnknownFormatError(f"the file holds a Kubernetes {kind}, and no Argo workflow")
+    if len(documents) > 1:
+        raise InvalidInputError(
+            "the file has a second document after '---'; give only one", code="invalid_syntax"
+        )
+    return _read_document(documents[0], from_yaml=not _JSON.match(text))
+
+
+def _read_document(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
     if "tasks" in document or "open" in document:
         return read_native(document, from_yaml=from_yaml)
     if isinstance(document.get("workflow"), dict):
         return read_wfformat(document)
     if "pegasus" in document or "jobDependencies" in document:
         return read_pegasus(document)
-    if str(document.get("apiVersion")).startswith("argoproj.io/"):
-        return read_argo(document)
     keys = ", ".join(map(quoted, list(document)[:_KEYS_NAMED])) or "none"
     raise UnknownFormatError(f"the document has no 'tasks' (its fields: {keys})")

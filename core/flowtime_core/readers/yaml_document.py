@@ -42,7 +42,8 @@ class _Collection:
     items: list[Any] = field(default_factory=list)  # of a mapping: keys and values in turn
 
 
-def parse_yaml(text: str) -> Any:
+def parse_yaml(text: str) -> list[Any]:
+    """The documents that are not empty."""
     check_value_count(text, (",", "- ", ": ", "[", "{"))
     try:
         return _Builder().build(_Loader(text))
@@ -59,8 +60,7 @@ class _Builder:
         self._values = 0
         self._aliased = 0
 
-    def build(self, parser: Any) -> Any:
-        documents = self._open[0].items
+    def build(self, parser: Any) -> list[Any]:
         for event in iter(parser.get_event, None):
             kind = type(event)
             if kind is yaml.ScalarEvent:
@@ -73,12 +73,7 @@ class _Builder:
                 self._end()
             elif kind is yaml.AliasEvent:
                 self._alias(event)
-            elif kind is yaml.DocumentEndEvent:
-                if documents[-1] is None:
-                    documents.pop()
-                elif len(documents) > 1:
-                    raise _invalid(event.start_mark, "a second document ends here; give only one")
-        return documents[0] if documents else None
+        return [document for document in self._open[0].items if document not in (None, "")]
 
     def _count(self, event: Any) -> None:
         self._values += 1
@@ -129,6 +124,8 @@ def _mapping(collection: _Collection) -> dict[str, Any]:
     for key, value in zip(collection.items[::2], collection.items[1::2], strict=True):
         if not isinstance(key, str):
             raise _invalid(mark, "the mapping that starts here has a key that is not text")
+        if "\xa0" in key and key.lstrip("-").startswith("\xa0"):  # it would be an unknown field
+            raise _invalid(mark, f"the key {quoted(key)} is not indented with plain spaces")
         if key in fields:
             raise _invalid(mark, f"the mapping that starts here has the key {quoted(key)} twice")
         fields[key] = value

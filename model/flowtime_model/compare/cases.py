@@ -11,6 +11,7 @@ import numpy as np
 import typer
 
 from flowtime_core.errors import InvalidInputError
+from flowtime_core.readers.argo import Document
 from flowtime_core.readers.text import located, shown
 from flowtime_core.settings import Dispatch, Order
 from flowtime_core.specs import MachineSpec, WorkflowSpec
@@ -57,9 +58,13 @@ class Case(NamedTuple):
         return self._replace(scenarios=scenarios)
 
 
-def cases_of_files(files: Sequence[Path], fleet: str | None, separately: bool) -> list[Case]:
+def cases_of_files(
+    files: Sequence[Path], fleet: str | None, separately: bool, templates: Sequence[Document] = ()
+) -> list[Case]:
     machines = None if fleet is None else read_fleet(fleet)
-    scenarios = [Scenario(read_trace(file), machines or _own_machines(file)) for file in files]
+    scenarios = [
+        Scenario(read_trace(file, templates), machines or _own_machines(file)) for file in files
+    ]
     if separately or len(files) == 1:
         return [_case([file], [one]) for file, one in zip(files, scenarios, strict=True)]
     for number, scenario in enumerate(scenarios):

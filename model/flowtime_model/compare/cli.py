@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from flowtime_core.cli import TemplatePaths
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.settings import DEFAULTS, Dispatch
 from flowtime_simulator import options
@@ -94,11 +95,13 @@ def compare(
     workflow: Annotated[
         list[Path] | None, _generated("A file to draw from. Repeatable.", show_default="generated")
     ] = None,
+    templates: TemplatePaths = None,
     *,
     settings: dict[str, Any],
     bad_luck: "Disturbances",
 ) -> None:
     """Play the same traces with several policies, and set each against the best rule."""
+    from flowtime_core.readers.template_files import read_templates
     from flowtime_model.compare import comparison
     from flowtime_model.compare.cases import cases_of_files
     from flowtime_model.compare.contenders import contenders_of
@@ -109,11 +112,14 @@ def compare(
         raise InvalidInputError(
             "--rate, --load, --traces, --count and --workflow do not go with trace files"
         )
+    library = read_templates(templates)
     if files:
-        cases = cases_of_files(files, fleet, separately)
+        cases = cases_of_files(files, fleet, separately, library)
     else:
         seeds = range(seed, seed + (traces or _TRACES))
-        cases = _generated_cases(fleet, workflow or [], count, seeds, rate or [], load or [])
+        cases = _generated_cases(
+            fleet, workflow or [], library, count, seeds, rate or [], load or []
+        )
     cases = [
         case.played_with(mode, order, bad_luck, settings)
         for case in cases
@@ -132,6 +138,7 @@ def compare(
 def _generated_cases(
     fleet: str | None,
     files: list[Path],
+    templates: list[dict[str, Any]],
     count: int | None,
     seeds: range,
     rates: list[float],
@@ -145,7 +152,7 @@ def _generated_cases(
     machines = read_fleet(_FLEET if fleet is None else fleet)
     workflows = []
     for file in files:
-        workflow, _, warnings, _ = read_workflow_file(file)
+        workflow, _, warnings, _ = read_workflow_file(file, templates)
         workflows.append(workflow)
         for warning in warnings:
             typer.echo(f"{shown(file)}: {warning}", err=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 import typer
 
+from flowtime_core.cli import TemplatePaths
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_service.commands.connection import Connection, with_connection
 from flowtime_service.commands.printing import counted, counts, duration, say, show_json, show_table
@@ -41,13 +42,14 @@ def submit(
     id: Annotated[
         str | None, typer.Option(help="The same id and file again start nothing new.")
     ] = None,
+    templates: TemplatePaths = None,
     watch: Watch = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Submit a workflow file."""
     with connection as pool:
-        sent = _send(pool, file, id)
+        sent = _send(pool, file, id, templates)
         for warning in sent.warnings:
             say(warning, err=True)
         tasks = counted(sent.tasks, "task")
@@ -128,13 +130,15 @@ def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str,
     return [{"id": task.id, "resources": {**task.resources, **amounts}} for task in failed]
 
 
-def _send(pool: "Pool", file: Path, id: str | None) -> "Submitted":
+def _send(pool: "Pool", file: Path, id: str | None, templates: list[Path] | None) -> "Submitted":
     from flowtime_client import InvalidInputError as Refusal
     from flowtime_core.readers import read_job_shop
+    from flowtime_core.readers.template_files import bundle, read_templates
     from flowtime_core.readers.text import UnknownFormatError, located, read_bytes, shown
 
+    library = read_templates(templates)
     with located(shown(file)):
-        content = read_bytes(file)
+        content = bundle(read_bytes(file), library)
         try:
             return pool.submit_file(content, id=id)
         except Refusal as refusal:

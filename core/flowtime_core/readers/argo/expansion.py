@@ -1,213 +1,280 @@
-"""Unfolds templates into pods. Each part takes the pods that it follows, and gives its last."""
+"""Unfolds templates into pods.
 
-from collections.abc import Iterable
-from graphlib import CycleError, TopologicalSorter
-from typing import Any, NamedTuple
+Each part takes the gate that it waits at, and gives the gate that opens when it has succeeded.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from msgspec import structs
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers import bounds
-from flowtime_core.readers.argo.loops import items_of
-from flowtime_core.readers.argo.manifest import Call, Dag, Manifest, Spec, Status, Template, is_true
+from flowtime_core.readers.argo.counting import check_size
+from flowtime_core.readers.argo.depends import Parent, Result, conditions_of
+from flowtime_core.readers.argo.documents import Document, Found, Templates, main_object
+from flowtime_core.readers.argo.gates import Gate, Step, all_of
+from flowtime_core.readers.argo.loops import calls_in_order, items_of
+from flowtime_core.readers.argo.manifest import Call, Dag, Hook, Manifest, Spec, TemplateUse
 from flowtime_core.readers.argo.names import task_of_path
 from flowtime_core.readers.argo.pods import Pods
-from flowtime_core.readers.argo.scope import Budget, NoFixedGraphError, Scope
+from flowtime_core.readers.argo.scope import STEPS_IN_A_CALL, Budget, NoFixedGraphError, Scope
 from flowtime_core.readers.json_document import convert
 from flowtime_core.readers.result import WorkflowFile, missing_runtime_warning, warning_about
 from flowtime_core.readers.text import located
-from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.specs import Condition, TaskSpec, build_workflow
 
-Tasks = tuple[str, ...]
+_PAUSED = "so the service pauses it for you to settle, and a simulation counts it as run"
+_WHEN = f"has a 'when', {_PAUSED}"
+_DEPENDS = f"follows a 'depends' that 'after' cannot say, {_PAUSED}"
 
-_STEPS_IN_A_CALL = 10
-_HOOKS = "hooks, and exit handlers of single steps, are not read"
+_Conditions = Mapping[str, Condition | None]  # by the name of a parent in the same `dag`
 
 
 class _Use(NamedTuple):
     """One use of a template."""
 
-    template: Template
-    name: str
-    library: str  # where the templates that it names are: empty for the workflow's own
+    found: Found
     path: str
     scope: Scope
-    caller: "_Use | None"
-    is_conditional: bool = False
+    caller: "_Use | None" = None
+    pause: str | None = None  # the warning that says why its pods are paused
+    allow_failure: bool = False
 
     @property
     def place(self) -> str:
-        return f"template {quoted(self.name)}"
+        return f"template {quoted(self.found.name)}"
 
 
-def read_argo(document: dict[str, Any]) -> WorkflowFile:
-    """A Workflow, from a file or live with its `status`; a WorkflowTemplate; or a CronWorkflow."""
+def read_argo(*objects: Document, libraries: Sequence[Document] = ()) -> WorkflowFile:
+    """The workflow among a file's objects. `libraries` are templates from other files.
+
+    It is a Workflow, from a file or live with its `status`, a CronWorkflow or a template.
+    """
     try:
-        return _read(convert(document, Manifest))
+        manifest = convert(main_object(objects), Manifest)
+        return _read(manifest, Templates(manifest, [*objects, *libraries]))
     except RecursionError:
         raise bounds.too_deep() from None
 
 
-def _read(manifest: Manifest) -> WorkflowFile:
-    status = manifest.status or Status()
-    spec = status.stored_workflow_template_spec or manifest.spec.workflow_spec or manifest.spec
-    if not spec.templates and spec.workflow_template_ref:
-        raise NoFixedGraphError(
-            f"the templates are in {quoted(spec.workflow_template_ref)}; give that file instead"
-        )
+def _read(manifest: Manifest, templates: Templates) -> WorkflowFile:
+    spec = templates.spec
     if not spec.entrypoint:
-        raise InvalidInputError("the workflow has no 'entrypoint'")
+        raise InvalidInputError(
+            "the workflow has no 'entrypoint'; if the file only holds templates for "
+            "other workflows, give it with --templates"
+        )
     parameters = spec.arguments.by_name if spec.arguments else {}
     values = {f"workflow.parameters.{name}": given.value for name, given in parameters.items()}
     values["workflow.name"] = manifest.metadata and manifest.metadata.name
     scope = Scope(Budget(), values)
-    expansion = _Expansion(spec, status, scope)
-    last = expansion.start(spec.entrypoint, "", ())
-    if spec.on_exit:
-        expansion.start(spec.on_exit, ".onExit", last)
+    entry = templates.find(TemplateUse(template=spec.entrypoint), "", scope)
+    apart = Scope(Budget(), values)  # counting must not use up the expansion's budget
+    check_size(templates, entry, apart.entering(entry.template.inputs, spec.arguments))
+    expansion = _Expansion(templates, scope.budget)
+    expansion.unfold(spec, entry, scope)
     priority = scope.whole_number("priority", spec.priority or 0)
     workflow = build_workflow(expansion.tasks, priority=priority)
     warnings = missing_runtime_warning(workflow)
     for what, tasks in expansion.pods.left_out.items():
         warnings += warning_about(what, list(tasks))
-    if spec.hooks or expansion.has_hooks:
-        warnings.append(_HOOKS)
-    return WorkflowFile(workflow, "argo", warnings)
+    if expansion.unread:
+        warnings.append(f"these are not read, and have no effect: {', '.join(expansion.unread)}")
+    file = WorkflowFile(workflow, "argo", warnings)
+    file.paused = tuple(expansion.paused)
+    return file
 
 
 class _Expansion:
-    def __init__(self, spec: Spec, status: Status, scope: Scope) -> None:
+    def __init__(self, templates: Templates, budget: Budget) -> None:
         self.tasks: list[TaskSpec] = []
-        self.pods = Pods(spec)
-        self.has_hooks = False
-        self._spec, self._scope, self._budget = spec, scope, scope.budget
+        self.paused: list[str] = []
+        self.pods = Pods(templates.spec)
+        self.unread = dict.fromkeys(templates.spec.unread)
+        if defaults := templates.spec.template_defaults:
+            self.unread |= dict.fromkeys(defaults.unread)
+        self._templates, self._budget = templates, budget
         self._edges = 0
-        self._templates = dict(status.stored_templates or {})
-        own: dict[str, Template] = {}
-        for template in spec.templates or ():
-            if own.setdefault(template.name or "", template) is not template:
-                raise InvalidInputError(f"two templates are called {quoted(template.name)}")
-        self._templates |= own
 
-    def start(self, name: str, path: str, after: Tasks) -> Tasks:
-        template = self._template("", name)
-        scope = self._scope.entering(template.inputs, self._spec.arguments)
-        return self._expand(_Use(template, name, "", path, scope, None), after)
+    def unfold(self, spec: Spec, entry: Found, scope: Scope) -> None:
+        inner = scope.entering(entry.template.inputs, spec.arguments)
+        success = self._expand(_Use(entry, "", inner), Gate())
+        if hook := spec.exit_hook:
+            found = self._templates.find(hook, "", scope)
+            inner = scope.entering(found.template.inputs, hook.arguments or spec.arguments)
+            handler = _Use(found, ".onExit", inner, pause=_WHEN if hook.expression else None)
+            self._expand(handler, replace(success.once_ended(), starts_handler=True))
 
-    def _template(self, library: str, name: str) -> Template:
-        limits.check_text("template", name)
-        if template := self._templates.get(library + name):
-            return template
-        if library:
-            raise NoFixedGraphError(
-                f"there is no fixed graph, as the template {quoted(library + name)} "
-                "is not in this file"
-            )
-        raise InvalidInputError(f"there is no template {quoted(name)}")
-
-    def _expand(self, use: _Use, after: Tasks) -> Tasks:
-        template = use.template
+    def _expand(self, use: _Use, gate: Gate) -> Gate:
+        template = use.found.template
         self._check_nesting(use)
+        self.unread |= dict.fromkeys(template.unread)
         if template.dag:
-            return self._dag(use, template.dag, after)
+            return self._dag(use, template.dag, gate)
         if template.steps is not None:
             for number, group in enumerate(template.steps):
                 path = f"{use.path}[{number}]"
-                after = self._joined([self._call(use, c, path, after) for c in group], after)
-            return after
+                gate = self._all([self._in_group(use, call, path, gate) for call in group], gate)
+            return gate
         if template.is_pod:
-            return self._pod(use, after)
+            return self._pod(use, gate)
         if template.runs_without_pod:
-            return after
+            return gate
         raise InvalidInputError(f"{use.place} has no container, script, dag, steps or the like")
 
     def _check_nesting(self, use: _Use) -> None:
         depth, caller = 0, use.caller
         while caller:
-            if caller.template is use.template:
+            if caller.found.template is use.found.template:
                 raise NoFixedGraphError(f"{use.place} calls itself, so there is no fixed graph")
             depth, caller = depth + 1, caller.caller
         if depth >= bounds.MAX_DEPTH:
             raise bounds.too_deep(f"{use.place}: ")
-        self._budget.spend(_STEPS_IN_A_CALL + depth)
+        self._budget.spend(STEPS_IN_A_CALL + depth)
         self._budget.spend_on(use.path)
 
-    def _pod(self, use: _Use, after: Tasks) -> Tasks:
+    def _pod(self, use: _Use, gate: Gate) -> Gate:
         if len(self.tasks) == limits.MAX_TASKS:
             raise bounds.over_limit("tasks", limits.MAX_TASKS)
-        self._edges += len(after)
+        self._edges += len(gate.edges)
         bounds.check_edge_count(self._edges)
-        id, caller = task_of_path(use.path), use.caller.template if use.caller else None
-        self.tasks.append(self.pods.task(id, use.name, after, use.template, caller, use.scope))
-        if use.is_conditional:
-            self.pods.left_out["has a 'when', and is counted as if it ran"][id] = None
-        # What follows a daemon runs beside it.
-        return after if is_true(use.template.daemon) else (id,)
+        id, caller = task_of_path(use.path), use.caller.found.template if use.caller else None
+        task = self.pods.task(id, use.found.name, use.found.template, caller, use.scope)
+        self.tasks.append(
+            structs.replace(
+                task,
+                parents=gate.parents,
+                after=gate.after,
+                allow_failure=use.allow_failure,
+                exit_handler=gate.starts_handler,
+            )
+        )
+        if pause := use.pause or (_DEPENDS if gate.is_inexact else None):
+            self.pods.left_out[pause][id] = None
+            self.paused.append(id)
+        return Gate({id: None})
 
-    def _dag(self, use: _Use, dag: Dag, after: Tasks) -> Tasks:
+    def _dag(self, use: _Use, dag: Dag, gate: Gate) -> Gate:
         with located(use.place):
-            calls = self._in_order(dag, use.scope)
-        last: dict[str, Tasks] = {}
-        for call in calls:
-            parents = self._joined([last[name] for name in call.after], after)
-            last[call.name] = self._call(use, call, use.path, parents)
-        followed = {name for call in calls for name in call.after}
-        return self._joined([tasks for name, tasks in last.items() if name not in followed], after)
+            calls = {call.name: call for call in calls_in_order(dag, use.scope)}
+        followed = {name for call in calls.values() for name in call.parents}
+        steps: dict[str, Step] = {}
+        conditions: dict[str, dict[str, Condition | None]] = {}
+        for name, call in calls.items():
+            entry, conditions[name] = gate, {}
+            if call.parents or call.depends:
+                conditions[name], is_exact = {p: _success(calls[p]) for p in call.parents}, True
+                if call.depends:
+                    named = {p: _as_parent(calls[p], steps[p], conditions[p]) for p in call.named}
+                    with located(f"{use.place}, at {quoted(name)}"):
+                        said, is_exact = conditions_of(self._budget.spend_on(call.depends), named)
+                    conditions[name] |= said
+                entry = self._entry(gate, steps, conditions[name], is_exact)
+            # A failure with `continueOn` still counts if it keeps a later task from running.
+            is_excused = call.continues_on_failure and name not in followed
+            steps[name] = self._call(use, call, use.path, entry, is_excused)
+        leaves = [name for name in calls if name not in followed]
+        contingent, is_exact = _contingent_calls(conditions, leaves)
+        ends = [
+            steps[name].gate("ended" if name in contingent else _success(calls[name]), self._budget)
+            for name in leaves
+        ]
+        return self._all(ends if is_exact else [*ends, Gate(is_inexact=True)], gate)
 
-    def _in_order(self, dag: Dag, scope: Scope) -> list[Call]:
-        """The target's tasks and all before them, each after those that it depends on."""
-        calls: dict[str, Call] = {}
-        for call in dag.tasks:
-            self._budget.spend(_STEPS_IN_A_CALL + len(call.after))
-            if calls.setdefault(call.name, call) is not call:
-                raise InvalidInputError(
-                    f"two tasks are called {quoted(call.name)}", code="duplicate_task"
-                )
-        wanted = scope.fixed("target", dag.target or "").split() or list(calls)
-        graph: dict[str, list[str]] = {}
-        for name in wanted:  # grows on the way
-            if name not in calls:
-                raise InvalidInputError(f"there is no task {quoted(name)}", code="unknown_parent")
-            if name not in graph:
-                graph[name] = calls[name].after
-                wanted += graph[name]
-        try:
-            return [calls[name] for name in TopologicalSorter(graph).static_order()]
-        except CycleError as error:
-            cycle = quoted(error.args[1], 300)
-            raise InvalidInputError(f"the tasks form a cycle: {cycle}", code="cycle") from None
+    def _entry(
+        self, outer: Gate, steps: Mapping[str, Step], conditions: _Conditions, is_exact: bool
+    ) -> Gate:
+        gates = [steps[name].gate(how, self._budget) for name, how in conditions.items()]
+        if all(how == "ended" for how in conditions.values()):
+            gates.append(outer.preconditions)  # or it would run even if its `dag` never began
+        return self._all([*gates, Gate(is_inexact=not is_exact)], outer)
 
-    def _call(self, use: _Use, call: Call, path: str, after: Tasks) -> Tasks:
-        self.has_hooks |= bool(call.hooks or call.on_exit)
+    def _in_group(self, use: _Use, call: Call, path: str, gate: Gate) -> Gate:
+        """One of a group of `steps`, and the gate that it opens for the next group."""
+        step = self._call(use, call, path, gate, call.continues_on_failure)
+        return step.gate(_success(call), self._budget)
+
+    def _call(self, use: _Use, call: Call, path: str, gate: Gate, is_excused: bool) -> Step:
+        self.unread |= dict.fromkeys(call.unread)
         path = self._budget.spend_on(f"{path}.{call.name}")
         with located(f"{use.place}, at {quoted(call.name)}"):
             items = items_of(call, use.scope)
-        if items is None:
-            return self._expand(self._callee(use, call, path, use.scope), after)
-        turns = (
-            self._expand(self._callee(use, call, f"{path}({index})", use.scope.at(item)), after)
-            for index, item in enumerate(items)
-        )
-        return self._joined(turns, after)
+        pause = use.pause or (_WHEN if call.when else _DEPENDS if gate.is_inexact else None)
+        use = use._replace(pause=pause, allow_failure=use.allow_failure or is_excused)
+        turns: Iterable[tuple[str, Scope]] = [(path, use.scope)]
+        if items is not None:
+            turns = ((f"{path}({n})", use.scope.at(item)) for n, item in enumerate(items))
+        successes, hooks, is_flat, hook = [], [], True, call.exit_hook
+        for own_path, scope in turns:
+            before = len(self.tasks)
+            successes.append(self._expand(self._callee(use, call, call, own_path, scope), gate))
+            is_one_pod = len(self.tasks) == before + 1 and successes[-1].edges == {
+                self.tasks[-1].id: None
+            }
+            is_flat &= is_one_pod
+            if hook:
+                handler = self._callee(use, call, hook, f"{own_path}.onExit", scope)
+                turn = Step(gate, successes[-1], Gate(), is_one_pod)
+                hooks.append(self._exit_hook(handler, hook, turn))
+        success = self._all(successes, gate)
+        return Step(gate, success, self._all(hooks, Gate()), is_flat and bool(successes))
 
-    def _callee(self, use: _Use, call: Call, path: str, scope: Scope) -> _Use:
-        library, name, template = use.library, call.name, call.inline
-        if not template:
-            with located(f"{use.place}, at {quoted(call.name)}"):
-                if ref := call.template_ref:
-                    reach = "cluster" if is_true(ref.cluster_scope) else "namespaced"
-                    limits.check_text("templateRef", owner := scope.fixed("templateRef", ref.name))
-                    library = f"{reach}/{owner}/"
-                name = scope.fixed("template", ref.template if ref else call.template or "")
-                template = self._template(library, name)
-        inner = scope.entering(template.inputs, call.arguments)
-        return _Use(
-            template, name, library, path, inner, use, use.is_conditional or bool(call.when)
-        )
+    def _exit_hook(self, handler: _Use, hook: Hook, step: Step) -> Gate:
+        """It runs if its step did. Later steps wait for it, and Argo ignores its failure."""
+        pause = handler.pause or (_WHEN if hook.expression else None)
+        gate = replace(step.gate("ran", self._budget), starts_handler=True)
+        return self._expand(handler._replace(pause=pause, allow_failure=True), gate).once_ended()
 
-    def _joined(self, branches: Iterable[Tasks], otherwise: Tasks) -> Tasks:
-        joined: dict[str, None] = {}
-        for tasks in branches:
-            self._budget.spend(len(tasks))
-            joined |= dict.fromkeys(tasks)
-        self._budget.spend(1)
-        return tuple(joined) or otherwise
+    def _callee(self, use: _Use, call: Call, wanted: TemplateUse, path: str, scope: Scope) -> _Use:
+        with located(f"{use.place}, at {quoted(call.name)}"):
+            found = self._templates.find(wanted, use.found.library, scope)
+        inner = scope.entering(found.template.inputs, wanted.arguments)
+        return _Use(found, path, inner, use, use.pause, use.allow_failure)
+
+    def _all(self, gates: Sequence[Gate], otherwise: Gate) -> Gate:
+        if len(gates) < 2:
+            return gates[0] if gates else otherwise
+        return all_of(gates, self._budget)
+
+
+def _success(call: Call) -> Condition | None:
+    return "ran" if call.continues_on_failure else None
+
+
+def _as_parent(call: Call, step: Step, its_conditions: _Conditions) -> Parent:
+    possible: set[Result] = {"Succeeded"}
+    if step.is_flat:
+        possible.add("AllFailed")
+    if not step.is_flat or len(step.success.edges) > 1:
+        possible.add("PartlyFailed")
+    if call.when:
+        possible.add("Skipped")
+    if its_conditions:
+        possible.add("Omitted")
+    return Parent(frozenset(possible), call.continues_on_failure)
+
+
+def _contingent_calls(
+    conditions: Mapping[str, _Conditions], leaves: Sequence[str]
+) -> tuple[set[str], bool]:
+    """The tasks of a `dag` that run only after a failure, and whether it is safe to ignore them.
+
+    What follows the `dag` only waits for their end. That is what Argo does if each failure that
+    starts one of them also fails the `dag` by another branch.
+    """
+    contingent: set[str] = set()
+    for name, parents in conditions.items():
+        if any(
+            how == "failed" or (how != "ended" and parent in contingent)
+            for parent, how in parents.items()
+        ):
+            contingent.add(name)
+    needed = set(leaves) - contingent
+    for name in reversed(list(conditions)):
+        if name in needed:
+            needed.update(parent for parent, how in conditions[name].items() if how is None)
+    triggers = {parent for name in contingent for parent in conditions[name]} - contingent
+    return contingent, triggers <= needed

@@ -1,12 +1,13 @@
-"""The items of `withItems`, `withSequence`, and a `withParam` that is known beforehand."""
+"""What a template calls: the tasks of a `dag` in order, and the items of each loop."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.readers.argo.manifest import Call, NumberRange
-from flowtime_core.readers.argo.scope import Scope
+from flowtime_core.readers.argo.manifest import Call, Dag, NumberRange
+from flowtime_core.readers.argo.scope import STEPS_IN_A_CALL, Scope
 from flowtime_core.readers.bounds import over_limit
 from flowtime_core.readers.json_document import parse_json
 from flowtime_core.readers.text import located
@@ -15,7 +16,31 @@ from flowtime_core.readers.text import located
 _FORMAT = re.compile(r"[^%]{0,256}%0?\d?[dxXo][^%]{0,256}")
 
 
-def items_of(call: Call, scope: Scope) -> Iterable[object] | None:
+def calls_in_order(dag: Dag, scope: Scope) -> list[Call]:
+    """The target's tasks and all before them, each after those that it depends on."""
+    calls: dict[str, Call] = {}
+    for call in dag.tasks:
+        scope.budget.spend(STEPS_IN_A_CALL + len(call.parents))
+        if calls.setdefault(call.name, call) is not call:
+            raise InvalidInputError(
+                f"two tasks are called {quoted(call.name)}", code="duplicate_task"
+            )
+    wanted = scope.fixed("target", dag.target or "").split() or list(calls)
+    graph: dict[str, list[str]] = {}
+    for name in wanted:  # the list grows on the way
+        if name not in calls:
+            raise InvalidInputError(f"there is no task {quoted(name)}", code="unknown_parent")
+        if name not in graph:
+            graph[name] = calls[name].parents
+            wanted += graph[name]
+    try:
+        return [calls[name] for name in TopologicalSorter(graph).static_order()]
+    except CycleError as error:
+        cycle = " -> ".join(map(quoted, error.args[1][:10]))
+        raise InvalidInputError(f"the tasks form a cycle: {cycle}", code="cycle") from None
+
+
+def items_of(call: Call, scope: Scope) -> "list[object] | _Numbers | None":
     """None if the call is no loop. An item is None where its value is not known."""
     if call.with_items:
         return call.with_items
@@ -29,7 +54,7 @@ def items_of(call: Call, scope: Scope) -> Iterable[object] | None:
     return _sequence(call.with_sequence, scope) if call.with_sequence else None
 
 
-def _sequence(given: NumberRange, scope: Scope) -> Iterable[object]:
+def _sequence(given: NumberRange, scope: Scope) -> "_Numbers":
     start = scope.whole_number("withSequence's start", given.start or 0)
     if given.end is not None:
         end = scope.whole_number("withSequence's end", given.end)
@@ -41,5 +66,17 @@ def _sequence(given: NumberRange, scope: Scope) -> Iterable[object]:
     if len(numbers) > limits.MAX_TASKS:
         raise over_limit("tasks", limits.MAX_TASKS)
     pattern = scope.resolve(given.format or "%d") or ""
-    is_known = _FORMAT.fullmatch(pattern)
-    return (pattern % number if is_known else None for number in numbers)
+    return _Numbers(numbers, pattern if _FORMAT.fullmatch(pattern) else None)
+
+
+class _Numbers:
+    """The items of a sequence. They are formatted only when read, so counting them is free."""
+
+    def __init__(self, numbers: range, pattern: str | None) -> None:
+        self._numbers, self._pattern = numbers, pattern
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[object]:
+        return (self._pattern and self._pattern % number for number in self._numbers)

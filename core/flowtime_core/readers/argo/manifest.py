@@ -60,6 +60,36 @@ class Placement(Fields, kw_only=True):
     pod_spec_patch: str | None = None
 
 
+class RetryStrategy(Fields):
+    limit: Scalar | None = None
+    retry_policy: str | None = None
+    expression: Any = None
+    backoff: Any = None
+
+
+class Settings(Placement, kw_only=True):
+    """What both a template and the spec may have. A pod takes these from its template first."""
+
+    retry_strategy: RetryStrategy | None = None
+    pod_resources: Resources | None = None
+    resource_claims: Any = None
+    parallelism: Any = None
+    synchronization: Any = None
+    active_deadline_seconds: Any = None
+
+    def _unread_settings(self) -> dict[str, object]:
+        retry = self.retry_strategy or RetryStrategy()
+        return {
+            "parallelism": self.parallelism,
+            "synchronization": self.synchronization,
+            "resourceClaims": self.resource_claims,
+            "activeDeadlineSeconds": self.active_deadline_seconds,
+            "retryStrategy.backoff": retry.backoff,
+            "retryStrategy.expression": retry.expression,
+            "retryStrategy.retryPolicy": retry.retry_policy not in (None, "OnFailure", "Always"),
+        }
+
+
 class NumberRange(Fields):
     count: Scalar | None = None
     start: Scalar | None = None
@@ -73,28 +103,63 @@ class TemplateRef(Fields):
     cluster_scope: bool | str | None = None
 
 
-class Call(Fields):
+class WorkflowTemplateRef(Fields):
+    name: str
+    cluster_scope: bool | str | None = None
+
+
+class TemplateUse(Fields, kw_only=True):
+    template: str | None = None
+    template_ref: TemplateRef | None = None
+    arguments: Parameters | None = None
+
+
+class Hook(TemplateUse):
+    expression: Any = None
+
+
+class ContinueOn(Fields):
+    failed: bool | str | None = None
+    error: bool | str | None = None
+
+
+class Call(TemplateUse):
     """A step, or a task of a `dag`."""
 
     name: str
-    template: str | None = None
-    template_ref: TemplateRef | None = None
     inline: "Template | None" = None
-    arguments: Parameters | None = None
     dependencies: list[str] | None = None
     depends: str | None = None
     when: Any = None
+    continue_on: ContinueOn | None = None
     with_items: list[Any] | None = None
     with_param: str | None = None
     with_sequence: NumberRange | None = None
-    hooks: Any = None
-    on_exit: Any = None
+    hooks: dict[str, Hook] | None = None
+    on_exit: str | None = None
 
     @cached_property
-    def after(self) -> list[str]:
-        """Every task that is named, whatever the condition on it."""
-        named = _DEPENDENCY.findall(self.depends or "")
-        return list(dict.fromkeys([*(self.dependencies or ()), *named]))
+    def named(self) -> list[str]:
+        """The tasks that `depends` names, whatever the condition on them."""
+        return _DEPENDENCY.findall(self.depends or "")
+
+    @cached_property
+    def parents(self) -> list[str]:
+        return list(dict.fromkeys([*(self.dependencies or ()), *self.named]))
+
+    @property
+    def continues_on_failure(self) -> bool:
+        return self.continue_on is not None and is_true(self.continue_on.failed)
+
+    @property
+    def exit_hook(self) -> Hook | None:
+        return _exit_hook(self.on_exit, self.hooks)
+
+    @cached_property
+    def unread(self) -> list[str]:
+        on_error = self.continue_on and is_true(self.continue_on.error)
+        only_errors = on_error and not self.continues_on_failure
+        return _given(_other_hooks(self.hooks) | {"continueOn.error alone": only_errors})
 
 
 class Dag(Fields):
@@ -102,7 +167,7 @@ class Dag(Fields):
     target: str | None = None
 
 
-class Template(Placement):
+class Template(Settings):
     name: str | None = None
     metadata: Metadata | None = None
     inputs: Parameters | None = None
@@ -119,6 +184,27 @@ class Template(Placement):
     sidecars: list[Container] | None = None
     init_containers: list[Container] | None = None
     daemon: bool | str | None = None
+    fail_fast: bool | str | None = None
+    timeout: Any = None
+    memoize: Any = None
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return self.dag.tasks if self.dag else [c for group in self.steps or () for c in group]
+
+    @cached_property
+    def unread(self) -> list[str]:
+        """The names of the fields that change how Argo runs it, and that Flowtime cannot follow."""
+        is_timed = self.suspend and self.suspend.get("duration") is not None
+        own = {
+            "the duration of a suspend": is_timed,
+            "a suspend that waits to be resumed": self.suspend is not None and not is_timed,
+            "a template's failFast": is_true(self.fail_fast),
+            "timeout": self.timeout,
+            "memoize": self.memoize,
+            "retryStrategy around a dag or steps": self.retry_strategy and self.calls,
+        }
+        return _given(self._unread_settings() | own)
 
     @property
     def is_pod(self) -> bool:
@@ -129,16 +215,24 @@ class Template(Placement):
         return any(way is not None for way in (self.suspend, self.http, self.plugin))
 
 
-class Spec(Placement):
+class Spec(Settings):
     entrypoint: str | None = None
     templates: list[Template] | None = None
     template_defaults: Template | None = None
     arguments: Parameters | None = None
     on_exit: str | None = None
-    hooks: Any = None
+    hooks: dict[str, Hook] | None = None
     priority: Scalar | None = None
-    workflow_template_ref: Any = None
+    workflow_template_ref: WorkflowTemplateRef | None = None
     workflow_spec: "Spec | None" = None  # of a CronWorkflow
+
+    @property
+    def exit_hook(self) -> Hook | None:
+        return _exit_hook(self.on_exit, self.hooks)
+
+    @property
+    def unread(self) -> list[str]:
+        return _given(self._unread_settings() | _other_hooks(self.hooks))
 
 
 class Status(Fields):
@@ -150,6 +244,18 @@ class Manifest(Fields):
     spec: Spec
     metadata: Metadata | None = None
     status: Status | None = None
+
+
+def _exit_hook(on_exit: str | None, hooks: dict[str, Hook] | None) -> Hook | None:
+    return Hook(template=on_exit) if on_exit else (hooks or {}).get("exit")
+
+
+def _other_hooks(hooks: dict[str, Hook] | None) -> dict[str, object]:
+    return {"hooks other than 'exit'": (hooks or {}).keys() - {"exit"}}
+
+
+def _given(fields: dict[str, object]) -> list[str]:
+    return [name for name, value in fields.items() if value]
 
 
 def is_true(value: bool | str | None) -> bool:

@@ -11,6 +11,7 @@ from flowtime_core.readers.argo.manifest import Parameters
 
 _TAG = re.compile(r"\{\{([^{}]*+)\}\}")
 _CHARACTERS_IN_A_STEP = 4
+STEPS_IN_A_CALL = 12
 NO_ITEM = object()
 
 
@@ -70,9 +71,17 @@ class Scope:
     def fixed(self, what: str, value: object) -> str:
         if (text := self.resolve(value)) is None:
             raise NoFixedGraphError(
-                f"there is no fixed graph, as {what} {quoted(value)} is known only when it runs"
+                f"there is no fixed graph, as {what} {quoted(value)} {self._why_unknown(value)}"
             )
         return text
+
+    def _why_unknown(self, value: object) -> str:
+        for tag in map(str.strip, _TAG.findall(str(value))):
+            if tag.startswith("workflow.parameters.") and self.workflow.get(tag) is None:
+                return "uses a parameter that has no value in the workflow's 'arguments'"
+        if "{{=" in str(value):
+            return "is an expression, which Flowtime does not evaluate"
+        return "is known only when it runs"
 
     def whole_number(self, what: str, value: object) -> int:
         text = self.fixed(what, value)
