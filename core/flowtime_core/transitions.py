@@ -12,6 +12,7 @@ from flowtime_core.journal import FINAL, Journal
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
 from flowtime_core.records import (
+    DONE,
     NO_MACHINE,
     OBSERVED,
     Assignment,
@@ -316,6 +317,9 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
             workflow.cost += last.cost
     again = tasks_to_retry(workflow)
     workflow.omitted.difference_update(again)
+    # The caller let these run, or skipped them, for an outcome that may now be different.
+    repeated = {task for task in again if workflow.states[task] in DONE}
+    workflow.paused |= repeated.intersection(workflow.submitted_paused)
     for task in again:
         workflow.states[task] = "blocked"
     workflow.state, workflow.finished_at, workflow.remaining = "running", None, len(again)

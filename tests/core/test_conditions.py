@@ -15,6 +15,7 @@ from flowtime_model.games import can_be_played, game_of, run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.forecast import Forecast
 from flowtime_planner.policy import RULES
+from flowtime_service.tracing import encode_trace
 from flowtime_simulator import pool_trace
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.simulation import simulate
@@ -113,6 +114,26 @@ def test_a_retry_decides_the_conditions_afresh():
     workflow = driver.do("retry", "w")
     assert work_through(driver) == ["verify", "tidy"]
     assert (workflow.state, states(workflow)["rollback"]) == ("finished", "skipped")
+
+
+def test_a_retry_pauses_again_what_the_caller_had_settled():
+    driver = pool_of()
+    driver.submit(build_workflow(DEPLOYMENT), paused=["tidy"])
+    work_through(driver, ["deploy"])
+    driver.do("receive", [Report("skipped", workflow="w", task="tidy")])
+    workflow = driver.do("retry", "w")
+    assert work_through(driver) == ["deploy", "verify"]
+    assert states(workflow)["tidy"] == "ready"
+
+
+def test_a_pools_trace_replays_a_workflow_with_a_skipped_branch():
+    driver = pool_of()
+    workflow = driver.submit(build_workflow(DEPLOYMENT))
+    work_through(driver)
+    fleet = [MachineSpec("m", 1.0)]
+    trace = pool_trace.decode_arrivals(encode_trace(fleet, {"m": 1.0}, [workflow]).decode())
+    assert trace == [(0.0, workflow.spec)]
+    assert simulate(trace, fleet, RULES["slack"]).flowtimes == [workflow.flowtime]
 
 
 def test_tasks_that_are_added_late_meet_their_parents_as_they_ended():
