@@ -21,11 +21,8 @@ from flowtime_simulator.workload import Arrival
 MAX_ARRIVALS = 1_000_000
 
 # Where the dates of this century fall in other notations.
-_NOT_SECONDS = {
-    "a spreadsheet's day numbers": (36_526, 73_050),
-    "dates": (2000_01_01, 2099_12_31),
-    "milliseconds": (9e11, 4e12),
-}
+_NOT_SECONDS = {"dates": (2000_01_01, 2099_12_31), "milliseconds": (9e11, 4e12)}
+_DAY_NUMBERS = (36_526, 73_050)  # as seconds these are 10 to 20 hours, which a real trace can be
 
 _log = logging.getLogger(__name__)
 
@@ -63,9 +60,15 @@ def _arrival_times(cells: list[Cell], delimiter: str) -> list[float]:
     first, last = min(times), max(times)
     for what, (least, most) in _NOT_SECONDS.items():
         if least <= first and last <= most:
-            _log.warning(
-                "arrivals are read as seconds, but look like %s; if so, use ISO 8601", what
+            raise cells[0].error(
+                f"looks like {what}, as do all the arrivals; write ISO 8601 times, "
+                "or seconds from the first arrival"
             )
+    if _DAY_NUMBERS[0] <= first and last <= _DAY_NUMBERS[1]:
+        _log.warning(
+            "arrivals are read as seconds, but look like a spreadsheet's day numbers; "
+            "if so, use ISO 8601"
+        )
     return times
 
 

@@ -194,9 +194,14 @@ def test_pool_trace_refusals(save):
         read_fleet(str(save(encode_pool_trace([], []))))
 
 
-@pytest.mark.parametrize("arrival", ["46082.3958", "20260301", "1772357400000"])
-def test_arrivals_that_look_like_dates_are_warned_of(save, caplog, arrival):
-    read_trace(save(f"arrival,workflow\n{arrival},a.json\n"))
+@pytest.mark.parametrize("arrival", ["20260301", "1772357400000"])
+def test_arrivals_that_are_dates_or_milliseconds_are_refused(save, arrival):
+    with pytest.raises(InvalidInputError, match=r"line 2.*looks like.*ISO 8601"):
+        read_trace(save(f"arrival,workflow\n{arrival},a.json\n"))
+
+
+def test_arrivals_that_may_be_day_numbers_are_warned_of(save, caplog):
+    read_trace(save("arrival,workflow\n46082.3958,a.json\n"))
     assert "read as seconds, but look like" in caplog.text
 
 
