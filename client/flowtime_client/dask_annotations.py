@@ -1,6 +1,6 @@
-"""The `resources` and `priority` annotations of a Dask graph."""
+"""The annotations of a Dask graph that Flowtime applies."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from dask._expr import _AnnotationsTombstone
@@ -9,6 +9,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 
 _PRIORITIES = range(-(2**31), 2**31)
+_MOST_ATTEMPTS = 1000
 
 
 class Annotations:
@@ -16,7 +17,7 @@ class Annotations:
 
     def __init__(self, graph: Any, options: Mapping[str, Any]) -> None:
         self._graph = graph
-        self._defaults = get_annotations() | {n: v for n, v in options.items() if v}
+        self._defaults = get_annotations() | {n: v for n, v in options.items() if _is_set(n, v)}
 
     def resources(self, keys: Iterable[Key]) -> dict[Key, dict[str, float]]:
         return {key: dict(asked) for key, asked in self._of("resources", keys).items() if asked}
@@ -27,10 +28,27 @@ class Annotations:
             return None
         return round(min(max(_PRIORITIES[0], *given), _PRIORITIES[-1]))
 
+    def max_attempts(self, keys: Iterable[Key]) -> dict[Key, int]:
+        return {key: min(n + 1, _MOST_ATTEMPTS) for key, n in self._of("retries", keys).items()}
+
+    def workers(self, keys: Collection[Key]) -> dict[Key, frozenset[str]]:
+        """The names, addresses or hosts of the workers to which tasks are restricted."""
+        loose = self._of("allow_other_workers", keys)
+        return {
+            key: frozenset(map(str, [named] if isinstance(named, str | int) else named))
+            for key, named in self._of("workers", keys).items()
+            if _is_set("workers", named) and not loose.get(key)
+        }
+
     def _of(self, name: str, keys: Iterable[Key]) -> dict[Key, Any]:
         own, default = _by_key(self._graph, name), self._defaults.get(name)
         values = {key: own[key] if key in own else _value(default, key) for key in keys}
         return {key: value for key, value in values.items() if value is not None}
+
+
+def _is_set(name: str, value: Any) -> bool:
+    """Dask passes empty values for what is not set, but 0 is a count of retries or a worker."""
+    return bool(value) or (value == 0 and name in ("retries", "workers"))
 
 
 def _by_key(graph: Any, name: str) -> Mapping[Key, Any]:

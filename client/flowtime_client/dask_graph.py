@@ -33,6 +33,8 @@ class Graph:
         annotations = Annotations(graph, options)
         self.resources = annotations.resources(self.nodes)
         self.priority = annotations.priority(self.nodes)
+        self.workers = annotations.workers(self.nodes)
+        max_attempts = annotations.max_attempts(self.nodes)
         # The number keeps ids apart where two keys print alike or are cut short.
         ids = {key: f"{n} {key}"[:MAX_TEXT_LENGTH] for n, key in enumerate(self.nodes)}
         self.key_of = {task: key for key, task in ids.items()}
@@ -43,6 +45,7 @@ class Graph:
                 key_split(key)[:MAX_TEXT_LENGTH],
                 [ids[parent] for parent in node.dependencies if parent in ids],
                 resources=self.resources.get(key),
+                max_attempts=max_attempts.get(key),
             )
             for key, node in self.nodes.items()
         ]

@@ -9,8 +9,10 @@ from typing import Any
 
 import distributed
 from dask.typing import Key
+from msgspec.structs import replace
 
 from flowtime_client.dask_graph import Graph, nested_like
+from flowtime_client.dask_workers import required_labels
 from flowtime_client.errors import InvalidInputError, quoted
 
 
@@ -25,6 +27,14 @@ class Job:
         self._cluster = cluster
         self._results = {key: _held(key, cluster) for key in graph.outside}
         self._readers = Counter(key for node in graph.nodes.values() for key in node.dependencies)
+        if graph.workers:
+            labels = required_labels(set(graph.workers.values()), cluster)
+            graph.tasks = [
+                replace(task, requires=labels[named])
+                if (named := graph.workers.get(graph.key_of[task.id]))
+                else task
+                for task in graph.tasks
+            ]
 
     def inputs(self, key: Key) -> dict[Key, distributed.Future[Any]]:
         return {parent: self._results[parent] for parent in self.graph.nodes[key].dependencies}

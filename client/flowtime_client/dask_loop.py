@@ -243,7 +243,8 @@ class Loop:
             except NotFoundError:  # it ended, in a pool with a short retention
                 state, tasks = "failed", []
             for task in tasks:
-                if task.state == "failed" and task.failures < status.max_attempts:
+                allowed = task.max_attempts or status.max_attempts
+                if task.state == "failed" and task.failures < allowed:
                     key = quoted(job.graph.key_of[task.id])
                     detail = f"{status.max_losses} workers died while they ran {key}"
                     job.error = FlowtimeError(detail, code="killed_workers")

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import distributed
 from dask.typing import Key
 
-from flowtime_client.errors import NotFoundError
+from flowtime_client.errors import InvalidInputError, NotFoundError, quoted
 from flowtime_client.pool import Pool
 
 # From a worker's entry in `distributed.Client.scheduler_info()`.
 Speed = Callable[[Mapping[str, Any]], float]
 Bandwidth = Callable[[Mapping[str, Any]], float | None]
+
+_LONGEST_LABEL = 256
 
 
 class Worker(NamedTuple):
@@ -65,6 +67,7 @@ class Workers:
                     speed=self._speed(info),
                     slots=worker.slots,
                     state=state,
+                    labels=_labels(address, info),
                     capacity=capacity,
                     bandwidth=bandwidth,
                 )
@@ -105,6 +108,36 @@ class Workers:
         with suppress(NotFoundError):
             self._pool.delete_machine(machine)
         return self.by_machine.pop(machine)
+
+
+def required_labels(
+    restrictions: Collection[frozenset[str]], cluster: distributed.Client
+) -> dict[frozenset[str], dict[str, list[str]]]:
+    """Turn each `workers` annotation into the labels that a task must require."""
+    workers = cluster.scheduler_info(n_workers=-1)["workers"]
+    known = [_labels(address, info) for address, info in workers.items()]
+    return {named: _selector(named, known) for named in restrictions}
+
+
+def _selector(named: frozenset[str], known: list[dict[str, str]]) -> dict[str, list[str]]:
+    names = {_without_scheme(name) for name in named}
+    matching = [labels for labels in known if not names.isdisjoint(labels.values())]
+    if not matching:
+        raise InvalidInputError(f"no Dask worker is any of {quoted(', '.join(sorted(named)))}")
+    # A name or a host still holds after its worker restarts, which an address does not.
+    for kind in ("name", "host"):
+        if all(labels[kind] in names for labels in matching):
+            return {kind: sorted(names)}
+    return {"address": [labels["address"] for labels in matching]}
+
+
+def _labels(address: str, worker: Mapping[str, Any]) -> dict[str, str]:
+    known_as = {"address": address, "name": worker["name"], "host": worker["host"]}
+    return {kind: _without_scheme(str(value)) for kind, value in known_as.items()}
+
+
+def _without_scheme(name: str) -> str:
+    return name.rpartition("://")[2][-_LONGEST_LABEL:]
 
 
 def _machine_id(address: str) -> str:

@@ -203,6 +203,36 @@ def test_a_failing_task_is_retried_and_then_raises_its_own_error(runner, pool, t
     assert details == {"LookupError: not yet", None}
 
 
+@pytest.mark.parametrize("retries", [0, 4])
+def test_a_task_is_retried_as_often_as_it_is_annotated(runner, pool, tmp_path, retries):
+    def fail(log):
+        with log.open("a") as file:
+            file.write("x")
+        raise LookupError
+
+    pool.configure(retry_delay=None)
+    with dask.annotate(retries=retries):
+        task = dask.delayed(fail)(tmp_path / "log")
+    with pytest.raises(LookupError):
+        runner.submit(task).result(PATIENCE)
+    assert len((tmp_path / "log").read_text()) == retries + 1
+
+
+def test_a_task_keeps_to_the_workers_that_it_is_annotated_with(runner, cluster):
+    def ran_on(**annotations):
+        with dask.annotate(**annotations):
+            task = dask.delayed(lambda: distributed.get_worker().name)()
+        return runner.submit(task).result(PATIENCE)
+
+    workers = cluster.scheduler_info(n_workers=-1)["workers"]
+    addresses = {info["name"]: address for address, info in workers.items()}
+    assert ran_on(workers=[0]) == ran_on(workers=addresses[0]) == 0  # the slowest
+    assert ran_on(workers=[addresses[0], 1, "absent"]) == 1
+    assert ran_on(workers=["127.0.0.1"]) == ran_on(workers=[0], allow_other_workers=True) == 2
+    with pytest.raises(InvalidInputError, match="no Dask worker is any of 'absent'"):
+        ran_on(workers="absent")
+
+
 def test_a_bad_graph_fails_alone(runner):
     with pytest.raises(InvalidInputError, match="cycle"):
         runner.get({"a": (abs, "b"), "b": (abs, "a")}, "a")
