@@ -140,7 +140,8 @@ class Run:
         self._unsent.setdefault(task.id, {"id": task.id}).update(
             {field: value for field, value in given.items() if value is not None},
             parents=task.parents,
-            resources=write_amounts(tuple(requests_of(pod).items())),
+            # To Kubernetes no requests mean 0, where a task with no `resources` would hold a cpu.
+            resources=write_amounts(tuple(requests_of(pod).items())) or {"cpu": 0},
             # The engine owns retries, so the pool must never give a task up before it does.
             max_attempts=1 if self.engine == "pod" else limits.MAX_ATTEMPTS,
         )

@@ -1,4 +1,8 @@
-"""Amounts of resources, kept as whole thousandths so that adding and taking away is exact."""
+"""Amounts of resources, kept as thousandths.
+
+A machine's amounts are whole thousandths. A task may ask for a finer share, such as a third of a
+GPU. Requests are summed as whole `parts`, so that adding and taking away is exact.
+"""
 
 import math
 import re
@@ -10,6 +14,11 @@ from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
 
 Amounts = tuple[tuple[str, int], ...]  # each resource's name and thousandths, sorted by name
+Requests = tuple[tuple[str, int | float], ...]  # the same, where a thousandth may be divided
+
+ONE = 1000
+PARTS = 2**20  # in a thousandth
+DIVISIBLE_UP_TO = 100_000 * ONE  # larger amounts have too many parts for the planner's integers
 
 _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num kMGTPE", -3)},
@@ -39,8 +48,30 @@ def read_amounts(owner: str, given: Mapping[str, float | str]) -> Amounts:
     return tuple(amounts)
 
 
-def write_amounts(amounts: Amounts) -> dict[str, float]:
-    """Plain numbers, from which `read_amounts` gives the same amounts back."""
+def read_requests(owner: str, given: Mapping[str, float | str]) -> Requests:
+    """Read a task's resources. Only quantities are rounded up, as Kubernetes rounds them."""
+    return tuple(
+        (name, _unrounded(given[name], whole)) for name, whole in read_amounts(owner, given)
+    )
+
+
+def parts(thousandths: float) -> int:
+    """Round down to whole parts, so that shares which add up to a machine always fit it."""
+    return int(thousandths * PARTS)
+
+
+def _unrounded(value: float | str, whole: int) -> float:
+    if not isinstance(value, float) or whole > DIVISIBLE_UP_TO:
+        return whole
+    thousandths = value * ONE
+    nearest = round(thousandths)
+    if abs(thousandths - nearest) * PARTS < 1:  # such as 0.1 + 0.2, which floats get nearly right
+        return nearest or whole
+    return thousandths
+
+
+def write_amounts(amounts: Requests) -> dict[str, float]:
+    """Give plain numbers, which read back as the same amounts."""
     return {name: held / 1000 if held % 1000 else held // 1000 for name, held in amounts}
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from flowtime_core.amounts import Amounts
+from flowtime_core.amounts import Requests
 from flowtime_core.records import (
     Cause,
     MachineState,
@@ -83,6 +83,7 @@ class Assigned(_Event, frozen=True, tag=7):
     fetch: float = 0.0
     kind_run: float | None = None
     price: float = 0.0
+    default_cpu: int = 0  # the thousandths that it holds if its task names no resources
 
 
 class Started(_Event, frozen=True, tag=8):
@@ -192,7 +193,7 @@ class RequestChanged(_Event, frozen=True, tag=24):
     """The task of an open assignment asks for other resources in its next attempt."""
 
     assignment: str
-    resources: Amounts
+    resources: Requests
 
 
 Event = (

@@ -58,6 +58,10 @@ class Fleet:
         """Of the machines that a task with no needs may use."""
         return self._fastest(self.eligible(ANYWHERE))
 
+    def largest(self, resource: str) -> float:
+        """The most that any machine has of a resource."""
+        return max(self._amounts.get(resource, ()), default=0)
+
     def named(self, ids: Iterable[str]) -> int:
         return sum({1 << self.row_of[id] for id in ids if id in self.row_of})
 
@@ -135,8 +139,8 @@ class Fleet:
             kinds = profile.kinds
             yield _union(self._kinds, kinds), lambda: f"is of a kind in {quoted(list(kinds))}"
         for name, needed in profile.resources:
-            if needed:
-                yield self._at_least(name, needed) | ~self.with_capacity, amount
+            if needed and self.with_capacity:  # a pool with no capacities ignores resources
+                yield self._at_least(name, needed), amount
         for taint in sorted(map(str, self._taints)):
             if (name := taint) not in profile.tolerates:
                 yield ~self._taints[name], lambda: f"lacks the taint {quoted(name)}"
@@ -175,7 +179,7 @@ class Fleet:
             self._ladders[name] = amounts, list(from_top)[::-1]
         return self._ladders[name]
 
-    def _at_least(self, name: str, amount: int) -> int:
+    def _at_least(self, name: str, amount: float) -> int:
         amounts, machines = self._ladder(name)
         return machines[bisect_left(amounts, amount)]
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from flowtime_core.amounts import parts
 from flowtime_core.conditions import ruled_out_by
 from flowtime_core.errors import InvariantError
 from flowtime_core.machine import Machine, by_number
@@ -77,8 +78,8 @@ def _validate_machine(pool: Pool, machine: Machine) -> None:
     _require(
         len(occupants) <= slots or not (assumed and queues), f"{name} assumes more tasks than slots"
     )
-    held = sum((Counter(dict(a.resources)) for a in occupants), Counter[str]())
-    _require(machine.held == held, f"{name} counts {machine.held} as held, not {held}")
+    held = sum((Counter({r: parts(n) for r, n in a.resources}) for a in occupants), Counter[str]())
+    _require(machine.held_parts == held, f"{name} counts {machine.held_parts} as held, not {held}")
     _require(all(a.machine == machine.spec.id for a in occupants + waiting), f"{name} has strays")
     _require(machine.last_seen <= pool.now, f"{name} was seen in the future")
 

@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from flowtime_core.amounts import Amounts
+from flowtime_core.amounts import PARTS, Requests, parts
 from flowtime_core.estimates import AS_DECLARED
 from flowtime_core.health import Health
 from flowtime_core.journal import Journal
@@ -22,7 +22,7 @@ class Machine:
     __slots__ = (
         "first_assignment",
         "health",
-        "held",
+        "held_parts",
         "idle_since",
         "last_seen",
         "number",
@@ -43,7 +43,7 @@ class Machine:
         self.idle_since = 0.0  # when a slot was last given up
         self.occupants: list[Assignment] = []
         self.waiting: list[Assignment] = []
-        self.held: dict[str, int] = {}  # the occupants' resources
+        self.held_parts: dict[str, int] = {}  # the occupants' resources
         self.usage: Usage = (0.0, 0.0, now, 0.0)
         self.health: Health | None = None  # none while its last task succeeded
         self.pace = AS_DECLARED
@@ -70,19 +70,28 @@ class Machine:
         return idle if idle > 0 else 0
 
     @property
+    def held(self) -> dict[str, int]:
+        """What the occupants hold of each resource, rounded up to thousandths."""
+        return {name: -(-held // PARTS) for name, held in self.held_parts.items()}
+
+    @property
     def free(self) -> dict[str, int]:
-        """What is left of each resource in its capacity."""
-        occupied = dict(self.spec.occupied)
+        """What is left of each resource in its capacity, rounded down to thousandths."""
+        return {name: free // PARTS for name, free in self._free_parts().items()}
+
+    def has_room(self, resources: Requests) -> bool:
+        """Whether a task that asks for these resources could start here now."""
+        if self.spec.capacity is None or not self.idle_slots:
+            return self.idle_slots > 0
+        free = self._free_parts()
+        return all(parts(need) <= free.get(name, 0) for name, need in self.spec.held_by(resources))
+
+    def _free_parts(self) -> dict[str, int]:
+        occupied, held = dict(self.spec.occupied), self.held_parts
         return {
-            name: max(0, amount - occupied.get(name, 0) - self.held.get(name, 0))
+            name: max(0, (amount - occupied.get(name, 0)) * PARTS - held.get(name, 0))
             for name, amount in self.spec.capacity or ()
         }
-
-    def has_room(self, resources: Amounts) -> bool:
-        if self.spec.capacity is None or not resources:
-            return self.idle_slots > 0
-        free = self.free
-        return self.idle_slots > 0 and all(need <= free.get(name, 0) for name, need in resources)
 
     def terms_for(self, needs: Needs) -> tuple[float | None, float]:
         """An observed task's seconds on this kind of machine, and the price of each."""
@@ -120,12 +129,12 @@ class Machine:
         undo.set(self, "spec", spec)
         return self._make_way(spec.slots, undo) + self._fill_slots(now, undo)
 
-    def count_held(self, resources: Amounts, sign: int) -> None:
+    def count_held(self, resources: Requests, sign: int) -> None:
         for name, amount in resources:
-            if held := self.held.get(name, 0) + sign * amount:
-                self.held[name] = held
+            if held := self.held_parts.get(name, 0) + sign * parts(amount):
+                self.held_parts[name] = held
             else:
-                self.held.pop(name, None)
+                self.held_parts.pop(name, None)
 
     def _seat(self, assignment: Assignment, at: float, undo: Journal) -> None:
         undo.insert_sorted(self.occupants, assignment, by_number)

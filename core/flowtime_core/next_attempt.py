@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from flowtime_core import events, limits
-from flowtime_core.amounts import Amounts, read_amounts
+from flowtime_core.amounts import Requests, read_requests
 from flowtime_core.errors import quoted
 from flowtime_core.fleet import Fleet
 from flowtime_core.growth import TaskChange
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from flowtime_core.transaction import Transaction
 
 _MEMORY = "memory"
-_MOST_MEMORY = read_amounts("", {_MEMORY: limits.MAX_AMOUNT})[0][1]
+_MOST_MEMORY = read_requests("", {_MEMORY: limits.MAX_AMOUNT})[0][1]
 
 
 def defer_requests(
@@ -34,7 +34,7 @@ def defer_requests(
         if task is None or not is_active or "resources" not in change:
             rest.append(change)
             continue
-        resources = read_amounts(f"task {quoted(change['id'])}", change["resources"] or {})
+        resources = read_requests(f"task {quoted(change['id'])}", change["resources"] or {})
         if resources != workflow.request_of(task):
             work.emit(events.RequestChanged(workflow.attempts[task][-1].id, resources))
         rest.append({name: value for name, value in change.items() if name != "resources"})
@@ -48,7 +48,7 @@ def book_next_attempts(work: "Transaction") -> None:
     """
     pool, attempts, work.to_rebook = work.pool, work.to_rebook, []
     changed: dict[str, dict[int, TaskFacts]] = {}
-    largest: dict[int, int] = {}  # the most memory, for each set of eligible machines
+    largest: dict[int, float] = {}  # the most memory, for each set of eligible machines
     for attempt in attempts:
         workflow, task = pool.workflows.get(attempt.workflow), attempt.index
         if workflow is None or workflow.states[task] not in ("blocked", "ready"):
@@ -84,7 +84,7 @@ def last_attempts_to_rebook(ended: Workflow) -> list[Assignment]:
     ]
 
 
-def _largest_memory(fleet: Fleet, machines: int) -> int:
+def _largest_memory(fleet: Fleet, machines: int) -> float:
     """What others occupy is left out: a task that was booked that too might never start."""
     return max(
         (
@@ -98,5 +98,5 @@ def _largest_memory(fleet: Fleet, machines: int) -> int:
     )
 
 
-def _with_memory(resources: Amounts, memory: int) -> Amounts:
+def _with_memory(resources: Requests, memory: float) -> Requests:
     return tuple((name, memory if name == _MEMORY else amount) for name, amount in resources)

@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import Struct
 
-from flowtime_core.amounts import Amounts
+from flowtime_core.amounts import Requests
 from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.estimates import RuntimeBook
 from flowtime_core.fleet import Fleet
@@ -20,6 +20,7 @@ from flowtime_core.records import (
     workflow_key_of,
 )
 from flowtime_core.settings import DEFAULTS
+from flowtime_core.specs import Profile
 from flowtime_core.statistics import Totals, Traffic
 
 # A copy that is further behind than this, beyond the pool's own size, is quicker to load afresh.
@@ -36,6 +37,13 @@ class Changes(Struct):
     queues: set[str] = set()
     types: set[str | None] = set()
     corrections: bool = False  # of given runtimes, among those types
+
+
+class Outlook(Struct):
+    """What is known of the ready tasks' chances until a task or a machine next changes."""
+
+    asked_at: float = -inf  # when a call for assignments handed out all that it could
+    has_room: dict[Profile, bool] = {}  # whether some machine could start such a task
 
 
 class Pool:
@@ -60,12 +68,13 @@ class Pool:
         self.assignments: dict[str, Assignment] = {}  # the open ones
         self.task_counts: dict[TaskState, int] = dict.fromkeys(TASK_STATES, 0)  # in live workflows
         self.group_sizes: Counter[str] = Counter()
-        self.ready_needs: Counter[Amounts] = Counter()  # of ready tasks that are not paused
+        self.ready_needs: Counter[Requests] = Counter()  # of ready tasks that are not paused
         self.retries: set[tuple[str, int]] = (
             set()
         )  # ready tasks that have been tried: key and place
         self.first_due = -inf  # no running task is due before this
         self._fleet: Fleet | None = None
+        self._outlook: Outlook | None = None
 
         # A planner keeps its copy of the pool here. With no `changes`, that copy is out of date.
         self.mirror: object = None
@@ -77,6 +86,12 @@ class Pool:
             machines = sorted(self.machines.values(), key=by_number)
             self._fleet = Fleet((machine.spec, machine.state == "up") for machine in machines)
         return self._fleet
+
+    @property
+    def outlook(self) -> Outlook:
+        if self._outlook is None:
+            self._outlook = Outlook()
+        return self._outlook
 
     @property
     def has_open_work(self) -> bool:
@@ -101,6 +116,7 @@ class Pool:
         return self.runtimes.estimate(spec.types[task], spec.nominal_runtimes[task])
 
     def touch_task(self, key: str, task: int) -> None:
+        self._outlook = None
         if (changes := self.changes) is not None:
             if key in changes.tasks:
                 changes.tasks[key].add(task)
@@ -108,6 +124,7 @@ class Pool:
                 changes.tasks[key] = {task}
 
     def touch_assignments(self, machine: str, assignments: list[Assignment]) -> None:
+        self._outlook = None
         if (changes := self.changes) is not None:
             changes.queues.add(machine)
             for assignment in assignments:
@@ -117,6 +134,7 @@ class Pool:
                     self.touch_task(workflow_key_of(assignment.id), assignment.index)
 
     def touch_workflow(self, key: str) -> None:
+        self._outlook = None
         if (changes := self.changes) is not None:
             changes.workflows.add(key)
             if len(changes.workflows) > _MOST_STALE + 2 * len(self.workflows):
@@ -128,6 +146,7 @@ class Pool:
             self.changes.corrections |= is_corrected
 
     def touch_machine(self, id: str) -> None:
+        self._outlook = None
         if (fleet := self._fleet) is None:
             return
         if machine := self.machines.get(id):
@@ -141,5 +160,5 @@ class Pool:
 
     def forget_indexes(self) -> None:
         """Those that are made again when they are next needed."""
-        self._fleet = self.changes = None
+        self._fleet = self._outlook = self.changes = None
         self.first_due = -inf

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from flowtime_core.amounts import Amounts
+from flowtime_core.amounts import Requests
 from flowtime_core.dag import Shape, shape_of
 from flowtime_core.specs import (
     NO_CONDITIONS,
@@ -91,7 +91,7 @@ class Assignment(Stored, gc=False):
     due: float = 0.0  # the expected finish, once it has a slot
     ended_at: float | None = None
     reason: RevokeReason | None = None
-    resources: Amounts = ()
+    resources: Requests = ()
     fetch: float = 0.0  # seconds expected for fetching its inputs
     kind_run: float | None = None  # seconds on this kind of machine, in place of runtime / speed
     price: float = 0.0  # for each second that it holds its share of the machine
@@ -99,7 +99,7 @@ class Assignment(Stored, gc=False):
     cause: Cause | None = None  # of a failure, if its report gave one
     detail: str | None = None  # the orchestrator's own words on that failure
     engine_retries: bool = False  # its failure paused the task, so the pool does not retry it
-    next_resources: Amounts | None = None  # the task's request, if it changed during this attempt
+    next_resources: Requests | None = None  # the task's request, if it changed during this attempt
     withdrawn_at: float | None = None  # when its workflow ended while it ran
 
     @property
@@ -267,11 +267,11 @@ class Workflow(Stored, dict=True):
         """Whether its children must still wait for it, or for what it was waiting for."""
         return self.states[task] not in ENDED or (self.was_ruled_out(task) and self.unmet[task] > 0)
 
-    def resources_of(self, task: int) -> Amounts:
+    def resources_of(self, task: int) -> Requests:
         needs = self.added[task].needs if task in self.added else self.submitted.needs_of(task)
         return needs.resources
 
-    def request_of(self, task: int) -> Amounts:
+    def request_of(self, task: int) -> Requests:
         """What the task asks for from now on. Its open attempt may hold something else."""
         if self.states[task] in ("assigned", "running"):
             changed = self.attempts[task][-1].next_resources

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from flowtime_core import limits
-from flowtime_core.amounts import Amounts, read_amounts, write_amounts
+from flowtime_core.amounts import ONE, Amounts, Requests, read_amounts, read_requests, write_amounts
 from flowtime_core.dag import Shape, check_acyclic, shape_of
 from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
 
@@ -58,7 +58,7 @@ NO_CONDITIONS = Conditions()
 class Needs(Struct, frozen=True, array_like=True, cache_hash=True, forbid_unknown_fields=True):
     """What a task asks for beyond its runtime and labels. Every tuple is sorted."""
 
-    resources: Amounts = ()
+    resources: Requests = ()
     avoids: Requires = ()
     tolerates: tuple[str, ...] = ()
     runtimes: tuple[tuple[str, float], ...] = ()
@@ -74,11 +74,15 @@ class Profile(Struct, frozen=True, cache_hash=True):
     requires: Requires = ()
     avoids: Requires = ()
     tolerates: tuple[str, ...] = ()
-    resources: Amounts = ()
+    resources: Requests = ()
     kinds: tuple[str, ...] = ()  # the only ones, where the task has no other runtime
 
 
 ANYWHERE = Profile()
+
+
+def cpu_request(thousandths: int) -> Requests:
+    return (("cpu", thousandths),) if thousandths else ()
 
 
 def choices(value: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -210,7 +214,7 @@ class MachineSpec(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
     speed: float
     slots: int = 1
     labels: dict[str, str] = {}
-    capacity: Amounts | None = None  # without one, the machine ignores tasks' resources
+    capacity: Amounts | None = None  # without one, only its slots limit the machine
     occupied: Amounts = ()  # what others use of the capacity
     bandwidth: float | None = None  # bytes a second; without one, fetching is free
     kind: str | None = None
@@ -230,9 +234,18 @@ class MachineSpec(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
             and (capacity is None or all(n <= capacity.get(r, 0) for r, n in profile.resources))
         )
 
-    def price_of(self, resources: Amounts) -> float:
+    @property
+    def default_cpu(self) -> int:
+        """What a task that names no resources holds here: one cpu, or all if there is less."""
+        return min(ONE, dict(self.capacity).get("cpu", 0)) if self.capacity else 0
+
+    def held_by(self, resources: Requests) -> Requests:
+        """Give what a task that asks for these resources holds on this machine."""
+        return resources or cpu_request(self.default_cpu)
+
+    def price_of(self, resources: Requests) -> float:
         """Of a second of a task: it pays for its largest share of the slots or of any resource."""
-        capacity = dict(self.capacity or ())
+        capacity, resources = dict(self.capacity or ()), self.held_by(resources)
         shares = [need / capacity[name] for name, need in resources if capacity.get(name)]
         return min(1.0, max([1 / self.slots, *shares])) * (self.price or 0.0) / 3600
 
@@ -376,7 +389,7 @@ def _needs(task: TaskSpec) -> Needs:
     if task.max_attempts is not None:
         limits.check_range(f"{owner}: max_attempts", task.max_attempts, 1, limits.MAX_ATTEMPTS)
     return Needs(
-        resources=read_amounts(owner, task.resources or {}),
+        resources=read_requests(owner, task.resources or {}),
         avoids=_labels(owner, task.avoids or {}),
         tolerates=tuple(sorted(set(task.tolerates))),
         runtimes=tuple((kind, float(seconds)) for kind, seconds in sorted(runtimes.items())),

@@ -188,8 +188,7 @@ def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> N
     workflow.states[task] = state
     pool.task_counts[before] -= 1
     pool.task_counts[state] += 1
-    if pool.changes is not None:
-        pool.touch_task(workflow.key, task)
+    pool.touch_task(workflow.key, task)
     readied = (state == "ready") - (before == "ready")
     if readied and (workflow.submitted.needs or workflow.added or task in workflow.attempts):
         _count_ready(pool, workflow, task, readied)

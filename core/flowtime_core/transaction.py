@@ -305,6 +305,8 @@ class Transaction:
 
         policy.plan(self.pool, scope, record)
         self._last_call = (policy, scope, len(placements) == scope.limit)
+        if is_whole and len(placements) < scope.limit:
+            self.pool.outlook.asked_at = self.pool.now
         return placements
 
     def waiting(self) -> tuple[list[Waiting], int]:
@@ -320,7 +322,7 @@ class Transaction:
             has_own_reason = task in workflow.attempts or task in workflow.paused
             case = (workflow.key, task) if has_own_reason else workflow.spec.profiles[task]
             if case not in known:
-                known[case] = why_waiting(self.pool, workflow, task, among)
+                known[case] = why_waiting(self.pool, workflow, task, among, was_asked=True)
             reason, detail = known[case]
             if reason == "busy" and limit_reached and could_start:
                 reason = "limit"

@@ -20,6 +20,7 @@ from flowtime_core.records import (
     assignment_id,
 )
 from flowtime_core.rewind import rewind
+from flowtime_core.specs import cpu_request
 
 
 def apply(pool: Pool, event: events.Event, undo: Journal = FINAL) -> None:
@@ -163,7 +164,7 @@ def _attempt(
         event.expected_finish,
         event.policy,
         event.model,
-        resources=workflow.resources_of(task),
+        resources=workflow.resources_of(task) or cpu_request(event.default_cpu),
         fetch=event.fetch,
         kind_run=event.kind_run,
         price=event.price,
@@ -192,6 +193,7 @@ def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
     needs = pool.workflows[assignment.workflow].spec.needs_of(assignment.index)
     kind_run, price = machine.terms_for(needs)
     changes = {"machine": event.machine, "policy": OBSERVED, "model": None, "started_at": None}
+    undo.set(assignment, "resources", machine.spec.held_by(needs.resources))
     for name, value in (changes | {"kind_run": kind_run, "price": price, "fetch": 0.0}).items():
         undo.set(assignment, name, value)
     undo.insert_sorted(machine.waiting, assignment, by_number)

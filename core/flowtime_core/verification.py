@@ -23,6 +23,12 @@ def verify_placement(pool: Pool, scope: Scope, proposal: events.Assigned) -> Wor
         or (scope.candidates is not None and proposal.machine not in scope.candidates)
     ):
         fault = "the task may not use it"
+    elif (
+        machine.spec.capacity is None
+        and pool.fleet.with_capacity
+        and any(amount for _, amount in workflow.resources_of(task))
+    ):
+        fault = "it has no capacity for the task's resources"
     elif pool.settings.dispatch == "hold" and not machine.has_room(workflow.resources_of(task)):
         fault = "it has no room"
     else:

@@ -1,10 +1,12 @@
 """Why a ready task is not handed out, and until when."""
 
-from math import inf
+from math import ceil, inf
 from typing import Literal
 
+from flowtime_core.amounts import ONE
 from flowtime_core.pool import Pool
 from flowtime_core.records import Workflow
+from flowtime_core.specs import Profile
 
 WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "paused"]
 
@@ -60,9 +62,19 @@ def _next_timeout(pool: Pool) -> float:
 
 
 def why_waiting(
-    pool: Pool, workflow: Workflow, task: int, among: int = -1, now: float | None = None
+    pool: Pool,
+    workflow: Workflow,
+    task: int,
+    among: int = -1,
+    now: float | None = None,
+    *,
+    was_asked: bool = False,
 ) -> tuple[WaitingReason, str | None]:
-    """The reason and its detail. `among` are the machines that a call was limited to."""
+    """Give the reason and its detail.
+
+    `was_asked` says that a call has just passed the task over, and `among` are the machines that
+    the call was limited to.
+    """
     now = pool.now if now is None else now
     if (until := not_before(pool, workflow, task)) == inf:
         return "paused", None
@@ -80,13 +92,37 @@ def why_waiting(
                 "backoff",
                 f"every machine declined it; it is offered in {until - now:,.1f} s",
             )
-    return "busy" if pool.settings.dispatch == "hold" else "limit", None
+    if pool.settings.dispatch != "hold":
+        return "limit", None
+    asked_at = pool.outlook.asked_at
+    was_asked |= asked_at > -inf and asked_at >= not_before(pool, workflow, task)
+    return "busy" if was_asked or not _has_room(pool, profile) else "limit", None
+
+
+def _has_room(pool: Pool, profile: Profile) -> bool:
+    known = pool.outlook.has_room
+    if profile not in known:
+        eligible = pool.fleet.eligible(profile)
+        known[profile] = any(
+            eligible >> row & 1 and pool.machines[id].has_room(profile.resources)
+            for id, row in pool.fleet.row_of.items()
+        )
+    return known[profile]
 
 
 def demand(pool: Pool) -> dict[str, int]:
     """What the ready tasks that are not paused need, in thousandths of each resource."""
-    total: dict[str, int] = {}
+    total: dict[str, float] = {}
     for resources, count in pool.ready_needs.items():
         for name, amount in resources:
             total[name] = total.get(name, 0) + count * amount
-    return dict(sorted(total.items()))
+    if pool.fleet.largest("cpu") and (count := _ready_without_resources(pool)):
+        total["cpu"] = total.get("cpu", 0) + count * ONE
+    return {name: ceil(round(amount, 6)) for name, amount in sorted(total.items())}
+
+
+def _ready_without_resources(pool: Pool) -> int:
+    if not (count := pool.task_counts["ready"] - pool.ready_needs.total()):
+        return 0
+    workflows = pool.workflows.values()
+    return count - sum(one.states[task] == "ready" for one in workflows for task in one.paused)

@@ -5,7 +5,7 @@ from math import isnan, nan
 from flowtime_core.estimates import MAX_KINDS_LEARNT
 from flowtime_planner.bits import has_bit, next_bit
 from flowtime_planner.compiler import compiled
-from flowtime_planner.state import ASSIGNED, NONE, Link, MachineRow, State, TaskRow
+from flowtime_planner.state import ASSIGNED, CPU, NONE, Link, MachineRow, State, TaskRow
 
 WHOLE = 2**40  # shares are whole numbers, so that their sums do not depend on the order
 WHOLE_AREA = 2**60
@@ -72,13 +72,26 @@ def just_after(now: float) -> float:
 
 
 @compiled
+def default_cpu(s: State, profile: int, row: int) -> int:
+    """The cpu that such a task would hold on this machine because it names no resources."""
+    return s.machines[row].default_cpu if s.profiles[profile].names_nothing else 0
+
+
+@compiled
+def need(s: State, profile: int, row: int, resource: int) -> int:
+    """What such a task would hold of a resource on this machine."""
+    named = s.needs[profile * s.pool.resources + resource]
+    return named + default_cpu(s, profile, row) if resource == CPU else named
+
+
+@compiled
 def machine_share(s: State, profile: int, row: int) -> float:
     """The largest share that such a task holds of the machine's slots or of any resource."""
     share, count = 1.0 / s.machines[row].slots, s.pool.resources
     for resource in range(count):
         capacity = s.capacities[row * count + resource]
         if capacity:
-            share = max(share, s.needs[profile * count + resource] / capacity)
+            share = max(share, need(s, profile, row, resource) / capacity)
     return min(share, 1.0)
 
 

@@ -20,7 +20,7 @@ def survey(s: State) -> None:
     if pool.has_capacities:
         _find_least_need(s)
     for word in range(pool.words):
-        s.open[word] = s.up[word]
+        s.open[word] = s.awaitable[word] = s.up[word]
     if pool.hold:
         for row in range(pool.machines):
             if not _has_room(s, s.machines[row], row):
@@ -32,6 +32,7 @@ def survey(s: State) -> None:
     for at in range(pool.profiles):
         if s.profiles[at].ready:
             call.hopeful += 1
+            s.profiles[at].may_wait, s.masks[s.profiles[at].mask].decided = True, 0
             review_profile(s, at)
 
 
@@ -48,7 +49,7 @@ def review_machine(s: State, row: int) -> None:
 
 @compiled
 def review_profile(s: State, at: int) -> None:
-    pool, profile, need = s.pool, s.profiles[at], s.needs[at * s.pool.resources :]
+    pool, profile = s.pool, s.profiles[at]
     longest = -1.0
     allow(s, profile)
     for word in range(pool.words):
@@ -57,7 +58,7 @@ def review_profile(s: State, at: int) -> None:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
             machine = s.machines[row]
-            seconds = timelines.longest_now(s, row, need) if machine.has_capacity else inf
+            seconds = timelines.longest_now(s, row, at) if machine.has_capacity else inf
             if seconds >= 0:
                 longest = max(longest, seconds * machine.speed * _ROUNDING)
     profile.longest, profile.checked = longest, s.call.version
@@ -130,10 +131,10 @@ def _review_health(s: State, machine: MachineRow, row: int) -> None:
 
 
 @compiled
-def any_allowed_is_open(s: State) -> bool:
+def allows_any(s: State, machines: Table[int]) -> bool:
     found = 0
     for word in range(s.pool.words):
-        found |= s.allowed[word] & s.open[word]
+        found |= s.allowed[word] & machines[word]
     return found != 0
 
 
@@ -141,7 +142,7 @@ def any_allowed_is_open(s: State) -> bool:
 def _has_room(s: State, machine: MachineRow, row: int) -> bool:
     if not machine.has_capacity:
         return machine.occupants < machine.slots
-    return timelines.fits(s.least_need, s.free[row * s.pool.resources :], s.pool.resources)
+    return timelines.fits(s.least_need, 0, s.free[row * s.pool.resources :], s.pool.resources)
 
 
 @compiled

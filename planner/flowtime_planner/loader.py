@@ -1,13 +1,14 @@
 """Turns names into row numbers, and machines and workflows into rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
-from math import inf, nan
+from math import ceil, inf, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flowtime_core.amounts import DIVISIBLE_UP_TO, ONE, Requests, parts
 from flowtime_core.dag import Shape
 from flowtime_core.estimates import MAX_KINDS_LEARNT
 from flowtime_core.pool import Pool
@@ -16,12 +17,22 @@ from flowtime_planner import updates
 from flowtime_planner.actor.layout import MAX_TIERS
 from flowtime_planner.cost import WHOLE
 from flowtime_planner.rows import Floats, Ints, dtype_of
-from flowtime_planner.state import BLOCK_SIZES, MAX_RESERVATIONS, NONE, Link, Sketch, State
+from flowtime_planner.state import (
+    BLOCK_SIZES,
+    CPU,
+    MAX_RESERVATIONS,
+    MEMORY,
+    NONE,
+    Link,
+    Sketch,
+    State,
+)
 
 NO_GROUP = 0  # for tasks whose workflows have ended
 
 _LEAST_FOR_A_SHORTLIST = 16  # machines of a speed, on average
 _MOST_SHORTLISTS = 64
+_RESOURCE_BITS = 63
 
 
 class Packed(NamedTuple):
@@ -38,6 +49,7 @@ class Loader:
         self._columns = {"": 0, "cpu": 1, "memory": 2}  # slots come first, and have no name
         for name in self.fleet.resources:
             self._columns.setdefault(name, len(self._columns))
+        self._in_parts = self._divisible_columns()
         self._profiles: dict[Profile, int] = {}
         self._masks: dict[int, int] = {}
         self._groups: dict[str | None, int] = {None: NO_GROUP}
@@ -53,7 +65,6 @@ class Loader:
         s.pool.cost_weight, s.pool.resources = self.settings.cost_weight, len(self._columns)
         s.reserve("free_blocks", BLOCK_SIZES**2).fill(NONE)
         s.reserve("least_need", len(self._columns))
-        s.reserve("reservations", MAX_RESERVATIONS)
         self.put_machines(self.fleet.row_of)
 
     @property
@@ -67,7 +78,8 @@ class Loader:
             new, old = self.fleet.specs[row], self._specs.get(row)
             if new and old and (new.capacity is None) != (old[0].capacity is None):
                 return False
-        return all(name in self._columns for name in self.fleet.resources)
+        has_columns = all(name in self._columns for name in self.fleet.resources)
+        return has_columns and self._in_parts == self._divisible_columns()
 
     def put_machines(self, ids: Iterable[str]) -> None:
         s, count, width = self.state, len(self.fleet.specs), len(self._columns)
@@ -81,6 +93,8 @@ class Loader:
             ("speed", [self._machines[spec.id].speed for spec in specs]),
             ("slots", [spec.slots for spec in specs]),
             ("has_capacity", [spec.capacity is not None for spec in specs]),
+            ("default_cpu", [self.scaled(CPU, spec.default_cpu) for spec in specs]),
+            ("cores", [ceil(dict(spec.capacity or ()).get("cpu", 0) / ONE) for spec in specs]),
             ("bandwidth", [spec.bandwidth or inf for spec in specs]),
             ("kind", [self._kind(spec.kind) for spec in specs]),
             ("price", [(spec.price or 0.0) / 3600 for spec in specs]),
@@ -136,8 +150,17 @@ class Loader:
             needs = s.reserve("needs", (row + 1) * width)[row * width : (row + 1) * width]
             needs[:] = self._vector(1, profile.resources)
             rows = s.reserve("profiles", row + 1)
-            rows["mask"][row], rows["weight"][row] = self._mask(profile), self._weights(needs)[0]
+            rows["names_nothing"][row] = not profile.resources
+            rows["asks_nothing"][row] = not any(amount for _, amount in profile.resources)
+            rows["asks"][row] = _resource_bits(needs > 0) if profile.resources else 0
+            rows["mask"][row], rows["weight"][row] = self._mask(profile), self._weights(row)[0]
         return row
+
+    def scaled(self, column: int, thousandths: float) -> int:
+        """Convert an amount to the unit of its column, which is parts or whole thousandths."""
+        if self._in_parts[column]:  # a larger amount fits no machine, and would overflow
+            return parts(min(thousandths, 2 * DIVISIBLE_UP_TO))
+        return ceil(thousandths)
 
     def group(self, name: str) -> int:
         if name not in self._groups:
@@ -170,7 +193,16 @@ class Loader:
 
     def _review_fleet(self) -> None:
         s, pool, width = self.state, self.state.pool, len(self._columns)
-        for name in ("up", "named", "open", "allowed", "narrowed", "welcome", "trusted"):
+        for name in (
+            "up",
+            "named",
+            "open",
+            "awaitable",
+            "allowed",
+            "narrowed",
+            "welcome",
+            "trusted",
+        ):
             s.reserve(name, pool.words)
         s.reserve("offers", pool.machines + 1)
         s.arrays["up"][: pool.words] = words = self.words(self.fleet.up)
@@ -185,6 +217,9 @@ class Loader:
         pool.has_prices = bool(machines["price"][up].any())
         capacities = s.arrays["capacities"][: pool.machines * width].reshape(-1, width)[up]
         self._totals = (capacities.T * speeds).sum(axis=1) * (len(up) / (speeds.sum() or 1.0))
+        machines["scarce"][up] = scarce = _resource_bits((capacities > 0) & ~capacities.all(axis=0))
+        pool.has_scarce_resources = bool(scarce.any())
+        s.reserve("reservations", MAX_RESERVATIONS * pool.machines * pool.has_capacities)
 
         self._review_shortlists(up, speeds)
 
@@ -192,7 +227,7 @@ class Loader:
         s.arrays["masks"].view(np.uint8).fill(0)
         profiles = s.arrays["profiles"][: pool.profiles]
         profiles["mask"] = list(map(self._mask, self._profiles))
-        profiles["weight"] = self._weights(s.arrays["needs"][: pool.profiles * width])
+        profiles["weight"] = self._weights(0)
         s.make_room()
         updates.reweigh(s, len(self._groups))
 
@@ -221,17 +256,23 @@ class Loader:
                 s.pool.has_scarce = True
         return row
 
-    def _weights(self, needs: Ints) -> Ints:
-        """Each profile's largest share of any of the pool's resources."""
-        shares = needs.reshape(-1, len(self._totals)) / np.where(self._totals, self._totals, inf)
+    def _weights(self, first: int) -> Ints:
+        """Give the largest share of any of the pool's resources, for the profiles from this one."""
+        s, end, width = self.state, len(self._profiles), len(self._columns)
+        needs = s.arrays["needs"][first * width : end * width].reshape(-1, width).astype(float)
+        needs[s.arrays["profiles"]["names_nothing"][first:end], CPU] = self.scaled(CPU, ONE)
+        shares = needs / np.where(self._totals, self._totals, inf)
         weights: Ints = np.ceil(shares.max(axis=1).clip(max=1) * WHOLE).astype(np.int64)
         return weights
 
-    def _vector(self, slots: int, amounts: Sequence[tuple[str, int]]) -> list[int]:
+    def _divisible_columns(self) -> list[bool]:
+        return [self.fleet.largest(name) <= DIVISIBLE_UP_TO for name in self._columns]
+
+    def _vector(self, slots: int, amounts: Requests) -> list[int]:
         vector = [slots] + [0] * (len(self._columns) - 1)
         for name, amount in amounts:
-            if name in self._columns:
-                vector[self._columns[name]] = amount
+            if (column := self._columns.get(name)) is not None:
+                vector[column] = self.scaled(column, amount)
         return vector
 
     def _kind(self, name: str | None) -> int:
@@ -258,6 +299,15 @@ class Loader:
             runtimes = spec.needs_of(task).runtimes + truth.needs_of(task).runtimes
             links += [(self._kind(kind), seconds) for kind, seconds in runtimes]
         return links
+
+
+def _resource_bits(has: NDArray[np.bool_]) -> Ints:
+    """Pack each row's flags for the resources beyond slots, cpu and memory into one integer."""
+    others = has[..., MEMORY + 1 :]
+    bits: Ints = np.bitwise_or.reduce(
+        others << np.arange(others.shape[-1]) % _RESOURCE_BITS, axis=-1
+    )
+    return bits
 
 
 def _tiers(speeds: Floats) -> Ints:

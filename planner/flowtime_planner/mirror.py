@@ -9,7 +9,7 @@ from flowtime_core.records import Assignment, Workflow
 from flowtime_core.specs import Profile, TaskSpec, build_workflow
 from flowtime_planner import updates
 from flowtime_planner.loader import NO_GROUP, Loader, Packed
-from flowtime_planner.state import BLOCKED, ENDED, NONE, READY
+from flowtime_planner.state import BLOCKED, CPU, ENDED, NONE, READY
 
 _STATUSES = {"blocked": BLOCKED, "ready": READY}
 _ONE_TASK = build_workflow([TaskSpec("withdrawn", 0.0)])
@@ -85,8 +85,9 @@ class Mirror:
         for number, row, task, a in opened:
             kind_run = nan if a.kind_run is None else a.kind_run
             place = (rows[a.machine], number, a.attempt, a.started_at is not None)
+            cpu = self.loader.scaled(CPU, a.resources[0][1]) if a.resources else 0
             times = (a.runtime, kind_run, a.fetch, a.speed, a.due, a.expected_finish)
-            if updates.set_assigned(s, row, task, *place, *times):
+            if updates.set_assigned(s, row, task, *place, cpu, *times):
                 s.make_room()
         while changes.queues:
             if machine := pool.machines.get(changes.queues.pop()):

@@ -1,7 +1,7 @@
 """Who is on a machine: two lists in the order of assignment, its occupants and its queue."""
 
 from flowtime_planner.compiler import compiled
-from flowtime_planner.state import MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
+from flowtime_planner.state import CPU, MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
 
 
 @compiled
@@ -59,6 +59,7 @@ def _count(s: State, task: TaskRow, sign: int) -> None:
         for resource in range(count):
             need = s.needs[task.profile * count + resource]
             s.free[task.machine * count + resource] -= sign * need
+        s.free[task.machine * count + CPU] -= sign * task.default_cpu
 
 
 @compiled

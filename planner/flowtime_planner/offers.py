@@ -2,7 +2,8 @@
 
 from math import inf, nan
 
-from flowtime_planner import cost, timelines
+from flowtime_planner import cost, thinning, timelines
+from flowtime_planner.bits import has_bit
 from flowtime_planner.compiler import compiled, trailing_zeros
 from flowtime_planner.state import MachineRow, State, TaskRow, WorkflowRow
 
@@ -11,11 +12,11 @@ from flowtime_planner.state import MachineRow, State, TaskRow, WorkflowRow
 def gather(s: State, task: TaskRow, may_wait: bool) -> None:
     """Fill `s.offers`, in the order of the machines. Unless it `may_wait`, all start now."""
     pool, call = s.pool, s.call
-    need, runtime, now = s.needs[task.profile * pool.resources :], call.runtime, pool.now
+    runtime, now = call.runtime, pool.now
     inputs = cost.locate_inputs(s, task) if pool.has_bandwidths else 0.0
     count, best, has_kinds = 0, inf, cost.varies_by_kind(s, task)
     for word in range(pool.words):
-        rows = s.allowed[word] if may_wait else s.allowed[word] & s.open[word]
+        rows = s.allowed[word] & (s.open[word] | s.awaitable[word] if may_wait else s.open[word])
         while rows:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
@@ -25,8 +26,8 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
             fetch = (inputs - machine.local_bytes) / machine.bandwidth if inputs else 0.0
             start = machine.start
             if machine.has_capacity:
-                start = timelines.earliest(s, row, need, fetch + run)
-            if start == now or (may_wait and start < inf):
+                start = timelines.earliest(s, row, task.profile, fetch + run)
+            if start == now or (may_wait and start < inf and has_bit(s.awaitable, row)):
                 finish = start + (fetch + run)
                 offer.machine, offer.start, offer.finish = row, start, finish
                 offer.fetch, offer.run = fetch, run
@@ -34,7 +35,13 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
     if inputs:
         cost.forget_inputs(s, task)
     call.offers, call.best_finish = count, best
-    if not runtime and not pool.hold:
+    if pool.has_capacities:
+        thinning.thin(s, task)
+        best = inf
+        for at in range(call.offers):
+            best = min(best, s.offers[at].finish)
+        call.best_finish = best
+    elif not runtime and not pool.hold:
         _spread(s)
     call.end = max(earliest_end(s, s.workflows[task.workflow]), best + task.tail / pool.top_speed)
 

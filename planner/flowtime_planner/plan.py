@@ -8,6 +8,7 @@ A call can stop and be taken up again: to let Python lengthen a table, or to sho
 """
 
 from flowtime_planner import (
+    backfill,
     cost,
     eligible,
     occupancy,
@@ -17,14 +18,12 @@ from flowtime_planner import (
     rules,
     scarcity,
     shortlists,
-    timelines,
 )
 from flowtime_planner.actor import choice
 from flowtime_planner.compiler import compile_entries, compiled, entry
 from flowtime_planner.names import KUBE
 from flowtime_planner.state import (
     ASSIGNED,
-    MAX_RESERVATIONS,
     NONE,
     MachineRow,
     Offer,
@@ -35,7 +34,8 @@ from flowtime_planner.tasks import move
 
 DONE, PAUSED, NEEDS_ROOM = range(3)
 
-# Without capacities: once a call has kept this many tasks back, each further one ends its profile.
+# Without capacities: once a call has decided on this many tasks that may use the same machines,
+# each further one that is kept back ends the call for its profile.
 HOLD_LOOKAHEAD = 256
 USAGE_MEMORY = 0.9
 
@@ -44,7 +44,7 @@ USAGE_MEMORY = 0.9
 def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -> None:
     """Start a call for the pool's tasks, or for those of one workflow, or for one task."""
     call = s.call
-    timelines.cancel_reservations(s)
+    backfill.reset(s)
     call.limit, call.only_workflow, call.only_task = limit, workflow, task
     call.is_restricted, call.task, call.placed, call.held = is_restricted, NONE, 0, 0
     call.power = 0.0
@@ -72,6 +72,7 @@ def plan(s: State) -> int:
     while True:
         if call.task != NONE:
             task, offer = s.tasks[call.task], s.offers[call.choice]
+            s.masks[s.profiles[task.profile].mask].decided += not call.gives_way
             if call.gives_way:
                 order.give_way(s)
             elif s.pool.hold and offer.start > s.pool.now:
@@ -127,14 +128,16 @@ def _find_offers(s: State, task: TaskRow) -> bool:
     if profile.longest >= 0 and profile.checked != call.version:
         eligible.review_profile(s, task.profile)
     call.runtime = cost.estimate(s, task)
-    may_wait = s.policy.rule != KUBE and not (pool.has_capacities and call.held >= MAX_RESERVATIONS)
+    may_wait = s.policy.rule != KUBE and profile.may_wait
     reserves = may_wait and pool.has_capacities
     if not reserves and profile.longest < (0.0 if cost.varies_by_kind(s, task) else call.runtime):
         return False
     eligible.allow(s, profile)
+    if reserves and not eligible.allows_any(s, s.awaitable):
+        may_wait = reserves = profile.may_wait = False
     if task.avoided_count:
         eligible.avoid_failures(s, task)
-        if not reserves and not eligible.any_allowed_is_open(s):
+        if not reserves and not eligible.allows_any(s, s.open):
             return False
     shortlists.narrow(s, task)
     offers.gather(s, task, may_wait)
@@ -144,12 +147,13 @@ def _find_offers(s: State, task: TaskRow) -> bool:
 @compiled
 def _keep_back(s: State, task: TaskRow, offer: Offer) -> None:
     s.call.held += 1
-    if s.machines[offer.machine].has_capacity:
-        timelines.reserve(s, offer.machine, task.profile, offer.start, offer.finish)
-    else:
-        queues.hold(s, s.machines[offer.machine], offer.fetch + offer.run)
-    if s.call.held + s.call.placed >= HOLD_LOOKAHEAD and not s.pool.has_capacities:
-        eligible.give_up(s, s.profiles[task.profile])
+    if s.pool.has_capacities:
+        backfill.claim(s, task, offer)
+        return
+    queues.hold(s, s.machines[offer.machine], offer.fetch + offer.run)
+    profile = s.profiles[task.profile]
+    if s.masks[profile.mask].decided >= HOLD_LOOKAHEAD:
+        eligible.give_up(s, profile)
 
 
 @compiled
@@ -159,6 +163,7 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
     task.machine, task.number, task.speed = offer.machine, pool.assignments, machine.speed
     task.estimate, task.kind_run = call.runtime, cost.kind_run(s, task, machine, False)
     task.fetch, task.expected_finish = offer.fetch, offer.finish
+    task.default_cpu = cost.default_cpu(s, task.profile, offer.machine)
     task.attempts += 1
     move(s, task, ASSIGNED)
     if not profile.ready:

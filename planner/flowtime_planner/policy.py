@@ -62,11 +62,11 @@ class Planner:
             s.arrays["proposals"][: s.arrays["call"]["placed"][0]].tolist()
         ):
             row, task, machine, start, finish, bound, fetch, on_kind, price = proposal[:9]
-            workflow, by_actor = mirror.workflows[row], proposal[13]
+            workflow, by_actor, spec = mirror.workflows[row], proposal[13], ids[machine]
             assigned = Assigned(
                 workflow.id,
                 task,
-                _id(ids[machine]),
+                _id(spec),
                 *pool.runtime_of(workflow, task),
                 start,
                 finish,
@@ -77,6 +77,7 @@ class Planner:
                 fetch,
                 None if isnan(on_kind) else on_kind,
                 price,
+                spec.default_cpu if spec and not workflow.resources_of(task) else 0,
             )
             record(assigned, explained.get(at))
         pool.changes = changes

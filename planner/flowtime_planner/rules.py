@@ -141,6 +141,6 @@ def _room_left(s: State, task: TaskRow, row: int) -> float:
     for resource in (CPU, MEMORY):
         capacity = s.capacities[row * count + resource]
         if capacity:
-            left = s.free[row * count + resource] - s.needs[task.profile * count + resource]
+            left = s.free[row * count + resource] - cost.need(s, task.profile, row, resource)
             total, counted = total + left / capacity, counted + 1
     return total / counted if counted else 1 - (machine.occupants + 1) / machine.slots

@@ -10,7 +10,7 @@ NONE = -1
 BLOCKED, READY, ASSIGNED, ENDED = range(4)
 SLOTS, CPU, MEMORY = range(3)  # the first of a pool's resources
 
-MAX_RESERVATIONS = 16
+MAX_RESERVATIONS = 16  # on one machine
 BLOCK_SIZES = 32  # a workflow's rows are blocks of tasks and of links, each a power of two long
 
 
@@ -54,6 +54,7 @@ class TaskRow(Row):
     speed: float
     expected_finish: float
     number: int  # of its assignment
+    default_cpu: int  # what it holds of its machine because it names no resources
     machine: int  # where it is, or where it finished
     is_seated: bool
     given: float
@@ -123,6 +124,12 @@ class MachineRow(Row):
     has_capacity: bool
     is_stale: bool  # its forecast must be made again
     is_held: bool  # a task waits for it in this call
+    is_draining: bool  # a reservation on it has slipped, so nothing is backfilled in this call
+    reservations: int  # in this call
+    contenders: int  # the tasks that this call has kept back, and that could have used it
+    default_cpu: int  # what a task that names no resources would hold of it
+    cores: int  # its cpu, rounded up
+    scarce: int  # a bit for each resource that it has and some other machine lacks
     steps: int  # where its forecast starts in `State.times`
     step_count: int
     valid_from: float  # its forecast holds between these times
@@ -158,6 +165,10 @@ class ProfileRow(Row):
     longest: float  # the longest runtime that could start now; negative if none could
     checked: int  # the `CallRow.version` for which that holds
     mask: int
+    names_nothing: bool  # so it holds a machine's `default_cpu`
+    asks_nothing: bool  # every amount that it names is 0
+    asks: int  # a bit for each resource that it needs, as in `MachineRow.scarce`
+    may_wait: bool  # some machine of its mask may still be waited for in this call
     weight: int  # the share of the pool that one of them holds, over `cost.WHOLE`
     work: int  # of those that have not ended, in milliseconds
 
@@ -168,6 +179,7 @@ class MaskRow(Row):
     share: float  # of the pool's power
     demand: int
     demand_applied: int
+    decided: int  # its tasks that this call has placed or kept back
     kept_bytes: float
 
 
@@ -222,7 +234,6 @@ class Shortlist(Row):
 
 
 class Reservation(Row):
-    machine: int
     profile: int
     start: float
     finish: float
@@ -314,6 +325,7 @@ class PoolRow(Row):
     has_bandwidths: bool
     has_prices: bool
     has_scarce: bool
+    has_scarce_resources: bool
     shortlists: int  # none where they would not pay, or machines differ in more than speed
     has_failures: bool
 
@@ -358,7 +370,6 @@ class CallRow(Row):
     hopeful: int  # profiles that may still be given a machine
     placed: int
     held: int
-    reservations: int
     gave_way: int
     power: float  # the work that the pool does in a second; 0 until the actor needs it
     ready: int
@@ -425,6 +436,7 @@ class State(Tables):
 
     named: Table[int]
     open: Table[int]  # the machines that may have room for some ready task
+    awaitable: Table[int]  # those that one more task may wait for
     welcome: Table[int]  # those that are not set aside
     trusted: Table[int]  # those whose last task did not fail
     allowed: Table[int]
@@ -433,7 +445,7 @@ class State(Tables):
     shortlists: Table[Shortlist]
     speed_bits: Table[int]  # for each shortlist, all the machines of its speed
     offers: Table[Offer]
-    reservations: Table[Reservation]
+    reservations: Table[Reservation]  # `MAX_RESERVATIONS` rows for each machine
     proposals: Table[Proposal]
     waiting: Table[WaitingRow]
 

@@ -6,28 +6,30 @@ follows from the occupants' expected ends and from this call's reservations.
 
 from math import inf
 
-from flowtime_planner import heaps
+from flowtime_planner import cost, heaps
 from flowtime_planner.compiler import compiled
 from flowtime_planner.cost import grace, just_after
 from flowtime_planner.rows import Table
-from flowtime_planner.state import NONE, MachineRow, State
+from flowtime_planner.state import CPU, MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
 
 _LEAST_GRACE = 0.001
+_GUESS = 1.5  # an overdue task is expected to end this many allowances after it was due
 
 
 @compiled
-def fits(need: Table[int], room: Table[int], resources: int) -> bool:
-    short = False
+def fits(need: Table[int], default_cpu: int, room: Table[int], resources: int) -> bool:
+    short = default_cpu > max(room[CPU], 0)
     for resource in range(resources):
         short |= need[resource] > max(room[resource], 0)
     return not short
 
 
 @compiled
-def earliest(s: State, row: int, need: Table[int], seconds: float) -> float:
-    """The first time from which the task fits for so long, or infinity."""
+def earliest(s: State, row: int, profile: int, seconds: float) -> float:
+    """The first time from which such a task fits for so long, or infinity."""
     machine, now, count = s.machines[row], s.pool.now, s.pool.resources
-    if not machine.is_held and fits(need, s.free[row * count :], count):
+    need, cpu = s.needs[profile * count :], cost.default_cpu(s, profile, row)
+    if not machine.is_held and fits(need, cpu, s.free[row * count :], count):
         return now
     if not machine.occupants:
         return inf
@@ -36,7 +38,7 @@ def earliest(s: State, row: int, need: Table[int], seconds: float) -> float:
     for step in range(machine.steps, machine.steps + machine.step_count):
         if start + seconds <= s.times[step] and start < s.times[step]:
             break
-        if not fits(need, s.rooms[step * count :], count):
+        if not fits(need, cpu, s.rooms[step * count :], count):
             start = inf
         elif start == inf:
             start = now if step == machine.steps else max(s.times[step], just_after(now))
@@ -46,34 +48,52 @@ def earliest(s: State, row: int, need: Table[int], seconds: float) -> float:
 
 
 @compiled
-def longest_now(s: State, row: int, need: Table[int]) -> float:
-    """For how long the task could run if it started now; negative if it could not start."""
-    machine, count = s.machines[row], s.pool.resources
-    if not fits(need, s.free[row * count :], count):
+def longest_now(s: State, row: int, profile: int) -> float:
+    """For how long such a task could run if it started now; negative if it could not start."""
+    machine, now, count = s.machines[row], s.pool.now, s.pool.resources
+    need, cpu = s.needs[profile * count :], cost.default_cpu(s, profile, row)
+    if not fits(need, cpu, s.free[row * count :], count):
         return -1.0
     if machine.is_held:
         _refresh(s, machine, row)
         for step in range(machine.steps, machine.steps + machine.step_count):
-            if not fits(need, s.rooms[step * count :], count):
-                return s.times[step] - s.pool.now
+            if not fits(need, cpu, s.rooms[step * count :], count):
+                return s.times[step] - now if s.times[step] > now else -1.0
     return inf
 
 
 @compiled
-def reserve(s: State, row: int, profile: int, start: float, finish: float) -> None:
-    reservation = s.reservations[s.call.reservations]
-    s.call.reservations += 1
-    reservation.machine, reservation.profile = row, profile
-    reservation.start, reservation.finish = start, max(finish, just_after(start))
-    s.machines[row].is_held = s.machines[row].is_stale = True
+def has_slipped(s: State, row: int, start: float) -> bool:
+    """Whether a start that `earliest` gave is only a guess at when an overdue task will end."""
+    machine, now = s.machines[row], s.pool.now
+    if not machine.has_capacity or start <= now or machine.valid_from == -inf:
+        return False
+    occupant = machine.last_occupant
+    while occupant != NONE:
+        task = s.tasks[occupant]
+        if task.due < now and start == task.due + _GUESS * _allowance(task, now):
+            return True
+        occupant = task.before
+    return False
 
 
 @compiled
-def cancel_reservations(s: State) -> None:
-    for at in range(s.call.reservations):
-        machine = s.machines[s.reservations[at].machine]
-        machine.is_held, machine.is_stale = False, True
-    s.call.reservations = 0
+def reserve(s: State, row: int, profile: int, start: float, finish: float) -> None:
+    machine = s.machines[row]
+    reservation = s.reservations[row * MAX_RESERVATIONS + machine.reservations]
+    reservation.profile = profile
+    reservation.start, reservation.finish = start, max(finish, just_after(start))
+    machine.reservations += 1
+    machine.is_held = machine.is_stale = True
+
+
+@compiled
+def _allowance(task: TaskRow, now: float) -> float:
+    """An overdue task's overrun, rounded up in doubling steps so that a timeline lasts."""
+    extra = max(grace(task), _LEAST_GRACE)
+    while task.due + extra < now:
+        extra *= 2
+    return extra
 
 
 @compiled
@@ -97,13 +117,17 @@ def _rebuild(s: State, machine: MachineRow, row: int) -> None:
         for resource in range(count):
             freed = change.tie * s.needs[change.row * count + resource]
             s.rooms[step * count + resource] = s.rooms[before * count + resource] + freed
+        s.rooms[step * count + CPU] += change.tie * change.number
         size = heaps.pop(changes, size)
     machine.step_count, machine.is_stale = step - machine.steps + 1, False
 
 
 @compiled
 def _list_changes(s: State, machine: MachineRow, row: int) -> int:
-    """Fill `s.sorting` with when each profile's needs are freed (1) or taken (-1)."""
+    """Fill `s.sorting` with when each profile's needs are freed (1) or taken (-1).
+
+    An entry's `number` is the default cpu that goes with those needs.
+    """
     changes, size, now = s.sorting, 0, s.pool.now
     machine.valid_from, machine.valid_until = -inf, inf
     occupant = machine.last_occupant
@@ -111,17 +135,15 @@ def _list_changes(s: State, machine: MachineRow, row: int) -> int:
         task = s.tasks[occupant]
         end = holds_until = task.due
         if end < now:
-            # About as long again as it has overrun, in doubling steps, so that a timeline lasts.
-            extra = max(grace(task), _LEAST_GRACE)
-            while task.due + extra < now:
-                extra *= 2
-            end, holds_until, machine.valid_from = task.due + 1.5 * extra, task.due + extra, now
+            extra = _allowance(task, now)
+            end, holds_until, machine.valid_from = task.due + _GUESS * extra, task.due + extra, now
         machine.valid_until = min(machine.valid_until, holds_until)
-        size = heaps.push(changes, size, heaps.draft(changes, size, end, 0, 1, task.profile))
+        freed = heaps.draft(changes, size, end, task.default_cpu, 1, task.profile)
+        size = heaps.push(changes, size, freed)
         occupant = task.before
-    for at in range(2 * s.call.reservations):
-        one = s.reservations[at >> 1]
-        if one.machine == row:
-            time, sign = (one.finish, 1) if at & 1 else (one.start, -1)
-            size = heaps.push(changes, size, heaps.draft(changes, size, time, 0, sign, one.profile))
+    for at in range(2 * machine.reservations):
+        one = s.reservations[row * MAX_RESERVATIONS + (at >> 1)]
+        time, sign = (one.finish, 1) if at & 1 else (one.start, -1)
+        cpu = cost.default_cpu(s, one.profile, row)
+        size = heaps.push(changes, size, heaps.draft(changes, size, time, cpu, sign, one.profile))
     return size

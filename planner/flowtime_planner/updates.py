@@ -53,6 +53,7 @@ def set_assigned(
     number: int,
     attempts: int,
     is_seated: bool,
+    first_amount: int,
     estimate: float,
     kind_run: float,
     fetch: float,
@@ -60,7 +61,11 @@ def set_assigned(
     due: float,
     expected_finish: float,
 ) -> bool:
-    """Gives whether the tables must grow before the next."""
+    """Gives whether the tables must grow before the next.
+
+    `first_amount` is of the resources that the assignment holds. If the task names none, that is
+    the cpu that it was booked with.
+    """
     row = s.workflows[workflow].first + index
     task = s.tasks[row]
     if task.status == ASSIGNED:
@@ -68,6 +73,7 @@ def set_assigned(
     tasks.move(s, task, ASSIGNED)
     task.machine, task.number, task.is_seated = machine, number, is_seated
     task.attempts = attempts
+    task.default_cpu = first_amount if s.profiles[task.profile].names_nothing else 0
     task.estimate, task.kind_run, task.fetch, task.speed = estimate, kind_run, fetch, speed
     task.due, task.expected_finish, task.output_bytes = due, expected_finish, 0.0
     occupancy.join(s, row)

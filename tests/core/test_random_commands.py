@@ -262,7 +262,7 @@ TestRandomCommands.settings = settings(max_examples=60, stateful_step_count=40)
         lambda pool: pool.workflows["w"].states.__setitem__(0, "ready"),
         lambda pool: pool.machines["m"].waiting.pop(),
         lambda pool: pool.assignments.popitem(),
-        lambda pool: pool.machines["m"].held.update(cpu=1),
+        lambda pool: pool.machines["m"].held_parts.update(cpu=1),
     ],
 )
 def test_validate_notices_damage(damage):

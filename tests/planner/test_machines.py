@@ -12,6 +12,7 @@ from flowtime_planner.policy import BASELINES, RULES
 from flowtime_simulator.simulation import simulate
 from flowtime_simulator.workload import Arrival
 from tests.core.pools import Driver, independent, workflow
+from tests.planner.pools import pool_of
 
 GPU = {"gpu": "yes"}
 EVERY_POLICY = pytest.mark.parametrize(
@@ -22,13 +23,6 @@ BOTH = pytest.mark.parametrize("dispatch", ["queue", "hold"])
 
 def node(id, cpu, speed=1.0, **fields):
     return MachineSpec(id, speed, MAX_SLOTS, capacity=read_amounts(id, {"cpu": cpu}), **fields)
-
-
-def pool_of(*machines, policy=RULES["slack"], **settings):
-    driver = Driver(policy=policy, **settings)
-    for machine in machines:
-        driver.do("put_spec", machine, "up")
-    return driver
 
 
 def cores(id, runtime, cpu, **fields):

@@ -33,7 +33,12 @@ def random_scenario(seed):
     def machine(number):
         spec = MachineSpec(f"m{number}", pick(1.0, 1.0, 2.0, 3.5), pick(1, 1, 2, 4))
         if has["room"] and (number == 0 or rng.random() < 0.8):
-            capacity = read_amounts("", {"cpu": pick(4, 8), "memory": pick("8Gi", "16Gi")})
+            amounts = {
+                "cpu": pick(4, 8),
+                "memory": pick("8Gi", "16Gi"),
+                "gpu": int(number % 3 == 0),
+            }
+            capacity = read_amounts("", amounts)
             spec = replace(spec, capacity=capacity, slots=pick(3, 4096), price=pick(1.0, 9.0))
         return replace(
             spec,
@@ -42,6 +47,10 @@ def random_scenario(seed):
             kind=pick("a", "b") if has["kinds"] else None,
         )
 
+    def resources():
+        usual = {"cpu": pick(0.5, 1, 4), "memory": pick("1Gi", "6Gi")}
+        return pick(usual, usual, usual, None, {"cpu": 0}, {"gpu": 1 / 3})
+
     def task(number):
         parents = {str(rng.integers(number)) for _ in range(pick(0, 1, 2, 3) if number else 0)}
         return TaskSpec(
@@ -49,9 +58,7 @@ def random_scenario(seed):
             pick(0.0, 1.0, 10.0, float(rng.exponential(20))),
             parents=sorted(parents),
             requires={"gpu": "yes"} if has["labels"] and rng.random() < 0.2 else {},
-            resources={"cpu": pick(0.5, 1, 4), "memory": pick("1Gi", "6Gi")}
-            if has["room"]
-            else None,
+            resources=resources() if has["room"] else None,
             input_bytes={p: pick(0, 30, 200) for p in sorted(parents)} if has["data"] else None,
             runtimes={"a": pick(2.0, 30.0)} if has["kinds"] and rng.random() < 0.5 else None,
         )

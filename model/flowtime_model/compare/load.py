@@ -9,8 +9,8 @@ from statistics import fmean
 import numpy as np
 from msgspec.structs import replace
 
-from flowtime_core.amounts import Amounts
-from flowtime_core.specs import MachineSpec, Needs, Profile, WorkflowSpec
+from flowtime_core.amounts import ONE, Requests
+from flowtime_core.specs import MachineSpec, Needs, Profile, WorkflowSpec, cpu_request
 from flowtime_simulator.generator.demands import with_requests
 from flowtime_simulator.workload import Trace
 
@@ -26,7 +26,7 @@ def load_of(trace: Trace, fleet: Sequence[MachineSpec]) -> float:
 
 def mean_work(workflows: Sequence[WorkflowSpec], fleet: Sequence[MachineSpec]) -> float:
     """In seconds of the whole fleet. A task takes its largest share of the slots or a resource."""
-    # What each kind of machine supplies, at speed 1. One with no capacity ignores resources.
+    # What each kind of machine supplies, at speed 1.
     plain = sum(one.speed * one.slots for one in fleet if one.capacity is None)
     slots = sum(one.speed * one.slots for one in fleet if one.capacity is not None)
     supply = defaultdict[str, float](float)
@@ -36,8 +36,11 @@ def mean_work(workflows: Sequence[WorkflowSpec], fleet: Sequence[MachineSpec]) -
             supply[name] += machine.speed * max(0, amount - occupied.get(name, 0))
 
     @cache
-    def share_of(resources: Amounts) -> float:
-        at_once = plain + min([slots, *(supply[name] / need for name, need in resources if need)])
+    def share_of(resources: Requests) -> float:
+        held = resources or cpu_request(ONE if supply["cpu"] else 0)
+        at_once = min([slots, *(supply[name] / need for name, need in held if need)])
+        if not (slots and any(need for _, need in resources)):
+            at_once += plain
         return 1 / at_once if at_once else 0.0
 
     def work_of(workflow: WorkflowSpec) -> float:
@@ -51,7 +54,7 @@ def mean_work(workflows: Sequence[WorkflowSpec], fleet: Sequence[MachineSpec]) -
 def with_fitting_requests(
     workflows: Sequence[WorkflowSpec], fleet: Sequence[MachineSpec], rng: np.random.Generator
 ) -> list[WorkflowSpec]:
-    """Without requests, generated tasks would all run at once on a machine with a capacity.
+    """Give generated tasks requests, without which each would hold just one cpu.
 
     One that fits no machine is cut down to the one with the most cores.
     """

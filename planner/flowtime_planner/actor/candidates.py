@@ -66,7 +66,7 @@ def _scan_tiers(s: State, task: TaskRow) -> None:
 def _count_places(s: State, task: TaskRow, row: int) -> None:
     machine, count = s.machines[row], s.pool.resources
     for resource in range(1, count):
-        need, at = s.needs[task.profile * count + resource], row * count + resource
+        need, at = cost.need(s, task.profile, row, resource), row * count + resource
         if need:
             machine.places = min(machine.places, max(s.capacities[at] / need, 1.0))
             machine.free_places = min(machine.free_places, max(s.free[at], 0) / need)

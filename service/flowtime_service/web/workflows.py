@@ -50,7 +50,7 @@ def wait_of(pool: Pool, workflow: Workflow, task: int) -> str:
     reason, detail = why_waiting(pool, workflow, task, now=time_of(pool))
     if reason == "no_match" and pool.fleet.up.bit_count() < len(pool.machines):
         return f"of those that are up, {detail}"
-    return detail or _WAITS["limit" if reason == "busy" and is_idle(pool) else reason]
+    return detail or _WAITS[reason]
 
 
 def is_idle(pool: Pool) -> bool:
