@@ -48,6 +48,19 @@ def test_a_running_workflow_shows_its_failure_at_once(pool):
     assert (row["state"], row["task"], row["note"]) == ("running", first["task"], "failed on m")
 
 
+def test_a_failure_that_a_task_takes_over_is_no_trouble_and_a_skip_is_explained(pool):
+    pool.configure(max_attempts=1).machine("m", speed=1, slots=2)
+    pool.submit("w", independent(2), open=True)
+    added = [{"id": f"undo-{t}", "parents": [t], "after": {t: "failed"}} for t in ("t0", "t1")]
+    first, second = sorted(pool.assign(), key=lambda one: one["task"])
+    pool.ok("POST", "/workflows/w/tasks", {"tasks": added, "open": False})
+    pool.report("failed", first, at=1)
+    pool.report("finished", second, at=1)
+    assert not pool.get("/overview", workflows="failing")["workflows"]["items"]
+    row = pool.get("/overview/workflows/w", task="undo-t1")["task"]["row"]
+    assert (row["state"], row["why"]) == ("skipped", "it runs only if t1 fails")
+
+
 @pytest.mark.parametrize("dispatch", ["queue", "hold"])
 def test_a_workflow_that_nobody_asks_for_is_stalled(pool, dispatch):
     pool.configure(dispatch=dispatch).machine("m", speed=1)

@@ -3,12 +3,15 @@ import json
 import pytest
 
 from flowtime_client import Client
+from flowtime_core.specs import build_workflow
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.replay import replay, scratch_pool
 from flowtime_simulator.simulation import simulate
 from flowtime_simulator.traces import read_trace
+from flowtime_simulator.workload import Arrival
+from tests.core.test_conditions import DEPLOYMENT
 from tests.servers import ApiServer, free_port
 from tests.shared_data import ROOT
 
@@ -141,3 +144,13 @@ def test_a_service_that_is_not_there_is_named(flowtime, monkeypatch):
     run = flowtime("replay", *EXAMPLE, "--url", url)
     assert run.status == 1
     assert f"not available at {url}" in run.err
+
+
+def test_replay_follows_conditions_as_simulate_does(api_server):
+    trace = [Arrival(20.0 * number, build_workflow(DEPLOYMENT)) for number in range(8)]
+    fleet, bad_luck = read_fleet("2x1"), Disturbances(failure_rate=0.2)
+    simulated = simulate(trace, fleet, RULES["slack"], "hold", disturbances=bad_luck)
+    assert 0 < len(simulated.finished) < len(trace)
+    with Client(api_server.url) as client, scratch_pool(client) as pool:
+        pool.configure(policy="slack", dispatch="hold")
+        assert replay(trace, fleet, pool, bad_luck).flowtimes == simulated.flowtimes
