@@ -103,7 +103,7 @@ def test_resources_and_cost(api_server, pool):
 
 
 def test_only_what_was_committed_is_counted(api_server, pool):
-    pool.machine("m", speed=1)
+    pool.configure(dispatch="queue").machine("m", speed=1)
     pool.submit("w", independent(4))
     pool.submit("w", independent(4))
     assert len(pool.assign(dry_run=True)) == 4
@@ -120,7 +120,7 @@ def test_only_what_was_committed_is_counted(api_server, pool):
 
 
 def test_the_active_model_and_fallbacks(api_server, redis_server, pool):
-    pool.machine("m", speed=1)
+    pool.machine("m", speed=1, slots=3)
     pool.submit("w", independent(3))
     assert Scraped(api_server, pool=pool.name)("active_model") is None
     pool.configure(policy="actor").assign(limit=1)
@@ -171,7 +171,7 @@ def test_promtool_finds_no_fault_in_the_names(api_server, pool):
 def test_two_processes_count_their_own_work_and_agree_on_the_rest(two_servers, pool_name):
     servers = two_servers[1:]
     pools = [HttpPool(server, pool_name).configure(policy="slack") for server in servers]
-    pools[0].machine("m", speed=1)
+    pools[0].configure(dispatch="queue").machine("m", speed=1)
     pools[0].submit("w", independent(50))
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda turn: pools[turn % 2].assign(limit=1), range(40)))
