@@ -101,6 +101,7 @@ class Loader:
             ("is_stale", [True]),
         ):
             machines[name][rows] = values
+        s.reserve("overdrafts", count * width)
         capacities, free = (s.reserve(name, count * width) for name in ("capacities", "free"))
         for row, spec in zip(rows, specs, strict=True):
             here = slice(row * width, (row + 1) * width)

@@ -3,6 +3,10 @@
 from flowtime_planner.compiler import compiled
 from flowtime_planner.state import CPU, MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
 
+# Observed starts can overfill a machine without limit, so what is free could overflow. Its deficit
+# is moved to `State.overdrafts` in steps of this size, which is over twice the largest amount.
+OVERDRAFT = 2**61
+
 
 @compiled
 def join(s: State, row: int) -> None:
@@ -57,8 +61,14 @@ def _count(s: State, task: TaskRow, sign: int) -> None:
     machine.occupants += sign
     if machine.has_capacity:
         for resource in range(count):
-            need = s.needs[task.profile * count + resource]
-            s.free[task.machine * count + resource] -= sign * need
+            at = task.machine * count + resource
+            s.free[at] -= sign * s.needs[task.profile * count + resource]
+            if s.free[at] < -2 * OVERDRAFT:
+                s.free[at] += OVERDRAFT
+                s.overdrafts[at] += 1
+            elif s.overdrafts[at] and s.free[at] >= -OVERDRAFT:
+                s.free[at] -= OVERDRAFT
+                s.overdrafts[at] -= 1
         s.free[task.machine * count + CPU] -= sign * task.default_cpu
 
 

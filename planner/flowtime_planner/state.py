@@ -425,6 +425,7 @@ class State(Tables):
     up: Table[int]
     capacities: Table[int]  # for each machine, each resource
     free: Table[int]  # the same, less what is in use
+    overdrafts: Table[int]  # the same: how many `occupancy.OVERDRAFT` more are in use
     times: Table[float]  # the machines' forecasts: see `queues` and `timelines`
     rooms: Table[int]  # for each of those times, each resource
 

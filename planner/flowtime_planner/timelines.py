@@ -116,6 +116,8 @@ def _rebuild(s: State, machine: MachineRow, row: int) -> None:
             s.times[step] = change.lead
         for resource in range(count):
             freed = change.tie * s.needs[change.row * count + resource]
+            if s.overdrafts[row * count + resource]:  # it is too overfull to foresee any room
+                freed = 0
             s.rooms[step * count + resource] = s.rooms[before * count + resource] + freed
         s.rooms[step * count + CPU] += change.tie * change.number
         size = heaps.pop(changes, size)

@@ -84,3 +84,18 @@ def test_retention_counts_from_the_call_that_ended_it(pool, retention, quiet, en
     assert pool.get("/overview")["counts"]["finished"] == 1
     pool.ask(at=quiet + retention + 1)
     problem_of(pool.send("GET", "/workflows/w"), 404, "workflow_not_found")
+
+
+@pytest.mark.parametrize(("count", "capacity"), [(11, 1e15), (60, 1e15), (19, 5e14), (20, 1)])
+def test_observed_starts_overfill_a_machine_by_any_amount(pool, count, capacity):
+    pool.machine("m", speed=1, capacity={"disk": capacity, "cpu": 1})
+    pool.submit("w", [task | {"resources": {"disk": 1e15}} for task in independent(count)])
+    names = [{"workflow": "w", "task": f"t{n}"} for n in range(count)]
+    pool.ask(events=[{"type": "started", "machine": "m", **name} for name in names])
+    needs = {"disk": {"disk": capacity}, "more": {"disk": capacity}, "cpu": {"cpu": 1}}
+    pool.submit("next", [{"id": id, "runtime": 9, "resources": needs[id]} for id in needs])
+    assert [one["task"] for one in pool.assign()] == ["cpu"]
+    assert pool.get("/machines/m")["free"] == {"disk": 0, "cpu": 0}
+    assert pool.get("/workflows/next")["expected_finish"] == 10 + 2 * 9
+    made = [len(pool.assign(events=[{"type": "finished", **name}])) for name in names]
+    assert made == [0] * (count - 1) + [1]
