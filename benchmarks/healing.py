@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.flowtimes import Benchmark, print_table
-from flowtime_core import lessons
+from flowtime_core.learning import updates
 from flowtime_model.games import run
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
@@ -53,7 +53,7 @@ def defect_rows(benchmark):
         ("`queue`, `rebalance`", "queue", {"rebalance": True}),
         ("`hold`", "hold", {}),
     ):
-        with patch.object(lessons, "_learn_runtime"):
+        with patch.object(updates, "_compare_with_estimate"):
             before = played(scenarios(0.4, dispatch, DEFECTS, NO_HEALTH))
         after = played(scenarios(0.4, dispatch, DEFECTS, settings))
         sound, _, bound = played(

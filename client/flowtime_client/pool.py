@@ -123,6 +123,10 @@ class Pool:
         request = Request("POST", f"{self._path}{_machine(machine_id)}/heartbeat", {"at": at})
         return self._transport.call(request, Heartbeat)
 
+    def clear_machine(self, machine_id: str, **write: Unpack[Write]) -> Machine:
+        """Forget the machine's failures and its measured speed, as after a repair."""
+        return self._write("POST", f"{_machine(machine_id)}/clear", Machine, write)
+
     def machines(self) -> Iterator[Machine]:
         return self._list("machines", Machine)
 

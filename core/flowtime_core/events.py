@@ -60,13 +60,6 @@ class Submitted(_Event, frozen=True, tag=6):
     paused: tuple[int, ...] = ()
 
 
-class Sample(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
-    """How the first release's actor drew its machine. Only its stored events hold this."""
-
-    candidates: tuple[str, ...]
-    log_probability: float
-
-
 class Assigned(_Event, frozen=True, tag=7):
     workflow: str
     task: int
@@ -78,7 +71,6 @@ class Assigned(_Event, frozen=True, tag=7):
     bound: float  # the earliest that the workflow can end after this
     policy: str
     model: str | None
-    sample: Sample | None
     usage: Usage | None = None  # the machine's, after this
     fetch: float = 0.0
     kind_run: float | None = None
@@ -196,6 +188,12 @@ class RequestChanged(_Event, frozen=True, tag=24):
     resources: Requests
 
 
+class MachineCleared(_Event, frozen=True, tag=30):
+    """An operator had the pool forget this machine's failures and its measured speed."""
+
+    machine: str
+
+
 Event = (
     Tick
     | Configured
@@ -219,4 +217,5 @@ Event = (
     | Reopened
     | Rewound
     | RequestChanged
+    | MachineCleared
 )

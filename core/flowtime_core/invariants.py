@@ -110,6 +110,8 @@ def _validate_indexes(pool: Pool) -> None:
     _require(pool.ready_needs == needs, f"ready tasks are counted as needing {pool.ready_needs}")
     retries = {(w.key, task) for w, task in ready if task in w.attempts}
     _require(pool.retries == retries, "the index of retries is out of date")
+    doubted = {id for id, machine in pool.machines.items() if machine.awaits_trial}
+    _require(pool.doubted == doubted, "the index of machines in doubt is out of date")
     dues = [a.due for a in pool.assignments.values() if a.started_at is not None]
     _require(all(pool.first_due <= due for due in dues), "a task is due before the first")
     groups = Counter(workflow.group for workflow in workflows)

@@ -3,9 +3,9 @@
 from operator import attrgetter
 
 from flowtime_core.amounts import PARTS, Requests, parts
-from flowtime_core.estimates import AS_DECLARED
-from flowtime_core.health import Health
 from flowtime_core.journal import Journal
+from flowtime_core.learning.health import ANY, Health
+from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.limits import MAX_SPEED, MIN_SPEED
 from flowtime_core.records import Assignment, MachineState, Usage
 from flowtime_core.specs import MachineSpec, Needs
@@ -27,9 +27,10 @@ class Machine:
         "last_seen",
         "number",
         "occupants",
-        "pace",
         "spec",
+        "speed_record",
         "state",
+        "up_from",
         "usage",
         "waiting",
     )
@@ -39,30 +40,46 @@ class Machine:
         self.state = state
         self.number = number  # the order of registration, which breaks ties
         self.first_assignment = 0  # earlier ones ran on a deleted machine of the same name
+        self.up_from = 0  # the number of the pool's first assignment since it last came up
         self.last_seen = now
         self.idle_since = 0.0  # when a slot was last given up
         self.occupants: list[Assignment] = []
         self.waiting: list[Assignment] = []
         self.held_parts: dict[str, int] = {}  # the occupants' resources
         self.usage: Usage = (0.0, 0.0, now, 0.0)
-        self.health: Health | None = None  # none while its last task succeeded
-        self.pace = AS_DECLARED
+        self.health: Health | None = None  # None while no failure counts against it
+        self.speed_record = AS_DECLARED
 
     @property
     def measured_speed(self) -> float | None:
-        """Only once it is clearly not the declared one."""
-        if self.pace.slowness == 1:
+        """This is None until the speed is clearly not the declared one."""
+        if self.speed_record.slowness == 1:
             return None
-        return min(max(self.spec.speed / self.pace.slowness, MIN_SPEED), MAX_SPEED)
+        return min(max(self.spec.speed / self.speed_record.slowness, MIN_SPEED), MAX_SPEED)
 
     @property
     def speed(self) -> float:
         """What it is planned at."""
-        return self.spec.speed if self.pace.slowness == 1 else self.measured_speed or 0.0
+        return self.spec.speed if self.speed_record.slowness == 1 else self.measured_speed or 0.0
+
+    @property
+    def set_aside_until(self) -> float | None:
+        """The time of its next trial, if it is set aside for all tasks and not only for some."""
+        return self.health.trial_at if self.health and ANY in self.health.failing else None
 
     @property
     def is_set_aside(self) -> bool:
-        return self.health is not None and self.health.trial_at is not None
+        return self.set_aside_until is not None
+
+    @property
+    def last_task_failed(self) -> bool:
+        return self.health is not None and self.health.last_task_failed
+
+    @property
+    def awaits_trial(self) -> bool:
+        """Whether it is avoided for some or all tasks, or has been measured as slow."""
+        is_avoided = self.health is not None and self.health.trial_at is not None
+        return is_avoided or self.speed_record.slowness > 1
 
     @property
     def idle_slots(self) -> int:

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from flowtime_core.amounts import Requests
 from flowtime_core.errors import NotFoundError, quoted
-from flowtime_core.estimates import RuntimeBook
 from flowtime_core.fleet import Fleet
+from flowtime_core.learning.runtimes import RuntimeBook
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.records import (
     TASK_STATES,
@@ -36,7 +36,8 @@ class Changes(Struct):
     machines: set[str] = set()  # their specs or states
     queues: set[str] = set()
     types: set[str | None] = set()
-    corrections: bool = False  # of given runtimes, among those types
+    corrections: bool = False  # some of those types have a new factor or comparison
+    doubts: bool = False
 
 
 class Outlook(Struct):
@@ -72,6 +73,7 @@ class Pool:
         self.retries: set[tuple[str, int]] = (
             set()
         )  # ready tasks that have been tried: key and place
+        self.doubted: set[str] = set()  # machines that wait for a trial
         self.first_due = -inf  # no running task is due before this
         self._fleet: Fleet | None = None
         self._outlook: Outlook | None = None
@@ -144,6 +146,17 @@ class Pool:
         if self.changes is not None:
             self.changes.types.add(task_type)
             self.changes.corrections |= is_corrected
+
+    def touch_doubts(self, id: str) -> None:
+        """Call this after a machine's health or measured speed has changed."""
+        was_doubted = id in self.doubted
+        if (machine := self.machines.get(id)) and machine.awaits_trial:
+            self.doubted.add(id)
+        else:
+            self.doubted.discard(id)
+        if self.changes is not None:
+            self.changes.queues.add(id)
+            self.changes.doubts |= was_doubted or id in self.doubted
 
     def touch_machine(self, id: str) -> None:
         self._outlook = None

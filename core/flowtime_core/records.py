@@ -101,6 +101,7 @@ class Assignment(Stored, gc=False):
     engine_retries: bool = False  # its failure paused the task, so the pool does not retry it
     next_resources: Requests | None = None  # the task's request, if it changed during this attempt
     withdrawn_at: float | None = None  # when its workflow ended while it ran
+    is_given_back: bool = False  # it failed through its machine's fault, and costs its task nothing
 
     @property
     def duration(self) -> float:
@@ -337,12 +338,12 @@ class Workflow(Stored, dict=True):
         return self.spec.needs_of(task).max_attempts or otherwise
 
     def charged(self, task: int) -> list[Assignment]:
-        """The attempts that count towards `max_attempts`."""
+        """The failed attempts. All but those that were given back count towards `max_attempts`."""
         attempts = self.attempts.get(task, ())
         return [a for a in attempts if a.is_charged and a.number >= self.retried_from]
 
     def failures(self, task: int) -> int:
-        return len(self.charged(task))
+        return sum(not attempt.is_given_back for attempt in self.charged(task))
 
     def losses(self, task: int) -> int:
         return sum(a.is_loss and a.number >= self.retried_from for a in self.attempts.get(task, ()))

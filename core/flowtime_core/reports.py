@@ -169,7 +169,7 @@ def _on_unassigned(work: "Transaction", report: Report, workflow: Workflow, task
         finish = at + (runtime / machine.speed if kind_run is None else kind_run)
         where = (workflow.id, task, machine.spec.id, runtime, source, at, finish, workflow.bound)
         terms = (kind_run, price, machine.spec.default_cpu)
-        work.emit(events.Assigned(*where, OBSERVED, None, None, None, 0.0, *terms))
+        work.emit(events.Assigned(*where, OBSERVED, None, None, 0.0, *terms))
         work.emit(events.Started(workflow.attempts[task][-1].id, at))
     else:
         if task not in workflow.paused:

@@ -38,11 +38,17 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
             undo.set(machine, "usage", (0.0, 0.0, to, 0.0))
         if health := machine.health:
             trial_at = None if health.trial_at is None else back(health.trial_at)
-            undo.set(
-                machine, "health", replace(health, since=back(health.since), trial_at=trial_at)
-            )
+            failures = tuple(replace(one, at=back(one.at)) for one in health.failures)
+            undo.set(machine, "health", replace(health, failures=failures, trial_at=trial_at))
+        speed = machine.speed_record
+        runs = tuple(replace(run, started_at=back(run.started_at)) for run in speed.runs)
+        undo.set(machine, "speed_record", replace(speed, runs=runs, used_at=back(speed.used_at)))
         for withdrawn in (a for a in machine.occupants if a.state == "cancelled"):
             move(withdrawn, *_OF_ATTEMPTS)
+    types = pool.runtimes.types
+    for name in [name for name, record in types.items() if record.by_machine]:
+        last_runs = tuple(replace(r, ended_at=back(r.ended_at)) for r in types[name].by_machine)
+        undo.put(types, name, replace(types[name], by_machine=last_runs))
     for workflow in pool.workflows.values():
         move(workflow, "submitted_at", "bound", "last_report_at")
         for attempt in (one for attempts in workflow.attempts.values() for one in attempts):

@@ -1,23 +1,26 @@
 """Events, checkpoints and ended workflows as bytes: a format version, then MessagePack.
 
-Records are arrays, so a new field goes last, with a default, and older data reads as it is. A
-release that stores anything new raises `FORMAT_VERSION`, and older releases then refuse its data
-as newer. A test holds the stored types to their version.
+Records are arrays, so a new field goes last, with a default, and older data reads as it is. Any
+other change needs a conversion in `migrate`. A release that stores anything new raises
+`FORMAT_VERSION`, and older releases then refuse its data as newer. A test holds the stored types to
+their version.
 """
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
 
+from flowtime_core import migrate
 from flowtime_core.errors import FlowtimeError
-from flowtime_core.estimates import AS_DECLARED, Pace, RuntimeBook
 from flowtime_core.events import Event
-from flowtime_core.health import Health
 from flowtime_core.journal import FINAL
+from flowtime_core.learning.health import Health
+from flowtime_core.learning.runtimes import RuntimeBook
+from flowtime_core.learning.speed import SpeedRecord
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, MachineState, Revocation, Stored, Workflow
+from flowtime_core.records import Assignment, MachineState, Revocation, Stored, Usage, Workflow
 from flowtime_core.settings import PoolSettings
 from flowtime_core.specs import MachineSpec
 from flowtime_core.statistics import Totals, Traffic
@@ -38,11 +41,11 @@ class _StoredMachine(Stored):
     number: int
     last_seen: float
     idle_since: float
-    forecast: tuple[float, ...]  # only in version 1, and not needed
-    usage: tuple[float, ...]
-    first_assignment: int = 0
-    health: Health | None = None
-    pace: Pace = AS_DECLARED
+    usage: Usage
+    first_assignment: int
+    health: Health | None
+    speed_record: SpeedRecord
+    up_from: int
 
 
 class _Checkpoint(Stored):
@@ -73,7 +76,7 @@ def encode_events(events: Sequence[Event]) -> bytes:
 
 
 def decode_events(data: bytes) -> list[Event]:
-    return _decode(_EVENTS, data, "list of events")
+    return _decode(_EVENTS, data, "list of events", migrate.events)
 
 
 def encode_workflow(workflow: Workflow) -> bytes:
@@ -81,7 +84,7 @@ def encode_workflow(workflow: Workflow) -> bytes:
 
 
 def decode_workflow(data: bytes) -> Workflow:
-    return _decode(_WORKFLOW, data, "workflow")
+    return _decode(_WORKFLOW, data, "workflow", migrate.workflow)
 
 
 def encode_checkpoint(pool: Pool) -> bytes:
@@ -89,20 +92,19 @@ def encode_checkpoint(pool: Pool) -> bytes:
 
 
 def decode_checkpoint(data: bytes) -> Pool:
-    stored = _decode(_CHECKPOINT, data, "checkpoint")
+    stored = _decode(_CHECKPOINT, data, "checkpoint", migrate.checkpoint)
     pool = Pool(stored.name)
     pool.configured, pool.settings, pool.now = stored.configured, stored.settings, stored.now
     pool.totals, pool.traffic, pool.runtimes = stored.totals, stored.traffic, stored.runtimes
     pool.unassigned_work, pool.unannounced = stored.unassigned_work, stored.unannounced
     pool.served = stored.served
-    pool.runtimes.upgrade()
     for facts in stored.machines:
         machine = Machine(facts.spec, facts.state, facts.number, facts.last_seen)
         machine.idle_since, machine.first_assignment = facts.idle_since, facts.first_assignment
-        work, span, reach, needed = (*facts.usage, 0.0)[:4]  # version 1 has the first three
-        machine.usage = (work, span, reach, needed)
-        machine.health, machine.pace = facts.health, facts.pace
+        machine.usage, machine.up_from = facts.usage, facts.up_from
+        machine.health, machine.speed_record = facts.health, facts.speed_record
         pool.machines[facts.spec.id] = machine
+        pool.touch_doubts(facts.spec.id)
     still_open = stored.withdrawn
     for workflow in stored.workflows:
         admit(pool, workflow, FINAL)
@@ -133,11 +135,11 @@ def facts_of(pool: Pool) -> _Checkpoint:
                 m.number,
                 m.last_seen,
                 m.idle_since,
-                (),
                 m.usage,
                 m.first_assignment,
                 m.health,
-                m.pace,
+                m.speed_record,
+                m.up_from,
             )
             for m in machines
         ],
@@ -152,7 +154,9 @@ def facts_of(pool: Pool) -> _Checkpoint:
     )
 
 
-def _decode(decoder: msgpack.Decoder[T], data: bytes, what: str) -> T:
+def _decode(
+    decoder: msgpack.Decoder[T], data: bytes, what: str, convert: Callable[[Any], None]
+) -> T:
     version = data[0] if data else 0
     if version > FORMAT_VERSION:
         raise UnreadableDataError(
@@ -162,6 +166,10 @@ def _decode(decoder: msgpack.Decoder[T], data: bytes, what: str) -> T:
     if not version:
         raise UnreadableDataError(f"a stored {what} is damaged: it has no format version")
     try:
-        return decoder.decode(memoryview(data)[1:])
-    except DecodeError as error:
+        if version == FORMAT_VERSION:
+            return decoder.decode(memoryview(data)[1:])
+        plain = msgpack.decode(memoryview(data)[1:])
+        convert(plain)
+        return decoder.decode(_encode(plain))
+    except (DecodeError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise UnreadableDataError(f"a stored {what} is damaged: {error}") from None

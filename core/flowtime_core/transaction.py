@@ -172,6 +172,12 @@ class Transaction:
         endings.revoke(self, self.pool.machine(id).assignments(), "machine_deleted")
         self.emit(events.MachineRemoved(id))
 
+    def clear_machine(self, id: str) -> Machine:
+        """Forget the machine's failures and its measured speed, as after a repair."""
+        machine = self.pool.machine(id)
+        self.emit(events.MachineCleared(id))
+        return machine
+
     def heartbeat(self, id: str) -> Machine:
         machine = self.pool.machine(id)
         self.emit(events.Heartbeat(id))

@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import msgpack
 
-from flowtime_core import events, lessons, tasks
+from flowtime_core import events, tasks
 from flowtime_core.conditions import tasks_to_retry
-from flowtime_core.estimates import AS_DECLARED
 from flowtime_core.journal import FINAL, Journal
+from flowtime_core.learning import updates
+from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
 from flowtime_core.records import (
@@ -37,7 +38,7 @@ def _configure(pool: Pool, event: events.Configured, undo: Journal) -> None:
     undo.set(pool, "settings", event.settings)
     if not event.settings.machine_health:
         for machine in pool.machines.values():
-            undo.set(machine, "health", None)
+            updates.set_health(pool, machine, None, undo)
 
 
 def _put_machine(pool: Pool, event: events.MachinePut, undo: Journal) -> None:
@@ -51,21 +52,30 @@ def _put_machine(pool: Pool, event: events.MachinePut, undo: Journal) -> None:
     undo.on_undo(pool.touch_machine, id)
     if machine is None:
         machine = Machine(event.spec, event.state, pool.totals.machines_registered, pool.now)
-        machine.first_assignment = pool.totals.assignments
+        machine.first_assignment = machine.up_from = pool.totals.assignments
         undo.set(pool.totals, "machines_registered", machine.number + 1)
         undo.put(pool.machines, id, machine)
     else:
+        if machine.state == "down":
+            undo.set(machine, "up_from", pool.totals.assignments)
         undo.set(machine, "state", event.state)
         if event.spec.speed != machine.spec.speed:
-            undo.set(machine, "pace", AS_DECLARED)
+            updates.set_speed(pool, machine, AS_DECLARED, undo)
         _touch(pool, id, machine.resize(event.spec, pool.now, undo), undo)
     pool.touch_machine(id)
 
 
 def _remove_machine(pool: Pool, event: events.MachineRemoved, undo: Journal) -> None:
     undo.on_undo(pool.forget_indexes)  # it would come back to a row that is out of order
+    undo.on_undo(pool.touch_doubts, event.machine)
     undo.pop(pool.machines, event.machine)
     pool.touch_machine(event.machine)
+    pool.touch_doubts(event.machine)
+
+
+def _clear_machine(pool: Pool, event: events.MachineCleared, undo: Journal) -> None:
+    updates.set_health(pool, pool.machines[event.machine], None, undo)
+    updates.set_speed(pool, pool.machines[event.machine], AS_DECLARED, undo)
 
 
 def _heartbeat(pool: Pool, event: events.Heartbeat, undo: Journal) -> None:
@@ -141,6 +151,7 @@ def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
     undo.put(pool.served, workflow.group, assignment.number)
     undo.set(machine, "usage", event.usage or machine.usage)
     _touch(pool, event.machine, [assignment], undo)
+    updates.note_assignment(pool, workflow, assignment, undo)
 
 
 def _attempt(
@@ -233,7 +244,7 @@ def _settle(pool: Pool, event: events.Settled, undo: Journal) -> None:
     name, speed = (NO_MACHINE, 1.0) if machine is None else (machine.spec.id, machine.speed)
     runtime, source = pool.runtime_of(workflow, event.task)
     made = events.Assigned(
-        workflow.id, event.task, name, runtime, source, at, at, workflow.bound, OBSERVED, None, None
+        workflow.id, event.task, name, runtime, source, at, at, workflow.bound, OBSERVED, None
     )
     attempt = _attempt(pool, workflow, made, speed, undo)
     attempt.state, attempt.ended_at = event.state, at
@@ -254,9 +265,9 @@ def _end_attempt(
     if event.state == "failed":
         _record_failure(pool, workflow, attempt, event, undo)
     if event.state == "finished":
-        lessons.learn_from_finish(pool, workflow, attempt, undo)
+        updates.learn_from_finish(pool, workflow, attempt, undo)
     elif attempt.is_charged:
-        lessons.learn_from_failure(pool, workflow, attempt, undo)
+        updates.learn_from_failure(pool, workflow, attempt, undo)
     if event.state == "finished" or event.state == "skipped":
         tasks.complete(pool, workflow, attempt.index, event.state, undo)
     else:
@@ -354,6 +365,7 @@ _TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
     events.Configured: _configure,
     events.MachinePut: _put_machine,
     events.MachineRemoved: _remove_machine,
+    events.MachineCleared: _clear_machine,
     events.Heartbeat: _heartbeat,
     events.Submitted: _submit,
     events.Assigned: _assign,

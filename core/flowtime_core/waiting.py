@@ -5,13 +5,14 @@ from typing import Literal
 
 from flowtime_core.amounts import ONE
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
+from flowtime_core.records import Assignment, Workflow
 from flowtime_core.specs import Profile
 
 WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "paused"]
 
 # A task keeps off a machine that declined it for this long. Under `hold`, it keeps off those that
-# it failed on for this long or for ten of its runs, or it could wait for ever beside an idle one.
+# it failed on for this long or for ten of its runs, and those that it lost for this long or for one
+# run. Without that limit it could wait for ever beside an idle machine.
 PATIENCE = 60.0
 LONGEST_BACKOFF = 1024  # times `retry_delay`
 _SOON = 1.0  # a wall clock's timeouts are applied within this
@@ -24,7 +25,7 @@ def not_before(pool: Pool, workflow: Workflow, task: int) -> float:
     if pool.settings.retry_delay and (failed := workflow.charged(task)):
         if failed[-1].engine_retries:  # the engine has a delay of its own
             return -inf
-        doubled = min(2 ** (len(failed) - 1), LONGEST_BACKOFF)
+        doubled = min(2 ** max(workflow.failures(task) - 1, 0), LONGEST_BACKOFF)
         return (failed[-1].ended_at or 0.0) + float(doubled) * pool.settings.retry_delay
     return -inf
 
@@ -34,18 +35,28 @@ def declined_until(workflow: Workflow, task: int) -> float:
     return declined[-1] + PATIENCE if declined else -inf
 
 
+def setbacks(workflow: Workflow, task: int) -> list[Assignment]:
+    """The attempts whose machines the task keeps off. A single loss is taken for bad luck."""
+    is_losing = workflow.losses(task) > 1
+    attempts = (a for a in workflow.attempts.get(task, ()) if a.number >= workflow.retried_from)
+    return [a for a in attempts if a.is_charged or (is_losing and a.is_loss)]
+
+
 def avoids_until(workflow: Workflow, task: int) -> float:
-    failed = workflow.charged(task)
-    return (
-        (failed[-1].ended_at or 0.0) + max(PATIENCE, 10 * failed[-1].duration) if failed else -inf
-    )
+    if not (left := setbacks(workflow, task)):
+        return -inf
+    runs = 10 if left[-1].is_charged else 1
+    return (left[-1].ended_at or 0.0) + max(PATIENCE, runs * left[-1].duration)
 
 
 def next_change(pool: Pool) -> float:
     """The next time at which a call may have something new to say though nothing was reported."""
-    if not pool.retries and pool.settings.task_timeout is None:
+    if not (pool.retries or pool.doubted) and pool.settings.task_timeout is None:
         return inf
     times = [] if pool.next_timeout == inf else [_next_timeout(pool)]
+    if pool.task_counts["ready"]:
+        healths = (pool.machines[id].health for id in pool.doubted)
+        times += [health.trial_at for health in healths if health and health.trial_at is not None]
     for key, task in pool.retries:
         workflow = pool.workflows_by_key[key]
         times += [not_before(pool, workflow, task), declined_until(workflow, task)]

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.estimates import CLEARLY_OFF
+from flowtime_core.learning.evidence import CLEARLY_OFF
 from flowtime_core.specs import WorkflowSpec
 from flowtime_model.scenario import Objective, Scenario
 from flowtime_planner.game import Coming, Game, Played

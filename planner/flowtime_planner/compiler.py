@@ -34,7 +34,7 @@ from numba.extending import (
     unbox,
 )
 
-from flowtime_core import estimates
+from flowtime_core.learning import runtimes
 from flowtime_planner.rows import Float32s, Ints, layout_of
 from flowtime_planner.state import State
 
@@ -132,7 +132,7 @@ class CacheLocator(UserProvidedCacheLocator):  # type: ignore[misc]
 def _cache_folder() -> Path:
     # numba watches only a function's own file, but builds in the callees and constants of others.
     sources = sorted(Path(__file__).parent.rglob("*.py"))
-    constants = repr((_CHECKS_BOUNDS, estimates.ERROR_MEMORY, estimates.MAX_KINDS_LEARNT)).encode()
+    constants = repr((_CHECKS_BOUNDS, runtimes.ERROR_MEMORY, runtimes.MAX_KINDS_LEARNT)).encode()
     digest = hashlib.sha256(constants + b"".join(map(Path.read_bytes, sources)))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(numba.config.CACHE_DIR or os.path.join(home, "flowtime"), digest.hexdigest()[:16])

@@ -2,7 +2,7 @@
 
 from math import isnan, nan
 
-from flowtime_core.estimates import MAX_KINDS_LEARNT
+from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT
 from flowtime_planner.bits import has_bit, next_bit
 from flowtime_planner.compiler import compiled
 from flowtime_planner.state import ASSIGNED, CPU, NONE, Link, MachineRow, State, TaskRow

@@ -11,6 +11,10 @@ from flowtime_planner.state import NONE, MachineRow, ProfileRow, State, TaskRow
 _LARGEST = 2**62
 _ROUNDING = 1.000001
 
+# A machine has stayed up since the task was first tried; differs from those that it left; has
+# finished its last task; or, where none has, is far down the order that a policy would follow.
+_STEADY, _UNLIKE, _PROVEN, _SLOWER = range(4)
+
 
 @compiled
 def survey(s: State) -> None:
@@ -81,7 +85,7 @@ def allow(s: State, profile: ProfileRow) -> None:
     for word in range(s.pool.words):
         s.allowed[word] = members[word] & s.named[word] if s.call.is_restricted else members[word]
     if s.pool.has_failures:
-        _prefer(s, s.welcome)
+        prefer(s, s.welcome)
 
 
 @compiled
@@ -97,10 +101,47 @@ def avoid_failures(s: State, task: TaskRow) -> None:
         for word in range(pool.words):
             s.narrowed[word] = -1
         _leave_out(s.narrowed, left, min(count, task.avoided_count - task.declined_count))
-        if _prefer(s, s.narrowed):
+        if prefer(s, s.narrowed):
             break
     if pool.has_failures:
-        _prefer(s, s.trusted)
+        prefer(s, s.trusted)
+    if task.avoided_count - task.declined_count > 1:
+        _prefer_safer(s, task, left)
+
+
+@compiled
+def _prefer_safer(s: State, task: TaskRow, left: Table[int]) -> None:
+    """The policy has chosen badly twice, and its next choice may well have the same fault.
+
+    So among the machines that have room, prefer those that pass each test in turn, if any do.
+    """
+    for test in (_STEADY, _UNLIKE, _PROVEN, _SLOWER):
+        for word in range(s.pool.words):
+            s.narrowed[word], rows = 0, s.allowed[word] & s.open[word]
+            while rows:
+                row = 64 * word + trailing_zeros(rows)
+                rows &= rows - 1
+                if _passes(s, task, left, s.machines[row], test):
+                    set_bit(s.narrowed, row, True)
+        if prefer(s, s.narrowed) and test == _PROVEN:
+            return
+
+
+@compiled
+def _passes(s: State, task: TaskRow, left: Table[int], machine: MachineRow, test: int) -> bool:
+    if test == _STEADY:
+        return machine.up_from <= task.first_tried
+    if test == _PROVEN:
+        return machine.idle_since > 0 and not machine.has_failed
+    if test == _SLOWER:
+        return machine.speed * s.pool.up <= s.pool.speeds
+    for at in range(task.avoided_count - task.declined_count):
+        if left[at] != NONE:
+            other = s.machines[left[at]]
+            is_alike = other.kind == machine.kind and other.price == machine.price
+            if is_alike and other.speed == machine.speed:
+                return False
+    return True
 
 
 @compiled
@@ -111,7 +152,7 @@ def _leave_out(machines: Table[int], rows: Table[int], count: int) -> None:
 
 
 @compiled
-def _prefer(s: State, preferred: Table[int]) -> bool:
+def prefer(s: State, preferred: Table[int]) -> bool:
     """Allow only these, if any of them is allowed."""
     found = 0
     for word in range(s.pool.words):
@@ -125,8 +166,7 @@ def _prefer(s: State, preferred: Table[int]) -> bool:
 @compiled
 def _review_health(s: State, machine: MachineRow, row: int) -> None:
     """One that is set aside is given a single task, on trial, when its time has come."""
-    is_on_trial = s.pool.now >= machine.trial_at and not machine.occupants
-    set_bit(s.welcome, row, machine.trial_at == -inf or is_on_trial)
+    set_bit(s.welcome, row, s.pool.now >= machine.trial_at)
     set_bit(s.trusted, row, not machine.has_failed)
 
 

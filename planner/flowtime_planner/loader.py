@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from flowtime_core.amounts import DIVISIBLE_UP_TO, ONE, Requests, parts
 from flowtime_core.dag import Shape
-from flowtime_core.estimates import MAX_KINDS_LEARNT
+from flowtime_core.learning.health import special_needs
+from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT, NO_TYPE
 from flowtime_core.pool import Pool
 from flowtime_core.specs import ANYWHERE, MachineSpec, Profile, WorkflowSpec
 from flowtime_planner import updates
@@ -55,6 +56,7 @@ class Loader:
         self._groups: dict[str | None, int] = {None: NO_GROUP}
         self._types: dict[str | None, int] = {}
         self._kinds: dict[str | None, int] = {None: NONE}
+        self._need_bits: dict[str, int] = {}
         self._specs: dict[int, tuple[MachineSpec, list[int]]] = {}  # and what tasks may use of each
         self.has_missing = False  # whether any task has come without a runtime
         self._totals: Floats = np.zeros(len(self._columns))
@@ -98,6 +100,7 @@ class Loader:
             ("bandwidth", [spec.bandwidth or inf for spec in specs]),
             ("kind", [self._kind(spec.kind) for spec in specs]),
             ("price", [(spec.price or 0.0) / 3600 for spec in specs]),
+            ("up_from", [self._machines[spec.id].up_from for spec in specs]),
             ("is_stale", [True]),
         ):
             machines[name][rows] = values
@@ -155,6 +158,8 @@ class Loader:
             rows["asks_nothing"][row] = not any(amount for _, amount in profile.resources)
             rows["asks"][row] = _resource_bits(needs > 0) if profile.resources else 0
             rows["mask"][row], rows["weight"][row] = self._mask(profile), self._weights(row)[0]
+            names = special_needs(profile.requires, profile.resources)
+            rows["special_needs"][row] = sum(set(map(self._need_bit, names)))
         return row
 
     def scaled(self, column: int, thousandths: float) -> int:
@@ -179,15 +184,32 @@ class Loader:
             if (row := self._types.get(name)) is None:
                 continue
             record = book.of(name)
+            compared = self.fleet.row_of.get(book.of(name or NO_TYPE).compare_with or "", NONE)
             if not self.has_missing:  # the rest is costly, and nothing would read it
-                s.arrays["types"][row] = nan, record.factor, 0
+                s.arrays["types"][row] = nan, record.factor, 0, compared
                 continue
             by_kind = [(self._kind(kind), run) for kind, run in book.by_kind(name).items()]
             runtime = book.estimate(name)[0] if record.runs else nan
-            s.arrays["types"][row] = runtime, record.factor, len(by_kind)
+            s.arrays["types"][row] = runtime, record.factor, len(by_kind), compared
             if by_kind:
                 kinds = s.reserve("type_kinds", (row + 1) * MAX_KINDS_LEARNT)
                 kinds[row * MAX_KINDS_LEARNT :][: len(by_kind)] = by_kind
+
+    def review_doubts(self, ids: Iterable[str]) -> None:
+        """List the doubts about these machines, in place of the earlier list."""
+        doubts = []
+        for row, id in sorted((self.fleet.row_of[id], id) for id in ids):
+            health, speed = self._machines[id].health, self._machines[id].speed_record
+            if health and health.trial_at is not None:
+                for kind, name in health.failing:
+                    task_type = self._type(name) if kind == "type" else NONE
+                    need = self._need_bit(name) if kind == "need" else 0
+                    doubts.append((row, task_type, need, health.trial_at, 0.0, 0.0))
+            if speed.slowness > 1:
+                doubts.append((row, NONE, 0, speed.trial_at, speed.backoff, speed.used_at))
+        self.state.pool.doubts = len(doubts)
+        if doubts:
+            self.state.reserve("doubts", len(doubts))[: len(doubts)] = doubts
 
     def words(self, machines: int) -> Ints:
         return np.frombuffer(machines.to_bytes(8 * int(self.state.pool.words), "little"), np.int64)
@@ -278,6 +300,10 @@ class Loader:
 
     def _kind(self, name: str | None) -> int:
         return self._kinds.setdefault(name, len(self._kinds))
+
+    def _need_bit(self, name: str) -> int:
+        """Past 63 names, bits are shared, and a task may then avoid a machine needlessly."""
+        return self._need_bits.setdefault(name, 1 << len(self._need_bits) % 63)
 
     def _type(self, name: str | None) -> int:
         if name not in self._types:

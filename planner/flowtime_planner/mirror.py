@@ -44,6 +44,7 @@ class Mirror:
         withdrawn = {id for id, one in pool.assignments.items() if one.state == "cancelled"}
         everything = Changes(set(pool.workflows_by_key), {}, withdrawn, set(), set(pool.machines))
         self.loader.review_types()
+        self.loader.review_doubts(pool.doubted)
         self.follow(pool, everything)
 
     def can_follow(self, pool: Pool, changes: Changes, by_arrival: bool) -> bool:
@@ -72,6 +73,9 @@ class Mirror:
                 self.loader.review_types(None if all_changed else changes.types)
             self._known_types, changes.corrections = pool.runtimes.types, False
             changes.types.clear()
+        if changes.doubts:
+            self.loader.review_doubts(pool.doubted)
+            changes.doubts = False
         while changes.workflows:
             self._reload(pool, changes.workflows.pop(), changes)
         while changes.tasks:
@@ -91,8 +95,9 @@ class Mirror:
                 s.make_room()
         while changes.queues:
             if machine := pool.machines.get(changes.queues.pop()):
-                trial_at = machine.health.trial_at if machine.health else None
-                health = (-inf if trial_at is None else trial_at, machine.health is not None)
+                trial_at = machine.set_aside_until
+                has_failed = machine.is_set_aside or machine.last_task_failed
+                health = (-inf if trial_at is None else trial_at, has_failed)
                 row = rows[machine.spec.id]
                 updates.set_history(s, row, *health, machine.idle_since, *machine.usage)
         traffic, live = pool.traffic, len(pool.workflows)
@@ -158,10 +163,11 @@ class Mirror:
         row.ready_at = max((a.ended_at or 0.0 for a in before), default=workflow.submitted_at)
         row.not_before = waiting.not_before(pool, workflow, task)
         declined = [attempt for attempt in attempts if attempt.state == "declined"]
-        left = [a for a in attempts[-1:] if a.reason == "rebalanced"] + workflow.charged(task)[::-1]
+        left = [a for a in attempts[-1:] if a.reason == "rebalanced"]
+        left += waiting.setbacks(workflow, task)[::-1]
         if hosts := [self._host(pool, attempt) for attempt in declined + left]:
             row.avoided, row.avoided_count = self._avoided, len(hosts)
-            row.declined_count = len(declined)
+            row.declined_count, row.first_tried = len(declined), attempts[0].number
             row.declined_until = waiting.declined_until(workflow, task)
             row.avoids_until = waiting.avoids_until(workflow, task)
             self._avoided += len(hosts)

@@ -18,6 +18,7 @@ from flowtime_planner import (
     rules,
     scarcity,
     shortlists,
+    trials,
 )
 from flowtime_planner.actor import choice
 from flowtime_planner.compiler import compile_entries, compiled, entry
@@ -135,11 +136,17 @@ def _find_offers(s: State, task: TaskRow) -> bool:
     eligible.allow(s, profile)
     if reserves and not eligible.allows_any(s, s.awaitable):
         may_wait = reserves = profile.may_wait = False
+    is_steered = trials.avoid_doubted(s, task)
     if task.avoided_count:
         eligible.avoid_failures(s, task)
+    else:
+        is_steered |= trials.steer(s, task)
+    if is_steered or task.avoided_count:
+        call.shortlists = 0
         if not reserves and not eligible.allows_any(s, s.open):
             return False
-    shortlists.narrow(s, task)
+    else:
+        shortlists.narrow(s, task)
     offers.gather(s, task, may_wait)
     return call.offers > 0
 
@@ -166,6 +173,7 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
     task.default_cpu = cost.default_cpu(s, task.profile, offer.machine)
     task.attempts += 1
     move(s, task, ASSIGNED)
+    trials.note_placement(s, task)
     if not profile.ready:
         eligible.give_up(s, profile)
     s.groups[workflow.group].served = pool.assignments

@@ -6,7 +6,7 @@ same sums, and a test holds the two equal. Nothing fails in it.
 
 from math import inf, isnan
 
-from flowtime_core.estimates import ERROR_MEMORY
+from flowtime_core.learning.runtimes import ERROR_MEMORY
 from flowtime_planner import cost, heaps, occupancy, offers, tasks
 from flowtime_planner.compiler import compile_entries, compiled, entry
 from flowtime_planner.plan import DONE, NEEDS_ROOM, begin, plan

@@ -72,7 +72,6 @@ class Planner:
                 finish,
                 bound,
                 *(("actor", self.version) if by_actor else (self.rule, None)),
-                None,
                 proposal[9:13],
                 fetch,
                 None if isnan(on_kind) else on_kind,

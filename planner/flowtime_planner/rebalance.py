@@ -6,7 +6,7 @@ again as any ready task is, and keep off the machine that they left.
 
 from math import inf
 
-from flowtime_planner import cost, eligible, offers, rules
+from flowtime_planner import cost, eligible, offers, rules, trials
 from flowtime_planner.compiler import compile_entries, compiled, entry
 from flowtime_planner.plan import forecast
 from flowtime_planner.state import NONE, MachineRow, Offer, State, TaskRow
@@ -49,9 +49,11 @@ def _longest_queue(s: State) -> int:
     longest, latest = NONE, -inf
     for row in range(s.pool.machines):
         machine = s.machines[row]
-        backlog = machine.backlog if machine.trial_at == -inf else inf
-        if machine.movable != NONE and backlog > latest:
-            longest, latest = row, backlog
+        if machine.movable != NONE:
+            is_failing = trials.fails(s, s.tasks[machine.movable], row)
+            backlog = inf if is_failing else machine.backlog
+            if backlog > latest:
+                longest, latest = row, backlog
     return longest
 
 
@@ -59,6 +61,7 @@ def _longest_queue(s: State) -> int:
 def _finds_better(s: State, task: TaskRow, machine: MachineRow, seconds: float) -> bool:
     s.call.runtime = cost.estimate(s, task)
     eligible.allow(s, s.profiles[task.profile])
+    trials.avoid_doubted(s, task)
     offers.gather(s, task, True)
     if not s.call.offers:
         return False
@@ -66,7 +69,7 @@ def _finds_better(s: State, task: TaskRow, machine: MachineRow, seconds: float) 
     offer, now = s.offers[rules.best_offer(s)], s.pool.now
     other, staying = s.machines[offer.machine], machine.start + seconds - now
     is_sooner = offer.finish - now < min(CLEARLY_SOONER * staying, staying - LEAST_GAIN)
-    is_safer = machine.trial_at > -inf and other.trial_at == -inf
+    is_safer = trials.fails(s, task, task.machine) and not trials.fails(s, task, offer.machine)
     if offer.machine == task.machine or not (is_sooner or is_safer):
         return False
     _expect(other, offer)

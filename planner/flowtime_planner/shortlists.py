@@ -23,7 +23,7 @@ def narrow(s: State, task: TaskRow) -> None:
         return
     if policy.pauses or policy.from_last_finish or policy.rule == KUBE:
         return
-    if task.avoided_count or cost.varies_by_kind(s, task) or not s.call.runtime:
+    if cost.varies_by_kind(s, task) or not s.call.runtime:
         return
     if not s.masks[s.profiles[task.profile].mask].share:
         return

@@ -84,6 +84,7 @@ class TaskRow(Row):
     avoided_count: int  # of both
     declined_until: float
     avoids_until: float
+    first_tried: int  # the number of its first assignment
 
 
 class WorkflowRow(Row):
@@ -143,6 +144,7 @@ class MachineRow(Row):
     price: float  # a second
     trial_at: float  # it is set aside until then; minus infinity if it is not
     has_failed: bool  # its last task did
+    up_from: int  # the number of the pool's first assignment since it last came up
     movable: int  # see `rebalance`
     backlog: float
     demand: int  # see `scarcity`
@@ -171,6 +173,7 @@ class ProfileRow(Row):
     may_wait: bool  # some machine of its mask may still be waited for in this call
     weight: int  # the share of the pool that one of them holds, over `cost.WHOLE`
     work: int  # of those that have not ended, in milliseconds
+    special_needs: int  # a bit for each of their traits that is a need: see `Doubt`
 
 
 class MaskRow(Row):
@@ -195,6 +198,18 @@ class TypeRow(Row):
     runtime: float  # NaN if none has been measured
     factor: float  # for given runtimes
     kind_count: int  # in `State.type_kinds`
+    compare_with: int  # the machine that its next task should keep off, or NONE
+
+
+class Doubt(Row):
+    """A machine that fails the tasks with one trait, or that has been measured as slow."""
+
+    machine: int
+    type: int  # of the tasks that it fails, or NONE for any
+    need: int  # the bit that their `special_needs` have, or 0 for any
+    trial_at: float
+    backoff: float  # 0 unless the doubt is about speed: see the core's `SpeedRecord`
+    used_at: float
 
 
 class Entry(Row):
@@ -328,6 +343,7 @@ class PoolRow(Row):
     has_scarce_resources: bool
     shortlists: int  # none where they would not pay, or machines differ in more than speed
     has_failures: bool
+    doubts: int
 
     profiles: int
     masks: int
@@ -438,6 +454,7 @@ class State(Tables):
     named: Table[int]
     open: Table[int]  # the machines that may have room for some ready task
     awaitable: Table[int]  # those that one more task may wait for
+    doubts: Table[Doubt]
     welcome: Table[int]  # those that are not set aside
     trusted: Table[int]  # those whose last task did not fail
     allowed: Table[int]

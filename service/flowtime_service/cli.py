@@ -81,6 +81,7 @@ for command in (
     workflows.retry,
     pool.machines,
     pool.drain,
+    pool.clear,
 ):
     app.command(rich_help_panel="For a running service")(command)
 

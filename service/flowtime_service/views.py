@@ -7,7 +7,7 @@ from msgspec import UNSET, structs
 from flowtime_core import records
 from flowtime_core.amounts import write_amounts
 from flowtime_core.conditions import why_omitted
-from flowtime_core.health import Health
+from flowtime_core.learning.health import Health
 from flowtime_core.machine import Machine
 from flowtime_core.policy import Considered
 from flowtime_core.pool import Pool
@@ -41,7 +41,7 @@ def pool_view(pool: Pool) -> pools.Pool:
 
 
 def machine_view(machine: Machine) -> machines.Machine:
-    spec, health = machine.spec, machine.health or Health(since=0.0)
+    spec, health = machine.spec, machine.health or Health()
     return machines.Machine(
         id=spec.id,
         speed=spec.speed,

@@ -84,7 +84,7 @@ def test_one_task_asked_for_again_gives_its_open_assignment():
 def test_the_core_refuses_a_wrong_proposal(task, machine, fault):
     class Stubborn:
         def plan(self, pool, scope, record):
-            record(Assigned("w", task, machine, 1, "given", 0, 1, 1, "stubborn", None, None), None)
+            record(Assigned("w", task, machine, 1, "given", 0, 1, 1, "stubborn", None), None)
 
     driver = Driver({"other": 1})
     driver.do("put_machine", "small", 1, capacity=(("cpu", 3000),))

@@ -1,6 +1,6 @@
 import pytest
 
-from flowtime_core import estimates
+from flowtime_core.learning import runtimes
 from tests.core.pools import Driver, independent
 
 
@@ -29,7 +29,7 @@ def test_a_missing_runtime_is_the_types_mean_else_the_pools_else_a_minute():
 
 
 def test_rare_types_make_room_for_new_ones(monkeypatch):
-    monkeypatch.setattr(estimates, "MAX_TYPES", 4)
+    monkeypatch.setattr(runtimes, "MAX_TYPES", 4)
     driver = Driver({"m": 1})
     for number, task_type in enumerate("aabbcde"):
         driver.submit(independent(1, type=task_type), f"w{number}")

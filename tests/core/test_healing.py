@@ -194,7 +194,8 @@ def test_a_slow_machine_is_planned_at_its_measured_speed(dispatch, task_type):
     fleet = [MachineSpec("liar", 2.0), *(MachineSpec(f"m{n}", 1.0) for n in range(4))]
     trace = [Arrival(500.0 * number, independent(1, 20, type=task_type)) for number in range(30)]
     result, pool = run(trace, fleet, dispatch, Faulty(places=(0,), defect="slow", slowdown=20))
-    assert result.flowtimes == [200] * 2 + [20] * 28
+    slow = [number for number, flowtime in enumerate(result.flowtimes) if flowtime != 20]
+    assert slow == [0, 1, 6, 14, 29]  # two runs to find it out, and then ever rarer trials
     assert {m.measured_speed for m in pool.machines.values()} == {0.1, None}
     assert pool.runtimes.estimate(task_type, 20) == (20, "given")
 
@@ -247,12 +248,16 @@ def test_a_given_runtime_is_corrected_once_that_is_clear(machines):
     assert not any(machine.measured_speed for machine in driver.pool.machines.values())
 
 
-def test_a_type_that_is_slow_on_most_machines_clears_the_one_first_blamed():
+@pytest.mark.parametrize(("elsewhere", "speed", "runtime"), [(100, None, 100), (10, 0.1, 10)])
+def test_slow_runs_count_against_the_type_until_another_machine_is_on_time(
+    elsewhere, speed, runtime
+):
     driver = taught([100] * 5, 10, "a", Driver(dict.fromkeys("abc", 1)))
-    assert driver.pool.machines["a"].measured_speed == 0.1
-    taught([100], 10, "b", driver)
     assert driver.pool.machines["a"].measured_speed is None
     assert driver.pool.runtimes.estimate("step", 10) == (100, "corrected")
+    taught([elsewhere], 10, "b", driver)
+    assert driver.pool.machines["a"].measured_speed == speed
+    assert driver.pool.runtimes.estimate("step", 10)[0] == runtime
 
 
 @pytest.mark.parametrize("runs", [[40] * 12, [9, 300, 2000, 60] * 3])

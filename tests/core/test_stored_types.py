@@ -74,3 +74,26 @@ def test_a_field_that_is_not_known_is_refused_and_not_dropped(stored):
     (fields[0] if decode is storage.decode_events else fields).append("from the future")
     with pytest.raises(UnreadableDataError):
         decode(data[:1] + msgpack.encode(fields))
+
+
+def test_what_a_pool_of_format_2_had_learnt_is_kept_and_tested_again():
+    driver = Driver()
+    pool = storage.decode_checkpoint((FOLDER / "format-2-learnt.msgpack").read_bytes())
+    driver.pool, machines = pool, pool.machines
+    health = {id: (m.health.state, m.health.trial_at) for id, m in machines.items() if m.health}
+    assert health == {"broken": ("unhealthy", 483), "doubtful": ("suspect", 496)}
+    assert machines["slow"].measured_speed == 0.1
+    assert pool.runtimes.estimate("align", 10) == (40, "corrected")
+    assert pool.runtimes.estimate("sort") == (100, "type_mean")
+    driver.submit(independent(3), "trials", at=2000)
+    trials = driver.assign(workflow="trials")
+    assert [one.machine for one in trials] == ["broken", "doubtful", "slow"]
+    for one in trials:
+        driver.report("finished", one, at=2010)
+    assert not any(machine.health or machine.measured_speed for machine in machines.values())
+
+
+@pytest.mark.parametrize("damaged", [[], {}, 7, ["name", True, {}, 0.0, [[]], *range(6)]])
+def test_a_damaged_checkpoint_of_an_earlier_format_is_named(damaged):
+    with pytest.raises(UnreadableDataError, match="damaged"):
+        storage.decode_checkpoint(b"\x02" + msgpack.encode(damaged))

@@ -62,10 +62,13 @@ def test_a_decision_stays_small_on_a_wide_workflow_and_a_varied_fleet():
 
 
 def test_the_actor_is_greedy_in_a_pool_that_learns():
-    driver = Driver({"a": 1, "b": 2}, actor_of(random_model(temperature=1e6)), learning=True)
-    driver.submit(independent(2))
-    driver.assign()
-    assert {event.sample for event in driver.last.events} == {None}
+    def chosen(temperature):
+        actor = actor_of(random_model(temperature=temperature))
+        driver = Driver({"a": 1, "b": 2, "c": 3}, actor, learning=True, dispatch="queue")
+        driver.submit(independent(30))
+        return [one.machine for one in driver.assign()]
+
+    assert chosen(1e6) == chosen(1.0)
 
 
 def decided(workflows, fleet, model=None, dispatch="queue"):

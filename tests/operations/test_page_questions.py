@@ -184,3 +184,16 @@ def test_cancel_retry_and_drain_by_keyboard_each_after_a_confirmation(page, pool
     press(page, button("Drain machine"))
     expect(page.locator("#machine .badge")).to_have_text("Draining")
     assert pool.machine_states() == {"m": "draining"}
+
+
+def test_a_suspect_machine_says_why_and_can_be_cleared(page, pool):
+    pool.machine("m", speed=1, slots=3)
+    pool.submit("w", independent(3))
+    pool.report("failed", *pool.assign())
+    visit(page, pool)
+    link(page.locator("#machines"), "m").click()
+    expect(page.locator("#machine")).to_contain_text("failed here")
+    page.get_by_role("button", name="Clear", exact=True).click()
+    page.get_by_role("button", name="Clear machine").click()
+    expect(page.locator("#machine")).not_to_contain_text("failed here")
+    assert pool.get("/machines/m")["health"]["state"] == "healthy"

@@ -97,9 +97,7 @@ def test_tasks_that_were_stored_as_holding_nothing_go_on_holding_nothing(policy)
     driver = pool_of(machine("n", cpu=2), policy=policy)
     driver.submit(independent(9))
     for task in range(5):
-        driver.do(
-            "emit", events.Assigned("w", task, "n", 10, "given", 0, 10, 10, "slack", None, None)
-        )
+        driver.do("emit", events.Assigned("w", task, "n", 10, "given", 0, 10, 10, "slack", None))
     driver.pool = storage.decode_checkpoint(storage.encode_checkpoint(driver.pool))
     validate(driver.pool)
     old = list(driver.pool.assignments.values())

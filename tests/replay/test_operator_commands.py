@@ -170,7 +170,17 @@ def test_drain_changes_only_machines_that_are_up(run, pool):
     assert states() == {"m": "up", "off": "down"}
 
 
-@pytest.mark.parametrize("command", ["why", "cancel", "retry", "drain"])
+def test_clear_forgets_a_machine_s_failures(run, pool):
+    for at in (1, 2, 3):
+        pool.submit(CHAIN)
+        end_next(pool, "failed", at)
+    assert run("clear", "m", "mistyped").status == 1
+    assert pool.machine("m").health.state == "suspect"
+    assert run("clear", "m", "--json").json["machines"][0]["health"]["state"] == "healthy"
+    assert pool.machine("m").health.reason is None
+
+
+@pytest.mark.parametrize("command", ["why", "cancel", "retry", "drain", "clear"])
 def test_what_does_not_exist_is_named(run, command):
     done = run(command, "absent")
     assert (done.status, done.out) == (1, "") and "absent" in done.err

@@ -1,4 +1,4 @@
-"""`flowtime status`, `machines` and `drain`."""
+"""`flowtime status`, `machines`, `drain` and `clear`."""
 
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
@@ -69,6 +69,19 @@ def drain(
         found = [pool.machine(id) for id in dict.fromkeys(ids)]
         changed = [pool.put_machine(m.id, state=after) if m.state == before else m for m in found]
     _show(changed, as_json)
+
+
+@with_connection
+def clear(
+    ids: Annotated[list[str], typer.Argument(metavar="MACHINE...", help="Machines' ids.")],
+    connection: Connection,
+    as_json: AsJson = False,
+) -> None:
+    """Forget machines' failures and measured speeds, as after a repair."""
+    with connection as pool:
+        found = [pool.machine(id) for id in dict.fromkeys(ids)]  # a mistyped id changes nothing
+        cleared = [pool.clear_machine(machine.id) for machine in found]
+    _show(cleared, as_json)
 
 
 def _show(fleet: "list[Machine]", as_json: bool) -> None:

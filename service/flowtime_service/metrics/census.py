@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple, get_args
 
 from flowtime_core.amounts import write_amounts
-from flowtime_core.health import HealthState
+from flowtime_core.learning.health import HealthState
 from flowtime_core.machine import Machine
 from flowtime_core.pool import Pool
 from flowtime_core.records import Assignment, MachineState

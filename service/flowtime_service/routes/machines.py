@@ -107,6 +107,18 @@ async def heartbeat(request: Request, pool: PoolId, machine: MachineId) -> Respo
     return await write(request, pool, query, decide)
 
 
+@router.post("/{machine}/clear", **documented(Machine, query=WriteQuery))
+async def clear_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
+    """Forget a machine's failures and its measured speed, as after a repair."""
+    query = read_query(request, WriteQuery)
+    read_json(await request.body(), Body)
+
+    async def decide(turn: Turn) -> Reply:
+        return reply(machine_view(turn.begin().clear_machine(machine)))
+
+    return await write(request, pool, query, decide)
+
+
 def _in_core_terms(machine: str, changes: MachineChanges) -> dict[str, Any]:
     owner, given = f"machine {quoted(machine)}", given_fields(changes)
     if given.get("capacity") is not None:

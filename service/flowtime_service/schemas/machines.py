@@ -34,7 +34,7 @@ class MachineChanges(Body):
 
 
 class MachineHealth(Struct):
-    """A machine that is not `healthy` is avoided while any other is eligible."""
+    """While it has a `trial_at`, the tasks that fail on it go elsewhere if they can."""
 
     state: Annotated[str, Meta(description="`healthy`, `suspect` or `unhealthy`.")]
     reason: str | None

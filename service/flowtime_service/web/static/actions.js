@@ -25,6 +25,11 @@ const ACTIONS = {
     effect: "It takes tasks again.",
     request: (id) => ["PUT", `machines/${id}`, '{"state": "up"}'],
   },
+  clear: {
+    verb: "Clear machine",
+    effect: "Its failures and its measured speed are forgotten, as after a repair.",
+    request: (id) => ["POST", `machines/${id}/clear`],
+  },
 };
 
 /** `done` is told the workflow that was changed, if any. */

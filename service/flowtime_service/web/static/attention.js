@@ -19,7 +19,7 @@ const KINDS = {
 export function machineNote({ state, health, last_seen: seen, open_assignments: open }, now) {
   if (state === "down") return `takes no tasks; last heard from ${ago(seen, now)}`;
   if (state === "draining") return `takes no more tasks, and has ${count(open)} left`;
-  if (health.trial_at === null) return "";
+  if (health.trial_at === null) return health.reason ?? "";
   const trial = health.trial_at > now ? ago(health.trial_at, now) : "with the next task";
   return `${health.reason}; it is tried again ${trial}`;
 }

@@ -77,6 +77,8 @@ export function showMachine({ machine: found, pool }) {
     machine.state === "up"
       ? parts.action("drain", id, "Drain")
       : parts.action("resume", id, "Return to service");
+  const isDoubted = machine.health.state !== "healthy" || machine.measured_speed !== null;
+  const buttons = isDoubted ? [parts.action("clear", id, "Clear"), button] : [button];
   const attempt = (one) =>
     parts.attemptItem(one, pool.now, parts.taskLink(one.workflow, one.task), ` of ${one.workflow}`);
   const measured =
@@ -94,7 +96,7 @@ export function showMachine({ machine: found, pool }) {
     : html("p", "muted", "None.");
   show(
     "machine",
-    html("header", "", title, parts.badge(condition), html("span", "spacer"), button, close),
+    html("header", "", title, parts.badge(condition), html("span", "spacer"), ...buttons, close),
     html(
       "div",
       "halves",

@@ -1,0 +1,223 @@
+"""Updates a pool's runtimes, speeds and health as attempts begin and end."""
+
+from msgspec.structs import replace
+
+from flowtime_core.journal import Journal
+from flowtime_core.learning.evidence import LIFETIME, is_off
+from flowtime_core.learning.health import Failure, Health, Trait, Verdict, traits_of
+from flowtime_core.learning.runtimes import NO_TYPE, LastRun, TypeRecord
+from flowtime_core.learning.speed import AS_DECLARED, OddRun, SpeedRecord
+from flowtime_core.machine import Machine
+from flowtime_core.pool import Pool
+from flowtime_core.records import OBSERVED, Assignment, Workflow
+
+# Starting and reporting take time too, so a run this close to its estimate was on time.
+_LEEWAY = 1.0
+_FURTHEST = 1e6
+_MOST_GIVEN_BACK = 8  # for one task, so that a task that breaks its machines does end
+
+
+def note_assignment(pool: Pool, workflow: Workflow, made: Assignment, undo: Journal) -> None:
+    """Note that a trial or a comparison is under way, if this assignment serves as one."""
+    machine = pool.machines[made.machine]
+    if made.machine in pool.doubted:
+        health = machine.health
+        is_due = health and health.trial_at is not None and health.trial_at <= pool.now
+        if health and is_due and health.fails(_traits(workflow, made)):
+            set_health(pool, machine, health.on_trial(made.id, pool.now), undo)
+        if machine.speed_record.slowness > 1:
+            set_speed(pool, machine, machine.speed_record.after_assignment(pool.now), undo)
+    task_type = workflow.spec.types[made.index] or NO_TYPE
+    record = pool.runtimes.of(task_type)
+    if record.compare_with is not None and record.compare_with != made.machine:
+        _set_type(pool, task_type, replace(record, compare_with=None), undo)
+
+
+def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Journal) -> None:
+    machine = pool.machines.get(done.machine)
+    if machine is None:
+        return
+    if machine.health is not None:
+        health = machine.health.after_success(_traits(workflow, done), pool.now)
+        set_health(pool, machine, health, undo)
+    if done.attempt > 1:
+        _judge_earlier_failures(pool, workflow, done, "confirmed", undo)
+    # Reports that came together without their times show a run of 0 s, whatever it took.
+    run, is_instant = done.measured_runtime, done.ended_at == done.started_at
+    if run is None or (
+        is_instant and (done.policy == OBSERVED or done.started_at != done.assigned_at)
+    ):
+        return
+    task_type = workflow.spec.types[done.index]
+    undo.now_and_on_undo(pool.touch_type, task_type)
+    pool.runtimes.learn_run(task_type, machine.spec.kind, run, undo)
+    if done.kind_run is None and not is_instant:
+        pool.runtimes.learn_error(done.runtime, run, undo)
+        _compare_with_estimate(pool, workflow, done, run / done.speed, undo)
+    if (runs := machine.speed_record.runs) and (done.started_at or 0.0) > (
+        runs[-1].started_at + LIFETIME
+    ):
+        set_speed(pool, machine, AS_DECLARED, undo)
+
+
+def learn_from_failure(pool: Pool, workflow: Workflow, failed: Assignment, undo: Journal) -> None:
+    machine = pool.machines.get(failed.machine)
+    if machine is None or not pool.settings.machine_health:
+        return
+    if failed.cause in ("task", "out_of_memory"):
+        return
+    verdict: Verdict = "confirmed" if failed.cause == "machine" else "open"
+    if verdict == "open" and _points_to_the_task(pool, workflow, failed):
+        verdict = "excused"
+        _judge_earlier_failures(pool, workflow, failed, verdict, undo)
+    health = machine.health or Health()
+    was_trial = health.trial == failed.id
+    failure = Failure(_task_of(failed), pool.now, _traits(workflow, failed), verdict)
+    _review(pool, machine, health.after_failure(failure), undo)
+    had_a_choice = was_trial and _others(pool, workflow, failed) & ~pool.fleet.named(pool.doubted)
+    if verdict == "confirmed" or had_a_choice:
+        _give_back(workflow, failed, undo)
+
+
+def set_health(pool: Pool, machine: Machine, health: Health | None, undo: Journal) -> None:
+    undo.on_undo(pool.touch_doubts, machine.spec.id)
+    undo.set(machine, "health", health if health and health.failures else None)
+    pool.touch_doubts(machine.spec.id)
+
+
+def set_speed(pool: Pool, machine: Machine, record: SpeedRecord, undo: Journal) -> None:
+    if record.slowness != machine.speed_record.slowness:
+        undo.now_and_on_undo(pool.touch_machine, machine.spec.id)
+    undo.on_undo(pool.touch_doubts, machine.spec.id)
+    undo.set(machine, "speed_record", record)
+    pool.touch_doubts(machine.spec.id)
+
+
+def _compare_with_estimate(
+    pool: Pool, workflow: Workflow, done: Assignment, took: float, undo: Journal
+) -> None:
+    """Weigh a run against its type's given runtimes, and against its machine's speed."""
+    machine, spec = pool.machines[done.machine], workflow.spec
+    task_type, given = spec.types[done.index] or NO_TYPE, spec.nominal_runtimes[done.index]
+    estimate = done.runtime if done.runtime_source == "type_mean" else given
+    if not estimate:
+        return
+    ratio = _ratio(took, estimate / machine.spec.speed)
+    if given is None:
+        ratio = max(ratio, 1.0)  # slow runs raise the mean, and make the others look fast
+    record, speed = pool.runtimes.of(task_type), machine.speed_record
+    if not (is_off(ratio) or record.by_machine or record.ratios or speed.runs):
+        return  # the usual case: the run was on time, and nothing is in doubt
+    if ratio == 1 and _ratio(took, estimate / machine.speed) == 1 and speed.slowness != 1:
+        return  # the run was too short to tell the measured speed from the declared one
+
+    # A correction that rests on this machine alone must not make its own runs look normal.
+    is_shared = given is not None and record.ratio_elsewhere(done.machine, -1.0) is not None
+    run = OddRun(task_type, ratio, record.factor if is_shared else 1.0, done.started_at or 0.0)
+    set_speed(pool, machine, speed.after_run(run, pool.now), undo)
+
+    ratio /= machine.speed_record.slowness
+    if given is not None:
+        record = record.after_given_run(ratio)
+    last_run = LastRun(done.machine, ratio, done.ended_at or 0.0)
+    record = record.after_run_on(last_run, bool(machine.speed_record.runs))
+    odd = machine.speed_record
+    if odd.needs_comparison and record.ratio_elsewhere(done.machine, odd.since) is None:
+        record = replace(record, compare_with=done.machine)
+    _set_type(pool, task_type, record, undo)
+    for one in record.by_machine:
+        if (other := pool.machines.get(one.machine)) and other.speed_record.runs:
+            _compare_speed(pool, other, undo)
+
+
+def _compare_speed(pool: Pool, machine: Machine, undo: Journal) -> None:
+    def elsewhere(task_type: str, since: float) -> float | None:
+        return pool.runtimes.of(task_type).ratio_elsewhere(machine.spec.id, since)
+
+    if (record := machine.speed_record.compared(elsewhere, pool.now)) is not machine.speed_record:
+        set_speed(pool, machine, record, undo)
+
+
+def _set_type(pool: Pool, task_type: str, record: TypeRecord, undo: Journal) -> None:
+    old = pool.runtimes.of(task_type)
+    if (record.factor, record.compare_with) != (old.factor, old.compare_with):
+        undo.now_and_on_undo(pool.touch_type, task_type or None, True)
+    undo.put(pool.runtimes.types, task_type, record)
+
+
+def _ratio(took: float, expected: float) -> float:
+    if abs(took - expected) < _LEEWAY:
+        return 1.0
+    return min(max(took / max(expected, 1e-300), 1 / _FURTHEST), _FURTHEST)
+
+
+def _task_of(attempt: Assignment) -> str:
+    return attempt.id.rpartition("-")[0]
+
+
+def _traits(workflow: Workflow, attempt: Assignment) -> tuple[Trait, ...]:
+    facts = workflow.facts(attempt.index)
+    return traits_of(facts.type, facts.requires, facts.needs.resources)
+
+
+def _other_failures(workflow: Workflow, last: Assignment) -> list[Assignment]:
+    """The task's failures on other machines, unless their reports already gave another cause."""
+    failed = (a for a in workflow.attempts[last.index] if a.is_charged and a.cause is None)
+    return [attempt for attempt in failed if attempt.machine != last.machine]
+
+
+def _judge_earlier_failures(
+    pool: Pool, workflow: Workflow, last: Assignment, verdict: Verdict, undo: Journal
+) -> None:
+    for attempt in _other_failures(workflow, last):
+        if (machine := pool.machines.get(attempt.machine)) and machine.health:
+            health = machine.health.after_verdict(_task_of(last), verdict, pool.now)
+            _review(pool, machine, health, undo)
+
+
+def _review(pool: Pool, machine: Machine, health: Health, undo: Journal) -> None:
+    """Set a failing machine aside, and give back the attempts that it is proven to have wasted."""
+    is_proven = health.state == "unhealthy"
+    if health.failing and health.trial_at is None and (is_proven or _few_are_set_aside(pool)):
+        health = health.set_aside(pool.now)
+    set_health(pool, machine, health, undo)
+    for failure in health.failures if is_proven else ():
+        key, _, task = failure.task.partition("-")
+        workflow = pool.workflows_by_key.get(key)
+        if workflow and health.is_proven_to_fail(failure.traits):
+            here = [a for a in workflow.charged(int(task)) if a.machine == machine.spec.id]
+            if here and here[-1].cause in (None, "machine"):
+                _give_back(workflow, here[-1], undo)
+
+
+def _few_are_set_aside(pool: Pool) -> bool:
+    """When half of the machines fail, the tasks or an outage are more likely to blame."""
+    healths = (m.health for id in pool.doubted if (m := pool.machines[id]).state == "up")
+    aside = sum(health is not None and health.trial_at is not None for health in healths)
+    return 2 * (aside + 1) <= pool.fleet.up.bit_count()
+
+
+def _others(pool: Pool, workflow: Workflow, attempt: Assignment) -> int:
+    """The other machines that could have run the task, as a set of `Fleet`."""
+    eligible = pool.fleet.eligible(workflow.spec.profiles[attempt.index])
+    return eligible & ~pool.fleet.named([attempt.machine])
+
+
+def _points_to_the_task(pool: Pool, workflow: Workflow, failed: Assignment) -> bool:
+    """Whether it failed elsewhere too, or failed here again while all others are failing too."""
+    if _other_failures(workflow, failed):
+        return True
+    if len(workflow.charged(failed.index)) < 2:
+        return False
+    others, rows = _others(pool, workflow, failed), pool.fleet.row_of
+    eligible = (machine for id, machine in pool.machines.items() if others >> rows[id] & 1)
+    return bool(others) and all(machine.last_task_failed for machine in eligible)
+
+
+def _give_back(workflow: Workflow, attempt: Assignment, undo: Journal) -> None:
+    """Stop counting an attempt towards `max_attempts`. A task gets one back for each machine."""
+    if workflow.states[attempt.index] == "failed":
+        return
+    given = [a.machine for a in workflow.charged(attempt.index) if a.is_given_back]
+    if attempt.machine not in given and len(given) < _MOST_GIVEN_BACK:
+        undo.set(attempt, "is_given_back", True)
