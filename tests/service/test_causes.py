@@ -94,6 +94,18 @@ def test_a_task_with_no_memory_request_is_only_charged(pool):
     assert (task["resources"], task["failures"]) == ({"cpu": 2}, 1)
 
 
+@pytest.mark.parametrize("cause", ["out_of_memory", "task"])
+@pytest.mark.parametrize(("tasks", "machines"), [(12, 4), (40, 10)])
+def test_tasks_at_fault_set_no_machine_aside(pool, cause, tasks, machines):
+    for number in range(machines):
+        add_machine(pool, f"m{number}", 64)
+    pool.submit("w", needing(1, tasks))
+    fail(pool, *pool.assign(), cause=cause, at=5)
+    assert {one["health"]["state"] for one in pool.get("/machines")["machines"]} == {"healthy"}
+    assert pool.report("finished", *pool.assign(at=1000), at=1010) == ["applied"] * tasks
+    assert {one["health"]["state"] for one in pool.get("/machines")["machines"]} == {"healthy"}
+
+
 def test_a_paused_failure_waits_for_its_engine(pool):
     pool.configure(retry_delay=500)
     add_machine(pool, "m", 8)
