@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.inputs import code_digest, require_reference_data
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.readers import read_workflow_file
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.actor import actor_of
 from flowtime_model.games import run
 from flowtime_model.model_file import Model, read_model

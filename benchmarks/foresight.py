@@ -10,7 +10,7 @@ from msgspec import to_builtins
 from benchmarks.clusters import clusters
 from benchmarks.flowtimes import print_table
 from benchmarks.inputs import require_reference_data
-from flowtime_core.specs import build_workflow
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.games import run
 from flowtime_planner.forecast import Forecast
 from flowtime_planner.policy import BASELINES, RULES
@@ -31,7 +31,7 @@ class Discovering(LocalScheduler):
         name = self._types.setdefault(workflow, f"type{len(self._types)}")
         empty = build_workflow([], type=name if self._with_types else None, may_be_empty=True)
         self._begin(at).submit(id, id, empty, is_open=True)
-        self._untold[id] = workflow.tasks()
+        self._untold[id] = workflow.task_specs()
         self._tell(at, id)
 
     def assign(self, at, reports, limit):

@@ -11,7 +11,7 @@ import numpy as np
 
 from flowtime_core.dag import shape_of
 from flowtime_core.readers import read_workflow_file
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator import PIPELINE_SIZES, SHAPES, generate_workflows, with_data
 from tests.shared_data import SHARED
 
@@ -22,7 +22,7 @@ TOTAL = "Total runtime, s"
 def statistics(workflow: WorkflowSpec) -> dict[str, float]:
     runtimes = np.sort(workflow.shape.runtimes)
     size, total = len(runtimes), runtimes.sum()
-    edge_bytes = [size or 0 for sizes in workflow.input_bytes for size in sizes] or [0]
+    edge_bytes = [size or 0 for task in workflow.tasks for size in task.input_bytes] or [0]
     return {
         "Tasks": size,
         "Tasks of a type": size / len(set(workflow.types)),

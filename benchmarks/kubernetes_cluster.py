@@ -120,7 +120,7 @@ class Play:
     """One workflow. With its graph it looks like Argo's, and without, its pods name no parents."""
 
     def __init__(self, bench, workflow, speeds, speed_up, has_graph):
-        self.bench, self.tasks, self.speeds = bench, workflow.tasks(), speeds
+        self.bench, self.tasks, self.speeds = bench, workflow.task_specs(), speeds
         self.speed_up, self.has_graph = speed_up, has_graph
         self.name, self.lock = f"w{uuid.uuid4().hex[:8]}", threading.Lock()
         self.type = min(workflow.types)  # the same for each run of one pipeline

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.flowtimes import print_table
 from benchmarks.inputs import code_digest, require_reference_data
 from flowtime_core.readers import read_workflow_file
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.actor import actor_of
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch

@@ -3,10 +3,10 @@
 from collections import Counter
 
 import numpy as np
-from msgspec.structs import replace
 
 from benchmarks.flowtimes import paper_workflows
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_simulator.fleets import read_fleet
@@ -56,4 +56,4 @@ def _needing_gpus(workflow: WorkflowSpec) -> WorkflowSpec:
             room -= seconds
             on_gpu.add(stage)
     needs = tuple(tuple(GPU.items()) if stage in on_gpu else () for stage in workflow.types)
-    return replace(workflow, requires=needs)
+    return workflow.with_column("requires", needs)

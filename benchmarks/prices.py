@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.clusters import actor_cell
 from benchmarks.flowtimes import Benchmark, print_table
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.actor import actor_of
 from flowtime_model.games import run
 from flowtime_model.scenario import Scenario

@@ -12,8 +12,9 @@ from functools import cache, partial
 
 from flowtime_core.policy import Policy
 from flowtime_core.readers import read_workflow, write_workflow
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow
 from flowtime_core.settings import Dispatch
-from flowtime_core.specs import TaskSpec, WorkflowSpec, build_workflow
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from flowtime_simulator.fleets import read_fleet
@@ -52,14 +53,14 @@ def as_yaml(spec: WorkflowSpec) -> bytes:
     tasks = (
         f"- id: {t.id}\n  type: {t.type}\n  runtime: {t.runtime}\n"
         f"  parents: [{', '.join(t.parents)}]\n"
-        for t in spec.tasks()
+        for t in spec.task_specs()
     )
     return f"tasks:\n{''.join(tasks)}".encode()
 
 
 def as_dax(spec: WorkflowSpec) -> bytes:
     lines = []
-    for task in spec.tasks():
+    for task in spec.task_specs():
         lines.append(f'<job id="{task.id}" name="{task.type}" runtime="{task.runtime}"/>')
         parents = "".join(f'<parent ref="{parent}"/>' for parent in task.parents)
         lines.append(f'<child ref="{task.id}">{parents}</child>')
@@ -67,7 +68,7 @@ def as_dax(spec: WorkflowSpec) -> bytes:
 
 
 def as_wfformat(spec: WorkflowSpec) -> bytes:
-    tasks = spec.tasks()
+    tasks = spec.task_specs()
     workflow = {
         "specification": {
             "tasks": [{"id": t.id, "name": t.type, "parents": t.parents} for t in tasks]

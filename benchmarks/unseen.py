@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from benchmarks.flowtimes import Benchmark, paper_workflows, print_table
 from flowtime_core.readers import read_workflow_file
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.compare.intervals import paired_gap
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
@@ -63,7 +64,7 @@ def cases() -> list[Case]:
     usual, fleet = paper_workflows(), read_fleet("6x4")
     speeds = np.geomspace(0.5, 6, len(fleet)).round(3).tolist()
     all_different = [replace(m, speed=speed) for m, speed in zip(fleet, speeds, strict=True)]
-    long = [replace(w, runtimes=tuple(1000 * run for run in w.shape.runtimes)) for w in usual]
+    long = [w.with_column("runtime", (1000 * run for run in w.shape.runtimes)) for w in usual]
     return [
         Case("WfFormat files", recorded_workflows(), fleet, (6, 60), (10, 120)),
         Case("4 machines", usual, read_fleet("4x1")),

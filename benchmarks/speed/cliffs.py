@@ -4,7 +4,9 @@ import time
 from statistics import median
 
 from benchmarks.speed import Line
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_planner.policy import RULES
 from flowtime_simulator.simulation import LocalScheduler
 

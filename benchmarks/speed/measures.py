@@ -10,7 +10,8 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.transaction import Report
 from flowtime_model.actor import load_actor
 from flowtime_model.compare.contenders import contenders_of

@@ -11,7 +11,7 @@ from flowtime_controller.engines import key_of
 from flowtime_controller.objects import Fields, Object
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.readers.argo import read_argo, task_of_node
-from flowtime_core.specs import TaskSpec
+from flowtime_core.records.task import TaskSpec
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def read_graph(cluster: Cluster, namespace: str, name: str) -> tuple[list[TaskSp
             or labels.get("workflows.argoproj.io/cron-workflow")
             or metadata.get("generateName", "").rstrip("-")
         )
-        return read_argo(document).spec.tasks(), family or None
+        return read_argo(document).spec.task_specs(), family or None
     except FlowtimeError as error:
         log.info("the graph of %s/%s is not known: %s", namespace, name, error)
         return [], family or None

@@ -2,7 +2,8 @@
 
 from flowtime_core.dag import shape_of
 from flowtime_core.fleet import Fleet
-from flowtime_core.records import NO_MACHINE, Assignment, Workflow
+from flowtime_core.records.attempt import NO_MACHINE, Assignment
+from flowtime_core.records.workflow import Workflow
 
 
 def lower_bound(workflow: Workflow, fleet: Fleet) -> float:

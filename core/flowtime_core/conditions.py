@@ -8,7 +8,7 @@ A task that was ruled out holds its children back until its own parents have end
 follows the last tasks of a graph with `ended` starts only when the whole graph has ended.
 """
 
-from flowtime_core.records import DONE, ENDED, TaskState, Workflow
+from flowtime_core.records.workflow import DONE, ENDED, TaskState, Workflow
 
 
 def ruled_out_by(workflow: Workflow, parent: int, task: int) -> TaskState | None:
@@ -16,7 +16,7 @@ def ruled_out_by(workflow: Workflow, parent: int, task: int) -> TaskState | None
     state = workflow.states[parent]
     if state not in ENDED:
         return None
-    condition = workflow.condition_on(parent, task)
+    condition = workflow.task(task).condition_on(parent)
     if condition == "failed":
         return None if state == "failed" else "skipped"
     if condition == "ended" or (condition == "ran" and state == "failed"):
@@ -29,7 +29,7 @@ def ruled_out_by(workflow: Workflow, parent: int, task: int) -> TaskState | None
 def is_expected_failure(workflow: Workflow, task: int) -> bool:
     """Whether the workflow provides for this task's failure, so that it must not be cancelled."""
     return workflow.has_conditions and (
-        workflow.conditions_of(task).allow_failure
+        workflow.task(task).allow_failure
         or any(_takes_over(workflow, task, child) for child in workflow.shape.children[task])
     )
 
@@ -46,7 +46,7 @@ def first_fatal_failure(workflow: Workflow) -> int | None:
     if not workflow.has_conditions:
         return states.index("failed")
     for task, state in enumerate(states):
-        counts = state == "failed" and not workflow.conditions_of(task).allow_failure
+        counts = state == "failed" and not workflow.task(task).allow_failure
         if counts and _ends_a_branch(workflow, task, seen):
             return task
     return None
@@ -57,12 +57,12 @@ def _ends_a_branch(workflow: Workflow, failed: int, seen: set[int]) -> bool:
     reached = [failed]
     for task in reached:  # the list grows on the way
         children = workflow.shape.children[task]
-        branches = [child for child in children if not workflow.conditions_of(child).exit_handler]
+        branches = [child for child in children if not workflow.task(child).exit_handler]
         if not branches:
             return True
         for child in branches:
             if workflow.states[child] not in ("cancelled", "skipped"):
-                if workflow.condition_on(task, child) is None:  # it was started against the graph
+                if workflow.task(child).condition_on(task) is None:  # it ran against the graph
                     return True
             elif child not in seen:
                 seen.add(child)
@@ -78,7 +78,7 @@ def tasks_to_retry(workflow: Workflow) -> list[int]:
             if any(
                 task in workflow.omitted
                 or workflow.states[parent] in DONE
-                or workflow.condition_on(parent, task)
+                or workflow.task(task).condition_on(parent)
                 for parent in workflow.spec.parents[task]
                 if parent in again
             ):
@@ -93,7 +93,7 @@ def will_not_run(workflow: Workflow) -> list[int]:
         if states[task] != "blocked":
             continue
         for parent in workflow.spec.parents[task]:
-            condition = workflow.condition_on(parent, task)
+            condition = workflow.task(task).condition_on(parent)
             lacks_failure = condition == "failed" and states[parent] != "failed"
             if lacks_failure or (parent in doomed and condition != "ended"):
                 doomed.add(task)
@@ -106,7 +106,7 @@ def why_omitted(workflow: Workflow, task: int) -> str:
     for parent in workflow.spec.parents[task]:
         if ruled_out_by(workflow, parent, task) == "skipped":
             name = workflow.spec.ids[parent]
-            if workflow.condition_on(parent, task) == "failed":
+            if workflow.task(task).condition_on(parent) == "failed":
                 return f"it runs only if {name} fails"
             return f"it follows {name}, which was skipped"
     return "its condition did not hold"
@@ -115,6 +115,6 @@ def why_omitted(workflow: Workflow, task: int) -> str:
 def _takes_over(workflow: Workflow, failed: int, child: int) -> bool:
     return (
         workflow.states[child] in ("blocked", "ready")
-        and not workflow.conditions_of(child).exit_handler
-        and workflow.condition_on(failed, child) is not None
+        and not workflow.task(child).exit_handler
+        and workflow.task(child).condition_on(failed) is not None
     )

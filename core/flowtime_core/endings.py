@@ -8,7 +8,8 @@ from flowtime_core.bounds import lower_bound
 from flowtime_core.conditions import first_fatal_failure, is_expected_failure
 from flowtime_core.machine import by_number
 from flowtime_core.next_attempt import book_next_attempts
-from flowtime_core.records import Assignment, Revocation, RevokeReason, Workflow
+from flowtime_core.records.attempt import Assignment, Revocation, RevokeReason
+from flowtime_core.records.workflow import Workflow
 
 if TYPE_CHECKING:
     from flowtime_core.transaction import Transaction

@@ -8,19 +8,11 @@ from typing import Literal
 from msgspec import Struct
 
 from flowtime_core.amounts import Requests
-from flowtime_core.records import (
-    Cause,
-    MachineState,
-    Revocation,
-    RevokeReason,
-    RuntimeSource,
-    TaskFacts,
-    Usage,
-    Workflow,
-    WorkflowState,
-)
+from flowtime_core.records.attempt import Cause, Revocation, RevokeReason, RuntimeSource, Usage
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.workflow import AddedTask, Workflow, WorkflowState
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.settings import PoolSettings
-from flowtime_core.specs import MachineSpec, WorkflowSpec
 
 
 class _Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -133,7 +125,7 @@ class Extended(_Event, frozen=True, tag=15):
     """Tasks were added, or changed before they were assigned."""
 
     workflow: str
-    tasks: dict[int, TaskFacts]
+    tasks: dict[int, AddedTask]
 
 
 class Paused(_Event, frozen=True, tag=16):

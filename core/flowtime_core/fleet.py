@@ -10,7 +10,9 @@ from typing import TypeVar
 from flowtime_core.amounts import write_amounts
 from flowtime_core.dag import shape_of
 from flowtime_core.errors import quoted
-from flowtime_core.specs import ANYWHERE, MachineSpec, Profile, WorkflowSpec, choices
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import ANYWHERE, Profile, choices
+from flowtime_core.records.workflow_spec import WorkflowSpec
 
 K = TypeVar("K")
 
@@ -96,7 +98,7 @@ class Fleet:
         known: dict[tuple[Profile, Hashable], tuple[float, float]] = {}
         runs = []
         for task, (profile, runtime) in enumerate(zip(spec.profiles, runtimes, strict=True)):
-            by_kind = spec.needs_of(task).runtimes
+            by_kind = spec.tasks[task].runtimes
             if (profile, by_kind) not in known:
                 machines, shortest = self.eligible(profile), inf
                 for kind, seconds in by_kind:

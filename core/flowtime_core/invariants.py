@@ -8,7 +8,8 @@ from flowtime_core.conditions import ruled_out_by
 from flowtime_core.errors import InvariantError
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
-from flowtime_core.records import ENDED, Assignment, Workflow
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import ENDED, Workflow
 
 
 def validate(pool: Pool) -> None:
@@ -106,7 +107,7 @@ def _validate_indexes(pool: Pool) -> None:
     ready = [
         (w, task) for w in workflows for task, state in enumerate(w.states) if state == "ready"
     ]
-    needs = Counter(filter(None, (w.resources_of(t) for w, t in ready if t not in w.paused)))
+    needs = Counter(filter(None, (w.task(t).resources for w, t in ready if t not in w.paused)))
     _require(pool.ready_needs == needs, f"ready tasks are counted as needing {pool.ready_needs}")
     retries = {(w.key, task) for w, task in ready if task in w.attempts}
     _require(pool.retries == retries, "the index of retries is out of date")

@@ -7,8 +7,9 @@ from flowtime_core.journal import Journal
 from flowtime_core.learning.health import ANY, Health
 from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.limits import MAX_SPEED, MIN_SPEED
-from flowtime_core.records import Assignment, MachineState, Usage
-from flowtime_core.specs import MachineSpec, Needs
+from flowtime_core.records.attempt import Assignment, Usage
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.task import Task
 
 by_number = attrgetter("number")
 
@@ -110,9 +111,9 @@ class Machine:
             for name, amount in self.spec.capacity or ()
         }
 
-    def terms_for(self, needs: Needs) -> tuple[float | None, float]:
+    def terms_for(self, task: Task) -> tuple[float | None, float]:
         """An observed task's seconds on this kind of machine, and the price of each."""
-        return dict(needs.runtimes).get(self.spec.kind or ""), self.spec.price_of(needs.resources)
+        return dict(task.runtimes).get(self.spec.kind or ""), self.spec.price_of(task.resources)
 
     def assignments(self) -> list[Assignment]:
         return self.occupants + self.waiting

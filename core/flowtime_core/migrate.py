@@ -4,32 +4,78 @@ Each function changes plain decoded MessagePack in place. Records are arrays, so
 named here by position. A record that only gained fields with defaults needs no conversion.
 """
 
+from itertools import repeat
 from typing import Any
 
 from flowtime_core.learning.health import ANY, Failure, Health, failing_traits
 from flowtime_core.learning.runtimes import NO_TYPE, RUNS_KEPT, TypeRecord
 from flowtime_core.learning.speed import OddRun, SpeedRecord
+from flowtime_core.records.task import Task
+from flowtime_core.records.workflow import AddedTask
 
 Record = list[Any]
 
-_ASSIGNED = 7  # the event's tag
-_SAMPLE = 11  # its field for how the first release's actor drew a machine
-_NOW, _MACHINES, _RUNTIMES = 3, 4, 9  # a checkpoint's fields
+_SUBMITTED, _ASSIGNED, _EXTENDED, _REOPENED = 6, 7, 15, 20  # events' tags
+_SAMPLE = 11  # a field of `Assigned` that only format 1 used
+_NOW, _MACHINES, _WORKFLOWS, _RUNTIMES = 3, 4, 5, 9  # a checkpoint's fields
+_SPEC, _ADDED = 3, 17  # a workflow's fields
+_NO_NEEDS: Record = [(), (), (), (), None]
 
 
 def events(stored: list[Record]) -> None:
     for event in stored:
-        if event[0] == _ASSIGNED:
+        if event[0] == _SUBMITTED:
+            event[3] = _workflow_spec(*event[3])
+        elif event[0] == _ASSIGNED:
             del event[_SAMPLE]
+        elif event[0] == _EXTENDED:
+            event[2] = _added_tasks(event[2])
+        elif event[0] == _REOPENED:
+            workflow(event[1])
 
 
 def checkpoint(stored: Record) -> None:
     stored[_MACHINES] = [_machine(machine, stored[_NOW]) for machine in stored[_MACHINES]]
     stored[_RUNTIMES] = _runtimes(*stored[_RUNTIMES])
+    for live in stored[_WORKFLOWS]:
+        workflow(live)
 
 
 def workflow(stored: Record) -> None:
-    """An ended workflow has only gained fields."""
+    stored[_SPEC] = _workflow_spec(*stored[_SPEC])
+    if len(stored) > _ADDED:
+        stored[_ADDED] = _added_tasks(stored[_ADDED])
+
+
+def _workflow_spec(*stored: Any) -> Record:
+    """Formats 1 and 2 kept a column for each field of a task. Format 1 had the first five."""
+    ids, runtimes, types, parents, requires, on_failure, *later = stored
+    needs, sizes, *settings = later or ((), ())
+    columns = (needs or repeat(_NO_NEEDS, len(ids)), sizes or repeat((), len(ids)))
+    rows = zip(ids, runtimes, types, parents, requires, *columns, strict=True)
+    return [[_task(*row) for row in rows], on_failure, *settings]
+
+
+def _added_tasks(stored: dict[int, Record]) -> dict[int, AddedTask]:
+    return {place: AddedTask(_task(*row), estimate) for place, (*row, estimate) in stored.items()}
+
+
+def _task(*stored: Any) -> Task:
+    id, runtime, task_type, parents, requires, needs, sizes = stored
+    resources, avoids, tolerates, runtimes, max_attempts = needs
+    return Task(
+        id=id,
+        runtime=runtime,
+        type=task_type,
+        parents=parents,
+        requires=requires,
+        resources=resources,
+        input_bytes=sizes if any(size is not None for size in sizes) else (),
+        runtimes=runtimes,
+        avoids=avoids,
+        tolerates=tolerates,
+        max_attempts=max_attempts,
+    )
 
 
 def _machine(stored: Record, now: float) -> Record:

@@ -14,7 +14,8 @@ from flowtime_core.amounts import Requests, read_requests
 from flowtime_core.errors import quoted
 from flowtime_core.fleet import Fleet
 from flowtime_core.growth import TaskChange
-from flowtime_core.records import Assignment, TaskFacts, Workflow
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import AddedTask, Workflow
 
 if TYPE_CHECKING:
     from flowtime_core.transaction import Transaction
@@ -47,26 +48,26 @@ def book_next_attempts(work: "Transaction") -> None:
     Each workflow changes once, because its columns are built again after every change.
     """
     pool, attempts, work.to_rebook = work.pool, work.to_rebook, []
-    changed: dict[str, dict[int, TaskFacts]] = {}
+    changed: dict[str, dict[int, AddedTask]] = {}
     largest: dict[int, float] = {}  # the most memory, for each set of eligible machines
     for attempt in attempts:
         workflow, task = pool.workflows.get(attempt.workflow), attempt.index
         if workflow is None or workflow.states[task] not in ("blocked", "ready"):
             continue
-        facts = workflow.facts(task)
-        resources = facts.needs.resources
+        record = workflow.task(task)
+        resources = record.resources
         if attempt.next_resources is not None:
             resources = attempt.next_resources
         memory = dict(resources).get(_MEMORY)
         if attempt.cause == "out_of_memory" and memory and (_MEMORY, memory) in attempt.resources:
-            profile = replace(workflow.spec.profiles[task], resources=resources)
+            profile = replace(record.profile, resources=resources)
             machines = pool.fleet.eligible(profile)
             if machines not in largest:
                 largest[machines] = _largest_memory(pool.fleet, machines)
             resources = _with_memory(resources, max(memory, min(2 * memory, largest[machines])))
-        if resources != facts.needs.resources:
-            needs = replace(facts.needs, resources=resources)
-            changed.setdefault(workflow.id, {})[task] = replace(facts, needs=needs)
+        if resources != record.resources:
+            rebooked = AddedTask(replace(record, resources=resources), workflow.estimate_of(task))
+            changed.setdefault(workflow.id, {})[task] = rebooked
     for id, tasks in changed.items():
         work.emit(events.Extended(id, tasks))
 

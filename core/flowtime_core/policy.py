@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from flowtime_core.events import Assigned
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, Workflow
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.waiting import WaitingReason
 
 MAX_WAITING_LISTED = 100

@@ -10,17 +10,10 @@ from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.fleet import Fleet
 from flowtime_core.learning.runtimes import RuntimeBook
 from flowtime_core.machine import Machine, by_number
-from flowtime_core.records import (
-    TASK_STATES,
-    Assignment,
-    Revocation,
-    RuntimeSource,
-    TaskState,
-    Workflow,
-    workflow_key_of,
-)
+from flowtime_core.records.attempt import Assignment, Revocation, RuntimeSource, workflow_key_of
+from flowtime_core.records.task import Profile
+from flowtime_core.records.workflow import TASK_STATES, TaskState, Workflow
 from flowtime_core.settings import DEFAULTS
-from flowtime_core.specs import Profile
 from flowtime_core.statistics import Totals, Traffic
 
 # A copy that is further behind than this, beyond the pool's own size, is quicker to load afresh.

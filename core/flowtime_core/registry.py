@@ -9,7 +9,7 @@ from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
 from flowtime_core.machine import Machine
 from flowtime_core.pool import Pool
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 
 
 def changed_spec(

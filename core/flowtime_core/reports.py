@@ -10,7 +10,8 @@ from flowtime_core.endings import follow_up
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.machine import Machine
 from flowtime_core.next_attempt import book_next_attempts
-from flowtime_core.records import OBSERVED, Assignment, Cause, Workflow
+from flowtime_core.records.attempt import OBSERVED, Assignment, Cause
+from flowtime_core.records.workflow import Workflow
 
 if TYPE_CHECKING:
     from flowtime_core.transaction import Transaction
@@ -165,7 +166,7 @@ def _on_unassigned(work: "Transaction", report: Report, workflow: Workflow, task
     elif machine := _host(work, report):
         book_next_attempts(work)  # its last attempt may have ended in this same batch
         runtime, source = pool.runtime_of(workflow, task)
-        kind_run, price = machine.terms_for(workflow.spec.needs_of(task))
+        kind_run, price = machine.terms_for(workflow.task(task))
         finish = at + (runtime / machine.speed if kind_run is None else kind_run)
         where = (workflow.id, task, machine.spec.id, runtime, source, at, finish, workflow.bound)
         terms = (kind_run, price, machine.spec.default_cpu)

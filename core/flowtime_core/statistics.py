@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from flowtime_core.records import Stored
+from flowtime_core.records.stored import Stored
 
 TRAFFIC_MEMORY = 64
 

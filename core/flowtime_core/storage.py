@@ -20,9 +20,11 @@ from flowtime_core.learning.runtimes import RuntimeBook
 from flowtime_core.learning.speed import SpeedRecord
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, MachineState, Revocation, Stored, Usage, Workflow
+from flowtime_core.records.attempt import Assignment, Revocation, Usage
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.stored import Stored
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.settings import PoolSettings
-from flowtime_core.specs import MachineSpec
 from flowtime_core.statistics import Totals, Traffic
 from flowtime_core.tasks import admit
 

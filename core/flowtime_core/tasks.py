@@ -12,8 +12,7 @@ A workflow's end cancels every task that has not ended.
 from flowtime_core.conditions import ruled_out_by
 from flowtime_core.journal import Journal
 from flowtime_core.pool import Pool
-from flowtime_core.records import ENDED, TaskFacts, TaskState, Workflow
-from flowtime_core.specs import NO_CONDITIONS
+from flowtime_core.records.workflow import ENDED, AddedTask, TaskState, Workflow
 
 
 def admit(pool: Pool, workflow: Workflow, undo: Journal) -> None:
@@ -71,7 +70,7 @@ def review(pool: Pool, workflow: Workflow, blocked: list[int], undo: Journal) ->
     """Rule these tasks out or make them ready, where their parents have ended already."""
     ruled_out = []
     for task in blocked:
-        verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.parents_of(task)}
+        verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.task(task).parents}
         if verdicts - {None}:
             state: TaskState = "cancelled" if "cancelled" in verdicts else "skipped"
             _end_waiting(pool, workflow, task, state, undo)
@@ -113,29 +112,29 @@ def set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool) -> No
     pool.touch_task(workflow.key, task)
 
 
-def extend(pool: Pool, workflow: Workflow, tasks: dict[int, TaskFacts], undo: Journal) -> None:
+def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Journal) -> None:
     """Add tasks, or replace waiting ones. Nothing here may ask for `spec` or `shape`."""
     places, edges, unmet, states = workflow.places, workflow.edges, workflow.unmet, workflow.states
     undo.on_undo(_reshape, pool, workflow)
-    for task, facts in sorted(tasks.items()):
+    for task, added in sorted(tasks.items()):
         if task < len(states):
-            edges -= len(workflow.facts(task).parents)
+            edges -= len(workflow.task(task).parents)
             take(pool, workflow, task, "blocked", undo)
         else:
             _append(pool, workflow)
             undo.on_undo(_drop_last, pool, workflow)
-            undo.put(places, facts.id, task)
+            undo.put(places, added.task.id, task)
             undo.set(workflow, "remaining", workflow.remaining + 1)
-        undo.put(workflow.added, task, facts)
-        edges += len(facts.parents)
-        if facts.conditions != NO_CONDITIONS:
+        undo.put(workflow.added, task, added)
+        edges += len(added.task.parents)
+        if added.task.has_conditions:
             undo.set(workflow, "has_conditions", True)
-        add_unassigned(pool, workflow, facts.estimate, undo)
+        add_unassigned(pool, workflow, added.estimate, undo)
     undo.set(workflow, "edges", edges)
     _reshape(pool, workflow)
-    for task, facts in tasks.items():
+    for task, added in tasks.items():
         undo.on_undo(unmet.__setitem__, task, unmet[task])
-        unmet[task] = sum(map(workflow.holds_back, facts.parents))
+        unmet[task] = sum(map(workflow.holds_back, added.task.parents))
     review(pool, workflow, sorted(tasks), undo)
 
 
@@ -190,7 +189,7 @@ def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> N
     pool.task_counts[state] += 1
     pool.touch_task(workflow.key, task)
     readied = (state == "ready") - (before == "ready")
-    if readied and (workflow.submitted.needs or workflow.added or task in workflow.attempts):
+    if readied and (workflow.submitted.is_choosy or workflow.added or task in workflow.attempts):
         _count_ready(pool, workflow, task, readied)
 
 
@@ -203,7 +202,7 @@ def _count_ready(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
 
 
 def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
-    if sign and task not in workflow.paused and (resources := workflow.resources_of(task)):
+    if sign and task not in workflow.paused and (resources := workflow.task(task).resources):
         pool.ready_needs[resources] += sign
         if not pool.ready_needs[resources]:
             del pool.ready_needs[resources]

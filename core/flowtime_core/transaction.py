@@ -28,17 +28,13 @@ from flowtime_core.machine import Machine, by_number
 from flowtime_core.next_attempt import book_next_attempts, defer_requests, last_attempts_to_rebook
 from flowtime_core.policy import Considered, Placement, Policy, Scope, Waiting
 from flowtime_core.pool import Pool
-from flowtime_core.records import (
-    Assignment,
-    MachineState,
-    Revocation,
-    Workflow,
-    workflow_key_of,
-)
+from flowtime_core.records.attempt import Assignment, Revocation, workflow_key_of
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.reports import Receipt, take_reports
 from flowtime_core.reports import Report as Report
 from flowtime_core.rewind import TOLERANCE
-from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_core.transitions import apply
 from flowtime_core.verification import verify_move, verify_placement
 from flowtime_core.waiting import WaitingReason, why_waiting

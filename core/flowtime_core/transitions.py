@@ -12,16 +12,10 @@ from flowtime_core.learning import updates
 from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.pool import Pool
-from flowtime_core.records import (
-    DONE,
-    NO_MACHINE,
-    OBSERVED,
-    Assignment,
-    Workflow,
-    assignment_id,
-)
+from flowtime_core.records.attempt import NO_MACHINE, OBSERVED, Assignment, assignment_id
+from flowtime_core.records.machine_spec import cpu_request
+from flowtime_core.records.workflow import DONE, Workflow
 from flowtime_core.rewind import rewind
-from flowtime_core.specs import cpu_request
 
 
 def apply(pool: Pool, event: events.Event, undo: Journal = FINAL) -> None:
@@ -175,7 +169,7 @@ def _attempt(
         event.expected_finish,
         event.policy,
         event.model,
-        resources=workflow.resources_of(task) or cpu_request(event.default_cpu),
+        resources=workflow.task(task).resources or cpu_request(event.default_cpu),
         fetch=event.fetch,
         kind_run=event.kind_run,
         price=event.price,
@@ -201,10 +195,10 @@ def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
     assignment, machine = pool.assignments[event.assignment], pool.machines[event.machine]
     moved = pool.machines[assignment.machine].release(assignment, pool.now, undo)
     _touch(pool, assignment.machine, moved, undo)
-    needs = pool.workflows[assignment.workflow].spec.needs_of(assignment.index)
-    kind_run, price = machine.terms_for(needs)
+    task = pool.workflows[assignment.workflow].task(assignment.index)
+    kind_run, price = machine.terms_for(task)
     changes = {"machine": event.machine, "policy": OBSERVED, "model": None, "started_at": None}
-    undo.set(assignment, "resources", machine.spec.held_by(needs.resources))
+    undo.set(assignment, "resources", machine.spec.held_by(task.resources))
     for name, value in (changes | {"kind_run": kind_run, "price": price, "fetch": 0.0}).items():
         undo.set(assignment, name, value)
     undo.insert_sorted(machine.waiting, assignment, by_number)

@@ -4,7 +4,8 @@ from flowtime_core import events
 from flowtime_core.errors import InvariantError
 from flowtime_core.policy import Scope
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, Workflow
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.waiting import not_before
 
 
@@ -26,10 +27,10 @@ def verify_placement(pool: Pool, scope: Scope, proposal: events.Assigned) -> Wor
     elif (
         machine.spec.capacity is None
         and pool.fleet.with_capacity
-        and any(amount for _, amount in workflow.resources_of(task))
+        and any(amount for _, amount in workflow.task(task).resources)
     ):
         fault = "it has no capacity for the task's resources"
-    elif pool.settings.dispatch == "hold" and not machine.has_room(workflow.resources_of(task)):
+    elif pool.settings.dispatch == "hold" and not machine.has_room(workflow.task(task).resources):
         fault = "it has no room"
     else:
         return workflow

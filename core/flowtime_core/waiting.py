@@ -5,8 +5,9 @@ from typing import Literal
 
 from flowtime_core.amounts import ONE
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, Workflow
-from flowtime_core.specs import Profile
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.task import Profile
+from flowtime_core.records.workflow import Workflow
 
 WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "paused"]
 

@@ -3,11 +3,10 @@
 import time
 
 import numpy as np
-from msgspec.structs import replace
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.learning.evidence import CLEARLY_OFF
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.scenario import Objective, Scenario
 from flowtime_planner.game import Coming, Game, Played
 from flowtime_planner.policy import RULES, Planner
@@ -97,7 +96,7 @@ def _filled(spec: WorkflowSpec) -> WorkflowSpec:
     if None not in spec.nominal_runtimes:
         return spec
     pairs = zip(spec.runtimes, spec.nominal_runtimes, strict=True)
-    return replace(spec, runtimes=tuple(0.0 if known is None else own for own, known in pairs))
+    return spec.with_column("runtime", (0.0 if known is None else own for own, known in pairs))
 
 
 def _spans(scenario: Scenario, played: Played) -> list[Span]:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.settings import DEFAULTS, Dispatch, Order
-from flowtime_core.specs import MachineSpec
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.workload import Trace
 

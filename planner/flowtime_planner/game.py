@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from flowtime_core.conditions import will_not_run
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_planner import plan, play, updates
 from flowtime_planner.decision import Decision
 from flowtime_planner.loader import Loader, Packed

@@ -13,7 +13,9 @@ from flowtime_core.dag import Shape
 from flowtime_core.learning.health import special_needs
 from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT, NO_TYPE
 from flowtime_core.pool import Pool
-from flowtime_core.specs import ANYWHERE, MachineSpec, Profile, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import ANYWHERE, Profile
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_planner import updates
 from flowtime_planner.actor.layout import MAX_TIERS
 from flowtime_planner.cost import WHOLE
@@ -134,8 +136,8 @@ class Loader:
         sketches["given"] = [nan if given is None else given for given in spec.nominal_runtimes]
         types = {name: self._type(name) for name in set(spec.types)}
         sketches["type"] = list(map(types.__getitem__, spec.types))
-        if spec.input_bytes or any(needs.runtimes for needs in spec.needs):
-            sketches["kind_count"] = [len(spec.needs_of(task).runtimes) for task in range(size)]
+        if spec.moves_data or spec.has_kind_runtimes:
+            sketches["kind_count"] = [len(task.runtimes) for task in spec.tasks]
             links = self._links_with_amounts(spec, shape, truth or spec)
             return Packed(sketches, np.array(links, dtype_of(Link)))
         # A generator lets other threads run while millions of edges are read.
@@ -315,15 +317,13 @@ class Loader:
     def _links_with_amounts(
         self, spec: WorkflowSpec, shape: Shape, truth: WorkflowSpec
     ) -> list[tuple[int, float]]:
-        sizes = [
-            {parent: size for parent, size in zip(*edges, strict=True) if size is not None}
-            for edges in zip(spec.parents, spec.input_bytes, strict=False)
-        ] or [{}] * len(spec.ids)
+        edges = (zip(task.parents, task.input_bytes, strict=False) for task in spec.tasks)
+        sizes = [{parent: size for parent, size in own if size is not None} for own in edges]
         links: list[tuple[int, float]] = []
         for task, own in enumerate(sizes):
             links += [(child, sizes[child].get(task, nan)) for child in shape.children[task]]
             links += [(parent, own.get(parent, nan)) for parent in shape.parents[task]]
-            runtimes = spec.needs_of(task).runtimes + truth.needs_of(task).runtimes
+            runtimes = spec.tasks[task].runtimes + truth.tasks[task].runtimes
             links += [(self._kind(kind), seconds) for kind, seconds in runtimes]
         return links
 

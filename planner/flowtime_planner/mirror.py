@@ -5,8 +5,10 @@ from math import inf, nan
 
 from flowtime_core import waiting
 from flowtime_core.pool import Changes, Pool
-from flowtime_core.records import Assignment, Workflow
-from flowtime_core.specs import Profile, TaskSpec, build_workflow
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.task import Profile, TaskSpec
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_planner import updates
 from flowtime_planner.loader import NO_GROUP, Loader, Packed
 from flowtime_planner.state import BLOCKED, CPU, ENDED, NONE, READY

@@ -13,8 +13,9 @@ from flowtime_core.policy import (
     Scope,
 )
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, Workflow
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow import Workflow
 from flowtime_planner import names, plan, rebalance
 from flowtime_planner.actor import layout
 from flowtime_planner.actor.layout import MAX_CANDIDATES
@@ -76,7 +77,7 @@ class Planner:
                 fetch,
                 None if isnan(on_kind) else on_kind,
                 price,
-                spec.default_cpu if spec and not workflow.resources_of(task) else 0,
+                spec.default_cpu if spec and not workflow.task(task).resources else 0,
             )
             record(assigned, explained.get(at))
         pool.changes = changes

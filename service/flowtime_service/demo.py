@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_service.serve import NoToken
 from flowtime_simulator import options
 

@@ -21,7 +21,7 @@ import msgspec
 from flowtime_core.dag import Shape
 from flowtime_core.errors import FlowtimeError, InvalidInputError, TooLargeError
 from flowtime_core.readers import WorkflowFile, read_workflow
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_service.large_work import BYTES_A_TASK, off_loop
 from flowtime_service.store.link import UnavailableError
 

@@ -2,13 +2,17 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from math import inf
 
 from msgspec.structs import replace
 
 from flowtime_core.limits import MAX_RUNTIME
-from flowtime_core.records import OBSERVED, Assignment, Workflow
-from flowtime_core.specs import MachineSpec, Needs, WorkflowSpec
+from flowtime_core.records.attempt import OBSERVED, Assignment
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import Task
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.online.history import as_measured
 from flowtime_simulator.pool_trace import encode_pool_trace
 from flowtime_simulator.workload import Arrival, Observed, ObservedAttempt
@@ -60,7 +64,7 @@ def _as_submitted(workflow: Workflow) -> WorkflowSpec:
     spec = workflow.spec
     if None in spec.nominal_runtimes:
         both = zip(spec.runtimes, as_measured(workflow).runtimes, strict=True)
-        spec = replace(spec, runtimes=tuple(ran if given is None else given for given, ran in both))
+        spec = spec.with_column("runtime", (ran if given is None else given for given, ran in both))
     return _with_implied_parents(_with_outputs(spec, workflow), workflow)
 
 
@@ -68,12 +72,12 @@ def _with_outputs(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
     outputs = {task: attempts[-1].output_bytes for task, attempts in workflow.attempts.items()}
     if not any(outputs.values()):
         return spec
-    given = spec.input_bytes or [(None,) * len(parents) for parents in spec.parents]
-    sizes = (
-        tuple(outputs.get(p) if size is None else size for p, size in zip(*edges, strict=True))
-        for edges in zip(spec.parents, given, strict=True)
-    )
-    return replace(spec, input_bytes=tuple(sizes))
+
+    def inputs(task: Task) -> tuple[float | None, ...]:
+        edges = zip_longest(task.parents, task.input_bytes)
+        return tuple(outputs.get(parent) if size is None else size for parent, size in edges)
+
+    return spec.with_column("input_bytes", map(inputs, spec.tasks))
 
 
 def _with_implied_parents(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
@@ -89,16 +93,14 @@ def _with_implied_parents(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpe
         above = (settled[parent] for parent in spec.parents[task])
         settled[task] = max([_ended_at(workflow, task), *above])
     ended = sorted((at, task) for task, at in enumerate(settled) if at < inf)
-    parents, sizes = list(spec.parents), list(spec.input_bytes)
+    parents = list(spec.parents)
     for task in orphans:
         first = workflow.attempts.get(task, ())[:1]
         began = min((_began_at(attempt) for attempt in first), default=inf)
         # With one that ended at the same instant, each could be taken to follow the other.
         if before := bisect_right(ended, min((began, inf), (settled[task], -1))):
             parents[task] = (ended[before - 1][1],)
-            if sizes:
-                sizes[task] = (None,)
-    return replace(spec, parents=tuple(parents), input_bytes=tuple(sizes))
+    return spec.with_column("parents", parents)
 
 
 def _skipping(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
@@ -109,17 +111,15 @@ def _skipping(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
     skipped = {task for task, state in enumerate(workflow.states) if state == "skipped"}
     if not (skipped := skipped - (workflow.omitted & spec.contingent)):
         return spec
-    runtimes, requires, needs = list(spec.runtimes), list(spec.requires), list(spec.needs)
-    for task in skipped:
-        runtimes[task], requires[task] = 0.0, ()
-        if needs:
-            needs[task] = Needs(tolerates=needs[task].tolerates)
-    sizes = tuple(
-        tuple(None if {task, p} & skipped else n for p, n in zip(above, own, strict=True))
-        for task, (above, own) in enumerate(zip(spec.parents, spec.input_bytes, strict=False))
-    )
-    columns = {"runtimes": tuple(runtimes), "requires": tuple(requires), "needs": tuple(needs)}
-    return replace(spec, input_bytes=sizes, **columns)
+    tasks = []
+    for place, task in enumerate(spec.tasks):
+        if place in skipped:
+            task = replace(task, runtime=0.0, runtimes=(), input_bytes=(), max_attempts=None)
+            task = replace(task, requires=(), avoids=(), resources=())
+        edges = zip(task.parents, task.input_bytes, strict=False)
+        sizes = tuple(None if parent in skipped else size for parent, size in edges)
+        tasks.append(replace(task, input_bytes=sizes))
+    return replace(spec, tasks=tuple(tasks))
 
 
 def _as_it_ran(
@@ -129,28 +129,31 @@ def _as_it_ran(
 
     Nothing fails in a replay, so the conditions are dropped and the branches taken are kept.
     """
-    spec = _skipping(replace(spec, conditions=()), workflow)
-    runtimes, needs = list(spec.runtimes), list(spec.needs)
-    for task, (*_, last) in workflow.attempts.items():
-        if last.state != "finished":
-            continue
-        machine = machines.get(last.machine)
-        speed = machine.speed if machine else last.speed if last.machine else fastest
-        took = max(0.0, _held(spec, workflow, last, speed) - _fetch(spec, workflow, task, machine))
-        by_kind = dict(spec.needs_of(task).runtimes)
-        kind = machine.kind if machine else None
-        expected = by_kind.get(kind or "", (runtimes[task] or 0.0) / speed)
-        if by_kind:
-            factor = took / expected if expected else 1.0
-            scaled = {k: took if k == kind else s * factor for k, s in by_kind.items()}
-            needs[task] = replace(
-                needs[task], runtimes=tuple((k, min(s, MAX_RUNTIME)) for k, s in scaled.items())
-            )
-        if kind not in by_kind:
-            runtimes[task] = min(took * speed, MAX_RUNTIME)
-        elif (given := runtimes[task]) is not None:
-            runtimes[task] = min(given * factor, MAX_RUNTIME)
-    return replace(spec, runtimes=tuple(runtimes), needs=tuple(needs))
+    plain = (replace(t, after=(), allow_failure=False, exit_handler=False) for t in spec.tasks)
+    spec = _skipping(replace(spec, tasks=tuple(plain)), workflow)
+    tasks = list(spec.tasks)
+    for place, (*_, last) in workflow.attempts.items():
+        if last.state == "finished":
+            machine = machines.get(last.machine)
+            speed = machine.speed if machine else last.speed if last.machine else fastest
+            took = _held(spec, workflow, last, speed) - _fetch(tasks[place], workflow, machine)
+            kind = machine.kind if machine else None
+            tasks[place] = _taking(tasks[place], max(0.0, took), speed, kind)
+    return replace(spec, tasks=tuple(tasks))
+
+
+def _taking(task: Task, took: float, speed: float, kind: str | None) -> Task:
+    """Scale the task's runtimes so that it takes `took` seconds on such a machine."""
+    by_kind = dict(task.runtimes)
+    expected = by_kind.get(kind or "", (task.runtime or 0.0) / speed)
+    factor = took / expected if expected else 1.0
+    scaled = ((k, took if k == kind else seconds * factor) for k, seconds in task.runtimes)
+    runtime = took * speed if kind not in by_kind else task.runtime and task.runtime * factor
+    return replace(
+        task,
+        runtime=runtime and min(runtime, MAX_RUNTIME),
+        runtimes=tuple((k, min(seconds, MAX_RUNTIME)) for k, seconds in scaled),
+    )
 
 
 def _held(spec: WorkflowSpec, workflow: Workflow, last: Assignment, speed: float) -> float:
@@ -164,13 +167,11 @@ def _held(spec: WorkflowSpec, workflow: Workflow, last: Assignment, speed: float
     return most if last.runtime_source in _GUESSES else min(most, last.runtime / speed)
 
 
-def _fetch(spec: WorkflowSpec, workflow: Workflow, task: int, machine: MachineSpec | None) -> float:
+def _fetch(task: Task, workflow: Workflow, machine: MachineSpec | None) -> float:
     """The part of its time that a replay adds by itself."""
-    if not (spec.input_bytes and machine and machine.bandwidth):
+    if not (task.input_bytes and machine and machine.bandwidth):
         return 0.0
-    inputs = zip(
-        map(workflow.last_attempt, spec.parents[task]), spec.input_bytes[task], strict=True
-    )
+    inputs = zip(map(workflow.last_attempt, task.parents), task.input_bytes, strict=True)
     remote = sum(size or 0.0 for made, size in inputs if made and made.machine != machine.id)
     return remote / machine.bandwidth
 

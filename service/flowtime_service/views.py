@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import UNSET, structs
 
-from flowtime_core import records
 from flowtime_core.amounts import write_amounts
 from flowtime_core.conditions import why_omitted
 from flowtime_core.learning.health import Health
 from flowtime_core.machine import Machine
 from flowtime_core.policy import Considered
 from flowtime_core.pool import Pool
+from flowtime_core.records.attempt import Assignment, Revocation
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.reports import Receipt
-from flowtime_core.specs import Requires
 from flowtime_core.waiting import demand, why_waiting
 from flowtime_service.schemas import assignments, common, machines, pools, workflows
 from flowtime_service.store.archive import Summary, time_of
@@ -63,7 +63,7 @@ def machine_view(machine: Machine) -> machines.Machine:
 
 
 def assignment_view(
-    assignment: records.Assignment, considered: list[Considered] | None = None
+    assignment: Assignment, considered: list[Considered] | None = None
 ) -> assignments.Assignment:
     return assignments.Assignment(
         assignment.id,
@@ -85,7 +85,7 @@ def assignment_view(
     )
 
 
-def revoked_view(revocations: Iterable[records.Revocation]) -> list[common.Revoked]:
+def revoked_view(revocations: Iterable[Revocation]) -> list[common.Revoked]:
     return [common.Revoked(one.assignment, one.reason) for one in revocations]
 
 
@@ -108,66 +108,53 @@ def summary_view(
     )
 
 
-def extent_view(workflow: records.Workflow) -> workflows.Extent:
+def extent_view(workflow: Workflow) -> workflows.Extent:
     is_open = workflow.is_open and workflow.state == "running"
     sizes = (len(workflow.states), workflow.edges)
     return workflows.Extent(workflow.id, workflow.state, is_open, *sizes)
 
 
-def standing_attempt(workflow: records.Workflow, task: int) -> records.Assignment | None:
+def standing_attempt(workflow: Workflow, task: int) -> Assignment | None:
     """The task's last attempt, unless the task has been taken off that machine since."""
     attempt = workflow.last_attempt(task)
     return attempt if attempt is not None and attempt.state == workflow.states[task] else None
 
 
-def task_view(pool: Pool, workflow: records.Workflow, task: int) -> workflows.Task:
-    spec, attempt = workflow.spec, standing_attempt(workflow, task)
+def task_view(pool: Pool, workflow: Workflow, task: int) -> workflows.TaskStatus:
+    attempt, attempts = standing_attempt(workflow, task), workflow.attempts.get(task, ())
     runtime, source = pool.runtime_of(workflow, task)
-    needs, attempts = spec.needs_of(task), workflow.attempts.get(task, ())
-    parents = [spec.ids[parent] for parent in spec.parents[task]]
-    sizes = zip(parents, spec.input_bytes[task], strict=True) if spec.input_bytes else ()
     reason, detail = _why(pool, workflow, task)
-    conditions = workflow.conditions_of(task)
-    return workflows.Task(
-        id=spec.ids[task],
+    written = structs.asdict(workflow.task_spec(task))
+    own = {name: value for name, value in written.items() if value is not None}
+    own["runtime"] = attempt.runtime if attempt else runtime
+    own["resources"] = write_amounts(workflow.request_of(task))
+    return workflows.TaskStatus(
+        **own,
         state=workflow.states[task],
         machine=attempt.machine or None if attempt else None,
         assignment=attempt.id if attempt else None,
         attempts=len(attempts),
         failures=workflow.failures(task),
-        runtime=attempt.runtime if attempt else runtime,
         runtime_source=attempt.runtime_source if attempt else source,
-        type=spec.types[task],
-        parents=parents,
-        requires=_labels_view(spec.requires[task]),
         started_at=attempt.started_at if attempt and attempt.state != "assigned" else None,
         finished_at=attempt.ended_at if attempt else None,
-        resources=write_amounts(workflow.request_of(task)),
-        input_bytes={parent: size for parent, size in sizes if size is not None},
-        runtimes=dict(needs.runtimes),
-        avoids=_labels_view(needs.avoids),
-        tolerates=list(needs.tolerates),
-        max_attempts=needs.max_attempts,
         output_bytes=attempt.output_bytes if attempt else None,
         cost=sum((one.cost for one in attempts), 0.0),
         paused=reason == "paused",
         reason=reason,
         detail=detail,
-        after=dict(conditions.after),
-        allow_failure=conditions.allow_failure,
-        exit_handler=conditions.exit_handler,
         last_failure=_last_failure(attempts),
     )
 
 
-def _last_failure(attempts: Sequence[records.Assignment]) -> workflows.Failure | None:
+def _last_failure(attempts: Sequence[Assignment]) -> workflows.Failure | None:
     for one in reversed(attempts):
         if one.state == "failed" or one.reason == "timeout":
             return workflows.Failure(one.id, one.machine or None, one.cause, one.detail)
     return None
 
 
-def _why(pool: Pool, workflow: records.Workflow, task: int) -> tuple[str | None, str | None]:
+def _why(pool: Pool, workflow: Workflow, task: int) -> tuple[str | None, str | None]:
     if task in workflow.omitted:
         return None, why_omitted(workflow, task)
     if workflow.states[task] != "ready":
@@ -175,7 +162,3 @@ def _why(pool: Pool, workflow: records.Workflow, task: int) -> tuple[str | None,
         return "paused" if is_paused else None, None
     reason, detail = why_waiting(pool, workflow, task, now=time_of(pool))
     return reason, "no call for assignments has taken it yet" if reason == "limit" else detail
-
-
-def _labels_view(labels: Requires) -> workflows.Labels:
-    return {name: value if isinstance(value, str) else list(value) for name, value in labels}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_RUNTIME
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 
 MAX_LOSSES = 1_000_000
 FAILS_WITHIN = 0.2  # seconds, on a broken machine
@@ -66,16 +66,14 @@ class Disturbances:
         rng = np.random.default_rng([self.seed, _ESTIMATES, number])
         factors = rng.uniform(1 - self.noise, 1 + self.noise, len(workflow.ids)).tolist()
         withheld = (rng.random(len(workflow.ids)) < self.missing).tolist()
-        runtimes, needs = [], list(workflow.needs)
-        for task, (runtime, factor) in enumerate(zip(workflow.runtimes, factors, strict=True)):
-            by_kind = workflow.needs_of(task).runtimes
+        tasks = []
+        for task, factor, is_withheld in zip(workflow.tasks, factors, withheld, strict=True):
             # Beside runtimes by kind, the lack of one would mean that no other kind may run it.
-            hidden = runtime is None or (withheld[task] and not by_kind)
-            runtimes.append(None if hidden else min((runtime or 0.0) * factor, MAX_RUNTIME))
-            if by_kind:
-                told = tuple((kind, min(run * factor, MAX_RUNTIME)) for kind, run in by_kind)
-                needs[task] = replace(needs[task], runtimes=told)
-        return replace(workflow, runtimes=tuple(runtimes), needs=tuple(needs))
+            hidden = task.runtime is None or (is_withheld and not task.runtimes)
+            runtime = None if hidden else min((task.runtime or 0.0) * factor, MAX_RUNTIME)
+            by_kind = tuple((kind, min(run * factor, MAX_RUNTIME)) for kind, run in task.runtimes)
+            tasks.append(replace(task, runtime=runtime, runtimes=by_kind))
+        return replace(workflow, tasks=tuple(tasks))
 
     def fails_after(self, number: int, task: int, attempt: int) -> float | None:
         """The share of its run after which this attempt fails, if it does."""

@@ -10,7 +10,7 @@ from flowtime_core.amounts import read_amounts, write_amounts
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers.bounds import over_limit
 from flowtime_core.readers.text import located, shown
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator import pool_trace
 from flowtime_simulator.cells import parse_mixed, parse_numbers
 from flowtime_simulator.tables import Cell, Family, parse_table, read_table_text

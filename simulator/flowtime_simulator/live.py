@@ -18,7 +18,7 @@ from flowtime_client import Assignment, Event, Pool
 from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_SLOTS
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.generator import SHAPES, SIZES, generate_workflow, with_data, with_requests
 from flowtime_simulator.orchestrator import ASSIGNMENTS_PER_CALL
 from flowtime_simulator.replay import put_machine, submit

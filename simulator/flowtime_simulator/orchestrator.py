@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, Protocol
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.fleet import Fleet
-from flowtime_core.records import MachineState
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.transaction import Report
 from flowtime_simulator.disturbances import CALM, FAILS_WITHIN, Defect, Disturbances
 from flowtime_simulator.results import Cause, Result, Span, lower_bound_of_finished
@@ -191,7 +191,7 @@ class _Orchestrator:
             self._spans.append(Span(job.host.spec.id, job.workflow, job.task, start, self._now))
         if not failed:
             self._tasks_left[job.workflow] -= 1
-            if workflow.input_bytes:
+            if workflow.moves_data:
                 self._finished_on.setdefault(job.workflow, {})[job.task] = job.host
             if not self._tasks_left[job.workflow]:
                 self._finished_on.pop(job.workflow, None)
@@ -199,7 +199,7 @@ class _Orchestrator:
         self._vacate(job)
         self._start_next(job.host)
         self._ask([Report("failed" if failed else "finished", job.id)])
-        if workflow.conditions:
+        if workflow.has_conditions:
             self._last_ends[job.workflow] = self._now
             if all(other.workflow != job.workflow for other in self._open.values()):
                 self._ask_if_finished(job.workflow)
@@ -235,8 +235,8 @@ class _Orchestrator:
             return False
         held, machine = self._now - self._started.pop(job.id), job.host.spec
         if machine.price:
-            needs = self._trace[job.workflow].workflow.needs_of(job.task)
-            self._cost += held * machine.price_of(needs.resources)
+            task = self._trace[job.workflow].workflow.tasks[job.task]
+            self._cost += held * machine.price_of(task.resources)
         return True
 
     def _take(self, handout: Handout) -> None:
@@ -269,11 +269,12 @@ class _Orchestrator:
     def _duration(self, job: _Job) -> float:
         workflow, machine = self._trace[job.workflow].workflow, job.host.spec
         run = workflow.shape.runtimes[job.task] / machine.speed
-        if workflow.needs and machine.kind is not None:
-            run = dict(workflow.needs[job.task].runtimes).get(machine.kind, run)
-        if not (workflow.input_bytes and machine.bandwidth):
+        task = workflow.tasks[job.task]
+        if task.runtimes and machine.kind is not None:
+            run = dict(task.runtimes).get(machine.kind, run)
+        if not (task.input_bytes and machine.bandwidth):
             return run
-        inputs = zip(workflow.parents[job.task], workflow.input_bytes[job.task], strict=True)
+        inputs = zip(task.parents, task.input_bytes, strict=True)
         hosts = self._finished_on.get(job.workflow, {})
         remote = sum(size or 0.0 for parent, size in inputs if hosts.get(parent) is not job.host)
         return remote / machine.bandwidth + run

@@ -15,7 +15,7 @@ from matplotlib.ticker import PercentFormatter
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.readers.text import shown
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.results import Result, Span
 from flowtime_simulator.workload import Trace
 

@@ -11,9 +11,10 @@ from flowtime_core import limits
 from flowtime_core.amounts import read_amounts, write_amounts
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers.json_document import convert, parse_json
-from flowtime_core.readers.native import NativeWorkflow, build_native, native_fields
+from flowtime_core.readers.native import NativeWorkflow, convert_native, native_fields
 from flowtime_core.readers.text import located
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.workload import Arrival, Observed, Trace
 
 _NEWEST_VERSION = 3
@@ -59,7 +60,7 @@ class _Fleet(Struct):
 
 
 class _Trace(Struct):
-    workflows: list[_Workflow]
+    workflows: list[dict[str, Any]]
 
 
 class _Outcome(Struct):
@@ -82,7 +83,7 @@ def encode_pool_trace(
     for workflow, outcome in zip(workflows, observed, strict=False):
         workflow["observed"] = outcome
     version = 1 if fits_first and not observed else 2
-    if any(spec.conditions for _, spec in arrivals):
+    if any(spec.has_conditions for _, spec in arrivals):
         version = 3
     return msgspec.json.encode({"version": version, "machines": fleet, "workflows": workflows})
 
@@ -105,13 +106,14 @@ def decode_arrivals(text: str) -> list[Arrival]:
         raise InvalidInputError("the pool had no workflows")
     arrivals = []
     distinct: dict[WorkflowSpec, WorkflowSpec] = {}
-    for index, workflow in enumerate(workflows):
+    for index, fields in enumerate(workflows):
         with located(f"workflows[{index}]"):
+            workflow = convert_native(fields, _Workflow)
             if not 0 <= workflow.arrival <= limits.MAX_TIME:
                 raise InvalidInputError(
                     f"arrival {workflow.arrival} must be from 0 to {limits.MAX_TIME:g} seconds"
                 )
-            spec = build_native(workflow)
+            spec = workflow.spec()
         arrivals.append(Arrival(workflow.arrival, distinct.setdefault(spec, spec)))
     return arrivals
 
@@ -163,6 +165,6 @@ def _machine_fields(machine: MachineSpec) -> dict[str, object]:
 
 
 def _fits_first_version(spec: WorkflowSpec) -> bool:
-    if spec.needs or spec.input_bytes or spec.priority or spec.group or spec.type:
+    if spec.is_choosy or spec.moves_data or spec.priority or spec.group or spec.type:
         return False
-    return all(isinstance(value, str) for labels in spec.requires for _, value in labels)
+    return True

@@ -11,8 +11,8 @@ from msgspec import convert
 from flowtime_client import Client, Event, Pool, UnavailableError
 from flowtime_client.errors import NotFoundError
 from flowtime_core.amounts import write_amounts
-from flowtime_core.records import MachineState
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.transaction import Report
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.orchestrator import Reply, orchestrate
@@ -43,7 +43,7 @@ def put_machine(
 
 def submit(pool: Pool, id: str, workflow: WorkflowSpec, at: float) -> None:
     pool.submit(
-        msgspec.to_builtins(workflow.tasks()),
+        msgspec.to_builtins(workflow.task_specs()),
         id=id,
         on_failure=workflow.on_failure,
         priority=workflow.priority,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from flowtime_core.fleet import Fleet
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.workload import Trace
 
 Cause = Literal["failed", "hung", "no_match", "running"]

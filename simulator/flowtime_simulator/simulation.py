@@ -5,9 +5,9 @@ from math import inf
 
 from flowtime_core.policy import Policy
 from flowtime_core.pool import Pool
-from flowtime_core.records import MachineState
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.settings import DEFAULTS, Dispatch, Order
-from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_core.transaction import Report, Request, Transaction
 from flowtime_core.waiting import next_change
 from flowtime_simulator.disturbances import CALM, Disturbances

@@ -10,7 +10,7 @@ from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.readers import read_workflow_file, write_workflow
 from flowtime_core.readers.text import shown
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator import (
     generate_trace,
     generate_workflows,

@@ -11,7 +11,7 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.readers import read_workflow_file
 from flowtime_core.readers.argo import Document
 from flowtime_core.readers.text import located, shown
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator import pool_trace
 from flowtime_simulator.cells import parse_numbers
 from flowtime_simulator.tables import Cell, parse_table, read_table_text

@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from flowtime_core.limits import MAX_TIME
-from flowtime_core.records import AssignmentState
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.attempt import AssignmentState
+from flowtime_core.records.workflow_spec import WorkflowSpec
 
 
 class Arrival(NamedTuple):

@@ -11,11 +11,11 @@ def assert_feasible(schedule, workflows, fleet):
         spec, (machine,) = workflows[number], (one for one in fleet if one.id == span.machine)
         parents = [spans[number, parent] for parent in spec.parents[task]]
         assert span.start >= max([0, *(parent.finish for parent in parents)])
-        assert set(spec.requires[task]) <= machine.labels.items()
+        assert set(spec.tasks[task].requires) <= machine.labels.items()
 
-        by_kind = dict(spec.needs_of(task).runtimes)
+        by_kind = dict(spec.tasks[task].runtimes)
         run = by_kind[machine.kind] if by_kind else spec.runtimes[task] / machine.speed
-        sizes = zip(parents, spec.input_bytes[task] if spec.input_bytes else (), strict=False)
+        sizes = zip(parents, spec.tasks[task].input_bytes, strict=False)
         moved = sum(size or 0 for parent, size in sizes if parent.machine != machine.id)
         fetch = moved / machine.bandwidth if machine.bandwidth else 0
         assert isclose(span.finish - span.start, fetch + run, abs_tol=1e-6)
@@ -24,5 +24,5 @@ def assert_feasible(schedule, workflows, fleet):
         running = [s for s in here if s.start <= span.start < s.finish]
         assert len(running) <= machine.slots
         for name, amount in machine.capacity or ():
-            needs = (dict(workflows[s.workflow].needs_of(s.task).resources) for s in running)
+            needs = (dict(workflows[s.workflow].tasks[s.task].resources) for s in running)
             assert sum(need.get(name, 0) for need in needs) <= amount

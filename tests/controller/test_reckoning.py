@@ -9,7 +9,9 @@ from flowtime_controller.nodes import Nodes, machine_of
 from flowtime_controller.objects import Node, Pod
 from flowtime_controller.run import Run
 from flowtime_core import limits
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from tests.controller.manifests import container, node, pod, step
 
 

@@ -9,7 +9,8 @@ from msgspec import msgpack
 
 from flowtime_core import storage
 from flowtime_core.pool import Pool
-from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.transaction import Report, Request, Transaction
 from flowtime_planner.policy import RULES
 

@@ -8,7 +8,9 @@ from flowtime_core import storage
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.invariants import validate
 from flowtime_core.readers import read_workflow, write_workflow
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.transaction import Report, Transaction
 from flowtime_model.batch.search import plan_batch
 from flowtime_model.games import can_be_played, game_of, run
@@ -148,7 +150,7 @@ def test_tasks_that_are_added_late_meet_their_parents_as_they_ended():
     driver.do("add_tasks", "w", added)
     assert workflow.states[2:] == ["ready", "ready", "skipped", "ready"]
     driver.do("add_tasks", "w", [{"id": "bad-ended", "parents": ["good"]}], close=True)
-    assert workflow.spec.tasks()[3].after is None
+    assert workflow.spec.task_specs()[3].after is None
     work_through(driver)
     assert workflow.state == "finished"
 

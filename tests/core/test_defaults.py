@@ -5,8 +5,10 @@ from msgspec import msgpack
 
 from flowtime_core import storage
 from flowtime_core.events import Configured
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.settings import DEFAULTS
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
 from flowtime_core.waiting import next_change
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES

@@ -5,8 +5,9 @@ import pytest
 from msgspec import to_builtins
 
 from flowtime_core.errors import ConflictError, FlowtimeError, InvalidInputError
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.reports import Receipt
-from flowtime_core.specs import TaskSpec, build_workflow
 from flowtime_core.storage import encode_checkpoint
 from flowtime_core.transaction import Report
 from flowtime_core.waiting import demand
@@ -53,7 +54,7 @@ def test_one_task_at_a_time_is_scheduled_as_one_sent_whole(way, policy):
             room = (("cpu", 32_000), ("memory", 2**50))
             driver.do("put_machine", id, capacity=room, bandwidth=1e8)
     for number, spec in enumerate(specs):
-        tasks = spec.tasks()
+        tasks = spec.task_specs()
         tasks = [tasks[place] for place in spec.shape.order]
         whole.submit(build_workflow(tasks), f"w{number}")
         opened(grown, f"w{number}")
@@ -83,7 +84,7 @@ def test_a_waiting_task_takes_only_the_fields_given():
     driver = Driver({"m": 1})
     submitted = driver.submit(build_workflow([TaskSpec("a", 1), TaskSpec("b", 9, "kept")]))
     add(driver, {"id": "b", "parents": ["a"]})
-    assert submitted.spec.tasks()[1] == TaskSpec("b", 9, "kept", ("a",))
+    assert submitted.spec.task_specs()[1] == TaskSpec("b", 9, "kept", ("a",))
     assert [one.task for one in driver.assign()] == ["a"]
 
 

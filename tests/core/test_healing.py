@@ -9,7 +9,9 @@ from flowtime_core import limits
 from flowtime_core.errors import TooLargeError
 from flowtime_core.invariants import validate
 from flowtime_core.pool import Pool
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.transaction import Report, Request, Transaction
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES

@@ -13,7 +13,8 @@ from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import FlowtimeError, InvariantError
 from flowtime_core.invariants import validate
 from flowtime_core.pool import Pool
-from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.storage import decode_checkpoint, decode_events, encode_events, facts_of
 from flowtime_core.storage import encode_checkpoint as encode
 from flowtime_core.transaction import Report, Request, Transaction
@@ -203,7 +204,7 @@ class RandomCommands(RuleBasedStateMachine):
             for placement in placements:
                 assignment = placement.assignment
                 machine = self.pool.machines[assignment.machine]
-                requires = self.pool.workflows[assignment.workflow].spec.requires[assignment.index]
+                requires = self.pool.workflows[assignment.workflow].task(assignment.index).requires
                 assert machine.state == "up" and set(requires) <= machine.spec.labels.items()
                 assert candidates is None or assignment.machine in candidates
                 if self.pool.settings.dispatch == "hold":

@@ -9,7 +9,9 @@ import pytest
 from flowtime_core import limits
 from flowtime_core.amounts import read_amounts, write_amounts
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.specs import NO_NEEDS, MachineSpec, Needs, TaskSpec, WorkflowSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import ANYWHERE, Task, TaskSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow
 
 
 @pytest.mark.parametrize(
@@ -51,20 +53,22 @@ def test_every_field_of_a_task_is_kept_and_given_back():
         TaskSpec("d", avoids={"zone": "c"}, max_attempts=2),
     ]
     spec = build_workflow(tasks, "cancel", 5, "lab")
-    assert spec.requires[0] == (("os", "linux"), ("zone", ("a", "b")))
-    assert spec.needs[0] == Needs((("cpu", 2000), ("memory", 1_024_000)), (), ("gpu", "spot"))
-    assert spec.needs[0] is spec.needs[1]
-    assert spec.needs[3] == Needs(avoids=(("zone", "c"),), max_attempts=2)
-    assert spec.input_bytes == ((), (), (None, 7), ())
+    a, b, c, d = spec.tasks
+    assert a.requires == (("os", "linux"), ("zone", ("a", "b")))
+    assert (a.resources, a.tolerates) == ((("cpu", 2000), ("memory", 1_024_000)), ("gpu", "spot"))
+    assert b == Task("b", 1, resources=a.resources, tolerates=a.tolerates)
+    assert d == Task("d", avoids=(("zone", "c"),), max_attempts=2)
+    assert [task.input_bytes for task in spec.tasks] == [(), (), (None, 7), ()]
+    assert c.runtimes == (("x", 2), ("y", 4))
     assert spec.nominal_runtimes == [1, 1, 3, None]
     assert spec.shape.critical_path == 4
-    assert build_workflow(spec.tasks(), "cancel", 5, "lab") == spec
+    assert build_workflow(spec.task_specs(), "cancel", 5, "lab") == spec
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(spec), type=WorkflowSpec) == spec
 
 
-def test_a_plain_workflow_has_no_further_columns():
+def test_empty_fields_are_the_same_as_none():
     spec = build_workflow([TaskSpec("a", 1, resources={}, input_bytes={})])
-    assert (spec.needs, spec.input_bytes, spec.needs_of(0)) == ((), (), NO_NEEDS)
+    assert (spec.tasks, spec.profiles, spec.moves_data) == ((Task("a", 1),), [ANYWHERE], False)
 
 
 @pytest.mark.parametrize(

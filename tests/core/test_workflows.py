@@ -3,7 +3,8 @@ import math
 import pytest
 
 from flowtime_core.errors import ConflictError, InvalidInputError
-from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from tests.core.pools import Driver, workflow
 
 DIAMOND = workflow(a=1, b=(10, "a"), c=(2, "a"), d=(3, "b", "c"))

@@ -38,27 +38,27 @@ def test_a_demanding_workflow_is_valid_seeded_and_of_its_size(shape):
 
 def test_requests_go_by_type_and_data_takes_its_share():
     workflow = demanding("pipeline", 200, 0)
-    assert len(set(zip(workflow.types, workflow.needs, strict=True))) == len(set(workflow.types))
-    assert len(set(workflow.needs)) > 5
-    fetching = sum(map(sum, workflow.input_bytes)) / BANDWIDTH
+    assert len(set(zip(workflow.types, workflow.profiles, strict=True))) == len(set(workflow.types))
+    assert len({task.resources for task in workflow.tasks}) > 5
+    fetching = sum(sum(task.input_bytes) for task in workflow.tasks) / BANDWIDTH
     assert fetching == pytest.approx(0.3 * workflow.shape.total_runtime)
 
 
 def test_every_task_fits_some_machine_of_every_fleet():
     tasks = {
-        pair
+        (task.resources, task.requires)
         for workflow in (demanding("pipeline", 100, seed) for seed in range(60))
-        for pair in zip(workflow.needs, workflow.requires, strict=True)
+        for task in workflow.tasks
     }
     for seed in range(60):
         fleet = generate_fleet(1 + seed % 20, np.random.default_rng(seed), **EVERYTHING)
         assert len({machine.id for machine in fleet}) == 1 + seed % 20
         for machine in fleet:
             machine.check()
-        for needs, requires in tasks:
+        for resources, requires in tasks:
             assert any(
                 set(requires) <= machine.labels.items()
-                and all(held <= dict(machine.capacity)[name] for name, held in needs.resources)
+                and all(held <= dict(machine.capacity)[name] for name, held in resources)
                 for machine in fleet
             )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.specs import build_workflow
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_simulator.generator import SHAPES, generate_workflow, generate_workflows
 
 
@@ -21,7 +21,7 @@ def test_every_size_gives_a_valid_workflow_of_exactly_that_size(shape):
     for size in [*range(1, 130), 1000, 5003]:
         workflow = generate_workflow(shape, size, rng)
         assert len(workflow.ids) == size
-        assert build_workflow(workflow.tasks()) == workflow
+        assert build_workflow(workflow.task_specs()) == workflow
         assert min(workflow.runtimes) > 0
 
 

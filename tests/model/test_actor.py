@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.actor import actor_of, load_actor
 from flowtime_model.games import game_of, run
 from flowtime_model.model_file import (
@@ -44,7 +46,7 @@ def test_slack_answers_under_its_own_name_when_a_score_is_not_finite():
 def test_the_unit_of_time_does_not_matter():
     trace, scale = generate_trace(30, 20, seed=0), 1024
     scaled = [
-        Arrival(at * scale, replace(spec, runtimes=tuple(run * scale for run in spec.runtimes)))
+        Arrival(at * scale, spec.with_column("runtime", (run * scale for run in spec.runtimes)))
         for at, spec in trace
     ]
     plain, slow = (simulate(one, read_fleet("5x2"), load_actor()) for one in (trace, scaled))

@@ -4,7 +4,7 @@ import pytest
 
 from flowtime_core.amounts import read_amounts
 from flowtime_core.limits import MAX_SLOTS
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from tests.core.pools import Driver

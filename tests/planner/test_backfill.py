@@ -4,7 +4,9 @@ from heapq import heappop, heappush
 
 import pytest
 
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from tests.core.pools import independent
 from tests.planner.pools import DEFAULT_AND_RULE, machine, pool_of
 

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.actor import actor_of, load_actor
 from flowtime_model.games import game_of, run
 from flowtime_model.scenario import Scenario

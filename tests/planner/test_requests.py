@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from flowtime_core import events, storage
 from flowtime_core.invariants import validate
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.transaction import Report
 from flowtime_core.waiting import demand, why_waiting
 from tests.core.pools import independent
@@ -134,7 +136,7 @@ def test_a_machine_with_no_capacity_takes_no_task_that_needs_resources(policy, h
 def test_shares_of_a_gpu_fill_it_exactly(policy, share, gpus, fitting):
     driver = pool_of(machine("n", cpu=1000, gpu=gpus), policy=policy)
     spec = independent(fitting + 2, resources={"gpu": share})
-    assert build_workflow(spec.tasks()) == spec
+    assert build_workflow(spec.task_specs()) == spec
     driver.submit(spec)
     made = driver.assign(limit=1000)
     assert len(made) == fitting

@@ -45,11 +45,11 @@ def graph(document):
     """The same from an object and from its YAML, in which every scalar is text."""
     spec = read_argo(document).spec
     assert read_workflow(yaml.safe_dump(document).encode()).spec == spec
-    return {task.id: set(task.parents) for task in spec.tasks()}
+    return {task.id: set(task.parents) for task in spec.task_specs()}
 
 
 def test_pods_have_requests_selectors_and_tolerations():
-    tasks = {task.id: task for task in read_workflow_file(EXAMPLE).spec.tasks()}
+    tasks = {task.id: task for task in read_workflow_file(EXAMPLE).spec.task_specs()}
     light, draw = tasks["scene(1)[0].light"], tasks["scene(1)[1].draw(1)"]
     assert (light.resources, light.requires) == ({"cpu": 0.5, "memory": 2**30}, {"zone": "a"})
     assert (draw.resources, draw.requires) == ({"cpu": 2, "nvidia.com/gpu": 1}, {"card": "t4"})
@@ -67,7 +67,7 @@ def test_requests_add_up_as_in_kubernetes():
         "initContainers": [asks(cpu=1, memory=5), asks(memory=3)],
     }
     spec = read_argo(workflow(main, templateDefaults={"script": asks(cpu=2, memory=4)})).spec
-    assert spec.tasks()[0].resources == {"cpu": 2.1, "memory": 5}
+    assert spec.task_specs()[0].resources == {"cpu": 2.1, "memory": 5}
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_items_reach_the_templates_that_they_are_passed_to(loop, items):
     inner = {"name": "inner", "container": {}, "nodeSelector": {"n": "{{ inputs.parameters.n }}"}}
     main = dag(call("a", "inner", arguments=given(n="{{item}}"), **loop))
     spec = read_argo(workflow(main, inner, arguments=given(list='["x", 7]', one="y"))).spec
-    assert [task.requires["n"] for task in spec.tasks()] == items
+    assert [task.requires["n"] for task in spec.task_specs()] == items
 
 
 def test_a_live_workflow_is_read_with_its_stored_templates():
@@ -163,7 +163,7 @@ def test_what_is_not_read_is_warned_of():
             priority=4,
         )
     )
-    assert (spec.requires, spec.needs, spec.priority) == (((),), (), 4)
+    assert (spec.is_choosy, spec.priority) == (False, 4)
     for what in ("known only when it runs", "without a key", "podSpecPatch", "'when'", "hooks"):
         assert sum(what in warning for warning in warnings) == 1
 
@@ -254,7 +254,7 @@ def test_loops_past_the_limit_are_refused_before_any_is_unfolded(last, inner, mo
 def test_a_retry_limit_counts_the_retries(own, of_spec, attempts):
     main = {"container": {}, "retryStrategy": own}
     spec = read_argo(workflow(main, retryStrategy=of_spec, arguments=given(n="7"))).spec
-    assert spec.tasks()[0].max_attempts == attempts
+    assert spec.task_specs()[0].max_attempts == attempts
 
 
 def test_a_pods_own_resources_replace_its_containers():
@@ -263,7 +263,7 @@ def test_a_pods_own_resources_replace_its_containers():
         "podResources": {"requests": {"cpu": 4}, "limits": {"memory": 9, "hugepages-2Mi": 2}},
     }
     expected = {"cpu": 4, "memory": 5, "gpu": 1, "hugepages-2Mi": 2}
-    assert read_argo(workflow(main)).spec.tasks()[0].resources == expected
+    assert read_argo(workflow(main)).spec.task_specs()[0].resources == expected
 
 
 @pytest.mark.parametrize("name", ["parallelism", "synchronization", "resourceClaims"])

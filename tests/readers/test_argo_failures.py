@@ -98,7 +98,7 @@ PARENTS = [
 )
 def test_a_depends_that_after_can_say(depends, after):
     file = read(dag(*PARENTS, call("z", depends=depends)))
-    assert (file.spec.tasks()[-1].after or {}, file.paused) == (after, ("maybe",))
+    assert (file.spec.task_specs()[-1].after or {}, file.paused) == (after, ("maybe",))
 
 
 @pytest.mark.parametrize(

@@ -72,19 +72,19 @@ def dax(jobs, edges):
 @pytest.mark.parametrize("data", [DAX, PEGASUS])
 def test_pegasus_gives_requests_sizes_and_the_edges_of_files(data):
     spec, _, warnings, _ = read_workflow(data)
-    assert [task.resources for task in spec.tasks()] == [
+    assert [task.resources for task in spec.task_specs()] == [
         {"cpu": 2},
         {"gpu": 1, "memory": 512 * MIB},
         {"memory": 2048 * MIB},
     ]
-    assert [task.input_bytes for task in spec.tasks()] == [None, {"setup": 7}, {"make": 15}]
+    assert [task.input_bytes for task in spec.task_specs()] == [None, {"setup": 7}, {"make": 15}]
     assert spec.shape.critical_path == 201
     assert [warning.endswith("edge was added: 1 task ('use')") for warning in warnings] == [True]
 
 
 @pytest.mark.parametrize("workflow", [OLD_WFFORMAT, NEW_WFFORMAT])
 def test_wfformat_gives_requests_and_sizes(workflow):
-    first, second = wfformat(workflow).spec.tasks()
+    first, second = wfformat(workflow).spec.task_specs()
     assert (first.resources, second.resources) == ({"cpu": 2, "memory": 3000}, None)
     assert second.input_bytes == {"a": 9}
 
@@ -93,7 +93,7 @@ def test_an_amount_that_cannot_be_read_is_left_out_with_a_warning():
     spec, _, warnings, _ = read_workflow(
         DAX.replace(b"2 GB", b"2 * ImageSize").replace(b'size="7"', b'size="-7"')
     )
-    assert (spec.tasks()[2].resources, spec.tasks()[1].input_bytes) == (None, None)
+    assert (spec.task_specs()[2].resources, spec.task_specs()[1].input_bytes) == (None, None)
     assert [warning.split("(")[1] for warning in warnings[:2]] == ["'use')", "'make')"]
 
 
@@ -114,7 +114,7 @@ def test_files_never_turn_a_declared_graph_into_a_cycle():
 def test_summing_sizes_is_bounded(monkeypatch):
     monkeypatch.setattr(passed_files, "MAX_VALUES", 3)
     spec, _, warnings, _ = dax([("a", "", "fg"), ("b", "", "fg"), ("c", "fg", "")], ["ac", "bc"])
-    assert (spec.edges, spec.input_bytes) == (2, ())
+    assert (spec.edges, spec.moves_data) == (2, False)
     assert "no size is kept" in warnings[0]
 
 

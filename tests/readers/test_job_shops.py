@@ -6,7 +6,7 @@ import pytest
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.readers import read_job_shop, read_job_shop_file
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from tests.readers.test_mutated_files import mutate, outcome
 from tests.shared_data import ROOT, SHARED, needs_shared
 
@@ -20,13 +20,15 @@ def check_shop(data):
     kinds = {machine.kind for machine in machines}
     assert len(kinds) == len(machines)
     for workflow in workflows:
-        assert all(task.runtimes and task.runtimes.keys() <= kinds for task in workflow.tasks())
+        assert all(
+            task.runtimes and task.runtimes.keys() <= kinds for task in workflow.task_specs()
+        )
 
 
 def test_a_job_is_a_chain_with_runtimes_by_machine():
     workflows, machines = read_job_shop(EXAMPLE)
     assert machines == [MachineSpec(name, 1, kind=name) for name in ("m1", "m2", "m3")]
-    assert [(t.id, t.runtime, t.parents, t.runtimes) for t in workflows[1].tasks()] == [
+    assert [(t.id, t.runtime, t.parents, t.runtimes) for t in workflows[1].task_specs()] == [
         ("j2-o1", None, (), {"m2": 3}),
         ("j2-o2", None, ("j2-o1",), {"m1": 2, "m3": 4}),
         ("j2-o3", None, ("j2-o2",), {"m2": 5, "m3": 2}),

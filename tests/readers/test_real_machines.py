@@ -9,7 +9,9 @@ import yaml
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.readers import read_workflow, read_workflow_file, write_workflow
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.pool_trace import encode_pool_trace
 from flowtime_simulator.traces import read_trace
@@ -37,7 +39,7 @@ def fleet_of(tmp_path):
 
 def test_the_native_format_takes_every_field():
     spec, _, warnings, _ = read_workflow_file(ROOT / "examples" / "workflows" / "genome.yaml")
-    trim, align, call = spec.tasks()
+    trim, align, call = spec.task_specs()
     assert (spec.priority, spec.group, warnings) == (5, "sequencing", [])
     assert (trim.resources, trim.max_attempts) == ({"cpu": 0.5, "memory": 2 * GIB}, 5)
     assert (align.input_bytes, align.requires) == ({"trim": 4e9}, {"zone": ("a", "b")})
@@ -48,7 +50,7 @@ def test_the_native_format_takes_every_field():
 
 def test_a_whole_number_may_have_a_point():
     spec = read_workflow(b'{"priority": -2.0, "tasks": [{"id": "a", "max_attempts": 3.0}]}').spec
-    assert (spec.priority, spec.needs[0].max_attempts) == (-2, 3)
+    assert (spec.priority, spec.tasks[0].max_attempts) == (-2, 3)
 
 
 @pytest.mark.parametrize("amount", ["16GB", "4 cores", -1, float("nan"), float("inf")])
@@ -67,7 +69,7 @@ def test_a_bad_amount_names_its_owner_and_the_forms_that_are_read(amount, fleet_
     [
         ({"input_bytes": {"a": "1GB"}}, "task 'b': input_bytes '1GB'"),
         ({"input_bytes": {"b": 1}}, "task 'b'.*not its parent"),
-        ({"runtimes": {"gpu": "1h"}}, "task 'b': runtime '1h'"),
+        ({"runtimes": {"gpu": "1h"}}, "task 'b': runtimes '1h'"),
         ({"max_attempts": "many"}, "task 'b': max_attempts 'many'"),
         ({"max_attempts": 2.5}, "task 'b': max_attempts.*whole"),
         ({"max_attempts": 0}, "task 'b': max_attempts 0"),
@@ -149,4 +151,4 @@ def test_the_reference_clusters_load():
     for name in ("equal.csv", "mixed.csv"):
         assert all(m.capacity and m.bandwidth for m in read_fleet(str(SHARED / "clusters" / name)))
     trace = read_trace(SHARED / "clusters" / "traces" / "equal-0.5-data.csv")
-    assert all(spec.needs and spec.input_bytes for _, spec in trace)
+    assert all(spec.is_choosy and spec.moves_data for _, spec in trace)

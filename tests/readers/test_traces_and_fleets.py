@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.pool_trace import encode_pool_trace
 from flowtime_simulator.traces import read_trace, write_trace

@@ -35,7 +35,7 @@ def read(document):
 
 
 def edges(spec):
-    return {(parent, task.id) for task in spec.tasks() for parent in task.parents}
+    return {(parent, task.id) for task in spec.task_specs() for parent in task.parents}
 
 
 def dax(body):
@@ -99,7 +99,7 @@ def test_yaml_keeps_ids_and_labels_as_written_and_merges_defaults():
         "---\n"
     ).spec
     assert (spec.ids, spec.runtimes) == (("007", "no", "null"), (1000, 1000, None))
-    assert spec.requires[1] == (("cuda", "12.10"), ("gpu", "true"))
+    assert spec.tasks[1].requires == (("cuda", "12.10"), ("gpu", "true"))
     assert read("{tasks: [{id: a}]}").spec.ids == ("a",)
 
 

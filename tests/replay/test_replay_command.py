@@ -3,7 +3,7 @@ import json
 import pytest
 
 from flowtime_client import Client
-from flowtime_core.specs import build_workflow
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.fleets import read_fleet

@@ -46,7 +46,7 @@ def test_requests_and_data_change_nothing_else(flowtime, tmp_path):
         return read_trace(tmp_path / name)
 
     plain, full = make("a.csv"), make("b.csv", "--requests", "--data", 0.3)
-    assert all(workflow.needs and workflow.input_bytes for _, workflow in full)
+    assert all(workflow.is_choosy and workflow.moves_data for _, workflow in full)
     assert [(at, replace(each, needs=(), input_bytes=())) for at, each in full] == plain
 
 

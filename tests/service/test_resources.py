@@ -91,7 +91,7 @@ def test_a_workflow_is_placed_priced_and_shown_as_worked_by_hand(pool):
     trace = json.dumps(pool.get("/trace"))
     assert decode_machines(trace)[0].occupied == (("cpu", 500),)
     ((_, traced),) = decode_arrivals(trace)
-    assert (traced.priority, traced.group, traced.input_bytes) == (3, "lab", ((), (300,)))
+    assert (traced.priority, traced.group, traced.tasks[1].input_bytes) == (3, "lab", (300,))
 
 
 def test_a_trace_keeps_a_task_to_its_kinds_beside_one_with_no_runtime(pool):

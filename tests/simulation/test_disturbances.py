@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.invariants import validate
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.generator import generate_trace

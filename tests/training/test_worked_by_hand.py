@@ -6,7 +6,7 @@ import pytest
 import torch
 from pytest import approx
 
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.games import game_of
 from flowtime_model.model_file import read_model

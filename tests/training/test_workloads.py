@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.workloads import Workload, on_few_machines, with_trace
 from flowtime_simulator.fleets import read_fleet

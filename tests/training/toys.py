@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.executors import InProcess
 from flowtime_model.model_file import Model, fresh_weights
 from flowtime_model.training.recipe import Recipe, RunSettings, parse_stages

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from flowtime_core.specs import TaskSpec, build_workflow
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.games import game_of
 from flowtime_model.online import gate
 from flowtime_model.online.learner import Learner

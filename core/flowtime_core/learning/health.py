@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from flowtime_core.amounts import Requests
 from flowtime_core.errors import quoted
 from flowtime_core.learning.evidence import FIRST_PAUSE, LIFETIME
-from flowtime_core.specs import Requires
+from flowtime_core.records.task import Requires
 
 STRIKES = 3
 LONGEST_PAUSE = 3600.0

@@ -19,8 +19,9 @@ from flowtime_core.learning.evidence import (
     followed,
     is_off,
 )
-from flowtime_core.records import RuntimeSource, Stored
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.attempt import RuntimeSource
+from flowtime_core.records.stored import Stored
+from flowtime_core.records.workflow_spec import WorkflowSpec
 
 DEFAULT_RUNTIME = 60.0
 MAX_TYPES = 10_000

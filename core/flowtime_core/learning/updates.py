@@ -9,7 +9,8 @@ from flowtime_core.learning.runtimes import NO_TYPE, LastRun, TypeRecord
 from flowtime_core.learning.speed import AS_DECLARED, OddRun, SpeedRecord
 from flowtime_core.machine import Machine
 from flowtime_core.pool import Pool
-from flowtime_core.records import OBSERVED, Assignment, Workflow
+from flowtime_core.records.attempt import OBSERVED, Assignment
+from flowtime_core.records.workflow import Workflow
 
 # Starting and reporting take time too, so a run this close to its estimate was on time.
 _LEEWAY = 1.0
@@ -156,8 +157,8 @@ def _task_of(attempt: Assignment) -> str:
 
 
 def _traits(workflow: Workflow, attempt: Assignment) -> tuple[Trait, ...]:
-    facts = workflow.facts(attempt.index)
-    return traits_of(facts.type, facts.requires, facts.needs.resources)
+    task = workflow.task(attempt.index)
+    return traits_of(task.type, task.requires, task.resources)
 
 
 def _other_failures(workflow: Workflow, last: Assignment) -> list[Assignment]:

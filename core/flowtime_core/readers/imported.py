@@ -9,7 +9,8 @@ from flowtime_core.readers.job import Job, amount, is_left_out, number
 from flowtime_core.readers.passed_files import PassedFiles
 from flowtime_core.readers.result import WorkflowFile, missing_runtime_warning, warning_about
 from flowtime_core.readers.text import located
-from flowtime_core.specs import TaskSpec, WorkflowSpec, build_workflow
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow
 
 _INFERRED = "the file declares no edges, so they were inferred from the files tasks pass"
 

@@ -14,7 +14,9 @@ from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers.bounds import check_value_count, over_limit
 from flowtime_core.readers.text import UnknownFormatError, decode, located, read_bytes, shown
-from flowtime_core.specs import MachineSpec, TaskSpec, WorkflowSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow
 
 # A third number, the mean number of machines for an operation, says nothing new.
 _HEADER = re.compile(r"([0-9]{1,9})\s+([0-9]{1,9})(?:\s+[0-9.,]+)?")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flowtime_core.errors import quoted
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 
 _TASKS_NAMED = 3
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from flowtime_core.fleet import Fleet
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.workload import Trace
 
 
@@ -17,7 +17,7 @@ def least_makespan(trace: Trace, fleet: Sequence[MachineSpec]) -> float:
         runs = index.least_runs(workflow, workflow.shape.runtimes)
         for task, run in enumerate(runs):
             seconds[index.eligible(workflow.profiles[task])] += run
-            work += 0.0 if workflow.needs_of(task).runtimes else workflow.shape.runtimes[task]
+            work += 0.0 if workflow.tasks[task].runtimes else workflow.shape.runtimes[task]
     bounds += [seconds[index.named([machine.id])] / machine.slots for machine in fleet]
     bounds.append(sum(seconds.values()) / sum(machine.slots for machine in fleet))
     return max(*bounds, work / sum(machine.speed * machine.slots for machine in fleet))

@@ -11,7 +11,8 @@ from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_simulator import options
 
 if TYPE_CHECKING:
-    from flowtime_core.specs import MachineSpec, WorkflowSpec
+    from flowtime_core.records.machine_spec import MachineSpec
+    from flowtime_core.records.workflow_spec import WorkflowSpec
     from flowtime_planner.policy import Planner
 
 _FLEET = "6x4"

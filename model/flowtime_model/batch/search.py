@@ -5,14 +5,17 @@ The policy's own is among them, so the answer is never worse than that.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import Task
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.settings import Dispatch
-from flowtime_core.specs import Conditions, MachineSpec, WorkflowSpec
 from flowtime_model.games import game_of
 from flowtime_model.scenario import Scenario
 from flowtime_planner import game
@@ -116,29 +119,11 @@ def _deciders(s: State, planner: Planner) -> list[str]:
 
 
 def _as_one(workflows: Sequence[WorkflowSpec]) -> WorkflowSpec:
-    firsts = accumulate((len(workflow.ids) for workflow in workflows), initial=0)
-    tasks = [
-        (workflow, task, first)
-        for workflow, first in zip(workflows, firsts, strict=False)
-        for task in range(len(workflow.ids))
-    ]
-    return WorkflowSpec(
-        ids=tuple(map(str, range(len(tasks)))),
-        runtimes=tuple(w.runtimes[task] for w, task, _ in tasks),
-        types=tuple(w.types[task] for w, task, _ in tasks),
-        parents=tuple(tuple(first + p for p in w.parents[task]) for w, task, first in tasks),
-        requires=tuple(w.requires[task] for w, task, _ in tasks),
-        needs=tuple(w.needs_of(task) for w, task, _ in tasks),
-        input_bytes=tuple(
-            w.input_bytes[task] if w.input_bytes else (None,) * len(w.parents[task])
-            for w, task, _ in tasks
-        ),
-        conditions=tuple(_renamed_conditions(*one) for one in tasks)
-        if any(w.conditions for w in workflows)
-        else (),
-    )
-
-
-def _renamed_conditions(workflow: WorkflowSpec, task: int, first: int) -> Conditions:
-    after = workflow.conditions_of(task).after
-    return Conditions(tuple(sorted((str(first + workflow.index_of[p]), how) for p, how in after)))
+    tasks: list[Task] = []
+    for workflow in workflows:
+        first = len(tasks)
+        tasks += [
+            replace(task, id=str(place), parents=tuple(first + parent for parent in task.parents))
+            for place, task in enumerate(workflow.tasks, first)
+        ]
+    return WorkflowSpec(tuple(tasks))

@@ -13,8 +13,9 @@ import typer
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.readers.argo import Document
 from flowtime_core.readers.text import located, shown
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.settings import Dispatch, Order
-from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_model.compare.load import load_of, mean_work, with_fitting_requests
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances

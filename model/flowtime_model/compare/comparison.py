@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowtime_core.records import OBSERVED
+from flowtime_core.records.attempt import OBSERVED
 from flowtime_model.compare.cases import Case
 from flowtime_model.compare.contenders import Contender, Run
 from flowtime_model.compare.intervals import Gap, paired_gap, samples_of

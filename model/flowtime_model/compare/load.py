@@ -7,10 +7,11 @@ from functools import cache
 from statistics import fmean
 
 import numpy as np
-from msgspec.structs import replace
 
 from flowtime_core.amounts import ONE, Requests
-from flowtime_core.specs import MachineSpec, Needs, Profile, WorkflowSpec, cpu_request
+from flowtime_core.records.machine_spec import MachineSpec, cpu_request
+from flowtime_core.records.task import Profile
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator.demands import with_requests
 from flowtime_simulator.workload import Trace
 
@@ -45,7 +46,7 @@ def mean_work(workflows: Sequence[WorkflowSpec], fleet: Sequence[MachineSpec]) -
 
     def work_of(workflow: WorkflowSpec) -> float:
         runtimes = enumerate(workflow.shape.runtimes)
-        return sum(run * share_of(workflow.needs_of(task).resources) for task, run in runtimes)
+        return sum(run * share_of(workflow.tasks[task].resources) for task, run in runtimes)
 
     works = {key: work_of(one) for key, one in {id(one): one for one in workflows}.items()}
     return fmean(works[id(workflow)] for workflow in workflows)
@@ -62,10 +63,13 @@ def with_fitting_requests(
     largest = max((dict(one.capacity or ()) for one in usable), key=lambda c: c.get("cpu", 0))
 
     @cache
-    def fitted(needs: Needs) -> Needs:
-        if any(machine.admits(Profile(resources=needs.resources)) for machine in usable):
-            return needs
-        return Needs(tuple((r, min(n, largest[r])) for r, n in needs.resources if r in largest))
+    def fitted(resources: Requests) -> Requests:
+        if any(machine.admits(Profile(resources=resources)) for machine in usable):
+            return resources
+        return tuple((r, min(n, largest[r])) for r, n in resources if r in largest)
 
     asking = (with_requests(workflow, rng) for workflow in workflows)
-    return [replace(one, needs=tuple(map(fitted, one.needs))) for one in asking]
+    return [
+        one.with_column("resources", (fitted(task.resources) for task in one.tasks))
+        for one in asking
+    ]

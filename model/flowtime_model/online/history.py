@@ -2,13 +2,12 @@
 
 import math
 
-from msgspec.structs import replace
-
 from flowtime_core.limits import MAX_RUNTIME
 from flowtime_core.machine import by_number
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import WorkflowSpec
 
 
 def machines_up(pool: Pool) -> list[MachineSpec]:
@@ -25,7 +24,7 @@ def as_estimated(workflow: Workflow) -> WorkflowSpec:
         None if profile.kinds else workflow.estimate_of(task)
         for task, profile in enumerate(spec.profiles)
     )
-    return replace(spec, runtimes=tuple(runtimes))
+    return spec.with_column("runtime", runtimes)
 
 
 def as_measured(workflow: Workflow) -> WorkflowSpec:
@@ -40,4 +39,4 @@ def as_measured(workflow: Workflow) -> WorkflowSpec:
         if measured is not None and not math.isclose(measured, runtimes[task] or 0, abs_tol=1e-6):
             runtimes[task] = min(measured, MAX_RUNTIME)
     exact = tuple(runtimes) == estimated.runtimes  # then the graph's indexes are shared
-    return estimated if exact else replace(estimated, runtimes=tuple(runtimes))
+    return estimated if exact else estimated.with_column("runtime", runtimes)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.settings import PoolSettings
-from flowtime_core.specs import MachineSpec, WorkflowSpec
 from flowtime_model.online.history import as_estimated, as_measured, machines_up
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances

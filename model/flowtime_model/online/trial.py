@@ -1,6 +1,8 @@
 """Finite weights can still overflow, so a model must place a few tasks before it is stored."""
 
-from flowtime_core.specs import MachineSpec, TaskSpec, build_workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import BadModelError, Model
 from flowtime_simulator.simulation import simulate

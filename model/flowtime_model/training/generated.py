@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from flowtime_core.specs import MachineSpec, WorkflowSpec
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.scenario import Scenario
 from flowtime_simulator import generator
 from flowtime_simulator.disturbances import CALM, Disturbances
@@ -93,8 +93,8 @@ def rate_for_load(
 
 
 def _area(workflow: WorkflowSpec, resource: str) -> float:
-    pairs = zip(workflow.shape.runtimes, workflow.needs, strict=False)
-    return sum(runtime * dict(needs.resources).get(resource, 0) for runtime, needs in pairs)
+    pairs = zip(workflow.shape.runtimes, workflow.tasks, strict=True)
+    return sum(runtime * dict(task.resources).get(resource, 0) for runtime, task in pairs)
 
 
 def _draw_needs(rng: np.random.Generator) -> Needs:
@@ -146,7 +146,7 @@ def _draw_mix(library: int, is_real: bool, rng: np.random.Generator) -> list[Wor
     # Real workflows that share a pool differ a hundredfold in their work.
     scales = rng.lognormal(0, 1, kinds).tolist()
     return [
-        replace(one, runtimes=tuple(scale * runtime for runtime in one.shape.runtimes))
+        one.with_column("runtime", (scale * runtime for runtime in one.shape.runtimes))
         for one, scale in zip(mix, scales, strict=True)
     ]
 
@@ -170,4 +170,4 @@ def _workflow(library: int, shelf: str, number: int) -> WorkflowSpec:
     # Recorded runs often round their many short tasks down to nothing.
     shortest = float(np.quantile(workflow.shape.runtimes, rng.uniform(0.2, 0.6)))
     runtimes = tuple(0.0 if run <= shortest else run for run in workflow.shape.runtimes)
-    return replace(workflow, runtimes=runtimes)
+    return workflow.with_column("runtime", runtimes)

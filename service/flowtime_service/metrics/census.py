@@ -9,7 +9,8 @@ from flowtime_core.amounts import write_amounts
 from flowtime_core.learning.health import HealthState
 from flowtime_core.machine import Machine
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, MachineState
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.machine_spec import MachineState
 from flowtime_core.storage import UnreadableDataError
 from flowtime_core.waiting import demand
 from flowtime_service.service import Service

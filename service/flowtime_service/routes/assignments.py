@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
 from msgspec.structs import replace
 
-from flowtime_core import records, transaction
+from flowtime_core import transaction
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
 from flowtime_core.limits import check_id
 from flowtime_core.machine import by_number
@@ -183,8 +183,8 @@ async def _apply_reports(turn: Turn, reports: list[transaction.Report]) -> list[
     return list(map(result_view, await off_loop(size, turn.transaction.receive, reports)))
 
 
-def _open_assignments(pool: Pool, query: AssignmentsQuery) -> Iterable[records.Assignment]:
-    found: Iterable[records.Assignment] = pool.assignments.values()
+def _open_assignments(pool: Pool, query: AssignmentsQuery) -> Iterable[Assignment]:
+    found: Iterable[Assignment] = pool.assignments.values()
     if query.machine is not None:
         machine = pool.machines.get(query.machine)
         found = machine.assignments() if machine else []

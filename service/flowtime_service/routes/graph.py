@@ -5,7 +5,8 @@ from fastapi import APIRouter, Request, Response
 
 from flowtime_core.machine import by_number
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, Workflow
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import Workflow
 from flowtime_service.large_work import json_list, off_loop
 from flowtime_service.rest.calls import read
 from flowtime_service.rest.inputs import PoolId, read_query

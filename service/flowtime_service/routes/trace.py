@@ -2,8 +2,8 @@ import asyncio
 
 from fastapi import APIRouter, Request, Response
 
-from flowtime_core.records import Workflow
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow import Workflow
 from flowtime_model.online.history import machines_up
 from flowtime_service.rest.calls import respond
 from flowtime_service.rest.inputs import PoolId, read_query

@@ -3,7 +3,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from flowtime_core import limits
-from flowtime_core.records import MachineState
+from flowtime_core.records.machine_spec import MachineState
 from flowtime_service.schemas.assignments import Assignment
 from flowtime_service.schemas.common import Amount, Body, NextCursor, Revoked
 

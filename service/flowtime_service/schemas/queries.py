@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from flowtime_core import limits
-from flowtime_core.records import WorkflowState
+from flowtime_core.records.workflow import WorkflowState
 from flowtime_service.schemas.common import Body
 
 MAX_PAGE = 10_000

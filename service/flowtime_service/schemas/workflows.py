@@ -3,7 +3,8 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, field, structs
 
 from flowtime_core import limits
-from flowtime_core.specs import Condition, OnFailure
+from flowtime_core.records.task import Condition
+from flowtime_core.records.workflow_spec import OnFailure
 from flowtime_service.schemas.assignments import WAITING_REASONS
 from flowtime_service.schemas.common import Amount, Body, Cost, NextCursor
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from msgspec import Struct, msgpack
 
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow, WorkflowState
+from flowtime_core.records.workflow import Workflow, WorkflowState
 from flowtime_core.rewind import TOLERANCE
 from flowtime_core.storage import decode_workflow, encode_workflow
 from flowtime_core.transaction import Transaction

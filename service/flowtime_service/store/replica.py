@@ -5,7 +5,7 @@ from typing import Protocol
 
 from flowtime_core.events import Event, Reopened
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.storage import UnreadableDataError, decode_checkpoint, decode_events
 from flowtime_core.transitions import apply
 from flowtime_service.large_work import BYTES_A_TASK, off_loop, tasks_touched

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow, workflow_key_of
+from flowtime_core.records.attempt import workflow_key_of
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.transaction import Report, Transaction
 from flowtime_service.store.archive import Archive
 

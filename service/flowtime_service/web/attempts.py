@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from flowtime_core.records import OBSERVED, Assignment
+from flowtime_core.records.attempt import OBSERVED, Assignment
 
 Look = Literal["queued", "running", "overdue", "finished", "failed", "lost", "cancelled", "revoked"]
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from flowtime_core.conditions import why_omitted
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
+from flowtime_core.records.workflow import Workflow
 from flowtime_service.schemas.common import Body
 from flowtime_service.store.archive import time_of
 from flowtime_service.views import task_view

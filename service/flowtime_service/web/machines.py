@@ -11,7 +11,8 @@ from msgspec import Struct
 from flowtime_core.limits import MAX_SLOTS
 from flowtime_core.machine import Machine
 from flowtime_core.pool import Pool
-from flowtime_core.records import Assignment, Workflow
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.waiting import demand
 from flowtime_service.schemas import machines
 from flowtime_service.views import machine_view

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from flowtime_core import limits
 from flowtime_core.machine import Machine, by_number
-from flowtime_core.records import Workflow, WorkflowState
+from flowtime_core.records.workflow import Workflow, WorkflowState
 from flowtime_service.schemas.common import Body
 from flowtime_service.schemas.pools import Pool
 from flowtime_service.store.archive import Summary, time_of

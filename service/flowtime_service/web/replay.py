@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.settings import PoolSettings
-from flowtime_core.specs import MachineSpec
 from flowtime_model.online.history import as_estimated, machines_up
 from flowtime_service.service import Service
 from flowtime_service.store.turn import Turn

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from flowtime_core.conditions import first_fatal_failure
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
-from flowtime_core.specs import ANYWHERE
+from flowtime_core.records.task import ANYWHERE
+from flowtime_core.records.workflow import Workflow
 from flowtime_core.waiting import why_waiting
 from flowtime_service.store.archive import Summary, summary_of, time_of
 from flowtime_service.web.attempts import is_overdue

@@ -2,7 +2,7 @@
 
 from flowtime_core.events import Ended, Event
 from flowtime_core.pool import Pool
-from flowtime_core.records import Workflow
+from flowtime_core.records.workflow import Workflow
 from flowtime_service.store.archive import expiry_of
 from flowtime_service.store.link import Link
 from flowtime_service.store.recent import MOST_TASKS, latest, latest_ended

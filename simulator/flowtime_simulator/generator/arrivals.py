@@ -7,7 +7,7 @@ import numpy as np
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator.workflows import SHAPES, SIZES, generate_workflows
 from flowtime_simulator.workload import Arrival
 

@@ -3,10 +3,9 @@
 from statistics import NormalDist
 
 import numpy as np
-from msgspec.structs import replace
 
 from flowtime_core import limits
-from flowtime_core.specs import Needs, WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 
 GIB = 2**30
 MOST_CORES, MOST_GIB_A_CORE = 16, 8
@@ -32,11 +31,11 @@ def with_requests(workflow: WorkflowSpec, rng: np.random.Generator) -> WorkflowS
     picks = np.searchsorted(edges, _following(weights, _CORES_FOLLOW_RUNTIME, rng))
     cores = np.array(list(_CORES))[picks]
     memory = cores * rng.choice(_GIB_A_CORE, len(cores)) * GIB
-    needs = [
-        Needs((("cpu", cpu * 1000), ("memory", size * 1000)))
+    requests = [
+        (("cpu", cpu * 1000), ("memory", size * 1000))
         for cpu, size in zip(cores.tolist(), memory.tolist(), strict=True)
     ]
-    return replace(workflow, needs=tuple(needs[stage] for stage in stage_of))
+    return workflow.with_column("resources", (requests[stage] for stage in stage_of))
 
 
 def with_data(
@@ -58,19 +57,16 @@ def with_data(
         moved = outputs[[parent for parents in workflow.parents for parent in parents]].sum()
         outputs *= fetch_share * BANDWIDTH * workflow.shape.total_runtime / moved
     sizes = np.ceil(outputs).clip(0, limits.MAX_BYTES).tolist()
-    return replace(
-        workflow,
-        input_bytes=tuple(tuple(sizes[p] for p in parents) for parents in workflow.parents),
-    )
+    inputs = (tuple(sizes[parent] for parent in parents) for parents in workflow.parents)
+    return workflow.with_column("input_bytes", inputs)
 
 
 def with_scarce_label(workflow: WorkflowSpec, rng: np.random.Generator) -> WorkflowSpec:
     """The tasks of one of the longer types need `SCARCE_LABEL`."""
     stage_of, weights = _stages(workflow)
     chosen = rng.choice(np.flatnonzero(weights >= np.median(weights)))
-    return replace(
-        workflow, requires=tuple((SCARCE_LABEL,) if stage == chosen else () for stage in stage_of)
-    )
+    labels = ((SCARCE_LABEL,) if stage == chosen else () for stage in stage_of)
+    return workflow.with_column("requires", labels)
 
 
 def _stages(workflow: WorkflowSpec) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.specs import MachineSpec
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.generator.demands import (
     BANDWIDTH,
     GIB,

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator.sketch import Sketch, Stage, between
 
 T = TypeVar("T")
@@ -46,13 +46,7 @@ def pipeline(size: int, rng: np.random.Generator) -> WorkflowSpec:
     is_scatter = rng.random() < _SCATTER_CHANCE
     sketch = (_scatter if is_scatter else _by_sample)(size, rng)
     types = tuple(stage.type for stage in sketch.stages)
-    return WorkflowSpec(
-        ids=tuple(f"{kind}-{index}" for index, kind in enumerate(types)),
-        runtimes=_runtimes(types, _SCATTER_TIMES if is_scatter else _SAMPLE_TIMES, rng),
-        types=types,
-        parents=tuple(sketch.parents),
-        requires=((),) * size,
-    )
+    return sketch.workflow(_runtimes(types, _SCATTER_TIMES if is_scatter else _SAMPLE_TIMES, rng))
 
 
 def _scatter(size: int, rng: np.random.Generator) -> Sketch:

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowtime_core.records.task import Task
+from flowtime_core.records.workflow_spec import WorkflowSpec
+
 
 class Stage(NamedTuple):
     """Tasks that run the same program."""
@@ -36,6 +39,16 @@ class Sketch:
         for stage in stages:
             parents = [self.add(stage, parents)]
         return len(self.stages) - 1
+
+    def workflow(self, runtimes: Iterable[float]) -> WorkflowSpec:
+        """Make a workflow of the first tasks, as many as there are runtimes."""
+        rows = enumerate(zip(runtimes, self.stages, self.parents, strict=False))
+        return WorkflowSpec(
+            tuple(
+                Task(f"{stage.type}-{place}", runtime, stage.type, parents)
+                for place, (runtime, stage, parents) in rows
+            )
+        )
 
 
 def split(total: int, parts: int, least: int, rng: np.random.Generator) -> list[int]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.specs import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator.pipelines import pipeline
 from flowtime_simulator.generator.shapes import (
     cybershake,
@@ -45,14 +45,7 @@ def generate_workflow(shape: str, size: int, rng: np.random.Generator) -> Workfl
     if shape == "pipeline":
         return pipeline(size, rng)
     sketch = _SKETCHERS[shape](size, rng)
-    stages = sketch.stages[:size]
-    return WorkflowSpec(
-        ids=tuple(f"{stage.type}-{index}" for index, stage in enumerate(stages)),
-        runtimes=tuple(_draw_runtimes(stages, rng)),
-        types=tuple(stage.type for stage in stages),
-        parents=tuple(sketch.parents[:size]),
-        requires=((),) * size,
-    )
+    return sketch.workflow(_draw_runtimes(sketch.stages[:size], rng))
 
 
 def generate_workflows(

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers import bounds
-from flowtime_core.specs import Condition
+from flowtime_core.records.task import Condition
 
 # How a step can end. `PartlyFailed` is a failure of several pods, of which some did not fail.
 Result = Literal["Succeeded", "Skipped", "Omitted", "AllFailed", "PartlyFailed"]

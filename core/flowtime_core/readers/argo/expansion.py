@@ -24,7 +24,8 @@ from flowtime_core.readers.argo.scope import STEPS_IN_A_CALL, Budget, NoFixedGra
 from flowtime_core.readers.json_document import convert
 from flowtime_core.readers.result import WorkflowFile, missing_runtime_warning, warning_about
 from flowtime_core.readers.text import located
-from flowtime_core.specs import Condition, TaskSpec, build_workflow
+from flowtime_core.records.task import Condition, TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 
 _PAUSED = "so the service pauses it for you to settle, and a simulation counts it as run"
 _WHEN = f"has a 'when', {_PAUSED}"

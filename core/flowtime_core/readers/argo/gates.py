@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from flowtime_core.readers.argo.scope import Budget
-from flowtime_core.specs import Condition
+from flowtime_core.records.task import Condition
 
 _STRICTEST_FIRST: tuple[Condition | None, ...] = ("failed", None, "ran", "ended")
 

@@ -8,7 +8,7 @@ from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.readers.argo.manifest import Placement, Resources, Spec, Template, is_true
 from flowtime_core.readers.argo.scope import Scope
 from flowtime_core.readers.job import number
-from flowtime_core.specs import TaskSpec
+from flowtime_core.records.task import TaskSpec
 
 _RUNTIME, _TYPE = "flowtime.io/runtime", "flowtime.io/type"
 _LATE = (

@@ -1,0 +1,184 @@
+"""A submitted workflow, with the state and the attempts of each of its tasks."""
+
+from functools import cached_property
+from math import fsum
+from typing import Literal, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flowtime_core.amounts import Requests
+from flowtime_core.dag import Shape, shape_of
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.stored import Stored
+from flowtime_core.records.task import Task, TaskSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
+
+TaskState = Literal[
+    "blocked", "ready", "assigned", "running", "finished", "failed", "cancelled", "skipped"
+]
+WorkflowState = Literal["running", "finished", "failed", "cancelled"]
+
+TASK_STATES: tuple[TaskState, ...] = get_args(TaskState)
+DONE: frozenset[TaskState] = frozenset({"finished", "skipped"})
+ENDED: frozenset[TaskState] = DONE | {"failed", "cancelled"}
+
+
+class AddedTask(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """A task that was added or changed after its workflow was submitted."""
+
+    task: Task
+    estimate: float  # its runtime, as the pool estimated it then
+
+
+class Workflow(Stored, dict=True):
+    """A submitted workflow, live or ended. Task columns follow the order of `spec.ids`."""
+
+    id: str
+    key: str  # never used again, unlike the id; it starts each of its assignments' ids
+    number: int  # the order of submission
+    submitted: WorkflowSpec
+    estimates: tuple[float, ...] | None  # of those tasks, unless all are as given
+    submitted_at: float
+    states: list[TaskState]
+    attempts: dict[int, tuple[Assignment, ...]]
+    remaining: int  # tasks that have not ended
+    unassigned_work: float
+    ready_work: float
+    bound: float  # the latest end that an assignment has implied
+    last_report_at: float
+    state: WorkflowState = "running"
+    finished_at: float | None = None
+    lower_bound: float | None = None
+    cost: float = 0.0  # of its attempts that have ended
+    added: dict[int, AddedTask] = {}  # tasks that were added or changed since it was submitted
+    is_open: bool = False  # it may get more tasks, and does not end
+    expected_work: float = 0.0  # of an open one in all, from earlier ones of its type
+    paused: set[int] = set()
+    retried_from: int = 0  # attempts before this assignment's number are not counted any more
+    omitted: set[int] = set()  # tasks that were skipped because their condition could not hold
+    submitted_open: bool | None = None  # None in records that were stored before format 3
+    submitted_paused: tuple[int, ...] = ()
+    archived_at: float | None = None  # when the pool ended it, which may be after `finished_at`
+
+    @cached_property
+    def spec(self) -> WorkflowSpec:
+        """Its tasks as they are now. This and `shape` are made again after any were added."""
+        if not self.added:
+            return self.submitted
+        return replace(self.submitted, tasks=tuple(map(self.task, range(len(self.states)))))
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Each task's place, by its id. This, `edges` and `unmet` are kept up to date."""
+        return dict(self.spec.index_of)
+
+    @cached_property
+    def edges(self) -> int:
+        return self.spec.edges
+
+    def task(self, place: int) -> Task:
+        """Give one task as it is now. Unlike `spec`, this costs nothing after a change."""
+        return self.added[place].task if place in self.added else self.submitted.tasks[place]
+
+    def task_spec(self, place: int) -> TaskSpec:
+        return self.task(place).to_spec(lambda parent: self.task(parent).id)
+
+    def estimate_of(self, task: int) -> float:
+        if task in self.added:
+            return self.added[task].estimate
+        return (self.estimates or self.submitted.shape.runtimes)[task]
+
+    @cached_property
+    def has_conditions(self) -> bool:
+        """False only if no task has any. It spares most workflows the work of looking."""
+        return self.spec.has_conditions
+
+    def was_ruled_out(self, task: int) -> bool:
+        return self.states[task] == "cancelled" or task in self.omitted
+
+    def holds_back(self, task: int) -> bool:
+        """Whether its children must still wait for it, or for what it was waiting for."""
+        return self.states[task] not in ENDED or (self.was_ruled_out(task) and self.unmet[task] > 0)
+
+    def request_of(self, task: int) -> Requests:
+        """What the task asks for from now on. Its open attempt may hold something else."""
+        if self.states[task] in ("assigned", "running"):
+            changed = self.attempts[task][-1].next_resources
+            if changed is not None:
+                return changed
+        return self.task(task).resources
+
+    def was_submitted_as(self, spec: WorkflowSpec, is_open: bool, paused: tuple[int, ...]) -> bool:
+        options = (self.submitted_open, self.submitted_paused)
+        return spec == self.submitted and (options[0] is None or options == (is_open, paused))
+
+    @property
+    def retained_from(self) -> float:
+        """When an ended workflow's `retention` began."""
+        return self.archived_at or self.finished_at or 0.0
+
+    @property
+    def unknown_work(self) -> float:
+        """What an open one has yet to add: what is expected of it, or else as much again."""
+        return abs(self.expected_work - self.shape.total_runtime) if self.is_open else 0.0
+
+    @property
+    def group(self) -> str:
+        """Workflows that name no group share one."""
+        return self.submitted.group or ""
+
+    @cached_property
+    def shape(self) -> Shape:
+        if self.estimates is None and not self.added:
+            return self.submitted.shape
+        return shape_of(self.spec.parents, list(map(self.estimate_of, range(len(self.states)))))
+
+    @cached_property
+    def unmet(self) -> list[int]:
+        """How many of each task's parents still hold it back."""
+        unmet = list(map(len, self.spec.parents))
+        if ENDED.isdisjoint(self.states):
+            return unmet
+        children = self.shape.children
+        for task in self.shape.order:
+            if self.states[task] in ENDED and not (unmet[task] and self.was_ruled_out(task)):
+                for child in children[task]:
+                    unmet[child] -= 1
+        return unmet
+
+    @property
+    def flowtime(self) -> float | None:
+        if self.state != "finished" or self.finished_at is None:
+            return None
+        return self.finished_at - self.submitted_at
+
+    def used_work(self) -> float:
+        """What its finished tasks took at speed 1, or were expected to where that is not known."""
+        done = [a[-1] for task, a in self.attempts.items() if self.states[task] == "finished"]
+        runs = [a.runtime if a.measured_runtime is None else a.measured_runtime for a in done]
+        return fsum(runs)
+
+    def last_attempt(self, task: int) -> Assignment | None:
+        attempts = self.attempts.get(task)
+        return attempts[-1] if attempts else None
+
+    def max_attempts(self, task: int, otherwise: int) -> int:
+        return self.task(task).max_attempts or otherwise
+
+    def charged(self, task: int) -> list[Assignment]:
+        """The failed attempts. All but those that were given back count towards `max_attempts`."""
+        attempts = self.attempts.get(task, ())
+        return [a for a in attempts if a.is_charged and a.number >= self.retried_from]
+
+    def failures(self, task: int) -> int:
+        return sum(not attempt.is_given_back for attempt in self.charged(task))
+
+    def losses(self, task: int) -> int:
+        return sum(a.is_loss and a.number >= self.retried_from for a in self.attempts.get(task, ()))
+
+    def assignment(self, id: str) -> Assignment | None:
+        index = id.split("-")[1:2]
+        if not index or not index[0].isdecimal() or len(index[0]) > 9:
+            return None
+        return next((a for a in self.attempts.get(int(index[0]), ()) if a.id == id), None)

@@ -1,0 +1,152 @@
+"""A workflow as it was described: checked once, and never changed."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flowtime_core import limits
+from flowtime_core.dag import Shape, check_acyclic, shape_of
+from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
+from flowtime_core.records.task import ANYWHERE, Profile, Task, TaskSpec, check_task
+
+OnFailure = Literal["continue", "cancel"]
+
+
+class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_fields=True):
+    """Make one with `build_workflow`. A task's place is its index in `tasks`.
+
+    The properties are worked out when first read. Most are columns, with one value for each task.
+    """
+
+    tasks: tuple[Task, ...]
+    on_failure: OnFailure = "continue"
+    priority: int = 0
+    group: str | None = None
+    type: str | None = None
+
+    @cached_property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(task.id for task in self.tasks)
+
+    @cached_property
+    def runtimes(self) -> tuple[float | None, ...]:
+        return tuple(task.runtime for task in self.tasks)
+
+    @cached_property
+    def nominal_runtimes(self) -> list[float | None]:
+        return [task.nominal_runtime for task in self.tasks]
+
+    @cached_property
+    def types(self) -> tuple[str | None, ...]:
+        return tuple(task.type for task in self.tasks)
+
+    @cached_property
+    def parents(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(task.parents for task in self.tasks)
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        """Equal profiles are one object, which makes them cheap to look up."""
+        if not self.is_choosy:
+            return [ANYWHERE] * len(self.tasks)
+        shared = {ANYWHERE: ANYWHERE}
+        return [shared.setdefault(one, one) for one in (task.profile for task in self.tasks)]
+
+    @cached_property
+    def is_choosy(self) -> bool:
+        """Whether machines differ to any task in more than their speed."""
+        return any(
+            task.resources or task.requires or task.avoids or task.tolerates or task.runtimes
+            for task in self.tasks
+        )
+
+    @cached_property
+    def moves_data(self) -> bool:
+        return any(task.input_bytes for task in self.tasks)
+
+    @cached_property
+    def has_kind_runtimes(self) -> bool:
+        return any(task.runtimes for task in self.tasks)
+
+    @cached_property
+    def has_conditions(self) -> bool:
+        return any(task.has_conditions for task in self.tasks)
+
+    @cached_property
+    def contingent(self) -> frozenset[int]:
+        """The tasks that run only after a failure, and so are skipped if nothing fails."""
+        found: set[int] = set()
+        for place in self.shape.order if self.has_conditions else ():
+            task = self.tasks[place]
+            needed = (parent for parent in task.parents if task.condition_on(parent) != "ended")
+            if "failed" in task.after or not found.isdisjoint(needed):
+                found.add(place)
+        return frozenset(found)
+
+    @cached_property
+    def shape(self) -> Shape:
+        """The graph's indexes, with a missing runtime counted as 0."""
+        return shape_of(self.parents, [runtime or 0.0 for runtime in self.nominal_runtimes])
+
+    @cached_property
+    def index_of(self) -> dict[str, int]:
+        return {id: place for place, id in enumerate(self.ids)}
+
+    @property
+    def edges(self) -> int:
+        return sum(map(len, self.parents))
+
+    def task_specs(self) -> list[TaskSpec]:
+        """Give the tasks as a user would write them. `build_workflow` takes them back."""
+        return [task.to_spec(self.ids.__getitem__) for task in self.tasks]
+
+    def with_column(self, field: str, values: Iterable[Any]) -> "WorkflowSpec":
+        """Give a copy in which each task has its own new value of this field, unchecked."""
+        pairs = zip(self.tasks, values, strict=True)
+        return replace(self, tasks=tuple(replace(task, **{field: new}) for task, new in pairs))
+
+
+def build_workflow(
+    tasks: Sequence[TaskSpec],
+    on_failure: OnFailure = "continue",
+    priority: int = 0,
+    group: str | None = None,
+    type: str | None = None,
+    *,
+    may_be_empty: bool = False,
+) -> WorkflowSpec:
+    """Check the tasks and their graph."""
+    if not (tasks or may_be_empty):
+        raise InvalidInputError("the workflow has no tasks", code="empty_workflow")
+    check_size("the workflow has", len(tasks), sum(len(task.parents) for task in tasks))
+    limits.check_range("priority", priority, limits.MIN_PRIORITY, limits.MAX_PRIORITY)
+    for what, name in (("group", group), ("the workflow's type", type)):
+        if name is not None:
+            limits.check_name(what, name)
+    places = places_of(tasks)
+    checked = tuple(check_task(task, places) for task in tasks)
+    spec = WorkflowSpec(checked, on_failure, priority, group, type)
+    check_acyclic(spec.ids, spec.parents, spec.shape)
+    return spec
+
+
+def places_of(tasks: Iterable[TaskSpec]) -> dict[str, int]:
+    """Give each task's place by its id, and refuse an id that is used twice."""
+    places: dict[str, int] = {}
+    for place, task in enumerate(tasks):
+        if places.setdefault(task.id, place) != place:
+            raise InvalidInputError(
+                f"task id {quoted(task.id)} is used twice", code="duplicate_task"
+            )
+    return places
+
+
+def check_size(subject: str, tasks: int, edges: int) -> None:
+    """Refuse a workflow that is too large. The message starts with `subject`."""
+    sizes = (("tasks", tasks, limits.MAX_TASKS), ("edges", edges, limits.MAX_EDGES))
+    for what, size, limit in sizes:
+        if size > limit:
+            raise TooLargeError(f"{subject} {size:,} {what}; the limit is {limit:,}")
