@@ -1,4 +1,9 @@
-"""One leader among the replicas, by a Lease. No two machines' clocks are compared."""
+"""Elects one leader among the replicas, by a Lease. No two machines' clocks are compared.
+
+The Kubernetes client's `leaderelection` blocks its caller, and gives up once it has lost the lead.
+This one runs in a thread and stands again. The controller can ask `is_leading` before it acts,
+and a leader resigns as it exits, so that the next need not wait for the lease to run out.
+"""
 
 import logging
 import socket

@@ -1,4 +1,10 @@
-"""A copy of some of the cluster's objects, which a thread keeps up to date."""
+"""A copy of some of the cluster's objects, which a thread keeps up to date.
+
+The Kubernetes client's `SharedInformer` keeps such a copy too. Unlike it, this lists in pages,
+pauses longer after each failed watch, and raises at the start if a right is missing. It decodes
+only the fields that Flowtime reads, ignores changes to the others, and merges an object's changes
+until the controller takes them.
+"""
 
 import logging
 import threading

@@ -58,7 +58,7 @@ def _summary(data: bytes, templates: list[dict[str, Any]]) -> dict[str, Any]:
         summary = {"format": "job-shop", "jobs": len(workflows), "machines": len(machines)}
         warnings: list[str] = []
     except UnknownFormatError:
-        spec, format_name, warnings, _ = read_workflow(data, templates)
+        spec, format_name, warnings, *_ = read_workflow(data, templates)
         workflows, summary = [spec], {"format": format_name}
     return summary | {
         "tasks": sum(len(each.ids) for each in workflows),

@@ -7,8 +7,9 @@ from flowtime_planner.policy import ActorPlanner
 
 
 def actor_of(model: Model, version: str = "unnamed") -> ActorPlanner:
-    sight = model.neighbours, model.left_to_rule, model.is_varied
-    return ActorPlanner(model.weights, version, model.temperature, *sight)
+    return ActorPlanner(
+        model.weights, version, model.temperature, model.neighbours, model.left_to_rule
+    )
 
 
 def load_actor(path: Path | None = None) -> ActorPlanner:

@@ -34,7 +34,7 @@ def train(
         str | None,
         _option(
             _RECIPE,
-            "A TOML file, or quick, shipped, evolved, paper, makespan-ppo or makespan-dqn.",
+            "A TOML file, or quick, shipped, paper, makespan-ppo or makespan-dqn.",
         ),
     ] = None,
     stage: Annotated[

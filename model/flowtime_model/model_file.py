@@ -32,10 +32,6 @@ _FORMAT_1_FEATURES = {
     part: layout.FEATURES[part][:count]
     for part, count in (("candidate", 16), ("shared", 16), ("node", 8))
 }
-FORMAT_1_WEIGHT_COUNT = layout.WEIGHT_COUNT - sum(
-    layout.TENSORS[name][0] * (len(layout.FEATURES[part]) - len(_FORMAT_1_FEATURES[part]))
-    for name, part in layout.INPUTS.items()
-)
 
 
 class BadModelError(InvalidInputError):
@@ -49,7 +45,6 @@ class Model:
     neighbours: int = layout.NEIGHBOURS
     recipe: Mapping[str, Any] = field(default_factory=dict)  # with the seed
     critic: Mapping[str, Float32s] = field(default_factory=dict)
-    is_varied: bool = True  # the first release's candidates differ only in speed
     left_to_rule: Sequence[str] = ()  # the sorts of decision that `slack` makes for it
 
 
@@ -59,7 +54,7 @@ def encode_model(model: Model) -> bytes:
     about = {
         "format_version": FORMAT_VERSION,
         "features": layout.FEATURES,
-        "candidates": "varied" if model.is_varied else "speeds",
+        "candidates": "varied",
         "left_to_rule": list(model.left_to_rule),
         "temperature": model.temperature,
         "neighbours": model.neighbours,
@@ -76,22 +71,25 @@ def decode_model(data: bytes) -> Model:
         raise BadModelError(f"a model may have at most {MAX_MODEL_BYTES // 2**20} MiB")
     try:
         tensors = safetensors.numpy.load(data)
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        metadata = _metadata(data)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise BadModelError(f"not a safetensors file of float32 weights: {error}") from None
-    about = _about(header.get("__metadata__") or {})
+    about = _about(metadata)
     features = _features(about)
     _check_tensors(tensors, features)
     tensors |= _in_our_columns(tensors, features)
+    if about["candidates"] == "speeds":
+        # Such a model never learnt to give way to another workflow, so that choice gets a penalty.
+        tensors["skip.weight"][0, layout.GIVES_WAY] = about["temperature"]
     critic = {n.removeprefix(_CRITIC): t for n, t in tensors.items() if n.startswith(_CRITIC)}
     facts = float(about["temperature"]), about["neighbours"], about["recipe"]
-    return Model(
-        layout.flatten(tensors),
-        *facts,
-        critic,
-        about["candidates"] == "varied",
-        tuple(about["left_to_rule"]),
-    )
+    return Model(layout.flatten(tensors), *facts, critic, tuple(about["left_to_rule"]))
+
+
+def has_current_features(data: bytes) -> bool:
+    """Whether a valid model file was written for the inputs that the network has now."""
+    stored = _features(_about(_metadata(data)))
+    return all(tuple(stored[part]) == tuple(names) for part, names in layout.FEATURES.items())
 
 
 def read_model(path: Path | None = None) -> Model:
@@ -122,6 +120,11 @@ def replace_file(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def _metadata(data: bytes) -> dict[str, str]:
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return header.get("__metadata__") or {}
 
 
 def _about(metadata: dict[str, str]) -> dict[str, Any]:
@@ -176,10 +179,10 @@ def _in_our_columns(
     tensors: dict[str, Float32s], features: Mapping[str, Sequence[str]]
 ) -> dict[str, Float32s]:
     """A feature that the file lacks gets zero weight, so the model decides as it did."""
-    widened = {name: np.zeros(layout.TENSORS[name], np.float32) for name in layout.INPUTS}
+    padded = {name: np.zeros(layout.TENSORS[name], np.float32) for name in layout.INPUTS}
     for name, part in layout.INPUTS.items():
-        widened[name][:, list(map(layout.FEATURES[part].index, features[part]))] = tensors[name]
-    return widened
+        padded[name][:, list(map(layout.FEATURES[part].index, features[part]))] = tensors[name]
+    return padded
 
 
 def _check_tensors(tensors: dict[str, Float32s], features: Mapping[str, Sequence[str]]) -> None:
@@ -198,33 +201,9 @@ def _check_tensors(tensors: dict[str, Float32s], features: Mapping[str, Sequence
             raise BadModelError(f"its tensor {quoted(name)} has a value that is not finite")
 
 
-def widened(flat: Float32s) -> Float32s:
-    """Weights, or any vector like them, that the first release may have laid out."""
-    if len(flat) == layout.WEIGHT_COUNT:
-        return flat
-    tensors, at = {}, 0
-    for name, shape in layout.TENSORS.items():
-        if name in layout.INPUTS:
-            shape = (shape[0], len(_FORMAT_1_FEATURES[layout.INPUTS[name]]))
-        tensors[name] = flat[at : (at := at + math.prod(shape))].reshape(shape, order="F")
-    return layout.flatten(tensors | _in_our_columns(tensors, _FORMAT_1_FEATURES))
-
-
-def widened_columns(matrix: Float32s, width: int) -> Float32s:
-    """A layer's weights, with zeros for the features that have been added to its inputs."""
-    if width == layout.OWN_FEATURES > matrix.shape[1]:
-        own, shared = np.split(matrix, [len(_FORMAT_1_FEATURES["candidate"])], axis=1)
-        matrix = np.hstack([widened_columns(own, layout.CANDIDATE_FEATURES), shared])
-    return np.pad(matrix, [(0, 0), (0, width - matrix.shape[1])])
-
-
-def with_varied_candidates(model: Model) -> Model:
-    """A model that may learn every decision. One of the first release starts by not giving way."""
-    if model.is_varied:
-        return replace(model, left_to_rule=())
-    weights = model.weights.copy()
-    layout.tensors_of(weights)["skip.weight"][0, layout.GIVES_WAY] = model.temperature
-    return replace(model, weights=weights, is_varied=True, left_to_rule=())
+def making_every_decision(model: Model) -> Model:
+    """The model with no decision left to `slack`, so that training can improve all of them."""
+    return replace(model, left_to_rule=())
 
 
 def weights_like_slack(seed: int) -> Float32s:

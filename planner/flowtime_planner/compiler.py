@@ -10,7 +10,6 @@ import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast, get_type_hints
 
 import numba
@@ -18,8 +17,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.caching import UserProvidedCacheLocator
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -46,31 +43,9 @@ _WORD = ir.IntType(64)
 _uncompiled: list[Any] = []
 
 
-class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
-    """Leaves optimising and machine code to the entry that a function is linked into.
-
-    numba would do both again at every level of calls, which takes a third of all its time. This
-    uses private names, so pyproject.toml bounds numba's version.
-    """
-
-    codegen = SimpleNamespace(set_env=lambda name, env: None)  # there is no memory to keep it in
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _LinkedOnly(Compiler):  # type: ignore[misc]
-    def define_pipelines(self) -> Any:
-        self.state.library = _Unfinished(self.state.targetctx.codegen(), "linked")
-        return super().define_pipelines()
-
-
 def compiled(function: F) -> F:
     """For a function that only compiled code calls. numba cannot type `:=`, so do without."""
-    return cast(F, register_jitable(pipeline_class=_LinkedOnly, **_OPTIONS)(function))
+    return cast(F, register_jitable(**_OPTIONS)(function))
 
 
 def entry(function: F, nogil: bool = True) -> F:

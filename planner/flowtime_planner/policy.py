@@ -41,7 +41,6 @@ class Planner:
         for name in ("tiers", "candidates", "own", "scores"):
             s.reserve(name, MAX_CANDIDATES + 1)
         s.reserve("hosts", len(s.reserve("nodes", layout.most_nodes(neighbours))))
-        s.policy.is_varied = True
         s.reserve("bounds", neighbours + MAX_CANDIDATES + 1)
         s.reserve("sources", 3 * neighbours + 8)
         s.reserve("layers", layout.scratch_length(neighbours))
@@ -132,7 +131,6 @@ class ActorPlanner(Planner):
         temperature: float = 1.0,
         neighbours: int = layout.NEIGHBOURS,
         left_to_rule: Iterable[str] = (),
-        is_varied: bool = True,
     ) -> None:
         super().__init__("slack")
         if weights.shape != (layout.WEIGHT_COUNT,):
@@ -141,13 +139,12 @@ class ActorPlanner(Planner):
         self._weights = np.ascontiguousarray(weights, np.float32)
         self._temperature, self._neighbours = temperature, neighbours
         self._left_to_rule = sum({names.SORTS[sort] for sort in left_to_rule})
-        self._is_varied = is_varied
 
     def set_up(self, s: State, neighbours: int = layout.NEIGHBOURS) -> None:
         super().set_up(s, self._neighbours)
         s.attach("weights", self._weights)
         s.policy.is_actor, s.policy.reads_graph = True, layout.reads_graph(self._weights)
-        s.policy.temperature, s.policy.is_varied = self._temperature, self._is_varied
+        s.policy.temperature = self._temperature
         s.policy.left_to_rule = self._left_to_rule
 
 

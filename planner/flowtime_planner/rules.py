@@ -31,6 +31,12 @@ def score_by_slack(s: State, task: TaskRow) -> None:
             + LATENESS_WEIGHT * (offer.finish - best)
             + FAST_MACHINE_WEIGHT * offer.run * (share * share)
         )
+    if s.pool.has_bandwidths or s.pool.cost_weight:
+        charge_for_data_and_price(s, task)
+    if s.pool.error > _TOLERATED_ERROR:
+        charge_for_doubt(s)
+    if s.pool.has_scarce:
+        charge_for_scarcity(s)
 
 
 @compiled
@@ -70,23 +76,11 @@ def charge_for_scarcity(s: State) -> None:
 
 
 @compiled
-def charge_for_the_rest(s: State, task: TaskRow) -> None:
-    """What `slack` has gained since the first release."""
-    if s.pool.has_bandwidths or s.pool.cost_weight:
-        charge_for_data_and_price(s, task)
-    if s.pool.error > _TOLERATED_ERROR:
-        charge_for_doubt(s)
-    if s.pool.has_scarce:
-        charge_for_scarcity(s)
-
-
-@compiled
 def score(s: State, task: TaskRow) -> None:
     """Give each offer the score of the policy's rule."""
     rule = s.policy.rule
     if rule == SLACK:
         score_by_slack(s, task)
-        charge_for_the_rest(s, task)
         return
     for at in range(s.call.offers):
         offer = s.offers[at]

@@ -366,7 +366,6 @@ class PolicyRow(Row):
     from_last_finish: bool
     is_actor: bool
     reads_graph: bool
-    is_varied: bool  # its candidates differ in more than speed
     left_to_rule: int  # see `names.SORTS`
     neighbours: int
     temperature: float

@@ -1,18 +1,19 @@
 """The ASGI application: its routes, and the layers around them."""
 
-from functools import partial
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from flowtime_core.limits import check_id
 from flowtime_service.access import Access
 from flowtime_service.rest.bodies import Bodies
 from flowtime_service.rest.middleware import RequestMiddleware
 from flowtime_service.rest.openapi import complete_openapi
 from flowtime_service.rest.problems import answer_errors_with_problems
-from flowtime_service.rest.shortcut import Shortcut
 from flowtime_service.routes import (
     assignments,
     dlt,
@@ -46,6 +47,9 @@ def create_app(service: Service) -> ASGIApp:
         redirect_slashes=False,
     )
     app.state.service = service
+    _add_plain_route(app, "/v1/pools/{pool}/assignments", assignments.assign)
+    _add_plain_route(app, "/v1/pools/{pool}/events", assignments.report)
+    _add_plain_route(app, "/v1/pools/{pool}/workflows", workflows.submit_workflow)
     of_a_pool = (machines, workflows, assignments, graph, trace, models)
     for module in (health, metrics, *of_a_pool, pools, dlt):
         app.include_router(module.router)
@@ -54,20 +58,36 @@ def create_app(service: Service) -> ASGIApp:
     complete_openapi(app)
 
     settings = service.settings
-    middleware = partial(
+    app.add_middleware(
         RequestMiddleware,
         access=Access(settings),
         bodies=Bodies(),
         observer=service.metrics.answered,
     )
-    app.add_middleware(middleware)
-    shortcut = Shortcut(app, assignments.ASSIGN_ROUTE, middleware)
     if not settings.allowed_origins:
-        return shortcut
+        return app
     return CORSMiddleware(
-        shortcut,
+        app,
         allow_origins=settings.allowed_origins,
         allow_methods=["*"],
         allow_headers=["*"],
         expose_headers=["Idempotency-Replayed", "Retry-After", "X-Request-Id"],
     )
+
+
+def _add_plain_route(
+    app: FastAPI, path: str, endpoint: Callable[[Request, str], Awaitable[Response]]
+) -> None:
+    """Serve a frequent POST from a Starlette route that is matched first.
+
+    FastAPI's routers and dependency injection would add about a third to its cost. The endpoint
+    stays in its router too, so that OpenAPI describes it.
+    """
+
+    async def answer(request: Request) -> Response:
+        request.scope["route"] = route  # the metrics are labelled with it
+        check_id("pool", pool := request.path_params["pool"])
+        return await endpoint(request, pool)
+
+    route = Route(path, answer, methods=["POST"])
+    app.router.routes.append(route)

@@ -9,7 +9,6 @@ from fastapi import Request
 
 from flowtime_core.storage import UnreadableDataError
 from flowtime_service.clock import ClockWatch, log_rewinding
-from flowtime_service.file_reader import FileReader
 from flowtime_service.forecasts import Forecasts
 from flowtime_service.heartbeats import SWEEP_SECONDS, HeartbeatSweep
 from flowtime_service.metrics.recorder import Recorder
@@ -40,7 +39,6 @@ class Service:
         self.policies = Policies(self.store.link)
         self.forecasts = Forecasts(self.store, self.policies)
         self.polls = Polls(self.store)
-        self.files = FileReader()
         self.metrics = Recorder(self.store, settings.metrics_pools)
         self._heartbeats = HeartbeatSweep(self.store)
         self._clock = ClockWatch()
@@ -67,7 +65,6 @@ class Service:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self.files.close()
             await self.store.close()
 
     async def check_ready(self) -> bool:

@@ -19,7 +19,6 @@ from flowtime_simulator.workload import Arrival, Observed, Trace
 
 _NEWEST_VERSION = 3
 _OBJECT = re.compile(r'\s*+\{\s*+"')
-_FIRST_FIELDS = {"id", "speed", "slots", "labels"}
 
 
 class _Machine(Struct):
@@ -74,18 +73,12 @@ class _Outcomes(Struct):
 def encode_pool_trace(
     machines: Sequence[MachineSpec], arrivals: Trace, observed: Sequence[Observed] = ()
 ) -> bytes:
-    """In the oldest version that holds it all, so that the most programs can read it."""
     fleet = [_machine_fields(machine) for machine in machines]
-    fits_first = all(machine.keys() == _FIRST_FIELDS for machine in fleet) and all(
-        _fits_first_version(spec) for _, spec in arrivals
-    )
     workflows = [{"arrival": at, **native_fields(spec)} for at, spec in arrivals]
     for workflow, outcome in zip(workflows, observed, strict=False):
         workflow["observed"] = outcome
-    version = 1 if fits_first and not observed else 2
-    if any(spec.has_conditions for _, spec in arrivals):
-        version = 3
-    return msgspec.json.encode({"version": version, "machines": fleet, "workflows": workflows})
+    trace = {"version": _NEWEST_VERSION, "machines": fleet, "workflows": workflows}
+    return msgspec.json.encode(trace)
 
 
 def is_pool_trace(text: str) -> bool:
@@ -162,9 +155,3 @@ def _machine_fields(machine: MachineSpec) -> dict[str, object]:
         "taints": machine.taints or None,
     }
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _fits_first_version(spec: WorkflowSpec) -> bool:
-    if spec.is_choosy or spec.moves_data or spec.priority or spec.group or spec.type:
-        return False
-    return True

@@ -88,7 +88,7 @@ def _read_workflows(
         file = os.path.realpath(path)
         if file not in by_file:
             with located(f"line {cell.line}"):
-                by_file[file], _, warnings, _ = read_workflow_file(path, templates)
+                by_file[file], _, warnings, *_ = read_workflow_file(path, templates)
             for warning in warnings:
                 _log.warning("%s: %s", shown(path), warning)
         by_name[cell.text] = by_file[file]

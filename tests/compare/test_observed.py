@@ -67,7 +67,7 @@ def on_the_slow_machine(watched):
 def test_the_trace_keeps_where_and_when_tasks_ran(on_the_slow_machine):
     trace = json.loads(on_the_slow_machine.read_text())
     first = trace["workflows"][0]
-    assert (trace["version"], first["observed"]["flowtime"]) == (2, 50)
+    assert (trace["version"], first["observed"]["flowtime"]) == (3, 50)
     assert first["observed"]["attempts"][0] == {
         "task": "a",
         "state": "finished",

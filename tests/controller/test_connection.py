@@ -107,7 +107,7 @@ def kubeconfig(folder, name, encoding="utf-8"):
     return folder / "config"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_of_several_kubeconfigs_the_first_wins(encoding, tmp_path):
     one, two = (kubeconfig(tmp_path / name, name, encoding) for name in ("one", "two"))
     settings = read_settings(f"{tmp_path / 'absent'}:{one}:{two}")
@@ -125,14 +125,14 @@ def test_a_tokens_file_may_end_in_a_newline(tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "cause"),
     [
-        ("server:", "sever:", "field `server`"),
+        ("server:", "sever:", "the server '' must"),
         ("server:", 'insecure-skip-tls-verify: "false", server:', "insecure-skip-tls-verify"),
         ("token: ", "token: [", "line 4"),
-        ("name: me, ", "", "field `name`"),
+        ("name: me, ", "", "'name' key"),
         ("current-context: a", "current-context: b", "name b"),
         ("a.pem", "b.pem", "b.pem"),
         ("https://", "", "must start with https://"),
-        ("user: me", "user: you", "no user 'you'"),
+        ("user: me", "user: you", "name you"),
     ],
 )
 def test_a_fault_in_a_kubeconfig_is_named_but_not_its_token(right, wrong, cause, tmp_path):

@@ -78,22 +78,17 @@ def decided(workflows, fleet, model=None, dispatch="queue"):
     return decisions(game_of(scenario).start(actor_of(model or Model(weights_like_slack(0)))))
 
 
-@pytest.mark.parametrize("is_varied", [True, False])
-def test_on_equal_speeds_only_the_first_releases_models_have_no_choice(is_varied):
-    model = Model(weights_like_slack(0), is_varied=is_varied)
+def test_on_equal_speeds_the_actor_still_has_a_choice():
     fleet = [MachineSpec(id, 1.0) for id in "abc"]
-    counts = [len(each.candidates) for each in decided([independent(2)], fleet, model)]
-    assert counts == [1, 1 + is_varied]
+    assert [len(each.candidates) for each in decided([independent(2)], fleet)] == [1, 2]
 
 
-@pytest.mark.parametrize(("is_varied", "asked"), [(True, 4), (False, 6)])
-def test_the_rule_forecasts_all_but_the_first_tasks_that_must_wait(is_varied, asked):
-    model = Model(weights_like_slack(0), is_varied=is_varied)
+def test_the_rule_forecasts_all_but_the_first_tasks_that_must_wait():
     large = [TaskSpec(f"large{n}", 10.0, resources={"cpu": 3}) for n in range(5)]
     tasks = [*large, TaskSpec("small", 1.0, resources={"cpu": 1})]
     fleet = [MachineSpec("m", 1.0, 8, capacity=(("cpu", 4000),))]
-    seen = decided([build_workflow(tasks)], fleet, model, "hold")
-    assert sum(each.state.pool.now == 0 for each in seen) == asked
+    seen = decided([build_workflow(tasks)], fleet, dispatch="hold")
+    assert sum(each.state.pool.now == 0 for each in seen) == 4
 
 
 @pytest.mark.parametrize("seed", range(30))

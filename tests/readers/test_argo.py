@@ -156,7 +156,7 @@ def test_what_is_not_read_is_warned_of():
         "tolerations": [{"operator": "Exists"}],
         "podSpecPatch": "{}",
     }
-    spec, _, warnings, _ = read_argo(
+    spec, _, warnings, *_ = read_argo(
         workflow(
             dag(call("b", "odd", when="x == y", hooks={"running": {"template": "pod"}})),
             odd,

@@ -71,7 +71,7 @@ def dax(jobs, edges):
 
 @pytest.mark.parametrize("data", [DAX, PEGASUS])
 def test_pegasus_gives_requests_sizes_and_the_edges_of_files(data):
-    spec, _, warnings, _ = read_workflow(data)
+    spec, _, warnings, *_ = read_workflow(data)
     assert [task.resources for task in spec.task_specs()] == [
         {"cpu": 2},
         {"gpu": 1, "memory": 512 * MIB},
@@ -90,7 +90,7 @@ def test_wfformat_gives_requests_and_sizes(workflow):
 
 
 def test_an_amount_that_cannot_be_read_is_left_out_with_a_warning():
-    spec, _, warnings, _ = read_workflow(
+    spec, _, warnings, *_ = read_workflow(
         DAX.replace(b"2 GB", b"2 * ImageSize").replace(b'size="7"', b'size="-7"')
     )
     assert (spec.task_specs()[2].resources, spec.task_specs()[1].input_bytes) == (None, None)
@@ -99,21 +99,21 @@ def test_an_amount_that_cannot_be_read_is_left_out_with_a_warning():
 
 def test_a_file_with_several_writers_adds_no_edge_and_is_warned_of():
     jobs = [("a", "", "f"), ("b", "", "f"), ("c", "f", "")]
-    spec, _, warnings, _ = dax(jobs, ["ac"])
+    spec, _, warnings, *_ = dax(jobs, ["ac"])
     assert spec.parents == ((), (), (0,))
     assert "several writers" in warnings[0]
     assert dax(jobs, ["ac", "bc"]).warnings == []
 
 
 def test_files_never_turn_a_declared_graph_into_a_cycle():
-    spec, _, warnings, _ = dax([("a", "f", ""), ("b", "", "f")], ["ab"])
+    spec, _, warnings, *_ = dax([("a", "f", ""), ("b", "", "f")], ["ab"])
     assert spec.parents == ((), (0,))
     assert "cycle" in warnings[0]
 
 
 def test_summing_sizes_is_bounded(monkeypatch):
     monkeypatch.setattr(passed_files, "MAX_VALUES", 3)
-    spec, _, warnings, _ = dax([("a", "", "fg"), ("b", "", "fg"), ("c", "fg", "")], ["ac", "bc"])
+    spec, _, warnings, *_ = dax([("a", "", "fg"), ("b", "", "fg"), ("c", "fg", "")], ["ac", "bc"])
     assert (spec.edges, spec.moves_data) == (2, False)
     assert "no size is kept" in warnings[0]
 

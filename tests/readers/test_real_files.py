@@ -21,7 +21,7 @@ def test_published_figures(row):
             read_workflow_file(FOLDER / row["file"])
         assert f"refused: {refusal.value.code}" == row["result"]
         return
-    spec, _, warnings, _ = read_workflow_file(FOLDER / row["file"])
+    spec, _, warnings, *_ = read_workflow_file(FOLDER / row["file"])
     assert (len(spec.ids), spec.edges) == (int(row["tasks"]), int(row["edges"]))
     assert spec.shape.total_runtime == pytest.approx(float(row["total_runtime"] or 0), abs=1e-3)
     assert spec.shape.critical_path == pytest.approx(float(row["critical_path"] or 0), abs=1e-3)

@@ -38,7 +38,7 @@ def fleet_of(tmp_path):
 
 
 def test_the_native_format_takes_every_field():
-    spec, _, warnings, _ = read_workflow_file(ROOT / "examples" / "workflows" / "genome.yaml")
+    spec, _, warnings, *_ = read_workflow_file(ROOT / "examples" / "workflows" / "genome.yaml")
     trim, align, call = spec.task_specs()
     assert (spec.priority, spec.group, warnings) == (5, "sequencing", [])
     assert (trim.resources, trim.max_attempts) == ({"cpu": 0.5, "memory": 2 * GIB}, 5)
@@ -140,10 +140,7 @@ def test_a_pool_trace_of_version_2_keeps_every_field():
     arrivals = [Arrival(12.5, build_workflow(tasks, priority=-3, group="lab"))]
     assert (read_fleet(str(POOL_TRACE_V2)), read_trace(POOL_TRACE_V2)) == (machines, arrivals)
     stored = json.loads(POOL_TRACE_V2.read_text())
-    assert json.loads(encode_pool_trace(machines, arrivals)) == stored
-    any_of = build_workflow([TaskSpec("a", requires={"zone": ["a", "b"]})])
-    for alone in ((machines, []), ([], arrivals), ([], [Arrival(0, any_of)])):
-        assert json.loads(encode_pool_trace(*alone))["version"] == 2
+    assert json.loads(encode_pool_trace(machines, arrivals)) == stored | {"version": 3}
 
 
 @needs_shared

@@ -48,7 +48,7 @@ def wfformat(*tasks):
 
 @pytest.mark.parametrize("name", FIGURES)
 def test_examples(name):
-    spec, format_name, warnings, _ = read_workflow_file(EXAMPLES / name)
+    spec, format_name, warnings, *_ = read_workflow_file(EXAMPLES / name)
     assert (format_name, spec.edges, spec.shape.critical_path, set(spec.types)) == FIGURES[name]
     assert warnings == []
     assert read_workflow(write_workflow(spec)).spec == spec
@@ -175,7 +175,7 @@ def test_other_formats_get_the_list_of_ours(data):
 
 
 def test_imported_runtimes_and_what_is_assumed():
-    spec, _, warnings, _ = read(
+    spec, _, warnings, *_ = read(
         dax(
             '<executable name="tool"><profile namespace="pegasus" key="runtime">7</profile>'
             '</executable><job id="negative" runtime="-2"/><job id="comma" runtime="13,39"/>'
@@ -228,7 +228,7 @@ def test_wfformat_uses_the_key_that_parents_refer_to_else_the_unique_one(tasks, 
 def test_wfformat_joins_its_parts_and_says_what_it_leaves_out():
     tasks = [{"id": "a", "children": ["b", "gone"]}, {"id": "b"}, {"id": "c", "parents": ["b"]}]
     runs = [{"id": task, "runtimeInSeconds": at} for at, task in enumerate(["c", "b", "a", "x"])]
-    spec, _, warnings, _ = read(
+    spec, _, warnings, *_ = read(
         {"workflow": {"specification": {"tasks": tasks}, "execution": {"tasks": runs}}}
     )
     assert (spec.runtimes, edges(spec)) == ((2, 1, 0), {("a", "b"), ("b", "c")})

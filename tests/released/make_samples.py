@@ -5,7 +5,6 @@ It was run in a checkout of commit e1be1e7, with that checkout and its packages 
 
 import json
 import subprocess
-import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -166,22 +165,8 @@ def make_runs():
     (SAMPLES / "simulations.json").write_text(json.dumps(runs) + "\n")
 
 
-def make_client():
-    """The client, and the modules of the core that it imports."""
-    listing = (
-        "import sys, flowtime_client.dask\n"
-        "for name, module in sys.modules.items():\n"
-        "    if name.startswith('flowtime_'): print(module.__file__)"
-    )
-    files = subprocess.check_output([sys.executable, "-c", listing], text=True).splitlines()
-    with zipfile.ZipFile(SAMPLES / "client.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for path in sorted(map(Path, files)):
-            archive.write(path, path.relative_to(path.parents[1]))
-
-
 if __name__ == "__main__":
     make_model()
     make_data_folder()
     make_worker_state()
     make_runs()
-    make_client()

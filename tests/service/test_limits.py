@@ -10,10 +10,9 @@ import sys
 import pytest
 
 from flowtime_service.rest import bodies
-from flowtime_service.rest.bodies import MAX_BODY_BYTES, Bodies, Body, TooSlowError
+from flowtime_service.rest.bodies import MAX_BODY_BYTES, SHORT_BODY_BYTES, Bodies, TooSlowError
 from flowtime_service.rest.protocol import MAX_HEAD_BYTES, MAX_HEADERS
 from flowtime_service.settings import load_settings
-from flowtime_service.store.link import UnavailableError
 from tests.servers import ApiServer, wait_for
 from tests.service.calls import HttpPool, independent, problem_of
 
@@ -139,7 +138,7 @@ def test_a_large_upload_waits_for_its_turn_and_a_report_does_not(server, pool_na
         first.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode())
         assert first.recv(100).startswith(b"HTTP/1.1 100")
         second.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode())
-        assert pool.ok("POST", "/events", content=b'{"events": []}'.ljust(100_000))["results"] == []
+        assert pool.ok("POST", "/events", content=b'{"events": []}'.ljust(2**20))["results"] == []
         with pytest.raises(BlockingIOError):
             second.setblocking(False)
             second.recv(100)
@@ -151,58 +150,55 @@ def test_a_large_upload_waits_for_its_turn_and_a_report_does_not(server, pool_na
             assert answer_on(connection) == (201, None)
 
 
-def test_bodies_past_the_common_budget_take_turns(monkeypatch):
-    async def piece():
-        await asyncio.sleep(0)
-        return {"body": bytes(2**20), "more_body": True}
+async def upload(shared, piece, stated, when_read):
+    async def app(scope, receive, send):
+        while (await receive())["more_body"]:
+            pass
+        await when_read()
 
-    async def upload(shared, held, answering):
-        body = Body(shared, piece, 4 * 2**20, MAX_BODY_BYTES)
-        try:
-            for _ in range(4):
-                await body.receive()
-                held.append(held[-1] + 1)
+    await shared.serve(app, stated, MAX_BODY_BYTES, {}, piece, None)
+
+
+@pytest.mark.parametrize(
+    ("size", "is_stated", "at_once"),
+    [(SHORT_BODY_BYTES, True, 30), (2**20, True, 8), (2**20, False, 8), (100, False, 30)],
+)
+def test_only_eight_long_bodies_are_in_memory_at_once(size, is_stated, at_once):
+    async def scene():
+        shared, read, answering = Bodies(), [], asyncio.Event()
+
+        async def when_read():
+            read.append(True)
             await answering.wait()
-            held.append(held[-1] - 4)
-        finally:
-            body.release()
 
-    async def all_at_once(count):
-        shared, held, answering = Bodies(), [0], asyncio.Event()
-        uploads = []
-        for _ in range(count):
-            uploads.append(asyncio.create_task(upload(shared, held, answering)))
-            await asyncio.sleep(0)
+        async def one():
+            pieces = asyncio.Queue()
+            for more in (True, False):
+                pieces.put_nowait({"body": bytes(size // 2), "more_body": more})
+            await upload(shared, pieces.get, size * is_stated, when_read)
+
+        uploads = asyncio.gather(*(one() for _ in range(30)))
+        await asyncio.sleep(0)
+        assert len(read) == at_once
         answering.set()
-        errors = await asyncio.gather(*uploads, return_exceptions=True)
-        assert (shared.shared_bytes, shared.waiting) == (0, 0)
-        return max(held), {type(error) for error in errors if error}
+        await uploads
+        assert len(read) == 30
 
-    most, errors = asyncio.run(all_at_once(100))
-    assert 64 < most <= 64 + 10
-    assert errors == set()
-    monkeypatch.setattr(bodies, "MAX_WAITING", 3)
-    assert asyncio.run(all_at_once(100))[1] == {UnavailableError}
+    asyncio.run(scene())
 
 
-def test_a_slow_upload_loses_its_turn_only_when_another_waits(monkeypatch):
+def test_a_long_body_that_trickles_is_refused_and_frees_its_slot(monkeypatch):
     async def trickle():
         await asyncio.sleep(0.01)
         return {"body": b" ", "more_body": True}
 
     async def scene():
         shared = Bodies()
-        slow, other = (Body(shared, trickle, MAX_BODY_BYTES + 1, 2**30) for _ in range(2))
-        for _ in range(5):
-            await slow.receive()
-        waiting = asyncio.create_task(other.receive())
-        with pytest.raises(TooSlowError):
-            await slow.receive()
-        slow.release()
-        assert (await waiting)["body"] == b" "
+        uploads = (upload(shared, trickle, 2**20, None) for _ in range(20))
+        return await asyncio.gather(*uploads, return_exceptions=True)
 
     monkeypatch.setattr(bodies, "GRACE_SECONDS", 0)
-    asyncio.run(scene())
+    assert {type(error) for error in asyncio.run(scene())} == {TooSlowError}
 
 
 @pytest.mark.parametrize(

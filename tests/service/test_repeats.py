@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import pytest
 
 from flowtime_service.schemas.queries import DeletePoolQuery, SubmitQuery, WriteQuery
@@ -72,17 +71,10 @@ def test_repeats_sent_at_once_happen_once(pool):
     assert pool.get()["counts"]["workflows"]["running"] == 1
 
 
-@pytest.mark.parametrize(
-    ("query", "stored"),
-    [
-        (WriteQuery, b'{"at":null}'),
-        (SubmitQuery, b'{"at":null,"id":null}'),
-        (DeletePoolQuery, b'{"at":null,"force":false}'),
-    ],
-)
-def test_a_new_query_field_changes_only_the_fingerprints_of_requests_that_use_it(query, stored):
+@pytest.mark.parametrize("query", [WriteQuery, SubmitQuery, DeletePoolQuery])
+def test_a_new_query_field_changes_only_the_fingerprints_of_requests_that_use_it(query):
     class Later(query):
         priority: int = 0
 
-    assert msgspec.json.encode(Later().fingerprinted()) == stored
+    assert Later(at=1).fingerprinted() == query(at=1).fingerprinted()
     assert Later(priority=1).fingerprinted() != Later().fingerprinted()

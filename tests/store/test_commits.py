@@ -194,4 +194,3 @@ def test_large_work_runs_in_a_thread_while_other_pools_are_served(run, api, new_
     shown = run(new_api().ok("GET", "/workflows/large"))["tasks"]
     assert [task["id"] for task in shown] == [task["id"] for task in tasks]
     run(api.check_against_redis())
-    run(api.service.files.close())

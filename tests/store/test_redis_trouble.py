@@ -4,7 +4,6 @@ import asyncio
 import re
 
 import pytest
-from msgspec import msgpack
 
 from benchmarks.lossy_proxy import LossyProxy
 from flowtime_core import events
@@ -222,14 +221,9 @@ def test_kept_replies_are_bounded_in_bytes_and_nothing_happens_twice(
     assert run(api.ok("GET"))["counts"]["open_assignments"] == 31
 
 
-def test_a_key_is_the_same_in_quotes(run, api, own_redis):
+def test_a_key_is_the_same_in_quotes(run, api):
     first = run(api.send("POST", "/workflows", ONE_TASK, key='"k\\"1"'))
     assert run(api.send("POST", "/workflows", ONE_TASK, key='k"1')).content == first.content
-
-    redis, replies = own_redis.client, pool_key(api.pool, "replies")
-    fingerprint = msgpack.decode(redis.hget(replies, 'k"1')[1:])[0]
-    redis.hset(replies, '"old"', seal(msgpack.encode((fingerprint, 201, b"{}"))))  # as 0.1 kept it
-    assert run(api.send("POST", "/workflows", ONE_TASK, key='"old"')).content == b"{}"
     assert len(workflow_ids(run, api)) == 1
 
 

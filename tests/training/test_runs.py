@@ -139,3 +139,14 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     stage = EVOLVE + "3,sigma=0.03,learning_rate=0.003,averaged=30"
     trained(tmp_path, [stage])
     assert rounds_logged(tmp_path) == [(1, 3)]
+
+
+def test_a_checkpoint_for_other_inputs_keeps_its_model_and_drops_its_optimiser(tmp_path):
+    sample = Path(__file__).with_name("checkpoint-format-1.safetensors")
+    shutil.copy(sample, tmp_path / "1-checkpoint.safetensors")
+    stored = RunFolder(tmp_path).load(1)
+    assert (stored.rounds, stored.state) == (2, {})
+    trained(tmp_path, [EVOLVE + "3,sigma=0.03,learning_rate=0.003,averaged=30"])
+    resumed = RunFolder(tmp_path).load(1)
+    assert resumed.state["generation"] == 1
+    assert resumed.kept.weights == pytest.approx(stored.kept.weights, abs=0.05)

@@ -123,6 +123,5 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 
 def test_every_built_in_recipe_reads():
-    released = ("quick", "shipped", "paper", "makespan-ppo", "makespan-dqn")
-    assert BUILT_IN.keys() == {*released, "evolved"}
+    assert BUILT_IN.keys() == {"quick", "shipped", "paper", "makespan-ppo", "makespan-dqn"}
     assert all(read_recipe(name).stages for name in BUILT_IN)

@@ -28,12 +28,12 @@ def test_a_catalogue_of_format_1_is_listed(http_pool, redis_server):
     assert listed["models"][-1]["reason"].startswith("promoted: mean flowtime")
 
 
-def test_a_trainer_goes_on_from_a_state_of_format_1():
+def test_a_trainer_with_a_state_of_format_1_starts_from_the_active_model():
     progress, arrays = decode_state(STATE)
     assert (progress.rival, progress.verdicts, progress.generations_left) == ("v1", 1, None)
     learner = Learner(poor(), "v1", OnlineSettings(**SMALL), progress, arrays)
-    weights, stored = learner.candidate.weights, arrays["evolution.average"]
-    assert np.array_equal(weights[weights != 0], stored[stored != 0])
+    weights = learner.candidate.weights
+    assert np.array_equal(weights, poor().weights)
 
     for _ in range(2):
         learn_a_window(learner, *pool_after(traffic(5)))

@@ -53,9 +53,8 @@ def read_native(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
         limits.check_id("workflow", native.id)
     spec = native.spec(may_be_empty=native.open)
     paused = tuple(task.id for task in native.tasks if task.paused)
-    file = WorkflowFile(spec, "native", missing_runtime_warning(spec), native.id)
-    file.is_open, file.paused = native.open, paused
-    return file
+    warnings = missing_runtime_warning(spec)
+    return WorkflowFile(spec, "native", warnings, native.id, native.open, paused)
 
 
 def convert_native(document: dict[str, Any], kind: type[T], *, from_yaml: bool = False) -> T:

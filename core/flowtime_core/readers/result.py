@@ -9,17 +9,12 @@ from flowtime_core.records.workflow_spec import WorkflowSpec
 _TASKS_NAMED = 3
 
 
-class _Parts(NamedTuple):
+class WorkflowFile(NamedTuple):
     spec: WorkflowSpec
     format: str
     warnings: list[str]
     id: str | None = None  # only the native format names its workflow
-
-
-class WorkflowFile(_Parts):
-    """It unpacks into four. What only a submission to a pool heeds is kept beside those."""
-
-    is_open = False
+    is_open: bool = False
     paused: tuple[str, ...] = ()  # ids of tasks
 
 

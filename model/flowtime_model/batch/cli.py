@@ -90,7 +90,7 @@ def _read(
             names += [f"{shown(file)}: job {number + 1}" for number in range(len(jobs))]
             workflows += jobs
         except UnknownFormatError:
-            workflow, _, warnings, _ = read_workflow_file(file)
+            workflow, _, warnings, *_ = read_workflow_file(file)
             names.append(shown(file))
             workflows.append(workflow)
             for warning in warnings:

@@ -152,7 +152,7 @@ def _generated_cases(
     machines = read_fleet(_FLEET if fleet is None else fleet)
     workflows = []
     for file in files:
-        workflow, _, warnings, _ = read_workflow_file(file, templates)
+        workflow, _, warnings, *_ = read_workflow_file(file, templates)
         workflows.append(workflow)
         for warning in warnings:
             typer.echo(f"{shown(file)}: {warning}", err=True)

@@ -9,7 +9,7 @@ import numpy as np
 from flowtime_core.pool import Pool
 from flowtime_model.actor import actor_of
 from flowtime_model.games import coming_of
-from flowtime_model.model_file import Model, with_varied_candidates
+from flowtime_model.model_file import Model, making_every_decision
 from flowtime_model.online import gate
 from flowtime_model.online.scenarios import ScenarioSplit
 from flowtime_model.online.settings import OnlineSettings
@@ -58,7 +58,7 @@ class Learner:
     ) -> None:
         self.progress = progress
         self._active, self._settings = active, settings
-        self._evolution = Evolution(with_varied_candidates(active), _EVOLUTION)  # holds the weights
+        self._evolution = Evolution(making_every_decision(active), _EVOLUTION)  # holds the weights
         self._ppo: ProximalPolicy | None = None
         self._ppo_arrays: dict[str, Float32s] = {}
         self._window: list[list[Fork]] = []
@@ -76,13 +76,12 @@ class Learner:
             warm_up=settings.critic_warm_up,
             graph=reads_graph(active.weights),
         )
-        if arrays and progress.rival == version:
-            self._evolution.restore(within("evolution", arrays))
-            if "ppo.updates" in arrays:  # the first release's optimisers had other losses
-                self._ppo_arrays = within("ppo", arrays)
-        else:
+        if not arrays or progress.rival != version:
             progress.rival, progress.rejections = version, 0
             progress.temperature = active.temperature
+        elif len(arrays["evolution.weights"]) == len(active.weights):  # else the inputs differ
+            self._evolution.restore(within("evolution", arrays))
+            self._ppo_arrays = within("ppo", arrays)
 
     @property
     def candidate(self) -> Model:
@@ -151,9 +150,7 @@ class Learner:
                 self.progress.temperature = max(self._active.temperature, least)
         settings = self._settings
         control = GradientControl(settings.gradient_limit) if settings.gradient_control else None
-        anchor = replace(
-            with_varied_candidates(self._active), temperature=self.progress.temperature
-        )
+        anchor = replace(making_every_decision(self._active), temperature=self.progress.temperature)
         ppo = ProximalPolicy(anchor, self._stage, control=control)
         if self._ppo_arrays:
             ppo.restore(self._ppo_arrays)
@@ -161,7 +158,7 @@ class Learner:
 
     def _start_again(self) -> None:
         generation = self._evolution.generation  # or it would try the same changes again
-        self._evolution = Evolution(with_varied_candidates(self._active), _EVOLUTION)
+        self._evolution = Evolution(making_every_decision(self._active), _EVOLUTION)
         self._evolution.generation = generation
         self.progress.temperature = self._active.temperature
         self._ppo, self._ppo_arrays = None, {}

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from flowtime_model.model_file import Model, widened
+from flowtime_model.model_file import Model
 from flowtime_model.network import ActorNetwork, Batch, Graphs, batch_of, graphs_of
 from flowtime_model.training.experience import Recording, Trajectory, record_drawn
 from flowtime_model.training.learner import Figures, StageContext, State
@@ -123,13 +123,10 @@ class DeepQ:
 
     def restore(self, state: State, rounds_done: int) -> None:
         self._optimiser.restore(state)
-        target = parameters_to_vector(self._network.parameters()).detach().clone()
-        if len(state["target"]) == len(target):  # the first release's has fewer features
-            target = torch.tensor(state["target"])
-        vector_to_parameters(target, self._target.parameters())
-        self._average = widened(state["average"]).copy()
+        vector_to_parameters(torch.tensor(state["target"]), self._target.parameters())
+        self._average = state["average"].copy()
         for round, weights in enumerate(state["explorers"], rounds_done - len(state["explorers"])):
-            self._explore(widened(weights).copy(), round)
+            self._explore(weights.copy(), round)
 
     def _epsilon(self, round: int) -> float:
         least, rounds = self._stage.epsilon, self._stage.epsilon_rounds

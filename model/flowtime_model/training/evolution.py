@@ -11,11 +11,11 @@ import numpy as np
 
 from flowtime_model.actor import actor_of
 from flowtime_model.games import cost_of, game_of
-from flowtime_model.model_file import Model, widened
+from flowtime_model.model_file import Model
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.directions import Directions, contests_in, directions_for
 from flowtime_model.training.ranges import Amount, Count, Seed, SmallCount
-from flowtime_planner.actor.layout import HEAD_WEIGHTS, OWN_FEATURES, WEIGHT_COUNT
+from flowtime_planner.actor.layout import HEAD_WEIGHTS, WEIGHT_COUNT
 from flowtime_planner.rows import Float32s
 
 # Differences below this share of the cost count as small, however alike a scenario's runs are.
@@ -88,11 +88,10 @@ class Evolution:
     def restore(self, state: dict[str, Float32s]) -> None:
         self.generation = int(state["generation"][0])
         self.weights, self.average, self.momentum = (
-            widened(state[name]).copy() for name in ("weights", "average", "momentum")
+            state[name].copy() for name in ("weights", "average", "momentum")
         )
-        # Directions for other features are found again.
-        fits = len(state.get("mean", ())) == OWN_FEATURES
-        self._directions = Directions(*(state[n] for n in Directions._fields)) if fits else None
+        if "mean" in state:
+            self._directions = Directions(*(state[name] for name in Directions._fields))
 
 
 def _probe(

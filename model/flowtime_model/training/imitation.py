@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 import torch
 
-from flowtime_model.model_file import Model, with_varied_candidates
+from flowtime_model.model_file import Model, making_every_decision
 from flowtime_model.network import (
     ActorNetwork,
     batch_of,
@@ -23,7 +23,7 @@ from flowtime_model.training.teachers import Lesson, find_teacher, lessons_of
 
 class Imitation:
     def __init__(self, start: Model, stage: Imitate, context: StageContext) -> None:
-        self._start, self._stage, self._context = with_varied_candidates(start), stage, context
+        self._start, self._stage, self._context = making_every_decision(start), stage, context
         self._teacher = find_teacher(stage.teacher)
         self._network = ActorNetwork(start.weights)
         self._network.learn_graph(stage.graph)

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowtime_model.actor import actor_of
 from flowtime_model.games import game_of
-from flowtime_model.model_file import Model, with_varied_candidates
+from flowtime_model.model_file import Model, making_every_decision
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.branches import Fork, forks_in
 from flowtime_model.training.calibration import Calibration
@@ -42,7 +42,7 @@ class _Branching:
     def __init__(self, start: Model, stage: Ppo, context: StageContext) -> None:
         from flowtime_model.training.ppo import ProximalPolicy
 
-        self._stage, self._context, start = stage, context, with_varied_candidates(start)
+        self._stage, self._context, start = stage, context, making_every_decision(start)
         if stage.entropy:  # a policy too sharp is never in doubt
             # Many short runs, since a fleet's number of speeds decides much of the entropy.
             drawn = map(context.scenarios.draw, context.seeds(0, 4 * stage.scenarios))

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flowtime_model.model_file import widened_columns
 from flowtime_model.training.learner import State
-from flowtime_planner.rows import Float32s, Ints
+from flowtime_planner.rows import Ints
 
 _MAX_GRADIENT_NORM = 1.0
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
@@ -72,20 +71,14 @@ class Optimiser:
     @torch.no_grad()
     def restore(self, state: State) -> None:
         for key, parameter in self._parameters.items():
-            parameter.copy_(_like(parameter, state[key]))
+            parameter.copy_(torch.tensor(state[key]))
             if f"{key}:step" in state:
-                moments = {
-                    moment: _like(parameter, state[f"{key}:{moment}"]) for moment in _MOMENTS
-                }
+                moments = {moment: torch.tensor(state[f"{key}:{moment}"]) for moment in _MOMENTS}
                 self._adam.state[parameter] = moments
 
 
 def _norm(parameter: Tensor) -> float:
     return 0.0 if parameter.grad is None else float(parameter.grad.norm())
-
-
-def _like(parameter: Tensor, saved: Float32s) -> Tensor:
-    return torch.tensor(widened_columns(saved, parameter.shape[-1]) if saved.ndim == 2 else saved)
 
 
 def minibatches(count: int, size: int, rng: np.random.Generator) -> Iterator[Ints]:

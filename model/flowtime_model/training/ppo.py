@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from flowtime_model.critic import Critic, system_batch
-from flowtime_model.model_file import Model, widened
+from flowtime_model.model_file import Model
 from flowtime_model.network import (
     ActorNetwork,
     batch_of,
@@ -129,12 +129,9 @@ class ProximalPolicy:
         return own | self._actor_optimiser.state() | self._critic_optimiser.state()
 
     def restore(self, saved: State) -> None:
-        """The first release stored no average, and a critic with other inputs."""
         self._actor_optimiser.restore(saved)
-        self._average = widened(saved.get("average", self._actor.weights())).copy()
-        if "updates" in saved:
-            self.updates = int(saved["updates"][0])
-            self._critic_optimiser.restore(saved)
+        self._critic_optimiser.restore(saved)
+        self._average, self.updates = saved["average"].copy(), int(saved["updates"][0])
         if self._control and "limit" in saved:
             self._control.moving_limit = float(saved["limit"][0])
 

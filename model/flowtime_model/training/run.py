@@ -11,13 +11,7 @@ import numpy as np
 
 from flowtime_core.errors import ConflictError, InvalidInputError
 from flowtime_core.readers.text import shown
-from flowtime_model.model_file import (
-    FORMAT_1_WEIGHT_COUNT,
-    Model,
-    fresh_weights,
-    weights_like_slack,
-    widened,
-)
+from flowtime_model.model_file import Model, fresh_weights, weights_like_slack
 from flowtime_model.training.curve import draw_curve
 from flowtime_model.training.learner import Learner, StageContext
 from flowtime_model.training.learners import learner_for
@@ -119,18 +113,22 @@ class Run:
 
     def _run_stage(self, number: int, stage: Stage, start: Model) -> Checkpoint:
         progress = self._folder.load(number) or Checkpoint(self._identity(stage), start)
-        if progress.finished and progress.rounds >= stage.rounds:
+        if (progress.finished or not progress.state) and progress.rounds >= stage.rounds:
             return progress
-        learner = learner_for(stage, start, self._context(number))
-        if progress.rounds:
+        # Without the optimiser's state, the stage goes on from the model that it has kept.
+        learner = learner_for(
+            stage, start if progress.state else progress.kept, self._context(number)
+        )
+        if progress.state:
             learner.restore(progress.state, progress.rounds)
+        if progress.rounds:
             if progress.kept_cost is not None:  # the validation scenarios may be others now
                 progress.kept_cost = self.validation.cost(progress.kept)
         elif isinstance(stage, Evolve | Ppo | Dqn):  # these must beat the model they were given
             self._log(number, stage, 0, self._validate(stage, learner, progress))
         if progress.rounds >= stage.rounds:  # it was shortened
             self._log(number, stage, progress.rounds, self._validate(stage, learner, progress))
-        progress.finished = False
+        progress.identity, progress.finished = self._identity(stage), False
         self._learn(number, stage, learner, progress)
         progress.kept = replace(progress.kept, critic=learner.model.critic)
         progress.finished, progress.state = True, learner.state()
@@ -185,15 +183,10 @@ class Run:
 
 def _difference(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     for name, value in wanted.items():
-        if saved.get(name) != value:
-            return f"{name} = {saved.get(name)!r}, not {value!r}"
+        if saved.get(name, value) != value:
+            return f"{name} = {saved[name]!r}, not {value!r}"
     return None
 
 
 def _digest(model: Model | None) -> str | None:
-    """Of the weights that are not for newer features, so that older runs' digests still hold."""
-    if model is None:
-        return None
-    is_older = widened(np.ones(FORMAT_1_WEIGHT_COUNT, np.float32)) > 0
-    weights = model.weights if model.is_varied else model.weights[is_older]
-    return hashlib.sha256(weights.tobytes()).hexdigest()[:12]
+    return None if model is None else hashlib.sha256(model.weights.tobytes()).hexdigest()[:12]

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,11 +15,19 @@ from safetensors import SafetensorError, safe_open
 
 from flowtime_core.errors import ConflictError, InvalidInputError, quoted
 from flowtime_core.readers.text import shown
-from flowtime_model.model_file import Model, decode_model, encode_model, replace_file
+from flowtime_model.model_file import (
+    Model,
+    decode_model,
+    encode_model,
+    has_current_features,
+    replace_file,
+)
 from flowtime_model.training.learner import State
 from flowtime_model.training.stages import KINDS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_DIGEST = re.compile(r"[0-9a-f]{12}|\d+ given \(\w+\)")
 
 Row = dict[str, Any]
 
@@ -65,10 +74,18 @@ class RunFolder:
         try:
             with safe_open(path, "numpy") as file:
                 facts = json.loads(file.metadata()["flowtime-checkpoint"])
-            if (version := facts.pop("version")) != FORMAT_VERSION:
-                raise ValueError(f"its version is {quoted(version)}, not {FORMAT_VERSION}")
+            if (version := facts.pop("version")) not in (1, FORMAT_VERSION):
+                raise ValueError(f"its version is {quoted(version)}, not 1 or {FORMAT_VERSION}")
+            if version == 1:  # its digests were made another way, so they cannot be compared
+                settings = dict(facts["identity"]).items()
+                facts["identity"] = {k: v for k, v in settings if not _DIGEST.fullmatch(str(v))}
             state = safetensors.numpy.load_file(path)
-            return Checkpoint(kept=decode_model(state.pop("kept").tobytes()), state=state, **facts)
+            stored = state.pop("kept").tobytes()
+            kept = decode_model(stored)
+            # An optimiser's state fits only the inputs that it was saved with.
+            return Checkpoint(
+                kept=kept, state=state if has_current_features(stored) else {}, **facts
+            )
         except (
             OSError,
             SafetensorError,

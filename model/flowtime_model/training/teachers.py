@@ -11,7 +11,7 @@ import numpy as np
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_model.actor import actor_of
 from flowtime_model.games import game_of
-from flowtime_model.model_file import Model, read_model, with_varied_candidates
+from flowtime_model.model_file import Model, making_every_decision, read_model
 from flowtime_model.scenario import Scenarios
 from flowtime_model.training.stages import Imitate
 from flowtime_planner import game
@@ -32,7 +32,7 @@ def find_teacher(name: str) -> str | Model:
         raise InvalidInputError(
             f"the teacher {quoted(name, 300)} is neither a model file nor one of {', '.join(RULES)}"
         )
-    return with_varied_candidates(read_model(Path(name)))
+    return making_every_decision(read_model(Path(name)))
 
 
 def lessons_of(

@@ -13,6 +13,7 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.fleet import Fleet
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.readers import write_workflow
 from flowtime_core.settings import Dispatch, Order
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import GeneratedScenarios, rate_for_load
@@ -83,9 +84,9 @@ class Workload:
 
     def describe(self) -> dict[str, Any]:
         """Enough to tell two workloads apart, with none of the user's names."""
-        digests = {key: _digest(_fields(workflow, 6)) for key, workflow in self._distinct().items()}
+        digests = {key: _digest(write_workflow(spec)) for key, spec in self._distinct().items()}
         ours = _digest([[digests[id(workflow)] for workflow in self.workflows], self.gaps])
-        fleet = _digest([_fields(machine, 4) for machine in self.fleet])
+        fleet = _digest([_given_fields(machine) for machine in self.fleet])
         return {
             "workflows": f"{len(digests)} given ({ours})" if digests else "generated",
             "fleet": f"{len(self.fleet)} given ({fleet})" if self.fleet else "drawn",
@@ -133,10 +134,9 @@ def with_trace(workload: Workload, trace: Trace) -> Workload:
     return replace(workload, workflows=workflows, gaps=(float(np.mean(gaps)), *gaps))
 
 
-def _fields(spec: WorkflowSpec | MachineSpec, released: int) -> tuple[Any, ...]:
-    """Without the later fields if it uses none, so that the first release's runs still resume."""
-    values = msgspec.structs.astuple(spec)
-    return values[:released] if type(spec)(*values[:released]) == spec else values
+def _given_fields(machine: MachineSpec) -> dict[str, Any]:
+    """Empty fields are left out, so that adding a field changes no stored digest."""
+    return {name: value for name, value in msgspec.structs.asdict(machine).items() if value}
 
 
 def _digest(value: object) -> str:

@@ -26,7 +26,7 @@ def gather(s: State, task: TaskRow) -> None:
             faster_soonest = min(faster_soonest, tier.soonest)
             s.candidates[count] = tier.offer
             count += 1
-    for way in range(_WAYS if s.policy.is_varied else 0):
+    for way in range(_WAYS):
         if count < min(call.offers, MAX_CANDIDATES - 1) and _differ(s, task, way):
             s.candidates[count] = found = _best(s, task, way)
             is_new = True

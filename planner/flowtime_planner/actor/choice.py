@@ -16,7 +16,7 @@ _MOST_HELD_BY_ACTOR = 2
 @compiled
 def is_routine(s: State) -> bool:
     """Whether the task must wait, behind others that do. The rule forecasts where it will run."""
-    if not s.policy.is_varied or s.call.held < _MOST_HELD_BY_ACTOR:
+    if s.call.held < _MOST_HELD_BY_ACTOR:
         return False
     for at in range(s.call.offers):  # noqa: SIM110, as numba has no generators
         if s.offers[at].start <= s.pool.now:
@@ -32,8 +32,6 @@ def choose(s: State, task: TaskRow) -> bool:
     if not (answers or policy.observes):
         return False
     rules.score_by_slack(s, task)
-    if policy.is_varied:
-        rules.charge_for_the_rest(s, task)
     candidates.gather(s, task)
     features.describe(s, task)
     if policy.reads_graph or policy.observes:

@@ -53,7 +53,7 @@ def describe(s: State, task: TaskRow) -> None:
         rules_own = c if own.is_rules_choice else rules_own
         own.gives_way = own.rival_work = own.rival_path = _ZERO
         own.rival_spare = own.rival_runtime = own.rival_need = _ZERO
-    rival = order.rival(s, s.workflows[task.workflow]) if s.policy.is_varied else NONE
+    rival = order.rival(s, s.workflows[task.workflow])
     if rival != NONE:
         s.candidates[call.candidates], s.own[call.candidates] = call.choice, s.own[rules_own]
         _describe_rival(s, task, s.tasks[rival], s.own[call.candidates])

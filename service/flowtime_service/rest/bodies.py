@@ -1,27 +1,20 @@
-"""Limits on requests' bodies: on each one's size, and on the memory that all of them hold.
-
-A body holds its memory until its request is answered. Short ones never wait. Others are read
-side by side while they fit a common budget, and then one at a time. One over `MAX_BODY_BYTES`
-always takes its turn, in a queue of its own, so that reports never wait behind files.
-"""
+"""Limits the size of each request's body, and how many long bodies are in memory at once."""
 
 import asyncio
+import contextlib
 import re
 import time
 
-from starlette.types import Message, Receive
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flowtime_core.errors import FlowtimeError, TooLargeError
 from flowtime_core.readers import MAX_FILE_BYTES
 from flowtime_dlt.schema import MAX_DOCUMENT_BYTES
 from flowtime_model.model_file import MAX_MODEL_BYTES
-from flowtime_service.store.link import UnavailableError
 
-SHORT_BODY_BYTES = 16 * 2**10
+SHORT_BODY_BYTES = 256 * 2**10  # the server may read this much from a socket unasked
 MAX_BODY_BYTES = 8 * 2**20
-SHARED_BYTES = 64 * 2**20
-MAX_WAITING = 512
-# A body that keeps others waiting must come at this rate, once its first seconds are over.
+# A long body keeps others waiting, so after its first seconds it must arrive at this rate.
 SLOWEST_BYTES_A_SECOND = 32 * 2**10
 GRACE_SECONDS = 30.0
 
@@ -46,79 +39,37 @@ def too_large(limit: int) -> TooLargeError:
 
 
 class Bodies:
-    """What the bodies of one process share."""
+    """A long body takes a slot until it is answered. The largest have a slot of their own, so
+    that reports never wait behind large files."""
 
     def __init__(self) -> None:
-        self.shared_bytes = 0
-        self.waiting = 0
-        self.overflow_turn = asyncio.Lock()
-        self.large_turn = asyncio.Lock()
+        self._slots, self._large_slot = asyncio.Semaphore(8), asyncio.Semaphore(1)
 
+    async def serve(
+        self, app: ASGIApp, stated: int, limit: int, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """Call `app` with a limited `receive`. `stated` is 0 for a body that comes in chunks."""
+        slots = self._large_slot if (stated or limit) > MAX_BODY_BYTES else self._slots
+        received, is_complete = 0, False
+        began: float | None = None  # when it got its slot
 
-class Body:
-    """One request's body. Call `release` once the request is answered."""
+        async def receive_within_limits() -> Message:
+            nonlocal received, is_complete, began
+            if is_complete:  # the application is listening for a disconnection
+                return await receive()
+            if began is None and max(stated, received) > SHORT_BODY_BYTES:
+                await until_answered.enter_async_context(slots)
+                began = time.monotonic()
+            message = await receive()
+            received += len(message.get("body", b""))
+            is_complete = not message.get("more_body")
+            if received > limit:
+                raise too_large(limit)
+            allowed = GRACE_SECONDS + received / SLOWEST_BYTES_A_SECOND
+            if began is not None and time.monotonic() - began > allowed:
+                rate = SLOWEST_BYTES_A_SECOND // 2**10
+                raise TooSlowError(f"the body came at under {rate} KiB a second")
+            return message
 
-    def __init__(self, bodies: Bodies, receive: Receive, stated: int, limit: int) -> None:
-        self._bodies, self._receive = bodies, receive
-        self._stated, self._limit = stated, limit
-        self._received = self._shared = 0
-        self._complete = False
-        self._turn: asyncio.Lock | None = None
-        self._due = 0.0
-
-    async def receive(self) -> Message:
-        if self._complete:  # the application is listening for a disconnection
-            return await self._receive()
-        if (turn := self._turn_needed()) is not self._turn:
-            await self._take(turn)
-        message = await (self._receive_in_time() if self._turn else self._receive())
-        size = len(message.get("body", b""))
-        self._complete = not message.get("more_body")
-        self._received += size
-        self._due += size / SLOWEST_BYTES_A_SECOND
-        if self._turn is None:
-            self._shared += size
-            self._bodies.shared_bytes += size
-        if self._received > self._limit:
-            raise too_large(self._limit)
-        return message
-
-    def release(self) -> None:
-        self._bodies.shared_bytes -= self._shared
-        if self._turn is not None:
-            self._turn.release()
-
-    def _turn_needed(self) -> asyncio.Lock | None:
-        size, bodies = max(self._stated, self._received), self._bodies
-        if size > MAX_BODY_BYTES:
-            return bodies.large_turn
-        if size > SHORT_BODY_BYTES and bodies.shared_bytes > SHARED_BYTES:
-            return bodies.overflow_turn
-        return self._turn
-
-    async def _take(self, turn: asyncio.Lock | None) -> None:
-        assert turn is not None
-        if self._turn is not None:
-            self._turn.release()
-            self._turn = None
-        if self._bodies.waiting >= MAX_WAITING:
-            raise UnavailableError(f"{MAX_WAITING} uploads are waiting already", code="busy")
-        self._bodies.waiting += 1
-        try:
-            await turn.acquire()
-        finally:
-            self._bodies.waiting -= 1
-        self._turn, self._due = turn, time.monotonic() + GRACE_SECONDS
-
-    async def _receive_in_time(self) -> Message:
-        while True:
-            try:
-                async with asyncio.timeout(max(self._due - time.monotonic(), 1.0)):
-                    message = await self._receive()
-                if not (self._bodies.waiting and time.monotonic() > self._due):
-                    return message
-            except TimeoutError:
-                if not self._bodies.waiting:
-                    continue
-            rate = f"{SLOWEST_BYTES_A_SECOND // 2**10} KiB a second"
-            raise TooSlowError(f"the body came at under {rate}, and other uploads are waiting")
+        async with contextlib.AsyncExitStack() as until_answered:
+            await app(scope, receive_within_limits, send)

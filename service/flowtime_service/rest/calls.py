@@ -64,28 +64,26 @@ async def write_of(
     drops_pool: bool = False,
     even_if_unreadable: bool = False,
 ) -> Write:
-    (key, former_key), fingerprint = _idempotency_key(request), b""
+    key, fingerprint = _idempotency_key(request), b""
     if key is not None:
         head = (request.method, request.scope["path"], query.fingerprinted())
         digest = hashlib.sha256(_encode(head))
         body = await request.body()
         await off_loop(len(body) // 1000, digest.update, body)
         fingerprint = digest.digest()[:16]
-    return Write(
-        decide, query.at, key, fingerprint, dry_run, drops_pool, even_if_unreadable, former_key
-    )
+    return Write(decide, query.at, key, fingerprint, dry_run, drops_pool, even_if_unreadable)
 
 
-def _idempotency_key(request: Request) -> tuple[bytes | None, bytes | None]:
-    """The key. If it came in quotes, also the header as it stands, which used to be the key."""
+def _idempotency_key(request: Request) -> bytes | None:
+    """The value of the Idempotency-Key header, without the quotes that it may come in."""
     for name, value in request.scope["headers"]:
         if name == b"idempotency-key":
-            key, former_key = value.strip(), None
+            key: bytes = value.strip()
             if in_quotes := _QUOTED_KEY.fullmatch(key):
-                key, former_key = re.sub(rb"\\(.)", rb"\1", in_quotes[1]), key
+                key = re.sub(rb"\\(.)", rb"\1", in_quotes[1])
             if not 1 <= len(key) <= MAX_KEY_LENGTH:
                 raise InvalidInputError(
                     f"the Idempotency-Key must have 1 to {MAX_KEY_LENGTH} characters"
                 )
-            return key, former_key
-    return None, None
+            return key
+    return None

@@ -73,7 +73,7 @@ _JSON = json.JSONDecoder(parse_float=_number, parse_constant=_number)
 
 
 def read_json(body: bytes, kind: type[T]) -> T:
-    """An empty body is an empty object. The content type is ignored: curl's is seldom right."""
+    """An empty body is an empty object. The content type is ignored, as curl's default is wrong."""
     try:
         return msgspec.json.decode(body, type=kind)
     except (ValueError, RecursionError, msgspec.DecodeError):
@@ -81,7 +81,7 @@ def read_json(body: bytes, kind: type[T]) -> T:
 
 
 def _read_leniently(body: bytes, kind: type[T]) -> T:
-    """Several times slower. It takes a byte order mark and 2.0 for 2, and words the refusals."""
+    """This slower reader accepts a byte order mark and 2.0 for 2, and gives clearer errors."""
     try:
         document = _JSON.decode(body.decode().removeprefix("\ufeff").strip() or "{}")
         value = msgspec.convert(document, kind)

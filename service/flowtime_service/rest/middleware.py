@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flowtime_service.access import Access, needs_token
 from flowtime_service.logs import request_id
-from flowtime_service.rest.bodies import SHORT_BODY_BYTES, Bodies, Body, body_limit, too_large
+from flowtime_service.rest.bodies import SHORT_BODY_BYTES, Bodies, body_limit, too_large
 from flowtime_service.rest.problems import problem, refusal
 
 log = logging.getLogger(__name__)
@@ -76,16 +76,7 @@ class RequestMiddleware:
             return self._app
         if stated > (limit := body_limit(scope["method"], scope["path"])):
             return refusal(scope, too_large(limit))
-        return partial(self._with_long_body, stated, limit)
-
-    async def _with_long_body(
-        self, stated: int, limit: int, scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        body = Body(self._bodies, receive, stated, limit)
-        try:
-            await self._app(scope, body.receive, send)
-        finally:
-            body.release()
+        return partial(self._bodies.serve, self._app, stated, limit)
 
 
 def _log_answer(scope: Scope, status: int, began: float) -> None:

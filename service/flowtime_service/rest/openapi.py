@@ -15,7 +15,7 @@ from flowtime_service.schemas.queries import NoQuery, WriteQuery
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
-_CARRIED = "x-schemas"  # an operation's schemas, until they move to the document's components
+_SCHEMAS_KEY = "x-schemas"  # an operation's schemas, until they move to the document's components
 _KEY_HEADER = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -49,7 +49,7 @@ def documented(
     )
     sent = {"schema": reply_schema} | ({"example": reply_example} if reply_example else {})
     operation: Json = {
-        _CARRIED: schemas,
+        _SCHEMAS_KEY: schemas,
         "parameters": _parameters(query),
         "responses": {
             str(status): {"description": meaning, "content": {"application/json": sent}}
@@ -76,7 +76,7 @@ def _parameters(query: type) -> list[Json]:
 
 
 def complete_openapi(app: FastAPI) -> None:
-    """Have the app's document name the structs' schemas, the problems and the token."""
+    """Add the structs' schemas, the error replies and the token to the app's OpenAPI document."""
     generate = app.openapi
 
     def openapi() -> Json:
@@ -97,7 +97,7 @@ def _complete(paths: Json, schemas: Json) -> None:
         schemas.pop(unused, None)
     for path, operations in paths.items():
         for method, operation in operations.items():
-            schemas.update(operation.pop(_CARRIED, {}))
+            schemas.update(operation.pop(_SCHEMAS_KEY, {}))
             for parameter in operation.get("parameters", ()):
                 if examples := parameter["schema"].get("examples"):
                     parameter["example"] = examples[0]  # the one that Swagger UI fills in

@@ -91,7 +91,7 @@ def answer_errors_with_problems(app: FastAPI) -> None:
 
 
 def _methods_of(app: FastAPI, scope: Scope) -> str:
-    """Starlette would name only those of the first route with this path."""
+    """List the methods that the path allows. Starlette would list only the first route's."""
     if scope["path"].startswith("/static/"):
         return "GET, HEAD"
     return ", ".join(

@@ -1,4 +1,8 @@
-"""uvicorn's HTTP protocol, with limits on what a connection may hold, and fewer system calls."""
+"""uvicorn's HTTP protocol, with limits on a connection's memory and time.
+
+Stock uvicorn accepts headers of any size, and waits without end for a client that stalls.
+Middleware cannot mend that, because it runs only once the headers are complete.
+"""
 
 import asyncio
 import logging
@@ -17,8 +21,9 @@ MAX_HEAD_BYTES = 64 * 2**10
 MAX_HEADERS = 256
 MAX_PIPELINED = 1024
 STALL_SECONDS = 30.0  # for a whole head, for a body's next byte, and for a reply to be taken
-IDLE_SECONDS = 75  # past clients' and proxies' own, so that they are the ones to hang up
-# In the scope of a request whose client has stopped sending: TCP cannot tell that from leaving.
+IDLE_SECONDS = 75  # longer than clients' and proxies' own limits, so that they close first
+# This key marks the scope of a request whose client has stopped sending. TCP does not show whether
+# that client still waits for the reply.
 MAY_HAVE_GONE = "flowtime.may_have_gone"
 
 _CHECK_SECONDS = 5.0
@@ -49,8 +54,8 @@ class Protocol(HttpToolsProtocol):
         self._max_connections = max_connections
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _JoiningTransport(transport, self.loop)))
-        self._heard_at = self._sent_at = self.loop.time()
+        super().connection_made(transport)
+        self._received_at = self._sent_at = self.loop.time()
         self._timer = self.loop.call_later(_CHECK_SECONDS, self._check_for_stall)
         if len(self.connections) > self._max_connections:
             detail = f"the service has reached its limit of {self._max_connections:,} connections"
@@ -64,7 +69,7 @@ class Protocol(HttpToolsProtocol):
         if self._refused:
             return
         self._unset_keepalive_if_required()
-        self._heard_at = self.loop.time()
+        self._received_at = self.loop.time()
         self._unparsed += len(data)
         try:
             self._parse(data)
@@ -90,7 +95,7 @@ class Protocol(HttpToolsProtocol):
             if self._unparsed > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
                 raise _HeadTooLargeError
             if self._head_began is None and not self._in_body:
-                self._head_began = self._heard_at
+                self._head_began = self._received_at
 
     def on_headers_complete(self) -> None:
         parser, headers = self.parser, self.headers
@@ -134,18 +139,20 @@ class Protocol(HttpToolsProtocol):
         if not unsent or unsent != self._unsent:
             self._sent_at, self._unsent = now, unsent
         answering = cycle is not None and not cycle.response_complete
-        held_back = answering and (cycle.waiting_for_100_continue or not self._in_body)
-        if self.flow.read_paused or held_back or unsent:  # the client is not the one who is late
-            self._heard_at, self._head_began = now, self._head_began and now
+        server_is_late = answering and (cycle.waiting_for_100_continue or not self._in_body)
+        if (
+            self.flow.read_paused or server_is_late or unsent
+        ):  # the client is not the one who is late
+            self._received_at, self._head_began = now, self._head_began and now
 
         seconds = f"{STALL_SECONDS:g} seconds"
         if now - self._sent_at > STALL_SECONDS:
             self._hang_up(f"its reply was not read for {seconds}")
         elif now - (self._head_began or now) > STALL_SECONDS:
             self._refuse(408, "request_timeout", f"the request's head took over {seconds}")
-        elif self._in_body and now - self._heard_at > STALL_SECONDS:
+        elif self._in_body and now - self._received_at > STALL_SECONDS:
             self._refuse(408, "request_timeout", f"the request's body stopped for {seconds}")
-        elif now - self._heard_at > IDLE_SECONDS + _CHECK_SECONDS:
+        elif now - self._received_at > IDLE_SECONDS + _CHECK_SECONDS:
             self.transport.close()
 
     def _refuse(self, status: int, code: str, detail: str) -> None:
@@ -185,36 +192,10 @@ _logged_at: dict[object, float] = {}
 
 
 def _log_sparingly(message: str, **fields: object) -> None:
-    """Once a second for each kind: these come in floods."""
+    """Log each kind of refusal at most once a second, since they come in floods."""
     kind, now = fields.get("code"), time.monotonic()
     if now - _logged_at.get(kind, -1.0) >= 1:
         _logged_at[kind] = now
         log.log(
             logging.WARNING if fields.get("status") == 503 else logging.INFO, message, extra=fields
         )
-
-
-class _JoiningTransport:
-    """Whatever is written in one turn of the event loop leaves together."""
-
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport, self._loop = transport, loop
-        self._pending: list[bytes] = []
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._pending:
-            self._loop.call_soon(self._flush)
-        self._pending.append(data)
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        pending, self._pending = self._pending, []
-        if pending and not self.is_closing():
-            self._transport.writelines(pending)

@@ -5,12 +5,10 @@ from math import inf
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
-from fastapi.routing import APIRoute
 from msgspec.structs import replace
 
 from flowtime_core import transaction
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
-from flowtime_core.limits import check_id
 from flowtime_core.machine import by_number
 from flowtime_core.policy import Placement, Policy
 from flowtime_core.pool import Pool
@@ -75,7 +73,6 @@ async def assign(request: Request, pool: PoolId) -> Response:
     Ask again after each submission, report or change to a machine, and at `ask_again_at`. With
     `wait`, a call that has nothing to hand out or revoke waits until it has.
     """
-    check_id("pool", pool)  # the shortcut skips FastAPI's check
     query, body = read_query(request, WriteQuery), read_json(await request.body(), AssignRequest)
     service = service_of(request)
 
@@ -89,9 +86,6 @@ async def assign(request: Request, pool: PoolId) -> Response:
     first = await write_of(request, query, decide)
     answer = partial(_answer, service, body=replace(body, events=[]))
     return respond(await service.polls.poll(request, pool, body, first, answer))
-
-
-ASSIGN_ROUTE = next(r for r in router.routes if isinstance(r, APIRoute) and r.endpoint is assign)
 
 
 @router.post("/events", **_REPORT)

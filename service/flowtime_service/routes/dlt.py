@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from anyio import CapacityLimiter, to_process
-from anyio.lowlevel import RunVar
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
@@ -12,16 +10,11 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_dlt.answers import answer_batch_json, answer_json
 from flowtime_dlt.errors import DltError
 from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration
+from flowtime_service.processes import INLINE_BYTES, in_child_process
 from flowtime_service.rest.inputs import read_query
 from flowtime_service.schemas.queries import NoQuery
 
 router = APIRouter(tags=["divisible load"])
-
-# A larger body goes to another process. A thread would not do: parsing and checking it is one
-# call that holds the interpreter's lock, and no pool would be scheduled meanwhile.
-_INLINE_BYTES = 32 * 1024
-
-_worker_turn: RunVar[CapacityLimiter] = RunVar("dlt_worker_turn")
 
 
 def _documented_body(model: type[BaseModel]) -> dict[str, Any]:
@@ -62,19 +55,7 @@ async def _respond(work: Callable[[bytes], bytes], request: Request) -> Response
     read_query(request, NoQuery)
     body = await request.body()
     try:
-        if len(body) <= _INLINE_BYTES:
-            reply = work(body)
-        else:
-            reply = await to_process.run_sync(work, body, limiter=_one_at_a_time())
+        reply = work(body) if len(body) <= INLINE_BYTES else await in_child_process(work, body)
     except DltError as error:
         raise InvalidInputError(str(error)) from None
     return Response(reply, media_type="application/json")
-
-
-def _one_at_a_time() -> CapacityLimiter:
-    """Large requests share one worker, so that they cannot take every core from scheduling."""
-    try:
-        return _worker_turn.get()
-    except LookupError:
-        _worker_turn.set(CapacityLimiter(1))
-        return _worker_turn.get()

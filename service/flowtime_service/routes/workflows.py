@@ -9,6 +9,7 @@ from msgspec import structs
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.limits import check_id
 from flowtime_core.machine import by_number
+from flowtime_service.file_reader import read_file
 from flowtime_service.large_work import json_list, off_loop
 from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_json, read_query
@@ -81,7 +82,7 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
     query = read_query(request, SubmitQuery)
     if query.id is not None:
         check_id("workflow", query.id)
-    file = await service_of(request).files.read(await request.body())
+    file = await read_file(await request.body())
     if query.id and file.id and query.id != file.id:
         raise InvalidInputError(
             f"the query gives the id {quoted(query.id)}, and the body {quoted(file.id)}"

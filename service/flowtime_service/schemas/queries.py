@@ -1,6 +1,6 @@
 """Query strings. As in a body, a name that we do not know is refused."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -20,9 +20,6 @@ class NoQuery(Body):
 
 
 class WriteQuery(Body):
-    # Stored fingerprints hold these fields even at their defaults. Never add to them.
-    always_fingerprinted: ClassVar[tuple[str, ...]] = ("at",)
-
     at: Annotated[Time, Meta(description="The time, on a manual clock only.")] | None = None
 
     def fingerprinted(self) -> dict[str, object]:
@@ -32,18 +29,14 @@ class WriteQuery(Body):
         """
         defaults = type(self)()
         given = (n for n in self.__struct_fields__ if getattr(self, n) != getattr(defaults, n))
-        return {name: getattr(self, name) for name in (*self.always_fingerprinted, *sorted(given))}
+        return {name: getattr(self, name) for name in sorted(given)}
 
 
 class DeletePoolQuery(WriteQuery):
-    always_fingerprinted = ("at", "force")
-
     force: Annotated[bool, Meta(description="Delete it even with open work.")] = False
 
 
 class SubmitQuery(WriteQuery):
-    always_fingerprinted = ("at", "id")
-
     id: Annotated[str, Meta(description="The workflow's id. Write `+` as `%2B`.")] | None = None
 
 

@@ -1,4 +1,4 @@
-"""Workflows that have ended. They leave the pool, and stay here for its `retention`."""
+"""The archive keeps a workflow for the pool's `retention` after it ends and leaves the pool."""
 
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable
@@ -65,10 +65,11 @@ async def _decoded(record: bytes) -> Workflow:
 
 
 def time_of(pool: Pool) -> float:
+    """The time that the pool's next write would set its clock to."""
     if pool.settings.clock == "manual":
         return pool.now
     now = time.time()
-    return now if pool.now > now + TOLERANCE else max(pool.now, now)  # as its next write will
+    return now if pool.now > now + TOLERANCE else max(pool.now, now)
 
 
 def expiry_of(pool: Pool) -> float:
@@ -81,14 +82,14 @@ class Archive:
 
     def __init__(self, replica: Replica) -> None:
         self.uncommitted: list[Workflow] = []
-        self.reopened: list[tuple[str, str]] = []  # keys and ids, which Redis has yet to drop
+        self.reopened: list[tuple[str, str]] = []  # (key, id) of each one to remove from Redis
         self._replica = replica
         self._log = replica.log
         self._pool = replica.pool
         self._epoch = replica.position.epoch
 
-    def take_in(self, transaction: Transaction) -> None:
-        """Note what a transaction of the current batch has reopened, and then what it ended."""
+    def record(self, transaction: Transaction) -> None:
+        """Record the workflows that a transaction of the current batch reopened or ended."""
         for workflow in transaction.reopened:
             self.reopened.append((workflow.key, workflow.id))
             self.uncommitted = [one for one in self.uncommitted if one.key != workflow.key]
@@ -104,8 +105,8 @@ class Archive:
 
     async def by_keys(self, keys: Iterable[str]) -> list[Workflow]:
         wanted = set(keys)
-        at_hand = (*self.uncommitted, *self._replica.recalled)
-        found = [workflow for workflow in at_hand if workflow.key in wanted]
+        in_memory = (*self.uncommitted, *self._replica.recalled)
+        found = [workflow for workflow in in_memory if workflow.key in wanted]
         if stored := list(wanted - {workflow.key for workflow in found}):
             records = filter(None, await self._log.records_by_key(stored))
             found += (decoded := [await _decoded(record) for record in records])
@@ -113,7 +114,7 @@ class Archive:
         return [workflow for workflow in found if self._is_kept(workflow)]
 
     async def summaries(self, after_number: int) -> AsyncGenerator[Summary, None]:
-        """Ended workflows in order of submission, without any newer than this replica."""
+        """Yield ended workflows in order of submission, up to the last that this replica knows."""
         while stored := await self._log.summaries(after_number, _SUMMARIES_AT_ONCE):
             for data in stored:
                 summary = msgpack.decode(data, type=Summary)
@@ -130,7 +131,10 @@ class Archive:
         return {key: summary for key, summary in summaries.items() if self._is_kept(summary)}
 
     async def prune(self, doubtful_lead: Callable[[], float]) -> None:
-        """Delete the workflows and the idempotent replies that have surely expired."""
+        """Delete expired workflows and stored replies.
+
+        `doubtful_lead` gives the seconds by which the clock may be fast. Deletion waits that long.
+        """
         expiry, lead = expiry_of(self._pool), doubtful_lead()
         is_wall = self._pool.settings.clock == "wall"
         await self._log.prune(self._epoch, expiry - lead if is_wall else expiry, round(lead))

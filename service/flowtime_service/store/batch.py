@@ -1,4 +1,4 @@
-"""Writes that share one append: decided in order, then all stored or all undone."""
+"""A batch of writes shares one append. They run in order, and all are stored or all undone."""
 
 import asyncio
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _StoredReply = tuple[bytes, int, bytes]  # fingerprint, status, body
 
 
 class Batch:
-    """Holds every reply until Redis confirms the state that it was decided on.
+    """Delays every reply until Redis confirms that it was decided on the latest state.
 
     Refusals and dry runs wait too, since another process may have changed the pool.
     """
@@ -36,14 +36,14 @@ class Batch:
         self._archive = Archive(replica)
         self._answers: list[tuple[asyncio.Future[Reply], Reply | FlowtimeError]] = []
         self._replies: dict[bytes, bytes | None] = {}
-        self._idle_keys: set[bytes] = set()
+        self._idle_keys: set[bytes] = set()  # the keys of requests that changed nothing
         self._drops_pool = False
 
     async def decide(self, write: Write, future: asyncio.Future[Reply]) -> None:
         turn = Turn(self._replica.pool, self._archive, write.at)
         transaction = turn.transaction
         self.transactions.append(transaction)
-        held = _work_taken_on(turn.pool)
+        before = _new_work_counters(turn.pool)
         answer: Reply | FlowtimeError
         try:
             answer = await write.decide(turn)
@@ -51,22 +51,22 @@ class Batch:
             raise
         except FlowtimeError as error:
             answer = error
-        stands = answer if isinstance(answer, Reply) and not write.dry_run else None
+        success = answer if isinstance(answer, Reply) and not write.dry_run else None
         if write.key is not None:
             self._replies[write.key] = (
-                msgpack.encode((write.fingerprint, stands.status, stands.body)) if stands else None
+                msgpack.encode((write.fingerprint, success.status, success.body))
+                if success
+                else None
             )
-        if write.former_key is not None:
-            self._replies.setdefault(write.former_key, None)
-        if stands and transaction.changed and not write.drops_pool:
-            self._archive.take_in(transaction)
-            if _work_taken_on(turn.pool) != held:
+        if success and transaction.changed and not write.drops_pool:
+            self._archive.record(transaction)
+            if _new_work_counters(turn.pool) != before:
                 self.new_work.append(future)
         else:
             self.transactions.pop().rollback()
             if write.key is not None:
                 self._idle_keys.add(write.key)
-        self._drops_pool = stands is not None and write.drops_pool
+        self._drops_pool = success is not None and write.drops_pool
         self._answers.append((future, answer))
 
     async def store(self, token: bytes) -> Accepted | Refused:
@@ -104,7 +104,8 @@ class Batch:
             self.transactions.pop().rollback()
 
 
-def _work_taken_on(pool: Pool) -> tuple[bool, int, int]:
+def _new_work_counters(pool: Pool) -> tuple[bool, int, int]:
+    """These change when a write creates the pool, or adds a workflow or a machine."""
     return pool.configured, pool.totals.submitted, pool.totals.machines_registered
 
 
@@ -113,7 +114,7 @@ def without_repeats(
 ) -> Iterator[PendingWrite]:
     """Answer writes whose idempotency key has a stored reply, and yield the rest."""
     for write, future in waiting:
-        if stored := repeats.get(write.key or b"") or repeats.get(write.former_key or b""):
+        if stored := repeats.get(write.key or b""):
             settle(future, _answer_to_repeat(write, stored))
         else:
             yield write, future

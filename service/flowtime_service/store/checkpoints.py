@@ -30,8 +30,8 @@ class Checkpointer:
         replica = self._replica
         logged, size = replica.bytes_since_checkpoint, replica.checkpoint_bytes
         commits = replica.position.number - replica.checkpoint_number
-        many = commits >= self._every and 8 * logged >= size
-        return self._saving is None and (many or logged >= max(LONG_STREAM_BYTES, size))
+        enough_commits = commits >= self._every and 8 * logged >= size
+        return self._saving is None and (enough_commits or logged >= max(LONG_STREAM_BYTES, size))
 
     def start(self) -> None:
         """Begin saving. Call it between batches, when nothing is uncommitted."""

@@ -31,7 +31,7 @@ class Server:
         self._pool = pool
 
     def connection(self) -> AbstractConnection:
-        """A new one, which connects when it is first used."""
+        """Make a connection, which connects when it is first used."""
         connection: AbstractConnection = self._pool.make_connection()  # type: ignore[no-untyped-call]
         return connection
 
@@ -50,26 +50,29 @@ class _MonitoredServer(Server):
 
     def __init__(self, pool: SentinelConnectionPool) -> None:
         super().__init__(pool)
-        self._asking: asyncio.Task[None] | None = None
-        self._asked_at = time.monotonic()
+        self._refresh_task: asyncio.Task[None] | None = None
+        self._refreshed_at = time.monotonic()
 
     def is_current(self, connection: AbstractConnection) -> bool:
-        if self._asking is None and time.monotonic() - self._asked_at > _ASK_SENTINEL_SECONDS:
-            self._asking = asyncio.create_task(self._ask())
+        if (
+            self._refresh_task is None
+            and time.monotonic() - self._refreshed_at > _ASK_SENTINEL_SECONDS
+        ):
+            self._refresh_task = asyncio.create_task(self._refresh_primary())
         assert isinstance(connection, Connection)
         return bool(self._pool.owns_connection(connection))
 
     async def close(self) -> None:
-        if self._asking is not None:
-            self._asking.cancel()
+        if self._refresh_task is not None:
+            self._refresh_task.cancel()
         await self._pool.sentinel_manager.aclose()
 
-    async def _ask(self) -> None:
+    async def _refresh_primary(self) -> None:
         try:
-            with contextlib.suppress(exceptions.RedisError, OSError):  # the last answer stands
+            with contextlib.suppress(exceptions.RedisError, OSError):  # keep the last known primary
                 await self._pool.get_master_address()  # type: ignore[no-untyped-call]
         finally:
-            self._asking, self._asked_at = None, time.monotonic()
+            self._refresh_task, self._refreshed_at = None, time.monotonic()
 
 
 def is_sentinel_url(url: str) -> bool:

@@ -10,10 +10,12 @@ _PREFIX = bytes([VERSION])
 
 
 def seal(payload: bytes) -> bytes:
+    """Put the version in front of a value that is about to be stored."""
     return _PREFIX + payload
 
 
 def unseal(stored: bytes) -> bytes:
+    """Check the version of a stored value, and return the value without it."""
     if not stored.startswith(_PREFIX):
         found = stored[0] if stored else "none"
         raise UnreadableDataError(

@@ -1,4 +1,4 @@
-"""Commands to Redis, each sent once. This is where redis-py's errors become ours."""
+"""Sends each command to Redis at most once, and turns redis-py's errors into Flowtime's."""
 
 import asyncio
 import contextlib
@@ -20,9 +20,10 @@ Command = Sequence[Argument]
 SILENCE_SECONDS = 5.0
 _REPLICA_SECONDS = 2.0
 _PIECE_BYTES = 256 * 2**10
-# What the system has buffered leaves unseen, so a long command gets a second more for each piece.
+# We cannot see the kernel send what it has buffered, so a long command's timeout grows by a second
+# for each piece, up to this many.
 _MOST_BUFFERED_PIECES = 32
-_TRUSTED_IDLE_SECONDS = 0.02
+_TRUSTED_IDLE_SECONDS = 0.02  # a connection that was idle for longer is checked before use
 _MAX_IDLE_CONNECTIONS = 32
 
 _deadline: ContextVar[asyncio.Timeout] = ContextVar("deadline")
@@ -38,7 +39,8 @@ class RedisFullError(UnavailableError):
     """Redis is at `maxmemory`, and wrote nothing."""
 
 
-# WAIT covers only what its own connection wrote. After this write, that is all that came before.
+# WAIT waits only for its own connection's writes. This dummy write makes it cover every earlier
+# write too, since Redis replicates in order.
 _FENCE = (
     "EVAL",
     "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], '')",
@@ -48,7 +50,7 @@ _FENCE = (
 
 
 class _Parser(DefaultParser):  # type: ignore[valid-type,misc]
-    """Moves the deadline on for as long as a reply's bytes keep coming."""
+    """Extends the timeout while a reply's bytes keep arriving."""
 
     async def read_from_socket(self) -> None:
         await super().read_from_socket()
@@ -58,10 +60,10 @@ class _Parser(DefaultParser):  # type: ignore[valid-type,misc]
 
 
 class Link:
-    """Raw RESP2 replies over redis-py's connections.
+    """Sends commands over redis-py's connections, and returns the raw RESP2 replies.
 
-    redis-py's client adds retries, which would send an append twice, and costs several times
-    what its connection does, so it is left out.
+    It does not use redis-py's client, whose retries could send an append twice. That client also
+    takes several times as long as a bare connection.
     """
 
     def __init__(self, url: str, replicas: int | None = None) -> None:
@@ -82,7 +84,7 @@ class Link:
             raise self._unavailable(error) from error
 
     async def call_if_allowed(self, *command: Argument) -> Any:
-        """Like `call`, but None on an error reply. Hosted servers refuse CONFIG, for one."""
+        """Like `call`, but return None if Redis refuses, as hosted servers do for CONFIG."""
         try:
             return await self._exchange(command)
         except exceptions.ResponseError:
@@ -161,11 +163,11 @@ async def _send_and_read(connection: AbstractConnection, command: Command, repli
         await connection.send_packed_command(packed, check_health=False)
     else:
         for piece in _pieces(packed):
-            _allow(SILENCE_SECONDS + buffered)
+            _extend_timeout(SILENCE_SECONDS + buffered)
             await connection.send_packed_command([piece], check_health=False)
     reply = await connection.read_response(disable_decoding=True)
     if replicas:
-        _allow(SILENCE_SECONDS + buffered)
+        _extend_timeout(SILENCE_SECONDS + buffered)
         await connection.read_response(disable_decoding=True)
         if (count := await connection.read_response()) < replicas:
             raise exceptions.RedisError(f"{count} replicas confirmed, and {replicas} must")
@@ -178,7 +180,7 @@ def _pieces(parts: Sequence[bytes]) -> Iterator[bytes]:
             yield part[start : start + _PIECE_BYTES]
 
 
-def _allow(seconds: float) -> None:
+def _extend_timeout(seconds: float) -> None:
     if not (deadline := _deadline.get()).expired():
         deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 

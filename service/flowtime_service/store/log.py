@@ -13,14 +13,15 @@ from flowtime_service.store.link import Argument, Link
 
 REPLY_SECONDS = 24 * 3600
 MAX_REPLIES = 100_000
-# Replies of up to this size are bounded by their number, and the others by their bytes too.
+# Short replies are limited only in number. Longer ones are limited in total bytes too.
 SHORT_REPLY_BYTES = 2**10
 MAX_LONG_REPLY_BYTES = 128 * 2**20
 MAX_IDLE_REPLY_BYTES = 16 * 2**20  # of requests that changed nothing
-DROPPED_REPLY = msgpack.encode((b"", 0, b""))  # to older releases, the reply to another request
+DROPPED_REPLY = msgpack.encode((b"", 0, b""))  # no request has this fingerprint
 
-# The set of "NAME EPOCH". It is outside the pools' slots, so no script can touch it: a member is
-# added before its pool is made and removed afterwards, and the epoch keeps those from racing.
+# This set has a member "NAME EPOCH" for each pool. It is in another cluster slot, so the scripts
+# cannot update it. A member is added before its pool is created, and removed after the pool is
+# deleted. The epoch keeps a late removal from hiding a new pool of the same name.
 _POOLS = "flowtime:pools"
 _ENTRIES_AT_ONCE = 500
 _BYTES_AT_ONCE = 2**20
@@ -112,7 +113,7 @@ class PoolLog:
             if not after.epoch:
                 await self._link.call("SADD", _POOLS, self._member(position))
         commit = b"" if events is None else position.commit
-        arguments = _comparison(after, token, commit, replies, idle_keys)
+        arguments = _compare_arguments(after, token, commit, replies, idle_keys)
         arguments += (MAX_REPLIES, MAX_LONG_REPLY_BYTES, MAX_IDLE_REPLY_BYTES, seal(DROPPED_REPLY))
         arguments += (position.epoch, b"" if events is None else seal(events))
         for key, id in reopened:
@@ -130,7 +131,7 @@ class PoolLog:
         self, after: Position, replies: Mapping[bytes, bytes | None], token: bytes = b""
     ) -> Accepted | Refused:
         """Delete the pool, on the same conditions as an append."""
-        arguments = [*_comparison(after, token, b"drop", replies), REPLY_SECONDS]
+        arguments = [*_compare_arguments(after, token, b"drop", replies), REPLY_SECONDS]
         reply = await self._link.run(scripts.DROP, self._keys, *arguments, replicated=True)
         outcome = _outcome(reply, Position())
         if isinstance(outcome, Accepted):
@@ -169,7 +170,10 @@ class PoolLog:
         return Position(*reply[:3]), entries
 
     async def has_commit_after(self, after: Position, seconds: float) -> bool:
-        """Waits that long for one, if Redis allows it. It may miss those of a pool made anew."""
+        """Wait up to `seconds` for a commit, or return at once if Redis refuses XREAD.
+
+        It may miss the commits of a pool that was deleted and created again.
+        """
         wait = ("COUNT", 1, "BLOCK", round(1000 * seconds))
         stream = (self._key["stream"], f"{after.number}-0")
         return bool(await self._link.call_if_allowed("XREAD", *wait, "STREAMS", *stream))
@@ -182,7 +186,7 @@ class PoolLog:
         return None if state is None else (Position(epoch, int(number), commit), unseal(state))
 
     async def save_checkpoint(self, position: Position, state: bytes) -> bool:
-        """Save it, unless a newer one exists or the commit has left the stream."""
+        """Save the checkpoint, unless a newer one exists or the commit has left the stream."""
         return bool(await self._link.run(scripts.CHECKPOINT, self._keys, *position, seal(state)))
 
     async def record_by_id(self, workflow_id: str) -> bytes | None:
@@ -208,7 +212,7 @@ class PoolLog:
         return {key: unseal(one) for key, one in zip(keys, stored, strict=True) if one is not None}
 
     async def prune(self, epoch: bytes, expiry: float, grace: int = 0) -> None:
-        """Forget workflows that ended before `expiry`, and old replies, `grace` seconds late."""
+        """Delete workflows that ended before `expiry`, and replies `grace` seconds past theirs."""
         arguments = (epoch, expiry, REPLY_SECONDS + grace, _PRUNED_AT_ONCE)
         while await self._link.run(scripts.PRUNE, self._keys, *arguments) == _PRUNED_AT_ONCE:
             pass
@@ -217,7 +221,7 @@ class PoolLog:
         return self.pool.encode() + b" " + position.epoch
 
 
-def _comparison(
+def _compare_arguments(
     after: Position,
     token: bytes,
     commit: bytes,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 # Every command that Flowtime needs, with the fewest arguments that it takes. docs/storage.md gives
-# them as an ACL. A new one would lock out the users who have granted exactly these.
+# them as an ACL, and the service names any that its user lacks when it starts.
 # fmt: off
 COMMANDS = {
     "DEL": 1, "EVAL": 2, "EVALSHA": 2, "EXPIRE": 2, "GET": 1, "HDEL": 2, "HGET": 2, "HMGET": 2,

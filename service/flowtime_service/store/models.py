@@ -1,4 +1,4 @@
-"""A pool's models and its trainer's state: one hash in Redis, which goes when the pool does.
+"""Stores a pool's models and its trainer's state in one Redis hash, deleted with the pool.
 
 Its fields are `catalogue`, `weights:VERSION`, `state`, and the lease: `trainer` and `until`.
 """
@@ -56,7 +56,8 @@ return {tonumber(number), held and 1 or 0}
     "allow-oom",
 )
 
-# ARGV: as for a claim. It never takes a pool, so the next claim still tells of a lapse.
+# ARGV: as for a claim. It only extends a lease that the caller has, so the next claim still shows
+# whether another trainer had the pool in between.
 _RENEW = Script(
     _NAMES
     + """

@@ -16,8 +16,8 @@ T = TypeVar("T")
 class Store:
     def __init__(self, link: Link, checkpoint_every: int) -> None:
         self.link = link
-        # Each is called once for every transaction that this process commits, with its `events`
-        # and the workflows that `ended`. By then its `pool` may hold later commits too.
+        # Each observer is called with every transaction that this process commits. By then the
+        # transaction's `pool` may include later commits too.
         self.observers: list[Observer] = []
         self._checkpoint_every = checkpoint_every
         self._runners: dict[str, PoolRunner] = {}

@@ -9,7 +9,7 @@ from flowtime_service.store.log import PoolLog, pool_key
 
 MOST_TASKS = 100_000
 
-_RECORDS_AT_ONCE = 20  # between them the process answers other requests
+_RECORDS_AT_ONCE = 20  # the process answers other requests between such reads
 
 
 def latest(workflows: Iterable[Workflow], count: int) -> list[Workflow]:
@@ -17,9 +17,9 @@ def latest(workflows: Iterable[Workflow], count: int) -> list[Workflow]:
 
     If a workflow is given twice, the later record is used. One with no tasks is left out.
     """
-    each_once = {workflow.key: workflow for workflow in workflows}.values()
+    distinct = {workflow.key: workflow for workflow in workflows}.values()
     kept, tasks = list[Workflow](), MOST_TASKS
-    for workflow in sorted(each_once, key=lambda workflow: -workflow.number):
+    for workflow in sorted(distinct, key=lambda workflow: -workflow.number):
         if len(kept) >= count or tasks <= 0:
             break
         if workflow.states and workflow.state in ("running", "finished"):

@@ -12,7 +12,7 @@ from flowtime_service.large_work import BYTES_A_TASK, off_loop, tasks_touched
 from flowtime_service.store.log import Entry, Lease, PoolLog, Position
 
 # Damaged bytes can still decode, to records that do not fit the pool.
-_SIGNS_OF_DAMAGE = (ArithmeticError, AssertionError, LookupError, ValueError)
+_CORRUPTION_ERRORS = (ArithmeticError, AssertionError, LookupError, ValueError)
 
 
 class Follower(Protocol):
@@ -36,11 +36,12 @@ class Replica:
         self.checkpoint_number = 0
         self.checkpoint_bytes = 0
         self.bytes_since_checkpoint = 0
-        # The last read from the archive: a large cancelled workflow draws a run of late reports.
+        # This caches the archived workflows that were read last, because many late reports
+        # follow when a large workflow is cancelled.
         self.recalled: deque[Workflow] = deque(maxlen=2)
 
     def forget(self) -> None:
-        """Drop the cache, so that the next catch-up reads the pool anew."""
+        """Drop the pool from memory, so that the next `catch_up` reads it from Redis again."""
         self._restart(Pool(self.log.pool), Position(), 0)
 
     async def catch_up(self, lease: Lease | None = None) -> bool:
@@ -73,7 +74,7 @@ class Replica:
                     self.recalled.clear()
                 try:
                     apply(self.pool, event)
-                except _SIGNS_OF_DAMAGE as error:
+                except _CORRUPTION_ERRORS as error:
                     raise self._damaged(f"commit {entry.position.number}", error) from error
         except BaseException:
             self.forget()
@@ -86,7 +87,7 @@ class Replica:
             position, state = found
             try:
                 pool = await off_loop(len(state) // BYTES_A_TASK, decode_checkpoint, state)
-            except _SIGNS_OF_DAMAGE as error:
+            except _CORRUPTION_ERRORS as error:
                 raise self._damaged("checkpoint", error) from error
             self._restart(pool, position, len(state))
         else:

@@ -31,7 +31,7 @@ Observer = Callable[[Transaction], None]
 _LARGEST_BATCH = 256
 _LEASE_SECONDS = 0.25
 _LEASE_POLL_SECONDS = 0.002
-_PATIENCE_SECONDS = 20.0
+_CONFLICT_TIMEOUT_SECONDS = 20.0
 
 
 class PoolRunner:
@@ -57,12 +57,12 @@ class PoolRunner:
         return self._task is not None and self._task in waiting_tasks
 
     def read(self, view: Callable[[Turn], Awaitable[T]]) -> asyncio.Future[T]:
-        future: asyncio.Future[T] = self._wake()
+        future: asyncio.Future[T] = self._new_future()
         self._reads.append((view, future))
         return future
 
     def write(self, write: Write) -> asyncio.Future[Reply]:
-        future: asyncio.Future[Reply] = self._wake()
+        future: asyncio.Future[Reply] = self._new_future()
         self._writes.append((write, future))
         return future
 
@@ -71,10 +71,11 @@ class PoolRunner:
             await self._task
         await self._checkpointer.finish()
 
-    def _wake(self) -> asyncio.Future[Any]:
+    def _new_future(self) -> asyncio.Future[Any]:
+        """Make the future for a request, and start the queue's task if it is not running."""
         loop = asyncio.get_running_loop()
         if self._task is None:
-            # A context of its own, or its logs would carry the id of the request that woke it.
+            # With the caller's context, all of the task's logs would carry one request's id.
             self._task = loop.create_task(self._drain(), context=Context())
         return loop.create_future()
 
@@ -117,7 +118,7 @@ class PoolRunner:
         return batch
 
     async def _serve_writes(self, waiting: list[PendingWrite]) -> None:
-        deadline, replica = time.monotonic() + _PATIENCE_SECONDS, self.replica
+        deadline, replica = time.monotonic() + _CONFLICT_TIMEOUT_SECONDS, self.replica
         try:
             while waiting := [entry for entry in waiting if not entry[1].done()]:
                 began = time.monotonic()
@@ -136,7 +137,7 @@ class PoolRunner:
                 except UnreadableDataError:
                     if not waiting[0][0].even_if_unreadable:
                         raise
-                    replica = await self._stand_in()
+                    replica = await self._empty_replica()
         except Exception as error:
             for _, future in waiting:
                 settle(future, error)
@@ -144,7 +145,10 @@ class PoolRunner:
     async def _attempt(
         self, replica: Replica, waiting: list[PendingWrite]
     ) -> Accepted | Refused | None:
-        """None if some requests were refused for lack of memory, and the rest must start over."""
+        """Decide and store one batch.
+
+        Returns None if Redis was full and refused some requests. The others must be tried again.
+        """
         batch = Batch(replica)
         try:
             for write, future in waiting:
@@ -153,7 +157,8 @@ class PoolRunner:
             batch.undo()
             raise
         except Exception as error:
-            # Our own fault. It costs one request, and the cache, which can no longer be trusted.
+            # This is a bug in Flowtime. Fail the one request, and reload the pool, which it may
+            # have left half changed.
             settle(future, error)
             replica.forget()
             return Refused({})
@@ -172,7 +177,7 @@ class PoolRunner:
             batch.undo()
         else:
             batch.answer()
-            self._tell_observers(batch.transactions)
+            self._notify_observers(batch.transactions)
         return outcome
 
     async def _take_lease(self, attempt_seconds: float, deadline: float) -> None:
@@ -184,14 +189,14 @@ class PoolRunner:
             await asyncio.sleep(_LEASE_POLL_SECONDS)
         raise UnavailableError("other processes kept the pool busy", code="pool_busy")
 
-    async def _stand_in(self) -> Replica:
-        """An empty pool at the last commit, in whose place one that cannot be read is deleted."""
+    async def _empty_replica(self) -> Replica:
+        """Make an empty pool at the last commit, so that an unreadable pool can be deleted."""
         self.replica.forget()
-        stand_in = Replica(self.replica.log)
-        stand_in.position, stand_in.pool.configured = await stand_in.log.head(), True
-        return stand_in
+        empty = Replica(self.replica.log)
+        empty.position, empty.pool.configured = await empty.log.head(), True
+        return empty
 
-    def _tell_observers(self, transactions: list[Transaction]) -> None:
+    def _notify_observers(self, transactions: list[Transaction]) -> None:
         for observer in self._observers:
             try:
                 for transaction in transactions:
@@ -202,7 +207,8 @@ class PoolRunner:
     async def _checkpoint_if_due(self, accepted: Accepted) -> None:
         self._checkpointer.note_latest(accepted.checkpoint_number)
         if self._checkpointer.is_due():
-            # The replies leave first. After a long append, so do those of the pools that waited.
+            # Let the replies go out before the slow encoding. After a large append, pause so
+            # that other pools' requests are answered too.
             large = self.replica.bytes_since_checkpoint >= LONG_STREAM_BYTES
             await asyncio.sleep(PAUSE_SECONDS if large else 0)
             self._checkpointer.start()

@@ -60,17 +60,17 @@ local function keep_replies(most)
 end
 """
 
-# Further ARGV: the most replies to keep, the most bytes of 'long' and of 'idle' ones, what stands
+# Further ARGV: the most replies to keep, the most bytes of 'long' and of 'idle' ones, the stub
 # for a long one that was dropped, the epoch, the events, then six values for each ended workflow.
-# One with an empty record has come back to life, and leaves the archive.
+# A workflow with an empty record was reopened, and is removed from the archive.
 _APPEND = (
     _COMPARE
     + """
 local most_replies, most_long, most_idle, stub, epoch, events =
     unpack(ARGV, last_reply + 1, last_reply + 6)
 
--- The oldest replies give way. One whose request changed something leaves a stub, so that a repeat
--- is still not carried out.
+-- The oldest replies are dropped first. If the request changed something, a stub takes the reply's
+-- place, so that a repeat is still not carried out.
 local function count_bytes(list, field, most, key, size)
     local bytes = (redis.call('HGET', head, field) or 0) + size
     redis.call('RPUSH', list, string.format('%010d', size) .. key)
@@ -128,7 +128,7 @@ return {'ok', tonumber(at[4] or 0)}
 """
 )
 APPEND_NEW_WORK = _script(_APPEND)
-APPEND = _script(_APPEND, "allow-oom")  # the work in hand has to end before its memory is free
+APPEND = _script(_APPEND, "allow-oom")  # running work must be able to end, to free its memory
 
 # Further ARGV: the seconds for which the deletion's own reply outlives the pool.
 DROP = _script(

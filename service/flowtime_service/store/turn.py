@@ -41,30 +41,30 @@ class Turn:
             )
 
     def begin(self, creating: Mapping[str, object] | None = None) -> Transaction:
-        """Start a write: set the clock. A missing pool is made with the settings `creating`."""
+        """Start a write and set the clock. If `creating` gives settings, create a missing pool."""
         transaction = self.transaction
         if not self.pool.configured:
             if creating is None:
                 self.require_pool()
             transaction.configure({} if self.pool_exists else creating or {})
         transaction.set_clock(time.time(), self._at)
-        if self.pool.settings.clock == "manual":  # a wall clock has the sweep for this
+        if self.pool.settings.clock == "manual":  # on a wall clock, `HeartbeatSweep` does it
             transaction.expire_silent()
         return transaction
 
     async def recall_workflow(self, workflow_id: str) -> None:
-        """Let the transaction see this workflow, even if it has ended."""
+        """Load this workflow from the archive for the transaction, if it has ended."""
         if workflow_id not in self.pool.workflows:
             self._recalled |= {one.key: one for one in await self.archive.by_id(workflow_id)}
 
     async def recall_reported(self, reports: Sequence[Report]) -> None:
-        """Let the transaction see what these reports are about."""
+        """Load the archived workflows that these reports name."""
         await self.recall_assignments(one.assignment for one in reports if one.assignment)
         for workflow_id in {one.workflow for one in reports if one.workflow}:
             await self.recall_workflow(workflow_id)
 
     async def recall_assignments(self, assignment_ids: Iterable[str]) -> None:
-        """Let the transaction see these assignments, even if their workflows have ended."""
+        """Load the archived workflows that these assignments belong to."""
         live = self.pool.workflows_by_key
         if keys := [key for key in map(workflow_key_of, assignment_ids) if key not in live]:
             self._recalled |= {one.key: one for one in await self.archive.by_keys(keys)}
@@ -82,8 +82,7 @@ class Write(Struct, frozen=True):
     decide: Callable[[Turn], Awaitable[Reply]]
     at: float | None = None
     key: bytes | None = None
-    fingerprint: bytes = b""  # tells a repeat from another request under the same key
+    fingerprint: bytes = b""  # a hash of the request, which detects a reused key
     dry_run: bool = False
     drops_pool: bool = False
-    even_if_unreadable: bool = False  # such a pool is dropped as if it were empty
-    former_key: bytes | None = None  # what an earlier release stored the same header as
+    even_if_unreadable: bool = False  # delete the pool even if its data is damaged

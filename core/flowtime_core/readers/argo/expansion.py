@@ -84,9 +84,7 @@ def _read(manifest: Manifest, templates: Templates) -> WorkflowFile:
         warnings += warning_about(what, list(tasks))
     if expansion.unread:
         warnings.append(f"these are not read, and have no effect: {', '.join(expansion.unread)}")
-    file = WorkflowFile(workflow, "argo", warnings)
-    file.paused = tuple(expansion.paused)
-    return file
+    return WorkflowFile(workflow, "argo", warnings, paused=tuple(expansion.paused))
 
 
 class _Expansion:
