@@ -38,11 +38,12 @@ class Orchestration:
         self._pool = f"/v1/pools/{pool}"
         workflows = generate_workflows(200, np.random.default_rng(0))
         self._workflows = cycle([write_workflow(workflow) for workflow in workflows])
-        self._open, self._submit_in = deque(), 0
+        self._open, self._waiting, self._submit_in = deque(), 0, 0
 
     def next_request(self):
         self._submit_in -= 1
-        if len(self._open) < 100 and self._submit_in < 0:
+        # Under `hold` few tasks are open, so the waiting ones count, or the backlog would not end.
+        if len(self._open) + self._waiting < 100 and self._submit_in < 0:
             self._submit_in = 8
             return post(f"{self._pool}/workflows", next(self._workflows)), False
         events = [{"type": "finished", "assignment": self._open.popleft()}] if self._open else []
@@ -52,6 +53,7 @@ class Orchestration:
     def answered(self, body):
         reply = msgspec.json.decode(body)
         assert all(result["outcome"] == "applied" for result in reply.get("results", ()))
+        self._waiting = reply.get("waiting_total", self._waiting)
         for assignment in reply.get("assignments", ()):
             assert assignment["policy"] == "actor"
             self._open.append(assignment["id"])
