@@ -1,5 +1,7 @@
 """The REST client. The Dask adapter is `flowtime_client.dask`."""
 
+from flowtime_client.api.assignments import Assignment, Event
+from flowtime_client.api.workflows import TaskSpec
 from flowtime_client.client import Client
 from flowtime_client.errors import (
     ConflictError,
@@ -10,7 +12,6 @@ from flowtime_client.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from flowtime_client.messages import Assignment, Event, TaskSpec
 from flowtime_client.pool import Pool
 
 __all__ = [

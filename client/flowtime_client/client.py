@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from flowtime_client.messages import Health, PoolStatus
+from flowtime_client.api.common import Health
+from flowtime_client.api.pools import PoolStatus
 from flowtime_client.pool import Pool
 from flowtime_client.transport import Request, Transport
 

@@ -8,10 +8,10 @@ from dask.task_spec import Alias, DataNode, GraphNode
 from dask.typing import Key
 from dask.utils import key_split
 
+from flowtime_client.api.workflows import TaskSpec
 from flowtime_client.dask_annotations import Annotations
 from flowtime_client.errors import InvalidInputError, quoted
-from flowtime_client.ids import MAX_TEXT_LENGTH
-from flowtime_client.messages import TaskSpec
+from flowtime_client.limits import MAX_TEXT_LENGTH
 
 # Seconds at speed 1, by a task's key or by its name: `load` for the key `load-3f2a...`.
 Runtimes = Mapping[Any, float]
@@ -44,7 +44,7 @@ class Graph:
                 _runtime(key, node, runtimes),
                 key_split(key)[:MAX_TEXT_LENGTH],
                 [ids[parent] for parent in node.dependencies if parent in ids],
-                resources=self.resources.get(key),
+                resources=self.resources.get(key, {}),
                 max_attempts=max_attempts.get(key),
             )
             for key, node in self.nodes.items()

@@ -19,10 +19,12 @@ from dask.typing import Key
 from dask.utils import key_split
 from msgspec.structs import replace
 
+from flowtime_client.api.assignments import Assignment, AssignReply, Event
+from flowtime_client.api.pools import PoolStatus
 from flowtime_client.dask_jobs import Job
 from flowtime_client.dask_workers import Workers
 from flowtime_client.errors import ConflictError, FlowtimeError, NotFoundError, ServiceError, quoted
-from flowtime_client.messages import Assigned, Assignment, Event, PoolStatus, fit_detail
+from flowtime_client.limits import fit_detail
 from flowtime_client.pool import Pool
 
 logger = logging.getLogger(__name__)
@@ -144,14 +146,14 @@ class Loop:
             for report in reports
         ]
 
-    def _warn_of_unmatched(self, reply: Assigned) -> None:
+    def _warn_of_unmatched(self, reply: AssignReply) -> None:
         for waiting in reply.waiting:
             job = self._jobs.get(waiting.workflow)
             if job and waiting.reason == "no_match" and not job.warned:
                 job.warned, key = True, job.graph.key_of[waiting.task]
                 logger.warning("%s waits for another Dask worker: %s", quoted(key), waiting.detail)
 
-    def _settle(self, reports: list[Event], reply: Assigned) -> None:
+    def _settle(self, reports: list[Event], reply: AssignReply) -> None:
         for report, result in zip(reports, reply.results, strict=True):
             attempt = self._attempts.pop(report.assignment or "", None)
             if attempt is None:

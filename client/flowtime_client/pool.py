@@ -1,61 +1,40 @@
-"""The routes of one pool, a method each."""
+"""A method for each route of a pool."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from msgspec import UNSET, UnsetType
 
-from flowtime_client.ids import check_id
-from flowtime_client.messages import (
-    Assigned,
+from flowtime_client.api.assignments import (
     Assignment,
-    DryRun,
+    AssignReply,
     Event,
-    Extent,
-    Heartbeat,
-    Machine,
-    Models,
-    OnFailure,
     Placement,
-    PoolStatus,
-    Reported,
-    Revocation,
-    Revoked,
-    Submitted,
+    ReportReply,
+)
+from flowtime_client.api.common import Revocation, RevokedReply
+from flowtime_client.api.machines import Heartbeat, MachineReply, MachineStatus
+from flowtime_client.api.models import Models, UploadedModel
+from flowtime_client.api.pools import PoolStatus
+from flowtime_client.api.workflows import (
+    OnFailure,
+    SubmitReply,
     TaskSpec,
-    UploadedModel,
-    Workflow,
+    WorkflowSize,
+    WorkflowStatus,
     WorkflowSummary,
 )
+from flowtime_client.limits import check_id
 from flowtime_client.transport import Request, Transport, new_key, segment, without_none
 
 T = TypeVar("T")
 
 
-class Write(TypedDict, total=False):
+class WriteOptions(TypedDict, total=False):
     """The keyword arguments that every write accepts."""
 
     at: float | None  # the time, on a pool with a manual clock
     idempotency_key: str | None  # a new one unless given
-
-
-class Settings(TypedDict, total=False):
-    policy: str
-    dispatch: str
-    order: str
-    learning: bool
-    pinned_model: str | None
-    clock: str
-    max_attempts: int
-    heartbeat_timeout: float | None
-    retention: float
-    shares: Mapping[str, float]
-    cost_weight: float
-    machine_health: bool
-    retry_delay: float | None
-    max_losses: int | None
-    task_timeout: float | None
-    rebalance: bool
 
 
 class Pool:
@@ -72,10 +51,10 @@ class Pool:
         *,
         at: float | None = None,
         idempotency_key: str | None = None,
-        **settings: Unpack[Settings],
+        **settings: Any,
     ) -> PoolStatus:
-        """Create the pool, or change the settings given."""
-        write = Write(at=at, idempotency_key=idempotency_key)
+        """Create the pool, or change the settings given. They are named as in `PoolStatus`."""
+        write = WriteOptions(at=at, idempotency_key=idempotency_key)
         return self._write("PUT", "", PoolStatus, write, settings)
 
     def status(self) -> PoolStatus:
@@ -100,9 +79,12 @@ class Pool:
         kind: str | UnsetType | None = UNSET,
         price: float | UnsetType | None = UNSET,
         taints: Sequence[str] | UnsetType | None = UNSET,
-        **write: Unpack[Write],
-    ) -> Machine:
-        """Register a machine, or change the fields given. From `capacity` on, None clears one."""
+        **write: Unpack[WriteOptions],
+    ) -> MachineReply:
+        """Register a machine, or change the fields given.
+
+        None clears `capacity`, `occupied`, `bandwidth`, `kind`, `price` or `taints`.
+        """
         body = without_none({"speed": speed, "slots": slots, "labels": labels, "state": state})
         clearable = {
             "capacity": capacity,
@@ -113,25 +95,25 @@ class Pool:
             "taints": taints,
         }
         body |= {name: value for name, value in clearable.items() if value is not UNSET}
-        return self._write("PUT", _machine(machine_id), Machine, write, body)
+        return self._write("PUT", _machine_path(machine_id), MachineReply, write, body)
 
-    def machine(self, machine_id: str) -> Machine:
-        return self._read(_machine(machine_id), Machine)
+    def machine(self, machine_id: str) -> MachineStatus:
+        return self._read(_machine_path(machine_id), MachineStatus)
 
     def heartbeat(self, machine_id: str, *, at: float | None = None) -> Heartbeat:
-        # Safe to repeat as it is, and a key each would crowd out the keys that matter.
-        request = Request("POST", f"{self._path}{_machine(machine_id)}/heartbeat", {"at": at})
+        # A heartbeat is safe to repeat. With an idempotency key, it would push out older keys.
+        request = Request("POST", f"{self._path}{_machine_path(machine_id)}/heartbeat", {"at": at})
         return self._transport.call(request, Heartbeat)
 
-    def clear_machine(self, machine_id: str, **write: Unpack[Write]) -> Machine:
+    def clear_machine(self, machine_id: str, **write: Unpack[WriteOptions]) -> MachineStatus:
         """Forget the machine's failures and its measured speed, as after a repair."""
-        return self._write("POST", f"{_machine(machine_id)}/clear", Machine, write)
+        return self._write("POST", f"{_machine_path(machine_id)}/clear", MachineStatus, write)
 
-    def machines(self) -> Iterator[Machine]:
-        return self._list("machines", Machine)
+    def machines(self) -> Iterator[MachineStatus]:
+        return self._list("machines", MachineStatus)
 
-    def delete_machine(self, machine_id: str, **write: Unpack[Write]) -> list[Revocation]:
-        return self._write("DELETE", _machine(machine_id), Revoked, write).revoked
+    def delete_machine(self, machine_id: str, **write: Unpack[WriteOptions]) -> list[Revocation]:
+        return self._write("DELETE", _machine_path(machine_id), RevokedReply, write).revoked
 
     def submit(
         self,
@@ -143,18 +125,18 @@ class Pool:
         group: str | None = None,
         type: str | None = None,
         open: bool = False,
-        **write: Unpack[Write],
-    ) -> Submitted:
+        **write: Unpack[WriteOptions],
+    ) -> SubmitReply:
         """An `open` workflow takes more tasks by `add_tasks`, and does not end until closed."""
         options = {"id": id, "on_failure": on_failure, "priority": priority, "group": group}
         body = without_none({**options, "type": type, "open": open or None, "tasks": list(tasks)})
-        return self._write("POST", "/workflows", Submitted, write, body)
+        return self._write("POST", "/workflows", SubmitReply, write, body)
 
     def submit_file(
-        self, content: bytes, *, id: str | None = None, **write: Unpack[Write]
-    ) -> Submitted:
+        self, content: bytes, *, id: str | None = None, **write: Unpack[WriteOptions]
+    ) -> SubmitReply:
         """Submit the bytes of a workflow file, in any format that the service reads."""
-        return self._write("POST", "/workflows", Submitted, write, content, {"id": id})
+        return self._write("POST", "/workflows", SubmitReply, write, content, {"id": id})
 
     def add_tasks(
         self,
@@ -162,37 +144,42 @@ class Pool:
         tasks: Iterable[TaskSpec | Mapping[str, Any]] = (),
         *,
         open: bool = True,
-        **write: Unpack[Write],
-    ) -> Extent:
+        **write: Unpack[WriteOptions],
+    ) -> WorkflowSize:
         """Add tasks, or change the fields given of unassigned ones. `open=False` closes it.
 
-        A `TaskSpec` gives the fields that are not at their defaults: clear one with a mapping.
+        A `TaskSpec` sends only the fields that are not at their defaults. To clear a field, pass
+        the task as a mapping.
         """
         body = {"tasks": list(tasks), "open": open}
-        return self._write("POST", f"{_workflow(workflow_id)}/tasks", Extent, write, body)
+        return self._write(
+            "POST", f"{_workflow_path(workflow_id)}/tasks", WorkflowSize, write, body
+        )
 
     def retry(
         self,
         workflow_id: str,
         tasks: Iterable[TaskSpec | Mapping[str, Any]] = (),
-        **write: Unpack[Write],
-    ) -> Extent:
+        **write: Unpack[WriteOptions],
+    ) -> WorkflowSize:
         """Run an ended workflow's failed and cancelled tasks again, changed as by `add_tasks`."""
         body = without_none({"tasks": list(tasks) or None})
-        return self._write("POST", f"{_workflow(workflow_id)}/retry", Extent, write, body)
+        return self._write(
+            "POST", f"{_workflow_path(workflow_id)}/retry", WorkflowSize, write, body
+        )
 
-    def workflow(self, workflow_id: str) -> Workflow:
+    def workflow(self, workflow_id: str) -> WorkflowStatus:
         """The workflow with all its tasks, however many pages they take."""
-        request = Request("GET", self._path + _workflow(workflow_id))
-        workflow, *rest = self._transport.pages(request, Workflow)
+        request = Request("GET", self._path + _workflow_path(workflow_id))
+        workflow, *rest = self._transport.pages(request, WorkflowStatus)
         workflow.tasks.extend(task for page in rest for task in page.tasks)
         return workflow
 
     def workflows(self, *, state: str | None = None) -> Iterator[WorkflowSummary]:
         return self._list("workflows", WorkflowSummary, state=state)
 
-    def cancel(self, workflow_id: str, **write: Unpack[Write]) -> list[Revocation]:
-        return self._write("DELETE", _workflow(workflow_id), Revoked, write).revoked
+    def cancel(self, workflow_id: str, **write: Unpack[WriteOptions]) -> list[Revocation]:
+        return self._write("DELETE", _workflow_path(workflow_id), RevokedReply, write).revoked
 
     def assign(
         self,
@@ -204,15 +191,15 @@ class Pool:
         candidates: Sequence[str] | None = None,
         explain: bool = False,
         wait: float = 0.0,
-        **write: Unpack[Write],
-    ) -> Assigned:
+        **write: Unpack[WriteOptions],
+    ) -> AssignReply:
         """Apply `events`, then give machines to the ready tasks.
 
         With nothing to hand out or revoke, the service waits up to `wait` seconds, 30 at most.
         """
         body = _assign_body(events, limit, workflow, task, candidates, explain)
         body |= {"wait": wait} if wait else {}
-        return self._write("POST", "/assignments", Assigned, write, body, wait=wait)
+        return self._write("POST", "/assignments", AssignReply, write, body, wait=wait)
 
     def dry_run(
         self,
@@ -228,7 +215,7 @@ class Pool:
         """Where `assign` would put the ready tasks. Nothing is stored."""
         body = _assign_body(events, limit, workflow, task, candidates, explain) | {"dry_run": True}
         request = Request("POST", f"{self._path}/assignments", {"at": at}, body)
-        return self._transport.call(request, DryRun).assignments
+        return list(self._transport.call(request, AssignReply).assignments)
 
     def assignments(
         self, *, machine: str | None = None, workflow: str | None = None
@@ -239,9 +226,9 @@ class Pool:
     def assignment(self, assignment_id: str) -> Assignment:
         return self._read(f"/assignments/{segment(assignment_id)}", Assignment)
 
-    def report(self, events: Iterable[Event], **write: Unpack[Write]) -> Reported:
+    def report(self, events: Iterable[Event], **write: Unpack[WriteOptions]) -> ReportReply:
         """Apply `events` without asking for assignments."""
-        return self._write("POST", "/events", Reported, write, {"events": list(events)})
+        return self._write("POST", "/events", ReportReply, write, {"events": list(events)})
 
     def graph(self, *, workflow: str | None = None) -> dict[str, Any]:
         """The running workflows' tasks and edges, from every page."""
@@ -260,7 +247,7 @@ class Pool:
     def models(self) -> Models:
         return self._read("/models", Models)
 
-    def upload_model(self, weights: bytes, **write: Unpack[Write]) -> str:
+    def upload_model(self, weights: bytes, **write: Unpack[WriteOptions]) -> str:
         """Store a model file's bytes, and give the version to activate."""
         return self._write("POST", "/models", UploadedModel, write, weights).version
 
@@ -268,7 +255,7 @@ class Pool:
         request = Request("GET", f"{self._path}/models/{segment(version)}")
         return self._transport.send(request).content
 
-    def activate_model(self, version: str, **write: Unpack[Write]) -> Models:
+    def activate_model(self, version: str, **write: Unpack[WriteOptions]) -> Models:
         """Make a version live, and pin it. `configure(pinned_model=None)` lifts the pin."""
         return self._write("POST", f"/models/{segment(version)}/activate", Models, write)
 
@@ -283,12 +270,12 @@ class Pool:
         method: str,
         path: str,
         reply_type: type[T],
-        write: Write,
+        write: WriteOptions,
         body: Mapping[str, Any] | bytes | None = None,
         query: Mapping[str, Any] = {},
         wait: float = 0.0,
     ) -> T:
-        if unknown := write.keys() - Write.__optional_keys__:
+        if unknown := write.keys() - WriteOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         key = write.get("idempotency_key") or new_key()
         query = {**query, "at": write.get("at")}
@@ -308,11 +295,11 @@ def _assign_body(
     return without_none({"events": list(events) or None, "explain": explain or None, **narrowed})
 
 
-def _machine(machine_id: str) -> str:
+def _machine_path(machine_id: str) -> str:
     check_id("machine", machine_id)
     return f"/machines/{machine_id}"
 
 
-def _workflow(workflow_id: str) -> str:
+def _workflow_path(workflow_id: str) -> str:
     check_id("workflow", workflow_id)
     return f"/workflows/{workflow_id}"

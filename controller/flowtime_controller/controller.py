@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from flowtime_client import Event, FlowtimeError, InvalidInputError, NotFoundError, Pool
-from flowtime_client.messages import Result
+from flowtime_client.api.assignments import Result
 from flowtime_controller import argo
 from flowtime_controller.cluster import Cluster
 from flowtime_controller.engines import Identity, identify

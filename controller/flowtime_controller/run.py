@@ -14,7 +14,8 @@ from typing import Any, Literal
 import msgspec
 
 from flowtime_client import Event
-from flowtime_client.messages import Workflow, fit_detail
+from flowtime_client.api.workflows import WorkflowStatus
+from flowtime_client.limits import fit_detail
 from flowtime_controller.engines import Identity, named_parents
 from flowtime_controller.names import number_in
 from flowtime_controller.needs import requests_of
@@ -78,7 +79,7 @@ class Run:
         return run
 
     @classmethod
-    def loaded(cls, workflow: Workflow) -> "Run":
+    def loaded(cls, workflow: WorkflowStatus) -> "Run":
         run = cls(workflow.id)
         run.submitted_at = workflow.submitted_at
         for task in workflow.tasks:

@@ -11,7 +11,7 @@ from flowtime_service.commands.connection import Connection, with_connection
 from flowtime_simulator.options import AsJson
 
 if TYPE_CHECKING:
-    from flowtime_client.messages import Models
+    from flowtime_client.api.models import Models
 
 app = typer.Typer(help="List, upload, activate and pin a pool's models.", no_args_is_help=True)
 

@@ -15,10 +15,10 @@ import msgspec
 from msgspec.structs import replace
 from starlette.requests import Request
 
+from flowtime_client.api.assignments import AssignReply, AssignRequest
 from flowtime_core.errors import FlowtimeError
 from flowtime_service.metrics.recorder import SECONDS_WAITED
 from flowtime_service.rest.protocol import MAY_HAVE_GONE
-from flowtime_service.schemas.assignments import AssignReply, AssignRequest
 from flowtime_service.store.link import UnavailableError
 from flowtime_service.store.log import PoolLog, Position
 from flowtime_service.store.pools import Store

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from msgspec import UNSET, structs
+from msgspec import structs
 
+from flowtime_client.api import assignments, common, machines, pools, workflows
 from flowtime_core.amounts import write_amounts
 from flowtime_core.conditions import why_omitted
 from flowtime_core.learning.health import Health
@@ -14,11 +15,10 @@ from flowtime_core.records.attempt import Assignment, Revocation
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.reports import Receipt
 from flowtime_core.waiting import demand, why_waiting
-from flowtime_service.schemas import assignments, common, machines, pools, workflows
 from flowtime_service.store.archive import Summary, time_of
 
 
-def pool_view(pool: Pool) -> pools.Pool:
+def pool_view(pool: Pool) -> pools.PoolStatus:
     totals = pool.totals
     ended = {"finished": totals.finished, "failed": totals.failed, "cancelled": totals.cancelled}
     counts = pools.Counts(
@@ -28,7 +28,7 @@ def pool_view(pool: Pool) -> pools.Pool:
         open_assignments=len(pool.assignments),
         failures=dict(totals.failures),
     )
-    return pools.Pool(
+    return pools.PoolStatus(
         id=pool.name,
         **structs.asdict(pool.settings),
         now=time_of(pool),
@@ -40,9 +40,9 @@ def pool_view(pool: Pool) -> pools.Pool:
     )
 
 
-def machine_view(machine: Machine) -> machines.Machine:
+def machine_view(machine: Machine) -> machines.MachineStatus:
     spec, health = machine.spec, machine.health or Health()
-    return machines.Machine(
+    return machines.MachineStatus(
         id=spec.id,
         speed=spec.speed,
         slots=spec.slots,
@@ -65,7 +65,7 @@ def machine_view(machine: Machine) -> machines.Machine:
 def assignment_view(
     assignment: Assignment, considered: list[Considered] | None = None
 ) -> assignments.Assignment:
-    return assignments.Assignment(
+    shown = assignments.Assignment(
         assignment.id,
         assignment.workflow,
         assignment.task,
@@ -77,20 +77,21 @@ def assignment_view(
         assignment.expected_finish,
         assignment.policy,
         assignment.model,
-        UNSET if considered is None else [assignments.Candidate(*one) for one in considered],
-        write_amounts(assignment.resources) if assignment.resources else UNSET,
-        assignment.fetch or UNSET,
-        cause=assignment.cause or UNSET,
-        detail=assignment.detail or UNSET,
+        [assignments.Candidate(*one) for one in considered] if considered else [],
+        write_amounts(assignment.resources) if assignment.resources else {},
+        cause=assignment.cause,
+        detail=assignment.detail or None,
     )
+    # msgspec omits a float only if it is the default object itself, and not any other 0.0.
+    return structs.replace(shown, fetch=assignment.fetch) if assignment.fetch else shown
 
 
-def revoked_view(revocations: Iterable[Revocation]) -> list[common.Revoked]:
-    return [common.Revoked(one.assignment, one.reason) for one in revocations]
+def revoked_view(revocations: Iterable[Revocation]) -> list[common.Revocation]:
+    return [common.Revocation(one.assignment, one.reason) for one in revocations]
 
 
 def result_view(receipt: Receipt) -> assignments.Result:
-    return assignments.Result(receipt.assignment, receipt.outcome, receipt.detail or UNSET)
+    return assignments.Result(receipt.assignment, receipt.outcome, receipt.detail or None)
 
 
 def summary_view(
@@ -108,10 +109,10 @@ def summary_view(
     )
 
 
-def extent_view(workflow: Workflow) -> workflows.Extent:
+def size_view(workflow: Workflow) -> workflows.WorkflowSize:
     is_open = workflow.is_open and workflow.state == "running"
     sizes = (len(workflow.states), workflow.edges)
-    return workflows.Extent(workflow.id, workflow.state, is_open, *sizes)
+    return workflows.WorkflowSize(workflow.id, workflow.state, is_open, *sizes)
 
 
 def standing_attempt(workflow: Workflow, task: int) -> Assignment | None:

@@ -1,4 +1,4 @@
-"""The client shares no code with the service, and installs without it."""
+"""The client installs without the service, and agrees with its core."""
 
 import os
 import subprocess
@@ -6,10 +6,15 @@ import sys
 import tomllib
 import venv
 
+import msgspec
 import pytest
 
-from flowtime_client import InvalidInputError, TaskSpec, ids
-from flowtime_core import errors, limits, specs
+from flowtime_client import Event, InvalidInputError, TaskSpec
+from flowtime_client import limits as client_limits
+from flowtime_client.api.machines import MachineState
+from flowtime_client.api.workflows import OnFailure
+from flowtime_core import errors, limits, records, specs
+from flowtime_core.reports import Report
 from tests.shared_data import ROOT
 
 
@@ -43,8 +48,29 @@ def test_it_asks_for_what_the_whole_package_does():
 
 
 def test_its_tasks_are_the_cores():
-    assert TaskSpec.__struct_fields__ == (*specs.TaskSpec.__struct_fields__, "paused")
-    assert ids.MAX_TEXT_LENGTH == limits.MAX_TEXT_LENGTH
+    assert set(TaskSpec.__struct_fields__) == {*specs.TaskSpec.__struct_fields__, "paused"}
+
+
+def test_its_limits_and_choices_are_the_cores():
+    own = {
+        name: value
+        for name, value in vars(client_limits).items()
+        if name.isupper() and name[0] != "_"
+    }
+    assert own == {name: getattr(limits, name) for name in own}
+    assert (MachineState, OnFailure) == (records.MachineState, specs.OnFailure)
+
+
+def test_an_event_takes_just_what_the_cores_report_does():
+    """The service converts one to the other, which would drop a field that only one has."""
+
+    def rules(schema):
+        if isinstance(schema, dict):
+            return {k: rules(v) for k, v in schema.items() if k not in ("title", "description")}
+        return [rules(one) for one in schema] if isinstance(schema, list) else schema
+
+    event, report = (msgspec.json.schema(one)["$defs"][one.__name__] for one in (Event, Report))
+    assert rules(event) == rules(report)
 
 
 @pytest.mark.parametrize("kind", ["pool", "machine", "workflow"])
@@ -58,4 +84,4 @@ def test_it_refuses_the_ids_that_the_core_does(kind):
     signs = [chr(code) for code in range(256)]
     for value in ["", "a" * 128, "a" * 129, *signs, *(f"a{sign}" for sign in signs)]:
         expected = refusal(limits.check_id, errors.InvalidInputError, value)
-        assert refusal(ids.check_id, InvalidInputError, value) == expected
+        assert refusal(client_limits.check_id, InvalidInputError, value) == expected

@@ -95,6 +95,31 @@ def test_real_machines_and_their_tasks(pool):
     assert (cleared.capacity, cleared.taints, cleared.kind) == (None, [], "k")
 
 
+def test_every_field_of_a_task_is_kept_whether_it_is_submitted_added_or_changed(pool):
+    fields = {
+        "runtime": 7,
+        "type": "align",
+        "parents": ["first"],
+        "requires": {"gpu": ["yes", "2"]},
+        "resources": {"cpu": 2},
+        "input_bytes": {"first": 5},
+        "runtimes": {"large": 3},
+        "avoids": {"zone": "b"},
+        "tolerates": ["spot"],
+        "max_attempts": 9,
+        "paused": True,
+        "after": {"first": "ended"},
+        "allow_failure": True,
+        "exit_handler": True,
+    }
+    assert {"id", *fields} == set(TaskSpec.__struct_fields__), "give the new field a value here"
+    tasks = [TaskSpec("first"), TaskSpec("submitted", **fields), TaskSpec("changed")]
+    pool.submit(tasks, id="w", open=True)
+    pool.add_tasks("w", [TaskSpec("added", **fields), TaskSpec("changed", **fields)])
+    _, *shown = pool.workflow("w").tasks
+    assert [{name: getattr(task, name) for name in fields} for task in shown] == [fields] * 3
+
+
 def test_what_is_withdrawn_is_returned(pool):
     pool.submit(TASKS, id="w")
     (first,) = pool.assign().assignments

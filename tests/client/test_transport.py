@@ -1,6 +1,7 @@
 import json
 import math
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -15,12 +16,14 @@ from flowtime_client import (
     UnauthorizedError,
     UnavailableError,
 )
+from flowtime_client.api import assignments, common, graph, machines, models, pools, workflows
 
 DROPPED = None
 AWAY = (503, {"code": "store_unavailable", "detail": "Redis is away"})
 MISSING = (404, {"code": "not_found", "detail": "no such thing"})
-APPLIED = (200, {"results": [{"assignment": "a1", "outcome": "applied"}]})
-SUBMITTED = (201, {"id": "w", "tasks": 1, "edges": 0, "total_runtime": 2, "critical_path": 2})
+APPLIED = (200, {"results": [{"assignment": "a1", "outcome": "applied"}], "revoked": []})
+SIZES = {"tasks": 1, "edges": 0, "total_runtime": 2, "critical_path": 2}
+SUBMITTED = (201, {"id": "w", "state": "running", "warnings": [], **SIZES})
 FINISHED = [Event("finished", "a1")]
 
 
@@ -118,8 +121,21 @@ def test_a_failure_of_the_service_names_the_request_to_look_for_in_its_log(scrip
 
 def test_new_fields_and_new_values_are_tolerated(scripted):
     result = {"assignment": "a1", "outcome": "deferred", "new": {}}
-    server = scripted((200, {"results": [result], "also_new": 1}))
+    server = scripted((200, {"results": [result], "revoked": [], "also_new": 1}))
     assert Client(server.url).pool().report(FINISHED).results[0].outcome == "deferred"
+
+
+def test_no_reply_refuses_a_field_that_a_newer_service_adds():
+    """A reply can inherit the refusal, as `TaskStatus` would from `TaskSpec`."""
+    modules = (assignments, common, graph, machines, models, pools, workflows)
+    bodies = {one for module in modules for one in vars(module).values() if isinstance(one, type)}
+    replies = [
+        one
+        for one in bodies - {msgspec.Struct, Event, TaskSpec}
+        if issubclass(one, msgspec.Struct) and not issubclass(one, common.Body)
+    ]
+    assert workflows.TaskStatus in replies
+    assert not [one for one in replies if one.__struct_config__.forbid_unknown_fields]
 
 
 def test_the_token_the_path_prefix_and_the_exact_time_are_sent(scripted):

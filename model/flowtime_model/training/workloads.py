@@ -11,9 +11,9 @@ import numpy as np
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.fleet import Fleet
+from flowtime_core.readers import write_workflow
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.readers import write_workflow
 from flowtime_core.settings import Dispatch, Order
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import GeneratedScenarios, rate_for_load

@@ -19,7 +19,7 @@ from flowtime_simulator.options import AsJson
 from flowtime_simulator.terminal import money
 
 if TYPE_CHECKING:
-    from flowtime_client.messages import Machine
+    from flowtime_client.api.machines import MachineStatus
 
 
 @with_connection
@@ -84,14 +84,14 @@ def clear(
     _show(cleared, as_json)
 
 
-def _show(fleet: "list[Machine]", as_json: bool) -> None:
+def _show(fleet: "list[MachineStatus]", as_json: bool) -> None:
     if as_json:
         show_json({"machines": fleet})
     else:
         show_table(list(map(_row, fleet)), "The pool has no machines.")
 
 
-def _row(machine: "Machine") -> dict[str, str | None]:
+def _row(machine: "MachineStatus") -> dict[str, str | None]:
     free, measured = machine.free or {}, machine.measured_speed
     return {
         "MACHINE": machine.id,

@@ -9,7 +9,8 @@ from flowtime_service.commands.workflows import WorkflowId
 from flowtime_simulator.options import AsJson
 
 if TYPE_CHECKING:
-    from flowtime_client.messages import Assignment, TaskStatus, Workflow
+    from flowtime_client.api.assignments import Assignment
+    from flowtime_client.api.workflows import TaskStatus, WorkflowStatus
 
 # In the order shown: what needs a person comes first.
 _REASONS = {
@@ -87,7 +88,7 @@ def _cause(task: "TaskStatus", placed: Mapping[str, "Assignment"], now: float) -
     return reason, detail
 
 
-def _headline(workflow: "Workflow", done: int, now: float) -> str:
+def _headline(workflow: "WorkflowStatus", done: int, now: float) -> str:
     parts = [f"{workflow.id} is {workflow.state}: {done:,} of {len(workflow.tasks):,} tasks done"]
     if workflow.flowtime is not None:
         parts.append(f"It took {duration(workflow.flowtime)}")

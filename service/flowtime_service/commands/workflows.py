@@ -19,7 +19,7 @@ from flowtime_simulator.terminal import money
 
 if TYPE_CHECKING:
     from flowtime_client import Pool
-    from flowtime_client.messages import Submitted, Workflow, WorkflowSummary
+    from flowtime_client.api.workflows import SubmitReply, WorkflowStatus, WorkflowSummary
 
 WorkflowId = Annotated[str, typer.Argument(metavar="WORKFLOW", help="A workflow's id.")]
 Watch = Annotated[
@@ -130,7 +130,7 @@ def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str,
     return [{"id": task.id, "resources": {**task.resources, **amounts}} for task in failed]
 
 
-def _send(pool: "Pool", file: Path, id: str | None, templates: list[Path] | None) -> "Submitted":
+def _send(pool: "Pool", file: Path, id: str | None, templates: list[Path] | None) -> "SubmitReply":
     from flowtime_client import InvalidInputError as Refusal
     from flowtime_core.readers import read_job_shop
     from flowtime_core.readers.template_files import bundle, read_templates
@@ -179,7 +179,7 @@ def _follow(
         raise typer.Exit(1)
 
 
-def _watch(pool: "Pool", id: str, seconds: float) -> "Workflow":
+def _watch(pool: "Pool", id: str, seconds: float) -> "WorkflowStatus":
     """The workflow at its end, or when the time is up. It outlasts a restart of the service."""
     from flowtime_client import UnavailableError
 

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI
 
+from flowtime_client.api.common import Problem
 from flowtime_service.access import needs_token
 from flowtime_service.rest.calls import MAX_KEY_LENGTH
 from flowtime_service.rest.problems import MEDIA_TYPE
-from flowtime_service.schemas.common import Problem
 from flowtime_service.schemas.queries import NoQuery, WriteQuery
 
 Json = dict[str, Any]

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import Scope
 
+from flowtime_client.api.common import Problem
 from flowtime_core.errors import (
     ConflictError,
     FlowtimeError,
@@ -22,7 +23,6 @@ from flowtime_core.errors import (
 from flowtime_core.storage import UnreadableDataError
 from flowtime_service.logs import request_id
 from flowtime_service.rest.bodies import TooSlowError
-from flowtime_service.schemas.common import Problem
 from flowtime_service.store.durability import UnsuitableRedisError
 from flowtime_service.store.link import UnavailableError
 

@@ -5,8 +5,20 @@ from math import inf
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
+from msgspec import convert
 from msgspec.structs import replace
 
+from flowtime_client.api.assignments import (
+    Assignment,
+    AssignmentPage,
+    AssignReply,
+    AssignRequest,
+    Event,
+    ReportReply,
+    ReportRequest,
+    Result,
+    Waiting,
+)
 from flowtime_core import transaction
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
 from flowtime_core.machine import by_number
@@ -19,16 +31,6 @@ from flowtime_service.rest.calls import read, reply, respond, write, write_of
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.schemas.assignments import (
-    Assignment,
-    AssignmentPage,
-    AssignReply,
-    AssignRequest,
-    ReportBatch,
-    ReportResults,
-    Result,
-    Waiting,
-)
 from flowtime_service.schemas.queries import AssignmentsQuery, NoQuery, WriteQuery
 from flowtime_service.service import Service, service_of
 from flowtime_service.store.turn import Reply, Turn
@@ -59,9 +61,9 @@ _ASSIGN = documented(
     },
 )
 _REPORT = documented(
-    ReportResults,
+    ReportReply,
     query=WriteQuery,
-    body=ReportBatch,
+    body=ReportRequest,
     examples={"A finish": _FINISHED, "Where a task really runs": _OBSERVED},
 )
 
@@ -91,12 +93,12 @@ async def assign(request: Request, pool: PoolId) -> Response:
 @router.post("/events", **_REPORT)
 async def report(request: Request, pool: PoolId) -> Response:
     """Report on assignments, or on tasks by name, in any order. No outcome fails the batch."""
-    query, body = read_query(request, WriteQuery), read_json(await request.body(), ReportBatch)
+    query, body = read_query(request, WriteQuery), read_json(await request.body(), ReportRequest)
 
     async def decide(turn: Turn) -> Reply:
         work = turn.begin()
         results = await _apply_reports(turn, body.events)
-        return reply(ReportResults(results, revoked_view(work.revoked)))
+        return reply(ReportReply(results, revoked_view(work.revoked)))
 
     return await write(request, pool, query, decide)
 
@@ -125,7 +127,8 @@ async def get_assignment(
         if found := turn.transaction.find_assignment(assignment):
             shown = assignment_view(found)
             if found.is_open and found.id not in turn.pool.assignments:
-                shown.state = "revoked"  # it gave up its slot after its workflow was archived
+                # It gave up its slot after its workflow was archived.
+                return replace(shown, state="revoked")
             return shown
         raise NotFoundError(
             f"pool {quoted(pool)} has no assignment {quoted(assignment)}",
@@ -145,8 +148,7 @@ async def _answer(service: Service, turn: Turn, body: AssignRequest) -> AssignRe
     placed = await _assign_in_slices(work, policy, asked, service.metrics)
     made = [assignment_view(one.assignment, one.considered) for one in placed]
     if body.dry_run:
-        for assignment in made:
-            assignment.id = None
+        made = [replace(assignment, id=None) for assignment in made]
     (listed, total), again_at = work.waiting(), next_change(turn.pool)
     waiting, revoked = [Waiting(*one) for one in listed], revoked_view(work.revoked)
     return AssignReply(
@@ -169,9 +171,10 @@ async def _assign_in_slices(
         await asyncio.sleep(0)
 
 
-async def _apply_reports(turn: Turn, reports: list[transaction.Report]) -> list[Result]:
-    if not reports:
+async def _apply_reports(turn: Turn, events: list[Event]) -> list[Result]:
+    if not events:
         return []
+    reports = convert(events, list[transaction.Report], from_attributes=True)
     await turn.recall_reported(reports)
     size = tasks_reported_on(turn.pool, reports)
     return list(map(result_view, await off_loop(size, turn.transaction.receive, reports)))

@@ -1,8 +1,8 @@
 from fastapi import APIRouter, Request, Response
 
+from flowtime_client.api.common import Health
 from flowtime_service.rest.calls import reply, respond
 from flowtime_service.rest.openapi import documented
-from flowtime_service.schemas.common import Health
 from flowtime_service.service import service_of
 
 router = APIRouter(tags=["health"])

@@ -3,6 +3,14 @@ from typing import Any
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from flowtime_client.api.common import Body, RevokedReply, given_fields
+from flowtime_client.api.machines import (
+    Heartbeat,
+    MachineChanges,
+    MachinePage,
+    MachineReply,
+    MachineStatus,
+)
 from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import quoted
 from flowtime_core.limits import MAX_SLOTS
@@ -11,14 +19,6 @@ from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import MachineId, PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.schemas.common import Body, Withdrawal, given_fields
-from flowtime_service.schemas.machines import (
-    Heartbeat,
-    Machine,
-    MachineChanges,
-    MachinePage,
-    MachineReply,
-)
 from flowtime_service.schemas.queries import NoQuery, PageQuery, WriteQuery
 from flowtime_service.store.turn import Reply, Turn
 from flowtime_service.views import assignment_view, machine_view, revoked_view
@@ -69,18 +69,18 @@ async def put_machine(request: Request, pool: PoolId, machine: MachineId) -> Res
     return await write(request, pool, query, decide)
 
 
-@router.get("/{machine}", **documented(Machine))
+@router.get("/{machine}", **documented(MachineStatus))
 async def get_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
     """One machine."""
     read_query(request, NoQuery)
 
-    async def view(turn: Turn) -> Machine:
+    async def view(turn: Turn) -> MachineStatus:
         return machine_view(turn.pool.machine(machine))
 
     return await read(request, pool, view)
 
 
-@router.delete("/{machine}", **documented(Withdrawal, query=WriteQuery))
+@router.delete("/{machine}", **documented(RevokedReply, query=WriteQuery))
 async def delete_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
     """Remove a machine. Its tasks are ready again, and are charged no attempt."""
     query = read_query(request, WriteQuery)
@@ -88,7 +88,7 @@ async def delete_machine(request: Request, pool: PoolId, machine: MachineId) -> 
     async def decide(turn: Turn) -> Reply:
         transaction = turn.begin()
         transaction.delete_machine(machine)
-        return reply(Withdrawal(revoked_view(transaction.revoked)))
+        return reply(RevokedReply(revoked_view(transaction.revoked)))
 
     return await write(request, pool, query, decide)
 
@@ -107,7 +107,7 @@ async def heartbeat(request: Request, pool: PoolId, machine: MachineId) -> Respo
     return await write(request, pool, query, decide)
 
 
-@router.post("/{machine}/clear", **documented(Machine, query=WriteQuery))
+@router.post("/{machine}/clear", **documented(MachineStatus, query=WriteQuery))
 async def clear_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
     """Forget a machine's failures and its measured speed, as after a repair."""
     query = read_query(request, WriteQuery)

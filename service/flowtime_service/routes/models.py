@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
 
+from flowtime_client.api.models import Model, ModelPage, Models, UploadedModel
 from flowtime_core.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
 from flowtime_model import model_file
 from flowtime_service.catalogue import SHIPPED, Catalogue, Version
@@ -12,7 +13,6 @@ from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.schemas.models import Model, ModelPage, Models, UploadedModel
 from flowtime_service.schemas.queries import NoQuery, PageQuery, WriteQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.models import ModelStore

@@ -3,20 +3,28 @@ import contextlib
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from flowtime_client.api.common import as_changes
+from flowtime_client.api.pools import PoolPage, PoolStatus
 from flowtime_core.errors import ConflictError, quoted
+from flowtime_core.settings import PoolSettings
 from flowtime_core.storage import UnreadableDataError
 from flowtime_service.rest.calls import read, reply, respond, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
 from flowtime_service.routes.models import check_pin, prepare_pin
-from flowtime_service.schemas.pools import Pool, PoolChanges, PoolPage
 from flowtime_service.schemas.queries import DeletePoolQuery, NoQuery, PageQuery, WriteQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.turn import Reply, Turn
 from flowtime_service.views import pool_view
 
 router = APIRouter(prefix="/v1/pools", tags=["pools"])
+
+PoolChanges = as_changes(
+    PoolSettings,
+    "PoolChanges",
+    "Settings left out keep their values, or their defaults in a new pool.",
+)
 
 _EXAMPLES = {
     "Expect heartbeats from machines": {"heartbeat_timeout": 30},
@@ -31,7 +39,7 @@ async def list_pools(request: Request) -> Response:
     """The pools, by name."""
     query, store = read_query(request, PageQuery), service_of(request).store
 
-    async def view(turn: Turn) -> Pool | None:
+    async def view(turn: Turn) -> PoolStatus | None:
         return pool_view(turn.pool) if turn.pool_exists else None
 
     names, next_cursor = page(await store.names(), str, str, query)
@@ -43,7 +51,9 @@ async def list_pools(request: Request) -> Response:
     return respond(reply(PoolPage(pools, next_cursor)))
 
 
-@router.put("/{pool}", **documented(Pool, query=WriteQuery, body=PoolChanges, examples=_EXAMPLES))
+@router.put(
+    "/{pool}", **documented(PoolStatus, query=WriteQuery, body=PoolChanges, examples=_EXAMPLES)
+)
 async def put_pool(request: Request, pool: PoolId) -> Response:
     """Create a pool, or change the settings given. `clock` is fixed at creation."""
     query = read_query(request, WriteQuery)
@@ -58,18 +68,18 @@ async def put_pool(request: Request, pool: PoolId) -> Response:
     return await write(request, pool, query, decide)
 
 
-@router.get("/{pool}", **documented(Pool))
+@router.get("/{pool}", **documented(PoolStatus))
 async def get_pool(request: Request, pool: PoolId) -> Response:
     """A pool's settings and counts, and its mean flowtime beside the lower bound."""
     read_query(request, NoQuery)
 
-    async def view(turn: Turn) -> Pool:
+    async def view(turn: Turn) -> PoolStatus:
         return pool_view(turn.pool)
 
     return await read(request, pool, view)
 
 
-@router.delete("/{pool}", **documented(Pool, query=DeletePoolQuery))
+@router.delete("/{pool}", **documented(PoolStatus, query=DeletePoolQuery))
 async def delete_pool(request: Request, pool: PoolId) -> Response:
     """Delete a pool, and give it as it last was. `default` is left empty, with its defaults."""
     query = read_query(request, DeletePoolQuery)

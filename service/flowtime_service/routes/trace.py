@@ -8,7 +8,7 @@ from flowtime_model.online.history import machines_up
 from flowtime_service.rest.calls import respond
 from flowtime_service.rest.inputs import PoolId, read_query
 from flowtime_service.rest.openapi import documented
-from flowtime_service.schemas.models import MAX_TRACE_WORKFLOWS, PoolTrace, TraceQuery
+from flowtime_service.schemas.trace import MAX_TRACE_WORKFLOWS, PoolTrace, TraceQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.archive import expiry_of
 from flowtime_service.store.recent import latest, latest_ended

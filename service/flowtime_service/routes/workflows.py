@@ -6,6 +6,16 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 from msgspec import structs
 
+from flowtime_client.api.common import RevokedReply, given_fields
+from flowtime_client.api.workflows import (
+    NewWorkflow,
+    Retry,
+    SubmitReply,
+    TaskChanges,
+    WorkflowPage,
+    WorkflowSize,
+    WorkflowTasksPage,
+)
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.limits import check_id
 from flowtime_core.machine import by_number
@@ -15,26 +25,16 @@ from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import cursor_key, page
-from flowtime_service.schemas.common import Withdrawal, given_fields
 from flowtime_service.schemas.queries import SubmitQuery, TasksQuery, WorkflowsQuery, WriteQuery
-from flowtime_service.schemas.workflows import (
-    Extent,
-    NewWorkflow,
-    Retry,
-    Submission,
-    TaskChanges,
-    Workflow,
-    WorkflowPage,
-)
 from flowtime_service.service import service_of
 from flowtime_service.store.archive import Summary, summary_of
 from flowtime_service.store.turn import Reply, Turn
-from flowtime_service.views import extent_view, revoked_view, summary_view, task_view
+from flowtime_service.views import revoked_view, size_view, summary_view, task_view
 
 router = APIRouter(prefix="/v1/pools/{pool}/workflows", tags=["workflows"])
 
 _SUBMIT = documented(
-    Submission,
+    SubmitReply,
     query=SubmitQuery,
     body=NewWorkflow,
     examples={
@@ -62,7 +62,7 @@ _SUBMIT = documented(
     also_accepts={"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
 )
 _ADD_TASKS = documented(
-    Extent,
+    WorkflowSize,
     query=WriteQuery,
     body=TaskChanges,
     examples={
@@ -70,7 +70,7 @@ _ADD_TASKS = documented(
         "Let it start, and close": {"tasks": [{"id": "qc", "paused": False}], "open": False},
     },
 )
-_RETRY = documented(Extent, query=WriteQuery, body=Retry, examples={"With no changes": {}})
+_RETRY = documented(WorkflowSize, query=WriteQuery, body=Retry, examples={"With no changes": {}})
 
 
 @router.post("", **_SUBMIT)
@@ -96,7 +96,7 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
             await turn.recall_workflow(own_id)
         submit = partial(transaction.submit, is_open=file.is_open, paused=file.paused)
         workflow, is_new = await off_loop(sizes[0], submit, own_id or key, key, spec)
-        submission = Submission(workflow.id, *sizes, file.warnings, workflow.state)
+        submission = SubmitReply(workflow.id, *sizes, file.warnings, workflow.state)
         return reply(submission, 201 if is_new else 200)
 
     return await write(request, pool, query, decide)
@@ -119,7 +119,7 @@ async def add_tasks(request: Request, pool: PoolId, workflow: WorkflowId) -> Res
         rewires = any("parents" in task and task["id"] in found.places for task in tasks)
         size = len(tasks) + (len(found.states) if rewires or not body.open else 0)
         add = partial(transaction.add_tasks, close=not body.open)
-        return reply(extent_view(await off_loop(size, add, workflow, tasks)))
+        return reply(size_view(await off_loop(size, add, workflow, tasks)))
 
     return await write(request, pool, query, decide)
 
@@ -134,7 +134,7 @@ async def retry_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -
         transaction = turn.begin()
         await turn.recall_workflow(workflow)
         size = len(transaction.workflow(workflow).states)
-        return reply(extent_view(await off_loop(size, transaction.retry, workflow, tasks)))
+        return reply(size_view(await off_loop(size, transaction.retry, workflow, tasks)))
 
     return await write(request, pool, query, decide)
 
@@ -154,18 +154,18 @@ async def list_workflows(request: Request, pool: PoolId) -> Response:
     return await read(request, pool, view)
 
 
-@router.get("/{workflow}", **documented(Workflow, query=TasksQuery))
+@router.get("/{workflow}", **documented(WorkflowTasksPage, query=TasksQuery))
 async def get_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     """A workflow and its tasks, as they were listed. `limit` and `cursor` page the tasks."""
     query = read_query(request, TasksQuery)
     ends = await service_of(request).forecasts.ends(pool, if_running=workflow)
 
-    async def view(turn: Turn) -> Workflow:
+    async def view(turn: Turn) -> WorkflowTasksPage:
         await turn.recall_workflow(workflow)
         found = turn.transaction.workflow(workflow)
         tasks, next_cursor = page(range(len(found.states)), int, int, query)
         views = (task_view(turn.pool, found, task) for task in tasks)
-        return Workflow(
+        return WorkflowTasksPage(
             **structs.asdict(summary_view(turn.pool, summary_of(found), ends)),
             on_failure=found.submitted.on_failure,
             tasks=await off_loop(len(found.states), json_list, views),
@@ -175,7 +175,7 @@ async def get_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> 
     return await read(request, pool, view)
 
 
-@router.delete("/{workflow}", **documented(Withdrawal, query=WriteQuery))
+@router.delete("/{workflow}", **documented(RevokedReply, query=WriteQuery))
 async def cancel_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     """Cancel a workflow. A task that is running keeps its slot until it is reported."""
     query = read_query(request, WriteQuery)
@@ -184,7 +184,7 @@ async def cancel_workflow(request: Request, pool: PoolId, workflow: WorkflowId) 
         transaction = turn.begin()
         await turn.recall_workflow(workflow)
         await off_loop(transaction.workflow(workflow).remaining, transaction.cancel, workflow)
-        return reply(Withdrawal(revoked_view(transaction.revoked)))
+        return reply(RevokedReply(revoked_view(transaction.revoked)))
 
     return await write(request, pool, query, decide)
 

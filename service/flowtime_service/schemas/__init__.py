@@ -1,1 +1,1 @@
-"""The bodies of requests and replies. The same structs check, encode and document them."""
+"""Query strings and the trace format. The other bodies are in `flowtime_client.api`."""

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from flowtime_client.api.common import Body
 from flowtime_core import limits
 from flowtime_core.records.workflow import WorkflowState
-from flowtime_service.schemas.common import Body
 
 MAX_PAGE = 10_000
 

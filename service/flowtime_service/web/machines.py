@@ -8,13 +8,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from flowtime_client.api.machines import MachineStatus
 from flowtime_core.limits import MAX_SLOTS
 from flowtime_core.machine import Machine
 from flowtime_core.pool import Pool
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.waiting import demand
-from flowtime_service.schemas import machines
 from flowtime_service.views import machine_view
 from flowtime_service.web.attempts import Attempt, attempt_view
 
@@ -35,7 +35,7 @@ class Use(Struct):
 
 
 class Lane(Struct):
-    machine: machines.Machine
+    machine: MachineStatus
     condition: Condition
     uses: list[Use]
     bars: list[Attempt]

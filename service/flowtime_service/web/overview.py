@@ -5,11 +5,11 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from flowtime_client.api.common import Body
+from flowtime_client.api.pools import PoolStatus
 from flowtime_core import limits
 from flowtime_core.machine import Machine, by_number
 from flowtime_core.records.workflow import Workflow, WorkflowState
-from flowtime_service.schemas.common import Body
-from flowtime_service.schemas.pools import Pool
 from flowtime_service.store.archive import Summary, time_of
 from flowtime_service.store.turn import Turn
 from flowtime_service.views import machine_view, pool_view
@@ -49,7 +49,7 @@ class Chosen(Struct):
 
 
 class Overview(Struct):
-    pool: Pool
+    pool: PoolStatus
     typical: float  # seconds that a workflow takes, whatever period is charted
     uses: list[Use]
     finished: list[Finished]  # the last is first

@@ -2,15 +2,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from flowtime_service.schemas.common import NextCursor
+from flowtime_client.api.common import NextCursor
 
 
-class TaskName(Struct):
+class TaskName(Struct, frozen=True):
     workflow: str
     task: str
 
 
-class Node(Struct):
+class Node(Struct, frozen=True):
     workflow: str
     id: str
     state: str
@@ -21,12 +21,12 @@ class Node(Struct):
     expected_finish: float | None
 
 
-class Edge(Struct):
+class Edge(Struct, frozen=True):
     source: TaskName
     target: TaskName
 
 
-class Graph(Struct):
+class Graph(Struct, frozen=True):
     """The tasks of the running workflows. An edge is on the page that holds its target."""
 
     tasks: list[Node]

@@ -1,12 +1,12 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from flowtime_core import limits
-from flowtime_core.records.machine_spec import MachineState
-from flowtime_service.schemas.assignments import Assignment
-from flowtime_service.schemas.common import Amount, Body, NextCursor, Revoked
+from flowtime_client import limits
+from flowtime_client.api.assignments import Assignment
+from flowtime_client.api.common import Amount, Body, NextCursor, Revocation
 
+MachineState = Literal["up", "draining", "down"]
 Capacity = Annotated[
     dict[str, Amount],
     Meta(description="By resource; one left out is 0. It sets the pool's `dispatch` to `hold`."),
@@ -33,7 +33,7 @@ class MachineChanges(Body):
     taints: Taints | UnsetType | None = UNSET
 
 
-class MachineHealth(Struct):
+class MachineHealth(Struct, frozen=True):
     """While it has a `trial_at`, the tasks that fail on it go elsewhere if they can."""
 
     state: Annotated[str, Meta(description="`healthy`, `suspect` or `unhealthy`.")]
@@ -41,7 +41,7 @@ class MachineHealth(Struct):
     trial_at: Annotated[float | None, Meta(description="When it is given a task to try it again.")]
 
 
-class Machine(Struct):
+class MachineStatus(Struct, frozen=True):
     id: str
     speed: float
     slots: Annotated[int, Meta(description=f"{limits.MAX_SLOTS} where only its capacity limits.")]
@@ -65,15 +65,15 @@ class Machine(Struct):
     ]
 
 
-class MachineReply(Machine):
-    revoked: list[Revoked]
+class MachineReply(MachineStatus, frozen=True):
+    revoked: list[Revocation]
 
 
-class MachinePage(Struct):
-    machines: list[Machine]
+class MachinePage(Struct, frozen=True):
+    machines: list[MachineStatus]
     next_cursor: NextCursor
 
 
-class Heartbeat(Struct):
+class Heartbeat(Struct, frozen=True):
     state: str
     assignments: Annotated[list[Assignment], Meta(description="The open ones, in queue order.")]

@@ -1,28 +1,21 @@
 from typing import Annotated
 
-from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, structs
+from msgspec import Meta, Struct
 
-from flowtime_core.settings import PoolSettings
-from flowtime_service.schemas.common import Body, Cost, NextCursor
-
-# Every setting, with its limits, and none of them required.
-PoolChanges = defstruct(
-    "PoolChanges",
-    [(field.name, field.type | UnsetType, UNSET) for field in structs.fields(PoolSettings)],
-    bases=(Body,),
-    namespace={"__doc__": "Settings left out keep their values, or their defaults in a new pool."},
-)
+from flowtime_client.api.common import Cost, NextCursor
 
 
-class Counts(Struct):
+class Counts(Struct, frozen=True):
     machines: int
     workflows: Annotated[dict[str, int], Meta(description="By state, since the pool was made.")]
     tasks: Annotated[dict[str, int], Meta(description="By state, in running workflows.")]
     open_assignments: int
-    failures: Annotated[dict[str, int], Meta(description="`failed` reports so far, by `cause`.")]
+    failures: Annotated[
+        dict[str, int], Meta(description="`failed` reports so far, by `cause`.")
+    ] = {}
 
 
-class Pool(Struct):
+class PoolStatus(Struct, frozen=True):
     id: str
     policy: str
     dispatch: str
@@ -54,6 +47,6 @@ class Pool(Struct):
     ]
 
 
-class PoolPage(Struct):
-    pools: list[Pool]
+class PoolPage(Struct, frozen=True):
+    pools: list[PoolStatus]
     next_cursor: NextCursor

@@ -1,12 +1,12 @@
 from typing import Annotated, Any
 
-from msgspec import UNSET, Meta, Struct, structs
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, structs
 
 NextCursor = Annotated[
     str | None, Meta(description="Pass it as `cursor` for the next page; null on the last.")
 ]
 
-# Any value gets as far as `read_amounts`, whose refusal names the owner and the forms it reads.
+# The type lets any value through, because the core's own check gives a more helpful message.
 Amount = Annotated[
     Any,
     Meta(
@@ -18,25 +18,34 @@ Cost = Annotated[float, Meta(description="Of the attempts that have ended, at ma
 
 
 class Body(Struct, forbid_unknown_fields=True):
-    """The base of request bodies: a field that we do not know is refused by name."""
+    """The base of request bodies. An unknown field is refused by name."""
+
+
+def as_changes(body: type[Struct], name: str, doc: str) -> Any:
+    """Make a body with the same fields, in which one that is left out is `UNSET`."""
+    fields = [
+        (one.name, one.type) if one.required else (one.name, one.type | UnsetType, UNSET)
+        for one in structs.fields(body)
+    ]
+    return defstruct(name, fields, bases=(Body,), namespace={"__doc__": doc})
 
 
 def given_fields(body: Body) -> dict[str, Any]:
     return {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
 
 
-class Revoked(Struct):
+class Revocation(Struct, frozen=True):
     """An assignment that the service withdrew. A later report on it is `stale`."""
 
     assignment: str
     reason: str
 
 
-class Withdrawal(Struct):
-    revoked: list[Revoked]
+class RevokedReply(Struct, frozen=True):
+    revoked: list[Revocation]
 
 
-class Problem(Struct):
+class Problem(Struct, frozen=True):
     """An RFC 9457 problem document."""
 
     type: str
@@ -47,5 +56,5 @@ class Problem(Struct):
     request_id: str
 
 
-class Health(Struct):
+class Health(Struct, frozen=True):
     status: str

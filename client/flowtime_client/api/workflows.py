@@ -1,30 +1,37 @@
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, field, structs
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-from flowtime_core import limits
-from flowtime_core.records.task import Condition
-from flowtime_core.records.workflow_spec import OnFailure
-from flowtime_service.schemas.assignments import WAITING_REASONS
-from flowtime_service.schemas.common import Amount, Body, Cost, NextCursor
+from flowtime_client import limits
+from flowtime_client.api.assignments import WAITING_REASONS
+from flowtime_client.api.common import Amount, Body, Cost, NextCursor, as_changes
 
-Labels = Annotated[dict[str, str | list[str]], Meta(description="A list means any of its values.")]
-InputBytes = Annotated[dict[str, Annotated[float, Meta(ge=0)]], Meta(description="By parent.")]
+OnFailure = Literal["continue", "cancel"]
+Labels = Annotated[
+    Mapping[str, str | Sequence[str]], Meta(description="A list means any of its values.")
+]
+InputBytes = Annotated[Mapping[str, Annotated[float, Meta(ge=0)]], Meta(description="By parent.")]
 Runtimes = Annotated[
-    dict[str, Annotated[float, Meta(ge=0)]],
+    Mapping[str, Annotated[float, Meta(ge=0)]],
     Meta(description="Seconds by kind of machine. With no `runtime`, only those are eligible."),
+]
+MaxAttempts = Annotated[
+    int, Meta(ge=1, le=limits.MAX_ATTEMPTS, description="If null, the pool's setting applies.")
 ]
 Priority = Annotated[
     int, Meta(ge=limits.MIN_PRIORITY, le=limits.MAX_PRIORITY, description="Higher goes first.")
 ]
 Group = Annotated[str, Meta(min_length=1, description="Whose share of the pool it uses.")]
 WorkflowType = Annotated[
-    str, Meta(min_length=1, description="Earlier ones of it tell how large an open one will be.")
+    str, Meta(min_length=1, description="Earlier workflows of a type predict an open one's size.")
 ]
 Open = Annotated[bool, Meta(description="It may get more tasks, and does not end until closed.")]
 Paused = Annotated[bool, Meta(description="It counts in the plan, and is not handed out.")]
+# The core checks the value. As plain text, a new one does not break a client that reads a reply.
+Condition = Annotated[str, Meta(extra_json_schema={"enum": ["failed", "ended", "ran"]})]
 After = Annotated[
-    dict[str, Condition], Meta(description="How these parents must end. The others must finish.")
+    Mapping[str, Condition], Meta(description="How these parents must end. The others must finish.")
 ]
 AllowFailure = Annotated[bool, Meta(description="Its own failure does not fail the workflow.")]
 ExitHandler = Annotated[
@@ -32,52 +39,48 @@ ExitHandler = Annotated[
 ]
 
 
-class NewTask(Body):
+class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One task of a workflow."""
+
+    # `TaskChange` and `TaskStatus` take their fields from here.
     id: Annotated[str, Meta(min_length=1, max_length=limits.MAX_TEXT_LENGTH)]
     runtime: Annotated[float, Meta(ge=0, description="Seconds at speed 1.")] | None = None
     type: str | None = None
-    parents: list[str] = field(default_factory=list)
-    requires: Labels = field(default_factory=dict)
-    resources: dict[str, Amount] = field(default_factory=dict)
-    input_bytes: InputBytes = field(default_factory=dict)
-    runtimes: Runtimes = field(default_factory=dict)
-    avoids: Labels = field(default_factory=dict)
-    tolerates: list[str] = field(default_factory=list)
-    max_attempts: Annotated[int, Meta(ge=1, le=limits.MAX_ATTEMPTS)] | None = None
-    paused: Paused = False
-    after: After = field(default_factory=dict)
-    allow_failure: AllowFailure = False
-    exit_handler: ExitHandler = False
+    parents: Sequence[str] = ()
+    requires: Labels = {}
+    resources: Mapping[str, Amount] = {}
+    input_bytes: InputBytes = {}
+    runtimes: Runtimes = {}
+    avoids: Labels = {}
+    tolerates: Sequence[str] = ()
+    max_attempts: MaxAttempts | None = None
+    # A flag is unset by default, so that `add_tasks` can send a False.
+    paused: Paused | UnsetType = UNSET
+    after: After = {}
+    allow_failure: AllowFailure | UnsetType = UNSET
+    exit_handler: ExitHandler | UnsetType = UNSET
 
 
-TaskChange = defstruct(
-    "TaskChange",
-    [
-        (one.name, one.type) if one.required else (one.name, one.type | UnsetType, UNSET)
-        for one in structs.fields(NewTask)
-    ],
-    bases=(Body,),
-    namespace={"__doc__": "A new task, or the fields to change of one that is unassigned."},
+TaskChange = as_changes(
+    TaskSpec, "TaskChange", "A new task, or the fields to change of one that is unassigned."
 )
 
 
 class TaskChanges(Body):
-    tasks: list[TaskChange] = field(default_factory=list)  # type: ignore[valid-type]
+    tasks: list[TaskChange] = []  # type: ignore[valid-type]
     open: Annotated[bool, Meta(description="False closes the workflow, for good.")] = True
 
 
 class Retry(Body):
     """Changes to the tasks that run again, such as larger `resources`."""
 
-    tasks: list[TaskChange] = field(default_factory=list)  # type: ignore[valid-type]
+    tasks: list[TaskChange] = []  # type: ignore[valid-type]
 
 
 class NewWorkflow(Body):
     """The native format. A workflow file may be sent as it is instead."""
 
-    tasks: Annotated[list[NewTask], Meta(description="At least one, unless it is open.")] = field(
-        default_factory=list
-    )
+    tasks: Annotated[list[TaskSpec], Meta(description="At least one, unless it is open.")] = []
     id: Annotated[str, Meta(pattern=f"^{limits.WORKFLOW_ID_PATTERN}$")] | None = None
     on_failure: OnFailure = "continue"
     priority: Priority = 0
@@ -86,7 +89,7 @@ class NewWorkflow(Body):
     open: Open = False
 
 
-class Submission(Struct):
+class SubmitReply(Struct, frozen=True):
     id: str
     tasks: int
     edges: int
@@ -96,8 +99,8 @@ class Submission(Struct):
     state: Annotated[str, Meta(description="Not `running` for a repeat of one that has ended.")]
 
 
-class Extent(Struct):
-    """A workflow after it was added to, or retried."""
+class WorkflowSize(Struct, frozen=True):
+    """A workflow's state and size, after tasks were added or it was retried."""
 
     id: str
     state: str
@@ -106,7 +109,7 @@ class Extent(Struct):
     edges: int
 
 
-class Failure(Struct):
+class Failure(Struct, frozen=True):
     """An attempt that was reported as `failed`, or that timed out."""
 
     assignment: str
@@ -115,8 +118,11 @@ class Failure(Struct):
     detail: str | None
 
 
-class Task(Struct):
-    id: str
+class TaskStatus(
+    TaskSpec, frozen=True, kw_only=True, omit_defaults=False, forbid_unknown_fields=False
+):
+    """A task's own fields, and how far it has come."""
+
     state: str
     machine: str | None
     assignment: str | None
@@ -124,29 +130,17 @@ class Task(Struct):
     failures: Annotated[int, Meta(description="How many of `max_attempts` it has used.")]
     runtime: Annotated[float, Meta(description="The estimate in use, in seconds at speed 1.")]
     runtime_source: str
-    type: str | None
-    parents: list[str]
-    requires: Labels
     started_at: float | None
     finished_at: float | None
-    resources: dict[str, float]
-    input_bytes: InputBytes
-    runtimes: Runtimes
-    avoids: Labels
-    tolerates: list[str]
-    max_attempts: Annotated[int | None, Meta(description="Null where the pool's holds.")]
     output_bytes: Annotated[float | None, Meta(description="As its `finished` report gave.")]
     cost: Cost
     paused: Paused
     reason: Annotated[str | None, Meta(description=f"Why a ready task waits: {WAITING_REASONS}")]
     detail: str | None
-    after: After
-    allow_failure: AllowFailure
-    exit_handler: ExitHandler
-    last_failure: Failure | None
+    last_failure: Failure | None = None
 
 
-class WorkflowSummary(Struct):
+class WorkflowSummary(Struct, frozen=True):
     id: str
     state: str
     submitted_at: float
@@ -163,12 +157,15 @@ class WorkflowSummary(Struct):
     ]
 
 
-class Workflow(WorkflowSummary):
+class WorkflowStatus(WorkflowSummary, frozen=True, kw_only=True):
     on_failure: str
-    tasks: list[Task]
+    tasks: list[TaskStatus]
+
+
+class WorkflowTasksPage(WorkflowStatus, frozen=True, kw_only=True):
     next_cursor: NextCursor
 
 
-class WorkflowPage(Struct):
+class WorkflowPage(Struct, frozen=True):
     workflows: list[WorkflowSummary]
     next_cursor: NextCursor

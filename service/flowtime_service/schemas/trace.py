@@ -1,36 +1,14 @@
+"""A pool's trace. It is a file format, so it is made of the types that read such files."""
+
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from flowtime_client.api.common import Body
 from flowtime_core.readers.native import NativeTask
-from flowtime_service.schemas.common import Body, NextCursor
 from flowtime_simulator.workload import Observed
 
 MAX_TRACE_WORKFLOWS = 10_000
-
-
-class Model(Struct):
-    version: str
-    status: Annotated[str, Meta(description="`active`, `retired`, `rejected` or `uploaded`.")]
-    reason: Annotated[str, Meta(description="Where it came from: the gate's verdict, if any.")]
-    created_at: Annotated[float, Meta(description="Unix time, also in a manual-clock pool.")]
-    stand_in: Annotated[
-        str | None, Meta(description="Why `slack` answers for this active model, if it does.")
-    ] = None
-
-
-class Models(Struct):
-    active: str
-    pinned: bool
-    models: Annotated[list[Model], Meta(description="Oldest first.")]
-
-
-class ModelPage(Models):
-    next_cursor: NextCursor
-
-
-class UploadedModel(Models):
-    version: Annotated[str, Meta(description="The upload's. The same file gets the same one.")]
 
 
 class TraceQuery(Body):
