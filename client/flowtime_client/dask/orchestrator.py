@@ -9,10 +9,10 @@ from typing import Any, Self
 import distributed
 from dask.delayed import delayed
 
-from flowtime_client.dask_graph import Graph, Runtimes
-from flowtime_client.dask_jobs import Job
-from flowtime_client.dask_loop import Loop
-from flowtime_client.dask_workers import (
+from flowtime_client.dask.graph import Graph, Runtimes
+from flowtime_client.dask.jobs import Job
+from flowtime_client.dask.adapter import Loop
+from flowtime_client.dask.workers import (
     Bandwidth,
     Speed,
     Workers,

@@ -21,8 +21,8 @@ from msgspec.structs import replace
 
 from flowtime_client.api.assignments import Assignment, AssignReply, Event
 from flowtime_client.api.pools import PoolStatus
-from flowtime_client.dask_jobs import Job
-from flowtime_client.dask_workers import Workers
+from flowtime_client.dask.jobs import Job
+from flowtime_client.dask.workers import Workers
 from flowtime_client.errors import ConflictError, FlowtimeError, NotFoundError, ServiceError, quoted
 from flowtime_client.limits import fit_detail
 from flowtime_client.pool import Pool

@@ -9,7 +9,7 @@ from dask.typing import Key
 from dask.utils import key_split
 
 from flowtime_client.api.workflows import TaskSpec
-from flowtime_client.dask_annotations import Annotations
+from flowtime_client.dask.graph_annotations import Annotations
 from flowtime_client.errors import InvalidInputError, quoted
 from flowtime_client.limits import MAX_TEXT_LENGTH
 

@@ -11,8 +11,8 @@ import distributed
 from dask.typing import Key
 from msgspec.structs import replace
 
-from flowtime_client.dask_graph import Graph, nested_like
-from flowtime_client.dask_workers import required_labels
+from flowtime_client.dask.graph import Graph, nested_like
+from flowtime_client.dask.workers import required_labels
 from flowtime_client.errors import InvalidInputError, quoted
 
 
