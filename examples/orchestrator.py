@@ -5,11 +5,10 @@ Start `flowtime serve`, then: python examples/orchestrator.py [URL]
 
 import os
 import sys
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from queue import Empty, SimpleQueue
 
-from flowtime_client import Client, Event, TaskSpec
+from flowtime_client import Adapter, Client, Runner, TaskSpec
 
 SPEEDS = {"small": 1, "large": 4}
 TASKS = {
@@ -23,13 +22,32 @@ TASKS = {
 }
 
 
-def run(assignment, reports):
+class Threads(Adapter):
+    def __init__(self):
+        self.machines = {name: ThreadPoolExecutor(1) for name in SPEEDS}  # first in, first out
+        self.stop_signals = {}
+
+    def start(self, attempt):
+        print(f"{attempt.assignment.task} -> {attempt.assignment.machine}")
+        self.stop_signals[attempt.id] = signal = threading.Event()
+        self.machines[attempt.assignment.machine].submit(work, attempt, signal)
+
+    def stop(self, attempt):
+        self.stop_signals[attempt.id].set()  # `work` reports once it has stopped
+
+    def ended(self, attempt, outcome):
+        del self.stop_signals[attempt.id]
+
+
+def work(attempt, stop_signal):
+    attempt.report("started")
     try:
-        time.sleep(TASKS[assignment.task].runtime / SPEEDS[assignment.machine])  # the real work
+        seconds = TASKS[attempt.assignment.task].runtime / SPEEDS[attempt.assignment.machine]
+        was_stopped = stop_signal.wait(seconds)  # the real work goes here
     except Exception:
-        reports.put(Event("failed", assignment.id))
+        attempt.report("failed")
     else:
-        reports.put(Event("finished", assignment.id))
+        attempt.report("lost" if was_stopped else "finished")
 
 
 def main(url="http://127.0.0.1:8000"):
@@ -38,23 +56,8 @@ def main(url="http://127.0.0.1:8000"):
         pool.configure(retry_delay=1)  # This creates the pool. Its tasks are short, so retry soon.
         for machine, speed in SPEEDS.items():
             pool.put_machine(machine, speed=speed)
-        machines = {machine: ThreadPoolExecutor(1) for machine in SPEEDS}  # first in, first out
         workflow = pool.submit(TASKS.values()).id
-
-        reports, events, unreported = SimpleQueue(), [], 0
-        while True:
-            reply = pool.assign(events, workflow=workflow)
-            for assignment in reply.assignments:
-                print(f"{assignment.task} -> {assignment.machine}")
-                machines[assignment.machine].submit(run, assignment, reports)
-                unreported += 1
-            if not unreported and not reply.waiting:
-                break
-            try:
-                events = [reports.get(timeout=1)]
-            except Empty:
-                events = []  # a backoff may be over, or a task overdue
-            unreported -= len(events)
+        Runner(pool, Threads(), workflow=workflow).run()
         print(pool.workflow(workflow).state)
 
 

@@ -1,4 +1,4 @@
-"""The REST client. The Dask adapter is `flowtime_client.dask`."""
+"""The REST client, and a runner for orchestrators. The Dask adapter is `flowtime_client.dask`."""
 
 from flowtime_client.api.assignments import Assignment, Event
 from flowtime_client.api.workflows import TaskSpec
@@ -13,9 +13,12 @@ from flowtime_client.errors import (
     UnavailableError,
 )
 from flowtime_client.pool import Pool
+from flowtime_client.runner import Adapter, Attempt, Runner
 
 __all__ = [
+    "Adapter",
     "Assignment",
+    "Attempt",
     "Client",
     "ConflictError",
     "Event",
@@ -23,6 +26,7 @@ __all__ = [
     "InvalidInputError",
     "NotFoundError",
     "Pool",
+    "Runner",
     "ServiceError",
     "TaskSpec",
     "UnauthorizedError",

@@ -35,7 +35,7 @@ class Request(NamedTuple):
     key: str | None = None
     # For a write that removes the record of its own key: a 404 on a retry means that it worked.
     forgets_key: bool = False
-    wait: float = 0.0  # seconds for which the service may hold it, on top of the timeout
+    wait: float = 0.0  # seconds for which the service may delay its reply, on top of the timeout
 
 
 class Transport:
@@ -96,7 +96,7 @@ class Transport:
             else:
                 if reply.status_code not in _RETRIED_STATUSES:
                     self._current = at
-                    return _settled(request, reply, retried=attempts > 0)
+                    return _checked(request, reply, retried=attempts > 0)
                 cause, retry_after = error_of(reply).detail, _retry_after(reply)
             attempts, at = attempts + 1, (at + 1) % len(self._urls)
             if attempts % len(self._urls) == 0:
@@ -126,7 +126,7 @@ def new_key() -> str:
 
 
 def segment(text: str) -> str:
-    """An opaque id as one segment of a path. Dots are escaped too, or `..` would climb."""
+    """Escape an id as one segment of a path. Dots are escaped too, or `..` would leave it."""
     if not text:
         raise InvalidInputError("an id must not be empty", code="invalid_id")
     return quote(text, safe="", errors="replace").replace(".", "%2E")
@@ -169,23 +169,23 @@ def _encoded(request: Request) -> tuple[bytes | None, dict[str, str]]:
         return request.body, {**headers, "Content-Type": "application/octet-stream"}
     try:
         # Not msgspec's encoder: it writes NaN as null, which would turn a bad runtime into none.
-        text = json.dumps(request.body, allow_nan=False, separators=(",", ":"), default=_plain)
+        text = json.dumps(request.body, allow_nan=False, separators=(",", ":"), default=_to_builtin)
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"the request cannot be written as JSON: {error}") from error
     return text.encode(), {**headers, "Content-Type": "application/json"}
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist"):  # numpy's numbers
         return value.tolist()
     if isinstance(value, msgspec.Struct):
-        return msgspec.to_builtins(value, enc_hook=_plain)
+        return msgspec.to_builtins(value, enc_hook=_to_builtin)
     raise TypeError(f"{quoted(value)} is not text, a number, a list or a mapping")
 
 
-def _settled(request: Request, reply: httpx.Response, retried: bool) -> httpx.Response:
+def _checked(request: Request, reply: httpx.Response, retried: bool) -> httpx.Response:
     if reply.is_success or (retried and request.forgets_key and reply.status_code == 404):
         return reply
     raise error_of(reply)

@@ -7,26 +7,26 @@ that others submit too, and after a restart it goes on from the open assignments
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from operator import attrgetter
+from operator import itemgetter
 
 import numpy as np
 
-from flowtime_client import Assignment, Event, Pool
+from flowtime_client import Adapter, Attempt, Pool, Runner
+from flowtime_client.api.assignments import EventType
 from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_SLOTS
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.generator import SHAPES, SIZES, generate_workflow, with_data, with_requests
-from flowtime_simulator.orchestrator import ASSIGNMENTS_PER_CALL
 from flowtime_simulator.replay import put_machine, submit
 
 _LONGEST_PAUSE = 0.25  # real seconds between calls, so that others' workflows are soon taken up
-_MOST_LAG = 1.0  # real seconds that are made up for after a stall
+_MAX_LAG = 1.0  # the most real seconds that it catches up after a stall
 _RETENTION = 24 * 3600.0
-_LARGEST_FIGURE = 1e6
+_MAX_FACTOR = 1e6
 _FETCH_SHARE = 0.3  # of a workflow's runtime, were every input fetched
 _BREAKS_AT, _MENDED_AT, _CYCLE = 600.0, 2400.0, 3600.0  # on the pool's clock
 _FAILS_AFTER = 5.0
@@ -68,9 +68,9 @@ class Load:
 
     def __post_init__(self) -> None:
         for name in ("rate", "speedup"):
-            if not 0 < (value := getattr(self, name)) <= _LARGEST_FIGURE:
+            if not 0 < (value := getattr(self, name)) <= _MAX_FACTOR:
                 raise InvalidInputError(
-                    f"the {name} is {value}; it must be above 0 and at most {_LARGEST_FIGURE:,.0f}"
+                    f"the {name} is {value}; it must be above 0 and at most {_MAX_FACTOR:,.0f}"
                 )
         if not 0 <= self.failure_rate <= 1:
             raise InvalidInputError(
@@ -78,7 +78,7 @@ class Load:
             )
 
 
-class LiveCluster:
+class LiveCluster(Adapter):
     def __init__(self, pool: Pool, fleet: Sequence[MachineSpec], load: Load) -> None:
         """Make the pool and its machines, or pick up where an earlier cluster stopped."""
         status = pool.configure(clock="manual", retention=_RETENTION)
@@ -87,27 +87,28 @@ class LiveCluster:
         self._pool, self._load = pool, load
         self._now = self._next_arrival = status.now
         self._submitted = sum(status.counts.workflows.values())
-        self._arrivals, self._luck = np.random.default_rng([load.seed, self._submitted]).spawn(2)
-        self._ask_again_at = math.inf
-        self._starts: list[tuple[float, str]] = []
-        self._ends: list[tuple[float, str]] = []
-        self._doomed: set[str] = set()
-        self._take(pool.assignments())
+        rng = np.random.default_rng([load.seed, self._submitted])
+        self._arrivals, self._failures = rng.spawn(2)
+        self._starts: list[tuple[float, str]] = []  # a heap, as is the next
+        self._ends: list[tuple[float, str, bool]] = []  # the time, the attempt, whether it fails
+        self._runner = Runner(pool, self)
+        self._runner.resume()
 
     def run(self, seconds: float | None = None) -> None:
         speedup, due = self._load.speedup, time.monotonic()
         deadline = math.inf if seconds is None else due + seconds
         while time.monotonic() < deadline:
             next_end = self._ends[0][0] if self._ends else math.inf
-            next_call = min(self._ask_again_at, self._now + _LONGEST_PAUSE * speedup)
+            next_call = min(self._runner.ask_again_at, self._now + _LONGEST_PAUSE * speedup)
             at = min(next_end, self._next_arrival, next_call)
             at = max(at, self._now)
-            due = max(due + (at - self._now) / speedup, time.monotonic() - _MOST_LAG)
+            due = max(due + (at - self._now) / speedup, time.monotonic() - _MAX_LAG)
             time.sleep(max(0.0, due - time.monotonic()))
             self._now = at
             if self._next_arrival <= at:
                 self._submit()
-            self._report_and_ask()
+            self._report_due()
+            self._runner.step(at)
 
     def _submit(self) -> None:
         rng = self._arrivals
@@ -119,38 +120,27 @@ class LiveCluster:
         submit(self._pool, f"{shape}-{self._submitted}", workflow, self._now)
         self._next_arrival += rng.exponential(3600 / self._load.rate)
 
-    def _report_and_ask(self) -> None:
-        events = self._events()
-        while True:
-            reply = self._pool.assign(events, at=self._now)
-            self._ask_again_at = reply.ask_again_at or math.inf
-            self._take(reply.assignments)
-            if len(reply.assignments) < ASSIGNMENTS_PER_CALL:
-                return
-            events = []
+    def start(self, attempt: Attempt) -> None:
+        assignment = attempt.assignment
+        end, fails = assignment.expected_finish, self._failures.random() < self._load.failure_rate
+        is_broken = _BREAKS_AT <= self._now % _CYCLE < _MENDED_AT
+        if is_broken and assignment.machine == self._load.faulty:
+            end, fails = min(end, assignment.expected_start + _FAILS_AFTER), True
+        heappush(self._starts, (assignment.expected_start, attempt.id))
+        heappush(self._ends, (end, attempt.id, fails))
 
-    def _events(self) -> list[Event]:
-        """What has happened by now. Starts are not worth a call of their own, so they come late."""
-        events = []
-        for at, id in self._due(self._ends):
-            failed = self._luck.random() < self._load.failure_rate or id in self._doomed
-            self._doomed.discard(id)
-            events.append(Event("failed" if failed else "finished", id, at))
-        events += [Event("started", id, at) for at, id in self._due(self._starts)]
-        # At one instant an end stays before the start that takes its slot.
-        return sorted(events, key=attrgetter("occurred_at"))
+    def stop(self, attempt: Attempt) -> None:
+        attempt.report("lost", occurred_at=self._now)
 
-    def _due(self, agenda: list[tuple[float, str]]) -> list[tuple[float, str]]:
-        due = []
-        while agenda and agenda[0][0] <= self._now:
-            due.append(heappop(agenda))
-        return due
-
-    def _take(self, assignments: Iterable[Assignment]) -> None:
-        for one in assignments:
-            heappush(self._starts, (one.expected_start, one.id))
-            end, is_broken = one.expected_finish, _BREAKS_AT <= self._now % _CYCLE < _MENDED_AT
-            if is_broken and one.machine == self._load.faulty:
-                end = min(end, one.expected_start + _FAILS_AFTER)
-                self._doomed.add(one.id)
-            heappush(self._ends, (end, one.id))
+    def _report_due(self) -> None:
+        """Report what has happened by now. A start gets no call of its own, so it comes late."""
+        due: list[tuple[float, str, EventType]] = []
+        while self._ends and self._ends[0][0] <= self._now:
+            at, id, fails = heappop(self._ends)
+            due.append((at, id, "failed" if fails else "finished"))
+        while self._starts and self._starts[0][0] <= self._now:
+            due.append((*heappop(self._starts), "started"))
+        # The sort is stable, so an end stays before the start that takes its slot at that instant.
+        for at, id, type in sorted(due, key=itemgetter(0)):
+            if attempt := self._runner.attempts.get(id):
+                attempt.report(type, occurred_at=at)

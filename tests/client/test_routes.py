@@ -100,7 +100,7 @@ def test_every_field_of_a_task_is_kept_whether_it_is_submitted_added_or_changed(
         "runtime": 7,
         "type": "align",
         "parents": ["first"],
-        "requires": {"gpu": ["yes", "2"]},
+        "requires": {"gpu": ["2", "yes"]},
         "resources": {"cpu": 2},
         "input_bytes": {"first": 5},
         "runtimes": {"large": 3},
@@ -131,6 +131,7 @@ def test_what_is_withdrawn_is_returned(pool):
 
 
 def test_a_list_goes_on_past_its_first_page(pool):
+    pool.configure(dispatch="queue")
     pool.submit([TaskSpec(str(n), 1) for n in range(1100)])
     made = pool.assign(limit=1100, candidates=["slow"]).assignments
     assert [each.id for each in pool.assignments(machine="slow")] == [each.id for each in made]

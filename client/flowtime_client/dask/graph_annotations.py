@@ -8,39 +8,38 @@ from dask.base import get_annotations
 from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 
-_PRIORITIES = range(-(2**31), 2**31)
-_MOST_ATTEMPTS = 1000
+from flowtime_client.limits import MAX_ATTEMPTS, MAX_PRIORITY, MIN_PRIORITY
 
 
 class Annotations:
-    """A task's own wins over `options`, and those over `dask.annotate` around the call."""
+    """A task's own annotation comes first, then `options`, then `dask.annotate` around the call."""
 
     def __init__(self, graph: Any, options: Mapping[str, Any]) -> None:
         self._graph = graph
         self._defaults = get_annotations() | {n: v for n, v in options.items() if _is_set(n, v)}
 
     def resources(self, keys: Iterable[Key]) -> dict[Key, dict[str, float]]:
-        return {key: dict(asked) for key, asked in self._of("resources", keys).items() if asked}
+        return {key: dict(asked) for key, asked in self._values("resources", keys).items() if asked}
 
     def priority(self, keys: Iterable[Key]) -> int | None:
-        """Flowtime's priorities are of whole workflows, so the highest one stands for the graph."""
-        if not (given := self._of("priority", keys).values()):
+        """Flowtime has one priority for a workflow, so the graph gets its tasks' highest."""
+        if not (given := self._values("priority", keys).values()):
             return None
-        return round(min(max(_PRIORITIES[0], *given), _PRIORITIES[-1]))
+        return round(min(max(MIN_PRIORITY, *given), MAX_PRIORITY))
 
     def max_attempts(self, keys: Iterable[Key]) -> dict[Key, int]:
-        return {key: min(n + 1, _MOST_ATTEMPTS) for key, n in self._of("retries", keys).items()}
+        return {key: min(n + 1, MAX_ATTEMPTS) for key, n in self._values("retries", keys).items()}
 
     def workers(self, keys: Collection[Key]) -> dict[Key, frozenset[str]]:
         """The names, addresses or hosts of the workers to which tasks are restricted."""
-        loose = self._of("allow_other_workers", keys)
+        loose = self._values("allow_other_workers", keys)
         return {
             key: frozenset(map(str, [named] if isinstance(named, str | int) else named))
-            for key, named in self._of("workers", keys).items()
+            for key, named in self._values("workers", keys).items()
             if _is_set("workers", named) and not loose.get(key)
         }
 
-    def _of(self, name: str, keys: Iterable[Key]) -> dict[Key, Any]:
+    def _values(self, name: str, keys: Iterable[Key]) -> dict[Key, Any]:
         own, default = _by_key(self._graph, name), self._defaults.get(name)
         values = {key: own[key] if key in own else _value(default, key) for key in keys}
         return {key: value for key, value in values.items() if value is not None}

@@ -22,11 +22,13 @@ class Job:
         self.graph = graph
         self.answer: Future[Any] = Future()
         self.unfinished = set(graph.nodes)
-        self.error: BaseException | None = None  # the latest that a task raised
-        self.warned = False  # of a task that no worker has the resources for
+        self.error: BaseException | None = None  # the latest exception that a task raised
+        self.warned = False  # whether the log has told of a task that fits no worker
         self._cluster = cluster
-        self._results = {key: _held(key, cluster) for key in graph.outside}
-        self._readers = Counter(key for node in graph.nodes.values() for key in node.dependencies)
+        self._results = {key: _existing_future(key, cluster) for key in graph.outside}
+        self._readers_left = Counter(
+            key for node in graph.nodes.values() for key in node.dependencies
+        )
         if graph.workers:
             labels = required_labels(set(graph.workers.values()), cluster)
             graph.tasks = [
@@ -44,8 +46,8 @@ class Job:
         self.unfinished.remove(key)
         self._results[key] = result
         for parent in self.graph.nodes[key].dependencies:
-            self._readers[parent] -= 1
-            if not self._readers[parent] and parent not in self.graph.outputs:
+            self._readers_left[parent] -= 1
+            if not self._readers_left[parent] and parent not in self.graph.outputs:
                 self._results.pop(parent).release()
 
     def deliver(self) -> None:
@@ -68,14 +70,14 @@ class Job:
             self.answer.set_exception(error)
 
     def release(self) -> None:
-        """Let Dask free every result now: a traceback can keep an ended job for long."""
+        """Let Dask free every result now: a traceback can keep an ended job alive."""
         results, self._results = self._results, {}
         for result in results.values():
             result.release()
-        self.graph.nodes.clear()  # they may hold the caller's own futures
+        self.graph.nodes.clear()  # they may refer to the caller's own futures
 
 
-def _held(key: Key, cluster: distributed.Client) -> distributed.Future[Any]:
+def _existing_future(key: Key, cluster: distributed.Client) -> distributed.Future[Any]:
     if key not in cluster.futures:
         raise InvalidInputError(
             f"the key {quoted(key)} is neither in the graph nor a future of this Dask client"

@@ -1,4 +1,4 @@
-"""Run Dask graphs on a `dask.distributed` cluster, each task on the worker that Flowtime picks."""
+"""The caller's side of the Dask adapter: it takes graphs, and returns futures of their results."""
 
 import threading
 import uuid
@@ -9,20 +9,12 @@ from typing import Any, Self
 import distributed
 from dask.delayed import delayed
 
+from flowtime_client.dask.adapter import DaskAdapter
 from flowtime_client.dask.graph import Graph, Runtimes
 from flowtime_client.dask.jobs import Job
-from flowtime_client.dask.adapter import Loop
-from flowtime_client.dask.workers import (
-    Bandwidth,
-    Speed,
-    Workers,
-    declared_speed,
-    measured_bandwidth,
-)
+from flowtime_client.dask.workers import Bandwidth, Speed, Workers, declared_speed
 from flowtime_client.errors import ConflictError, FlowtimeError, InvalidInputError, quoted
 from flowtime_client.pool import Pool
-
-__all__ = ["DaskOrchestrator", "measured_bandwidth"]
 
 _RETRY_DELAY = 0.5
 _MAX_LOSSES = 4  # as under Dask's own scheduler
@@ -49,7 +41,7 @@ class DaskOrchestrator:
         take_over: bool = False,
     ) -> None:
         _claim(pool, take_over)
-        _let_it_heal(pool)
+        _configure_retries(pool)
         workers = Workers(cluster, pool, speed, bandwidth)
         try:
             workers.sync()
@@ -57,11 +49,11 @@ class DaskOrchestrator:
             workers.remove_all()
             raise
         self._cluster = cluster
-        self._loop = Loop(cluster, pool, workers)
-        self._lock = threading.Lock()  # no job may slip in once the loop has ended
-        self._open: dict[Future[Any], Job] = {}  # by answer, until their results are released
-        self._ended: Exception | None = None
-        self._thread = threading.Thread(target=self._work, name="flowtime-dask", daemon=True)
+        self._adapter = DaskAdapter(cluster, pool, workers)
+        self._lock = threading.Lock()  # keeps a job from being added after the runner has ended
+        self._open_jobs: dict[Future[Any], Job] = {}  # by the future that the caller has
+        self._end_error: Exception | None = None
+        self._thread = threading.Thread(target=self._run, name="flowtime-dask", daemon=True)
         self._thread.start()
 
     def __enter__(self) -> Self:
@@ -87,49 +79,49 @@ class DaskOrchestrator:
         try:
             return answer.result()
         finally:
-            answer.cancel()  # does something only after an interrupt
-            del answer  # or its error's traceback would keep it, and so the caller's graph
+            answer.cancel()  # this has an effect only after an interrupt
+            del answer  # an error's traceback would otherwise keep the caller's graph alive
 
     def close(self) -> None:
         """Cancel what is unfinished and remove the machines. The pool keeps what it has learnt."""
-        self._loop.inbox.put(self._loop.stop)
+        self._adapter.runner.call(self._adapter.close)
         self._thread.join()
 
     def _start(self, graph: Graph) -> Future[Any]:
         with self._lock:
-            if self._ended:
-                raise self._ended
+            if self._end_error:
+                raise self._end_error
             job = Job(f"dask-{uuid.uuid4().hex}", graph, self._cluster)
-            self._open[job.answer] = job
-        job.answer.add_done_callback(self._answered)
-        self._loop.inbox.put(partial(self._loop.start, job))
+            self._open_jobs[job.answer] = job
+        job.answer.add_done_callback(self._on_answer)
+        self._adapter.runner.call(partial(self._adapter.submit, job))
         return job.answer
 
-    def _answered(self, answer: Future[Any]) -> None:
+    def _on_answer(self, answer: Future[Any]) -> None:
         if answer.cancelled():
-            answer.set_running_or_notify_cancel()  # or `wait` and `as_completed` never hear of it
-            self._loop.inbox.put(lambda: self._loop.cancel(self._forget(answer)))
+            answer.set_running_or_notify_cancel()  # this wakes `wait` and `as_completed`
+            self._adapter.runner.call(lambda: self._adapter.cancel(self._forget(answer)))
         else:
             self._forget(answer)
 
     def _forget(self, answer: Future[Any]) -> Job:
         with self._lock:
-            return self._open.pop(answer)
+            return self._open_jobs.pop(answer)
 
-    def _work(self) -> None:
+    def _run(self) -> None:
         ended: Exception = FlowtimeError("the Dask orchestrator is closed", code="closed")
         try:
-            self._loop.run()
+            self._adapter.run()
         except Exception as error:
             ended = error
         with self._lock:
-            self._ended = ended
-            jobs = list(self._open.values())
+            self._end_error = ended
+            jobs = list(self._open_jobs.values())
         for job in jobs:
             job.fail(ended)
 
 
-def _let_it_heal(pool: Pool) -> None:
+def _configure_retries(pool: Pool) -> None:
     """Shorten a new pool's retry delay, or a task's exception would take 30 s to reach its caller.
 
     Values that the user chose are kept. There is no `task_timeout`, as Dask cannot stop a task.

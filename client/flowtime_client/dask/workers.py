@@ -10,13 +10,12 @@ import distributed
 from dask.typing import Key
 
 from flowtime_client.errors import InvalidInputError, NotFoundError, quoted
+from flowtime_client.limits import MAX_TEXT_LENGTH
 from flowtime_client.pool import Pool
 
-# From a worker's entry in `distributed.Client.scheduler_info()`.
+# Both are functions of a worker's entry in `distributed.Client.scheduler_info()`.
 Speed = Callable[[Mapping[str, Any]], float]
 Bandwidth = Callable[[Mapping[str, Any]], float | None]
-
-_LONGEST_LABEL = 256
 
 
 class Worker(NamedTuple):
@@ -33,7 +32,7 @@ def declared_speed(worker: Mapping[str, Any]) -> float:
 
 
 def measured_bandwidth(worker: Mapping[str, Any]) -> float | None:
-    """Dask's running estimate, rounded so that its drift seldom has to be sent."""
+    """Dask's running estimate, rounded to a power of two so that it seldom changes."""
     measured = worker["metrics"].get("bandwidth", {}).get("total")
     return float(2 ** round(math.log2(measured))) if measured else None
 
@@ -78,25 +77,25 @@ class Workers:
         """Send heartbeats. The next `sync` restores machines that timed out or were deleted."""
         for machine, worker in self.by_machine.items():
             try:
-                given_up = self._pool.heartbeat(machine).state == "down"
+                is_down = self._pool.heartbeat(machine).state == "down"
             except NotFoundError:
-                given_up = True
-            if given_up:
+                is_down = True
+            if is_down:
                 self.by_machine[machine] = worker._replace(state="down")
 
     def remove_all(self) -> None:
         for machine in list(self.by_machine):
             self._remove(machine)
 
-    def unpin(self, address: str, tag: str, but: Collection[Key]) -> None:
+    def unpin(self, address: str, tag: str, except_for: Collection[Key]) -> None:
         """Let Dask compute again, anywhere, the results that were lost with a worker."""
 
-        # Nested, so that it travels by value and the scheduler needs no Flowtime installed.
+        # A nested function is pickled by value, so Dask's scheduler needs no Flowtime installed.
         def on_scheduler(dask_scheduler: Any) -> None:
             pinned = [
                 task
                 for key, task in dask_scheduler.tasks.items()
-                if task.worker_restrictions == {address} and tag in key and key not in but
+                if task.worker_restrictions == {address} and tag in key and key not in except_for
             ]
             dask_scheduler.set_restrictions({task.key: [] for task in pinned})
             stuck = {task.key: "processing" for task in pinned if task.state == "no-worker"}
@@ -137,7 +136,7 @@ def _labels(address: str, worker: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _without_scheme(name: str) -> str:
-    return name.rpartition("://")[2][-_LONGEST_LABEL:]
+    return name.rpartition("://")[2][-MAX_TEXT_LENGTH:]
 
 
 def _machine_id(address: str) -> str:
