@@ -13,7 +13,8 @@ from flowtime_client import Event, InvalidInputError, TaskSpec
 from flowtime_client import limits as client_limits
 from flowtime_client.api.machines import MachineState
 from flowtime_client.api.workflows import OnFailure
-from flowtime_core import errors, limits, records, specs
+from flowtime_core import errors, limits
+from flowtime_core.records import machine_spec, workflow_spec
 from flowtime_core.reports import Report
 from tests.shared_data import ROOT
 
@@ -58,7 +59,7 @@ def test_its_limits_and_choices_are_the_cores():
         if name.isupper() and name[0] != "_"
     }
     assert own == {name: getattr(limits, name) for name in own}
-    assert (MachineState, OnFailure) == (records.MachineState, specs.OnFailure)
+    assert (MachineState, OnFailure) == (machine_spec.MachineState, workflow_spec.OnFailure)
 
 
 def test_an_event_takes_just_what_the_cores_report_does():
