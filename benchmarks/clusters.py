@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from statistics import geometric_mean
 
 from benchmarks.flowtimes import Benchmark, print_table
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.files import read_trace
 from flowtime_model.actor import actor_of
 from flowtime_model.games import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import BASELINES, RULES
-from flowtime_simulator.fleets import read_fleet
-from flowtime_simulator.traces import read_trace
 from tests.shared_data import SHARED
 
 FOLDER = SHARED / "clusters"

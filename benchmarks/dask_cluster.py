@@ -22,7 +22,7 @@ import numpy as np
 
 from flowtime_client import Client
 from flowtime_client.dask import DaskOrchestrator, measured_bandwidth
-from flowtime_simulator.fleets import read_fleet
+from flowtime_formats.fleets import read_fleet
 from flowtime_simulator.generator import SHAPES, generate_trace, generate_workflow
 from tests.servers import ApiServer
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from benchmarks.inputs import code_digest, require_reference_data
 from flowtime_core.errors import FlowtimeError
-from flowtime_core.readers import read_workflow_file
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.workflows import read_workflow_file
 from flowtime_model.actor import actor_of
 from flowtime_model.games import run
 from flowtime_model.model_file import Model, read_model
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import BASELINES, RULES
-from flowtime_planner.rows import Floats
+from flowtime_planner.tables.rows import Floats
 from tests.shared_data import ROOT, SHARED
 
 CACHE = ROOT / "runs" / "rule-flowtimes"

@@ -12,8 +12,8 @@ from benchmarks.flowtimes import print_table
 from benchmarks.inputs import require_reference_data
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.games import run
-from flowtime_planner.forecast import Forecast
 from flowtime_planner.policy import BASELINES, RULES
+from flowtime_planner.simulate.forecast import Forecast
 from flowtime_simulator.orchestrator import orchestrate
 from flowtime_simulator.simulation import LocalScheduler
 

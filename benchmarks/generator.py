@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flowtime_core.dag import shape_of
-from flowtime_core.readers import read_workflow_file
+from flowtime_core.records.dag import shape_of
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.workflows import read_workflow_file
 from flowtime_simulator.generator import PIPELINE_SIZES, SHAPES, generate_workflows, with_data
 from tests.shared_data import SHARED
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmarks.flowtimes import Benchmark, print_table
 from flowtime_core.learning import updates
+from flowtime_formats.fleets import read_fleet
 from flowtime_model.games import run
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import CALM, Disturbances
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.generator import generate_trace, generate_workflows
 
 SEEDS, COUNT, FLEET = (1, 2), 500, read_fleet("5x6")

@@ -10,13 +10,13 @@ from statistics import fmean
 
 from benchmarks.flowtimes import print_table
 from benchmarks.inputs import require_reference_data
-from flowtime_core.readers import read_job_shop_file
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.workflows import read_job_shop_file
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch
 from flowtime_model.games import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
-from flowtime_simulator.workload import Arrival
 from tests.batch.feasibility import assert_feasible
 from tests.shared_data import SHARED
 

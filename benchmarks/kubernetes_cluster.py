@@ -26,11 +26,11 @@ from benchmarks.inputs import require_reference_data
 from flowtime_client import Client
 from flowtime_controller.objects import GATE, Pod
 from flowtime_controller.watch import Watch
-from flowtime_core.amounts import write_amounts
+from flowtime_core.records.amounts import write_amounts
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.files import read_trace
 from flowtime_planner.policy import BASELINES, RULES
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.traces import read_trace
 from tests.controller import manifests
 from tests.controller.control_plane import POOL, ControlPlane
 from tests.servers import ApiServer, wait_for

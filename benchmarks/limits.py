@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from flowtime_core.limits import MAX_TASKS
-from flowtime_core.readers import MAX_FILE_BYTES
+from flowtime_formats.workflows import MAX_FILE_BYTES
 from flowtime_service.rest.protocol import STALL_SECONDS
 from tests.servers import ApiServer, RedisServer
 

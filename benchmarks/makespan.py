@@ -13,8 +13,9 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.flowtimes import print_table
 from benchmarks.inputs import code_digest, require_reference_data
-from flowtime_core.readers import read_workflow_file
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.workflows import read_workflow_file
 from flowtime_model.actor import actor_of
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch
@@ -29,7 +30,6 @@ from flowtime_model.training.run_folder import RunFolder
 from flowtime_model.training.validation import geometric_mean
 from flowtime_model.training.workloads import Workload
 from flowtime_planner.policy import RULES
-from flowtime_simulator.workload import Arrival
 from tests.shared_data import SHARED
 
 MIPS = {"a": 4065, "b": 5035, "c": 4521, "d": 4575, "e": 5105, "f": 4549, "g": 16861}

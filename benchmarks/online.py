@@ -20,11 +20,11 @@ from benchmarks.flowtimes import Benchmark, print_table
 from benchmarks.inputs import code_digest, require_reference_data
 from benchmarks.online_run import Lived, live
 from benchmarks.online_workloads import changing_pool, paper_setting
-from flowtime_core.fleet import Fleet
+from flowtime_core.state.fleet import Fleet
 from flowtime_model.model_file import Model, fresh_weights, read_model
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
-from flowtime_planner.rows import Floats
+from flowtime_planner.tables.rows import Floats
 from tests.shared_data import ROOT
 
 WARM_UP = 0.25  # of the trace

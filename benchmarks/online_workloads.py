@@ -7,11 +7,11 @@ import numpy as np
 from benchmarks.flowtimes import paper_workflows
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.generator import generate_trace, generate_workflows
-from flowtime_simulator.workload import Arrival
 
 GPU = {"gpu": "yes"}
 # The fastest machines are few, and some tasks need one.

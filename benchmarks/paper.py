@@ -12,12 +12,12 @@ from functools import cache
 import numpy as np
 
 from benchmarks.flowtimes import Benchmark, paper_workflows, print_table
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival, Trace
 from flowtime_model.compare.intervals import paired_gap
 from flowtime_model.scenario import Scenario
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.generator import poisson_arrivals
 from flowtime_simulator.results import lower_bound
-from flowtime_simulator.workload import Arrival, Trace
 
 TOLERANCE = 0.02
 BASELINES = ("paper-est", "paper-peft", "paper-heft")

@@ -8,12 +8,12 @@ from statistics import fmean
 
 from benchmarks.clusters import clusters
 from benchmarks.flowtimes import Benchmark, print_table
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.files import read_trace
 from flowtime_model.compare.intervals import paired_gap
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.results import lower_bound
-from flowtime_simulator.traces import read_trace
 from tests.shared_data import SHARED
 
 MOST_ABOVE_SLACK = 0.01

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.flowtimes import Benchmark, print_table
-from flowtime_core.settings import Dispatch, Order
+from flowtime_core.records.settings import Dispatch, Order
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Trace
+from flowtime_formats.traces.files import read_trace
 from flowtime_model.compare.intervals import paired_gap
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
-from flowtime_planner.rows import Floats
-from flowtime_simulator.fleets import read_fleet
+from flowtime_planner.tables.rows import Floats
 from flowtime_simulator.results import lower_bound
-from flowtime_simulator.traces import read_trace
-from flowtime_simulator.workload import Trace
 from tests.shared_data import SHARED
 
 FOLDER = SHARED / "benchmarks"

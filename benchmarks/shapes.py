@@ -10,16 +10,16 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from flowtime_core.policy import Policy
-from flowtime_core.readers import read_workflow, write_workflow
+from flowtime_core.commands.policy import Policy
+from flowtime_core.records.settings import Dispatch
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow
-from flowtime_core.settings import Dispatch
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.workflows import read_workflow, write_workflow
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 
 MAX_GROWTH = 20
 POLICIES: dict[str, Callable[[], Policy]] = {

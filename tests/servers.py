@@ -14,7 +14,7 @@ import redis
 
 from flowtime_service.private_redis import find_server
 
-FLOWTIME = [sys.executable, "-c", "from flowtime_service.cli import main; main()"]
+FLOWTIME = [sys.executable, "-c", "from flowtime_cli.main import main; main()"]
 
 
 def free_port():

@@ -5,20 +5,10 @@ import os
 import subprocess
 import sys
 
-from flowtime_planner import compiler, forecast
 from tests.servers import FLOWTIME, ApiServer
 from tests.shared_data import ROOT
 
 DLT = {"load_gb": 15, "root_gflops": 10, "children": [{"gflops": 10, "link_mb_per_s": 100}] * 3}
-
-
-def share_compiled_planner(site, cache):
-    """numba files code by its source's folder, so the wheel's copy would compile for a minute."""
-    folder_for = compiler.CacheLocator.get_suitable_cache_subpath
-    link = cache / compiler._CACHE.name / folder_for(site / "flowtime_planner" / "forecast.py")
-    link.parent.mkdir(parents=True)
-    link.symlink_to(compiler._CACHE / folder_for(forecast.__file__))
-    return str(cache)
 
 
 def test_the_wheel_serves_and_replays_a_generated_trace(tmp_path):
@@ -27,7 +17,6 @@ def test_the_wheel_serves_and_replays_a_generated_trace(tmp_path):
     subprocess.run([*pip, "wheel", *offline, "-w", tmp_path, ROOT], check=True)
     subprocess.run([*pip, "install", *offline, "-t", site, *tmp_path.glob("*.whl")], check=True)
     env = {"PYTHONPATH": str(site), "PATH": str(tmp_path)}
-    env["NUMBA_CACHE_DIR"] = share_compiled_planner(site, tmp_path / "compiled")
 
     def run(*command):
         options = {"env": os.environ | env, "cwd": tmp_path, "text": True}

@@ -7,12 +7,12 @@ from statistics import median
 import numpy as np
 
 from benchmarks.speed import Line
-from flowtime_core.amounts import read_amounts
+from flowtime_core.commands.reports import Report
 from flowtime_core.limits import MAX_SLOTS
+from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.transaction import Report
 from flowtime_planner.policy import RULES
 from flowtime_simulator.simulation import LocalScheduler
 

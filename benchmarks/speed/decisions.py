@@ -9,15 +9,15 @@ import numpy as np
 import torch
 
 from benchmarks.speed import Line
-from flowtime_core.transaction import Report
+from flowtime_core.commands.reports import Report
+from flowtime_formats.fleets import read_fleet
 from flowtime_model.actor import load_actor
 from flowtime_model.games import game_of
 from flowtime_model.model_file import read_model
 from flowtime_model.network import ActorNetwork, batch_of, graphs_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
-from flowtime_planner import game
-from flowtime_simulator.fleets import read_fleet
+from flowtime_planner.simulate import game
 from flowtime_simulator.generator import generate_trace, generate_workflows
 from flowtime_simulator.simulation import LocalScheduler, simulate
 

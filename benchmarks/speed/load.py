@@ -10,7 +10,7 @@ from os import urandom
 import msgspec
 import numpy as np
 
-from flowtime_core.readers import write_workflow
+from flowtime_formats.workflows import write_workflow
 from flowtime_simulator.generator import generate_workflows
 
 

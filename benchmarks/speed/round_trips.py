@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.speed import Line
 from benchmarks.speed.load import EmptyCalls, Orchestration, run_load
-from flowtime_simulator.fleets import read_fleet
+from flowtime_formats.fleets import read_fleet
 from tests.servers import ApiServer, RedisServer, free_port
 from tests.shared_data import ROOT
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.speed import Line
 from benchmarks.speed.round_trips import register
-from flowtime_core.readers import write_workflow
+from flowtime_formats.workflows import write_workflow
 from flowtime_simulator.generator import generate_workflow, generate_workflows
 from tests.servers import FLOWTIME, ApiServer, RedisServer
 from tests.shared_data import ROOT

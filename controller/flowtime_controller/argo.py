@@ -10,8 +10,8 @@ from flowtime_controller.cluster import Cluster
 from flowtime_controller.engines import key_of
 from flowtime_controller.objects import Fields, Object
 from flowtime_core.errors import FlowtimeError
-from flowtime_core.readers.argo import read_argo, task_of_node
 from flowtime_core.records.task import TaskSpec
+from flowtime_formats.workflows.argo import read_argo, task_of_node
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from flowtime_controller.objects import Node, Pod, Quantities, Requirement, Taint, Term, Toleration
-from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_AMOUNT
+from flowtime_core.records.amounts import read_amounts
 
 
 def thousandths(quantities: Quantities) -> Counter[str]:

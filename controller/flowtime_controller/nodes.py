@@ -10,7 +10,7 @@ from flowtime_controller.names import as_id, number_in, shortened
 from flowtime_controller.needs import Choice, barring_taints, requests_of, thousandths
 from flowtime_controller.objects import Node, Pod
 from flowtime_core import limits
-from flowtime_core.amounts import write_amounts
+from flowtime_core.records.amounts import write_amounts
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from flowtime_controller.needs import requests_of
 from flowtime_controller.nodes import Nodes, machine_of
 from flowtime_controller.objects import Pod
 from flowtime_core import limits
-from flowtime_core.amounts import write_amounts
+from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.task import TaskSpec
 
 State = Literal["waiting", "assigned", "running", "done"]

@@ -37,3 +37,8 @@ def quoted(value: object, limit: int = 80) -> str:
     """A user's value for a message: short, and with control characters escaped."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def plain(text: str) -> str:
+    """Escape control characters, and those that reverse the direction of text."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv
 
 from flowtime_model.system_graph import AMOUNTS, NODE_FEATURES, SUMMARY_FEATURES, SystemGraph
-from flowtime_planner.rows import Float32s
+from flowtime_planner.tables.rows import Float32s
 
 WIDTH = 16
 HIDDEN = 64

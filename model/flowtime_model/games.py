@@ -8,8 +8,8 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.learning.evidence import CLEARLY_OFF
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.scenario import Objective, Scenario
-from flowtime_planner.game import Coming, Game, Played
 from flowtime_planner.policy import RULES, Planner
+from flowtime_planner.simulate.game import Coming, Game, Played
 from flowtime_simulator.results import Result, Span, lower_bound_of_finished
 from flowtime_simulator.simulation import LocalScheduler, simulate
 

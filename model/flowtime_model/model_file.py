@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_planner.actor import layout
 from flowtime_planner.names import SORTS
-from flowtime_planner.rows import Float32s
+from flowtime_planner.tables.rows import Float32s
 
 FORMAT_VERSION = 2
 MAX_MODEL_BYTES = 16 * 2**20

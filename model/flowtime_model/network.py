@@ -10,8 +10,8 @@ from torch_geometric.nn import GATConv
 
 from flowtime_planner.actor import layout
 from flowtime_planner.actor.layout import CANDIDATE_FEATURES, HIDDEN, MAX_CANDIDATES, NARROW, WIDTH
-from flowtime_planner.decision import Observation
-from flowtime_planner.rows import Float32s, Ints
+from flowtime_planner.schedule.decision import Observation
+from flowtime_planner.tables.rows import Float32s, Ints
 
 
 class Graphs(NamedTuple):

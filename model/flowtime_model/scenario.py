@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_core.settings import DEFAULTS, Dispatch, Order
+from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
+from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.disturbances import CALM, Disturbances
-from flowtime_simulator.workload import Trace
 
 Objective = Literal["flowtime", "makespan"]
 

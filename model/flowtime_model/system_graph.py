@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowtime_planner import offers
 from flowtime_planner.actor.features import scaled
-from flowtime_planner.compiler import compile_entries, compiled, entry
-from flowtime_planner.cost import WHOLE, duration
-from flowtime_planner.rows import Float32s, Ints
-from flowtime_planner.state import ASSIGNED, BLOCKED, ENDED, NONE, READY, State, WorkflowRow
+from flowtime_planner.schedule import offers
+from flowtime_planner.schedule.cost import WHOLE, duration
+from flowtime_planner.tables.compiler import compile_entries, compiled, entry
+from flowtime_planner.tables.rows import Float32s, Ints
+from flowtime_planner.tables.state import ASSIGNED, BLOCKED, ENDED, NONE, READY, State, WorkflowRow
 
 MAX_NODES = 256  # self-attention is quadratic
 NODES = 48  # the usual cap

@@ -5,24 +5,20 @@ from math import isnan
 
 import numpy as np
 
-from flowtime_core.events import Assigned
-from flowtime_core.policy import (
-    MAX_WAITING_LISTED,
-    Considered,
-    Record,
-    Scope,
-)
-from flowtime_core.pool import Pool
+from flowtime_core.commands.policy import MAX_WAITING_LISTED, Considered, Record, Scope
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
-from flowtime_planner import names, plan, rebalance
+from flowtime_core.state.events import Assigned
+from flowtime_core.state.pool import Pool
+from flowtime_planner import names
 from flowtime_planner.actor import layout
 from flowtime_planner.actor.layout import MAX_CANDIDATES
-from flowtime_planner.decision import Decision
-from flowtime_planner.mirror import Mirror, mirror_of
-from flowtime_planner.rows import Float32s
-from flowtime_planner.state import NONE, State
+from flowtime_planner.schedule import plan, rebalance
+from flowtime_planner.schedule.decision import Decision
+from flowtime_planner.tables.mirror import Mirror, mirror_of
+from flowtime_planner.tables.rows import Float32s
+from flowtime_planner.tables.state import NONE, State
 
 
 class Planner:

@@ -3,9 +3,9 @@
 import logging
 import time
 
-from flowtime_core.events import Rewound
-from flowtime_core.rewind import TOLERANCE
-from flowtime_core.transaction import Transaction
+from flowtime_core.commands.transaction import Transaction
+from flowtime_core.state.events import Rewound
+from flowtime_core.state.rewind import TOLERANCE
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from math import inf
 from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
 
-from flowtime_core.pool import Pool
+from flowtime_core.state.pool import Pool
 from flowtime_service.large_work import off_loop
 from flowtime_service.policies import Policies
 from flowtime_service.store.archive import time_of
@@ -17,8 +17,8 @@ from flowtime_service.store.pools import Store
 from flowtime_service.store.turn import Turn
 
 if TYPE_CHECKING:
-    from flowtime_planner.forecast import Forecast
     from flowtime_planner.policy import Planner
+    from flowtime_planner.simulate.forecast import Forecast
 
 MAX_TASKS = 200_000  # a pool with more in its running workflows has no forecast
 
@@ -83,7 +83,7 @@ class Forecasts:
     def _copy(
         self, pool: Pool, planner: "Planner", now: float
     ) -> tuple["Forecast", dict[str, int]]:
-        from flowtime_planner.forecast import Forecast
+        from flowtime_planner.simulate.forecast import Forecast
 
         began = time.monotonic()
         copy = Forecast(pool, planner, now), {id: w.number for id, w in pool.workflows.items()}

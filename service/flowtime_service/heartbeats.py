@@ -5,8 +5,8 @@ import math
 import time
 from collections import deque
 
-from flowtime_core.pool import Pool
-from flowtime_core.rewind import TOLERANCE
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.rewind import TOLERANCE
 from flowtime_service.store.pools import Store
 from flowtime_service.store.turn import Reply, Turn, Write
 

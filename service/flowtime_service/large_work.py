@@ -12,9 +12,9 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import msgspec
 
-from flowtime_core import events
-from flowtime_core.pool import Pool
-from flowtime_core.transaction import Report
+from flowtime_core.commands.reports import Report
+from flowtime_core.state import events
+from flowtime_core.state.pool import Pool
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from flowtime_core.commands.policy import Policy
 from flowtime_core.errors import FlowtimeError, NotFoundError
-from flowtime_core.policy import Policy
-from flowtime_core.pool import Pool
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.state.pool import Pool
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.catalogue import SHIPPED
 from flowtime_service.store.link import Link, UnavailableError
 from flowtime_service.store.models import ModelStore

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from fastapi import Request
 
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.clock import ClockWatch, log_rewinding
 from flowtime_service.forecasts import Forecasts
 from flowtime_service.heartbeats import SWEEP_SECONDS, HeartbeatSweep

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import structs
 
 from flowtime_client.api import assignments, common, machines, pools, workflows
-from flowtime_core.amounts import write_amounts
-from flowtime_core.conditions import why_omitted
+from flowtime_core.commands.policy import Considered
+from flowtime_core.commands.reports import Receipt
 from flowtime_core.learning.health import Health
-from flowtime_core.machine import Machine
-from flowtime_core.policy import Considered
-from flowtime_core.pool import Pool
+from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.attempt import Assignment, Revocation
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.reports import Receipt
-from flowtime_core.waiting import demand, why_waiting
+from flowtime_core.state.conditions import why_omitted
+from flowtime_core.state.machine import Machine
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import demand, why_waiting
 from flowtime_service.store.archive import Summary, time_of
 
 

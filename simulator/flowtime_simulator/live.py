@@ -16,9 +16,9 @@ import numpy as np
 
 from flowtime_client import Adapter, Attempt, Pool, Runner
 from flowtime_client.api.assignments import EventType
-from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_SLOTS
+from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.generator import SHAPES, SIZES, generate_workflow, with_data, with_requests
 from flowtime_simulator.replay import put_machine, submit

@@ -13,14 +13,14 @@ from itertools import count
 from math import inf
 from typing import Any, NamedTuple, Protocol
 
+from flowtime_core.commands.reports import Report
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.fleet import Fleet
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.transaction import Report
+from flowtime_core.state.fleet import Fleet
+from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.disturbances import CALM, FAILS_WITHIN, Defect, Disturbances
 from flowtime_simulator.results import Cause, Result, Span, lower_bound_of_finished
-from flowtime_simulator.workload import Trace
 
 ASSIGNMENTS_PER_CALL = 256
 

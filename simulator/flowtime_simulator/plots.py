@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers.text import shown
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_formats.documents.text import shown
+from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.results import Result, Span
-from flowtime_simulator.workload import Trace
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MARKERS = "osD^vP*"

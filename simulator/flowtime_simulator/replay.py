@@ -10,14 +10,14 @@ from msgspec import convert
 
 from flowtime_client import Client, Event, Pool, UnavailableError
 from flowtime_client.errors import NotFoundError
-from flowtime_core.amounts import write_amounts
+from flowtime_core.commands.reports import Report
+from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.transaction import Report
+from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.orchestrator import Reply, orchestrate
 from flowtime_simulator.results import Result
-from flowtime_simulator.workload import Trace
 
 _log = logging.getLogger(__name__)
 

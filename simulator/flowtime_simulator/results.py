@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from flowtime_core.fleet import Fleet
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_simulator.workload import Trace
+from flowtime_core.state.fleet import Fleet
+from flowtime_formats.traces.arrivals import Trace
 
 Cause = Literal["failed", "hung", "no_match", "running"]
 

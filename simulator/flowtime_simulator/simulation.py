@@ -3,17 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
-from flowtime_core.policy import Policy
-from flowtime_core.pool import Pool
+from flowtime_core.commands.policy import Policy
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Request, Transaction
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.settings import DEFAULTS, Dispatch, Order
-from flowtime_core.transaction import Report, Request, Transaction
-from flowtime_core.waiting import next_change
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import next_change
+from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.orchestrator import Reply, orchestrate
 from flowtime_simulator.results import Result
-from flowtime_simulator.workload import Trace
 
 
 class LocalScheduler:

@@ -8,9 +8,11 @@ import numpy as np
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers import read_workflow_file, write_workflow
-from flowtime_core.readers.text import shown
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.documents.text import shown
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.files import MAX_ARRIVALS, write_trace
+from flowtime_formats.workflows import read_workflow_file, write_workflow
 from flowtime_simulator.generator import (
     generate_trace,
     generate_workflows,
@@ -18,8 +20,6 @@ from flowtime_simulator.generator import (
     with_requests,
 )
 from flowtime_simulator.generator.arrivals import Rate
-from flowtime_simulator.traces import MAX_ARRIVALS, write_trace
-from flowtime_simulator.workload import Arrival
 
 MAX_GENERATED_TASKS = 5_000_000
 _MAX_FETCH_SHARE = 1000

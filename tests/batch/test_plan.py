@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch
 from flowtime_model.games import run
@@ -12,7 +13,6 @@ from flowtime_model.model_file import write_model
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from flowtime_simulator import generator
-from flowtime_simulator.workload import Arrival
 from tests.batch.feasibility import assert_feasible
 from tests.model.models import random_model
 from tests.replay.conftest import flowtime

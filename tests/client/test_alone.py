@@ -14,8 +14,8 @@ from flowtime_client import limits as client_limits
 from flowtime_client.api.machines import MachineState
 from flowtime_client.api.workflows import OnFailure
 from flowtime_core import errors, limits
+from flowtime_core.commands.reports import Report
 from flowtime_core.records import machine_spec, workflow_spec
-from flowtime_core.reports import Report
 from tests.shared_data import ROOT
 
 

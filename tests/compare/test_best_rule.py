@@ -3,13 +3,13 @@ import pytest
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.compare.cases import Case
 from flowtime_model.compare.comparison import judge
 from flowtime_model.compare.contenders import Contender, Run
 from flowtime_model.model_file import read_model
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.results import Result
-from flowtime_simulator.workload import Arrival
 
 TASK = build_workflow([TaskSpec("task", 30.0)])
 

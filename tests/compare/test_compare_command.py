@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.files import read_trace
+from flowtime_formats.traces.pool_trace import encode_pool_trace
 from flowtime_model.model_file import Model, fresh_weights, write_model
-from flowtime_simulator.fleets import read_fleet
-from flowtime_simulator.pool_trace import encode_pool_trace
-from flowtime_simulator.traces import read_trace
 from tests.shared_data import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -210,7 +210,7 @@ def test_refusals_name_their_cause(flowtime, arguments, cause, tmp_path, monkeyp
 
 def test_rules_alone_need_no_torch_and_no_plotting():
     script = (
-        "import sys; from flowtime_service.cli import app\n"
+        "import sys; from flowtime_cli.main import app\n"
         "app('compare --count 2 --traces 1 --policy heft'.split(), standalone_mode=False)\n"
         "sys.exit(' '.join({'torch', 'matplotlib'} & sys.modules.keys()) or None)"
     )

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from flowtime_client import Client
-from flowtime_simulator.traces import read_trace
+from flowtime_formats.traces.files import read_trace
 
 CHAIN = [{"id": "a", "runtime": 10}, {"id": "b", "parents": ["a"]}]
 

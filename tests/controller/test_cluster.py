@@ -9,11 +9,11 @@ import yaml
 from kubernetes.config import incluster_config
 from typer.testing import CliRunner
 
+from flowtime_cli.main import app
 from flowtime_client import Event
 from flowtime_controller.cluster import ClusterError
 from flowtime_controller.election import Election
 from flowtime_controller.objects import GATE, Pod
-from flowtime_service.cli import app
 from tests.controller.conftest import GATED_PODS, LEASES, PODS, WORKFLOWS, Scene
 from tests.controller.control_plane import POOL, helm
 from tests.controller.manifests import argo_pod, argo_workflow, node, pod, step

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from typer.testing import CliRunner
 
+from flowtime_cli.main import app
 from flowtime_controller.cluster import Cluster
 from flowtime_controller.gates import Gates
 from flowtime_controller.kubeconfig import read_settings
@@ -14,7 +15,6 @@ from flowtime_controller.objects import Node
 from flowtime_controller.options import Options
 from flowtime_controller.watch import Watch
 from flowtime_core.errors import InvalidInputError
-from flowtime_service.cli import app
 from tests.controller.control_plane import write_kubeconfig
 from tests.controller.manifests import pod
 from tests.controller.test_reckoning import stored

@@ -4,10 +4,11 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
-from flowtime_core import storage
-from flowtime_core.invariants import validate
-from flowtime_core.transaction import Report, Request, Transaction
-from flowtime_core.waiting import next_change
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.state.invariants import validate
+from flowtime_core.state.waiting import next_change
+from flowtime_core.storage import codec
 from flowtime_planner.policy import RULES
 from tests.core.pools import Driver
 
@@ -53,8 +54,8 @@ class Cluster:
                 if made.started_at is not None and made.id not in self._running:
                     self._start(made)
         validate(self.pool)
-        reread = storage.decode_checkpoint(storage.encode_checkpoint(self.pool))
-        assert storage.facts_of(reread) == storage.facts_of(self.pool)
+        reread = codec.decode_checkpoint(codec.encode_checkpoint(self.pool))
+        assert codec.facts_of(reread) == codec.facts_of(self.pool)
         validate(reread)
         return self
 

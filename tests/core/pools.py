@@ -1,10 +1,11 @@
 """A pool on a manual clock, driven one command at a time and validated after each."""
 
-from flowtime_core.invariants import validate
-from flowtime_core.pool import Pool
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Request, Transaction
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.transaction import Report, Request, Transaction
+from flowtime_core.state.invariants import validate
+from flowtime_core.state.pool import Pool
 from flowtime_planner.policy import RULES
 
 

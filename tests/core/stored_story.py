@@ -7,11 +7,12 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from flowtime_core import storage
-from flowtime_core.pool import Pool
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Request, Transaction
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.transaction import Report, Request, Transaction
+from flowtime_core.state.pool import Pool
+from flowtime_core.storage import codec
 from flowtime_planner.policy import RULES
 
 FOLDER = Path(__file__).parent / "samples"
@@ -47,8 +48,8 @@ def story():
 if __name__ == "__main__":
     work = story()
     parts = [
-        storage.encode_events(work.events),
-        storage.encode_checkpoint(work.pool),
-        storage.encode_workflow(work.ended[-1]),
+        codec.encode_events(work.events),
+        codec.encode_checkpoint(work.pool),
+        codec.encode_workflow(work.ended[-1]),
     ]
-    (FOLDER / f"format-{storage.FORMAT_VERSION}.msgpack").write_bytes(msgpack.encode(parts))
+    (FOLDER / f"format-{codec.FORMAT_VERSION}.msgpack").write_bytes(msgpack.encode(parts))

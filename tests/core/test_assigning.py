@@ -1,10 +1,10 @@
 import pytest
 
+from flowtime_core.commands.transaction import Request
 from flowtime_core.errors import ConflictError, InvariantError
-from flowtime_core.events import Assigned
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.transaction import Request
+from flowtime_core.state.events import Assigned
 from flowtime_planner.policy import RULES
 from tests.core.pools import Driver, independent, workflow
 

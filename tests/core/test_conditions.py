@@ -4,24 +4,25 @@ import random
 
 import pytest
 
-from flowtime_core import storage
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.invariants import validate
-from flowtime_core.readers import read_workflow, write_workflow
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.transaction import Report, Transaction
+from flowtime_core.state.invariants import validate
+from flowtime_core.storage import codec
+from flowtime_formats.traces import pool_trace
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.export import encode_trace
+from flowtime_formats.workflows import read_workflow, write_workflow
 from flowtime_model.batch.search import plan_batch
 from flowtime_model.games import can_be_played, game_of, run
 from flowtime_model.scenario import Scenario
-from flowtime_planner.forecast import Forecast
 from flowtime_planner.policy import RULES
-from flowtime_service.tracing import encode_trace
-from flowtime_simulator import pool_trace
+from flowtime_planner.simulate.forecast import Forecast
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import Driver
 
 
@@ -192,13 +193,13 @@ def test_any_reports_can_be_rolled_back_stored_and_retried(seed):
             driver.do("retry", "w")
         kind = draw.choice(["started", "finished", "failed", "failed", "skipped", "lost"])
         reports = [Report(kind, workflow="w", task=draw.choice(tasks).id, machine="m")]
-        before = storage.encode_checkpoint(driver.pool)
+        before = codec.encode_checkpoint(driver.pool)
         tried = Transaction(driver.pool, driver.archive)
         tried.receive(reports)
         tried.rollback()
         validate(driver.pool)
-        validate(stored := storage.decode_checkpoint(before))
-        assert storage.facts_of(driver.pool) == storage.facts_of(stored)
+        validate(stored := codec.decode_checkpoint(before))
+        assert codec.facts_of(driver.pool) == codec.facts_of(stored)
         driver.do("receive", reports)
 
 

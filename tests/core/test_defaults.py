@@ -3,17 +3,17 @@
 import pytest
 from msgspec import msgpack
 
-from flowtime_core import storage
-from flowtime_core.events import Configured
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.settings import DEFAULTS
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.settings import DEFAULTS
-from flowtime_core.waiting import next_change
+from flowtime_core.state.events import Configured
+from flowtime_core.state.waiting import next_change
+from flowtime_core.storage import codec
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import Driver, independent
 
 
@@ -81,7 +81,7 @@ def test_no_task_is_given_up_in_a_short_outage(policy, machines, tasks, outage):
 
 
 def test_a_setting_that_stored_data_lacks_is_off_and_not_at_its_default():
-    [[tag, settings]] = msgpack.decode(storage.encode_events([Configured(DEFAULTS)])[1:])
+    [[tag, settings]] = msgpack.decode(codec.encode_events([Configured(DEFAULTS)])[1:])
     del settings["retry_delay"], settings["max_losses"]
-    [event] = storage.decode_events(b"\x01" + msgpack.encode([[tag, settings]]))
+    [event] = codec.decode_events(b"\x01" + msgpack.encode([[tag, settings]]))
     assert (event.settings.retry_delay, event.settings.max_losses) == (None, None)

@@ -1,4 +1,4 @@
-from flowtime_core.transaction import Report
+from flowtime_core.commands.reports import Report
 from tests.core.pools import Driver, independent, workflow
 
 

@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 from msgspec import to_builtins
 
+from flowtime_core.commands.reports import Receipt, Report
 from flowtime_core.errors import ConflictError, FlowtimeError, InvalidInputError
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.reports import Receipt
-from flowtime_core.storage import encode_checkpoint
-from flowtime_core.transaction import Report
-from flowtime_core.waiting import demand
+from flowtime_core.state.waiting import demand
+from flowtime_core.storage.codec import encode_checkpoint
 from flowtime_model.actor import load_actor
-from flowtime_planner.forecast import Forecast
 from flowtime_planner.policy import RULES
+from flowtime_planner.simulate.forecast import Forecast
 from flowtime_simulator.generator import generate_workflows, with_data, with_requests
 from tests.core.pools import Driver, independent, workflow
 

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 import pytest
 
 from flowtime_core import limits
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Request, Transaction
 from flowtime_core.errors import TooLargeError
-from flowtime_core.invariants import validate
-from flowtime_core.pool import Pool
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.transaction import Report, Request, Transaction
+from flowtime_core.state.invariants import validate
+from flowtime_core.state.pool import Pool
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.orchestrator import orchestrate
 from flowtime_simulator.simulation import LocalScheduler
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import Driver, independent, workflow
 
 BOTH = pytest.mark.parametrize("dispatch", ["queue", "hold"])

@@ -5,8 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from flowtime_core.amounts import read_amounts
-from flowtime_core.transaction import Transaction
+from flowtime_core.commands.transaction import Transaction
+from flowtime_core.records.amounts import read_amounts
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from tests.core.cluster import Cluster, on_time

@@ -9,16 +9,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
-from flowtime_core.amounts import read_amounts
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Request, Transaction
 from flowtime_core.errors import FlowtimeError, InvariantError
-from flowtime_core.invariants import validate
-from flowtime_core.pool import Pool
+from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.storage import decode_checkpoint, decode_events, encode_events, facts_of
-from flowtime_core.storage import encode_checkpoint as encode
-from flowtime_core.transaction import Report, Request, Transaction
-from flowtime_core.transitions import apply
+from flowtime_core.state.invariants import validate
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.transitions import apply
+from flowtime_core.storage.codec import decode_checkpoint, decode_events, encode_events, facts_of
+from flowtime_core.storage.codec import encode_checkpoint as encode
 from flowtime_model.actor import actor_of
 from flowtime_planner.policy import RULES
 from tests.core.pools import Driver, independent

@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from flowtime_core import limits
-from flowtime_core.amounts import read_amounts, write_amounts
 from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.amounts import read_amounts, write_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import ANYWHERE, Task, TaskSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow

@@ -8,12 +8,12 @@ import pytest
 from msgspec import json as schemas
 from msgspec import msgpack
 
-from flowtime_core import storage
-from flowtime_core.events import Event
-from flowtime_core.invariants import validate
-from flowtime_core.pool import Pool
-from flowtime_core.storage import FORMAT_VERSION, UnreadableDataError
-from flowtime_core.transitions import apply
+from flowtime_core.state.events import Event
+from flowtime_core.state.invariants import validate
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.transitions import apply
+from flowtime_core.storage import codec
+from flowtime_core.storage.codec import FORMAT_VERSION, UnreadableDataError
 from tests.core.pools import Driver, independent
 from tests.core.stored_story import FOLDER
 
@@ -28,7 +28,7 @@ def without_prose(schema):
 
 
 def test_the_stored_types_are_those_of_their_version():
-    schema = schemas.schema(tuple[storage._Checkpoint, Event])
+    schema = schemas.schema(tuple[codec._Checkpoint, Event])
     digest = hashlib.sha256(json.dumps(without_prose(schema), sort_keys=True).encode()).hexdigest()
     assert digest[:16] == TYPES_BY_VERSION[FORMAT_VERSION]
 
@@ -36,20 +36,20 @@ def test_the_stored_types_are_those_of_their_version():
 def test_the_sample_of_format_2_opens_whole():
     events, checkpoint, ended = msgpack.decode((FOLDER / "format-2.msgpack").read_bytes())
     events, pool, replayed = (
-        storage.decode_events(events),
-        storage.decode_checkpoint(checkpoint),
+        codec.decode_events(events),
+        codec.decode_checkpoint(checkpoint),
         Pool("sample"),
     )
     assert set(map(type, events)) == set(get_args(Event)[:21])
     for event in events:
         apply(replayed, event)
     validate(pool)
-    assert storage.facts_of(replayed) == storage.facts_of(pool)
+    assert codec.facts_of(replayed) == codec.facts_of(pool)
     grown = pool.workflows["grows"]
     assert (grown.states, grown.paused) == (["finished", "ready", "skipped"], {1})
     assert grown.spec.task_specs()[1].input_bytes == {"first": 50}
     assert (pool.machines["a"].free, pool.settings.shares) == ({"cpu": 1500}, {"lab": 2})
-    assert [a.state for a in storage.decode_workflow(ended).attempts[0]] == ["failed", "cancelled"]
+    assert [a.state for a in codec.decode_workflow(ended).attempts[0]] == ["failed", "cancelled"]
 
 
 @pytest.fixture(params=["events", "checkpoint", "workflow"])
@@ -58,7 +58,7 @@ def stored(request):
     workflow = driver.submit(independent(1))
     driver.assign()
     value = {"events": driver.last.events, "checkpoint": driver.pool, "workflow": workflow}
-    encode, decode = (getattr(storage, f"{way}_{request.param}") for way in ("encode", "decode"))
+    encode, decode = (getattr(codec, f"{way}_{request.param}") for way in ("encode", "decode"))
     return encode(value[request.param]), decode
 
 
@@ -71,14 +71,14 @@ def test_a_later_version_is_refused_as_newer(stored):
 def test_a_field_that_is_not_known_is_refused_and_not_dropped(stored):
     data, decode = stored
     fields = msgpack.decode(data[1:])
-    (fields[0] if decode is storage.decode_events else fields).append("from the future")
+    (fields[0] if decode is codec.decode_events else fields).append("from the future")
     with pytest.raises(UnreadableDataError):
         decode(data[:1] + msgpack.encode(fields))
 
 
 def test_what_a_pool_of_format_2_had_learnt_is_kept_and_tested_again():
     driver = Driver()
-    pool = storage.decode_checkpoint((FOLDER / "format-2-learnt.msgpack").read_bytes())
+    pool = codec.decode_checkpoint((FOLDER / "format-2-learnt.msgpack").read_bytes())
     driver.pool, machines = pool, pool.machines
     health = {id: (m.health.state, m.health.trial_at) for id, m in machines.items() if m.health}
     assert health == {"broken": ("unhealthy", 483), "doubtful": ("suspect", 496)}
@@ -96,4 +96,4 @@ def test_what_a_pool_of_format_2_had_learnt_is_kept_and_tested_again():
 @pytest.mark.parametrize("damaged", [[], {}, 7, ["name", True, {}, 0.0, [[]], *range(6)]])
 def test_a_damaged_checkpoint_of_an_earlier_format_is_named(damaged):
     with pytest.raises(UnreadableDataError, match="damaged"):
-        storage.decode_checkpoint(b"\x02" + msgpack.encode(damaged))
+        codec.decode_checkpoint(b"\x02" + msgpack.encode(damaged))

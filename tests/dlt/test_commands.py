@@ -5,7 +5,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from flowtime_service.cli import app
+from flowtime_cli.main import app
 from tests.dlt.trees import body
 
 EXAMPLE = body(47, 5, [(10, 100), (5, 50), (4, 40)])
@@ -82,7 +82,7 @@ def test_a_trained_model_can_be_evaluated(tmp_path):
 def test_only_training_imports_torch():
     script = f"""
 import sys
-from flowtime_service.cli import app
+from flowtime_cli.main import app
 app(["dlt", "--help"], standalone_mode=False)
 assert "numpy" not in sys.modules
 app(["dlt", "solve", *{ROOT}, "--child", "5:50"], standalone_mode=False)

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import generator
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers import read_workflow, write_workflow
+from flowtime_formats.workflows import read_workflow, write_workflow
 from flowtime_simulator.generator import (
     SHAPES,
     generate_fleet,

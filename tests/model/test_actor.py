@@ -5,6 +5,8 @@ from msgspec.structs import replace
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of, load_actor
 from flowtime_model.games import game_of, run
 from flowtime_model.model_file import (
@@ -16,12 +18,10 @@ from flowtime_model.model_file import (
 )
 from flowtime_model.scenario import Scenario
 from flowtime_planner.actor import layout
-from flowtime_planner.game import decisions
 from flowtime_planner.policy import RULES
-from flowtime_simulator.fleets import read_fleet
+from flowtime_planner.simulate.game import decisions
 from flowtime_simulator.generator import generate_trace
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import Driver, independent, workflow
 from tests.model.models import random_model
 from tests.planner.test_play import random_scenario

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
 from flowtime_model.games import game_of
 from flowtime_model.model_file import BadModelError, decode_model, read_model, write_model
 from flowtime_model.scenario import Scenario
 from flowtime_planner.actor import layout
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.generator import generate_trace
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import workflow
 from tests.model.models import play, random_model
 

@@ -9,7 +9,7 @@ import pytest
 
 from flowtime_client import Client
 from flowtime_core.errors import InvalidInputError
-from flowtime_simulator.fleets import read_fleet
+from flowtime_formats.fleets import read_fleet
 from flowtime_simulator.live import FAULTY_MACHINE, LiveCluster, Load, sized_fleet
 from tests.operations.stack import Program
 from tests.servers import FLOWTIME, wait_for

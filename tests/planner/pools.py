@@ -2,8 +2,8 @@
 
 import pytest
 
-from flowtime_core.amounts import read_amounts
 from flowtime_core.limits import MAX_SLOTS
+from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES

@@ -5,8 +5,8 @@ import os
 import numba
 import pytest
 
-from flowtime_planner import compiler  # noqa: F401  (it teaches numba the tables' types)
-from flowtime_planner.state import State
+from flowtime_planner.tables import compiler  # noqa: F401  (it teaches numba the tables' types)
+from flowtime_planner.tables.state import State
 
 
 @pytest.mark.skipif(not os.environ.get("NUMBA_BOUNDSCHECK"), reason="run `make test-bounds`")

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import ConflictError, TooLargeError
 from flowtime_core.limits import MAX_SLOTS
+from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import BASELINES, RULES
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import Driver, independent, workflow
 from tests.planner.pools import pool_of
 

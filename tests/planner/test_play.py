@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of, load_actor
 from flowtime_model.games import game_of, run
 from flowtime_model.scenario import Scenario
-from flowtime_planner import game
 from flowtime_planner.actor import layout
 from flowtime_planner.policy import BASELINES, RULES
+from flowtime_planner.simulate import game
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import Driver, independent, workflow
 from tests.model.models import random_model
 

@@ -5,13 +5,14 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from flowtime_core import events, storage
-from flowtime_core.invariants import validate
+from flowtime_core.commands.reports import Report
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_core.transaction import Report
-from flowtime_core.waiting import demand, why_waiting
+from flowtime_core.state import events
+from flowtime_core.state.invariants import validate
+from flowtime_core.state.waiting import demand, why_waiting
+from flowtime_core.storage import codec
 from tests.core.pools import independent
 from tests.planner.pools import DEFAULT_AND_RULE, machine, pool_of
 
@@ -100,7 +101,7 @@ def test_tasks_that_were_stored_as_holding_nothing_go_on_holding_nothing(policy)
     driver.submit(independent(9))
     for task in range(5):
         driver.do("emit", events.Assigned("w", task, "n", 10, "given", 0, 10, 10, "slack", None))
-    driver.pool = storage.decode_checkpoint(storage.encode_checkpoint(driver.pool))
+    driver.pool = codec.decode_checkpoint(codec.encode_checkpoint(driver.pool))
     validate(driver.pool)
     old = list(driver.pool.assignments.values())
     assert len(driver.assign()) == 2
@@ -140,7 +141,7 @@ def test_shares_of_a_gpu_fill_it_exactly(policy, share, gpus, fitting):
     driver.submit(spec)
     made = driver.assign(limit=1000)
     assert len(made) == fitting
-    driver.pool = storage.decode_checkpoint(storage.encode_checkpoint(driver.pool))
+    driver.pool = codec.decode_checkpoint(codec.encode_checkpoint(driver.pool))
     driver.report("finished", made[0], at=10)
     assert len(driver.assign()) == 1
 

@@ -9,8 +9,9 @@ import yaml
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, TooLargeError
-from flowtime_core.readers import bounds, read_workflow, read_workflow_file
-from flowtime_core.readers.argo import expansion, read_argo, task_of_node
+from flowtime_formats.documents import bounds
+from flowtime_formats.workflows import read_workflow, read_workflow_file
+from flowtime_formats.workflows.argo import expansion, read_argo, task_of_node
 from tests.readers.test_mutated_files import check_workflow, mutate, outcome
 from tests.shared_data import ROOT, SHARED, needs_shared
 

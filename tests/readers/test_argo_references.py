@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers import read_workflow
-from flowtime_core.readers.template_files import bundle, read_templates
+from flowtime_formats.workflows import read_workflow
+from flowtime_formats.workflows.template_files import bundle, read_templates
 from tests.readers.test_argo import POD, call, dag, given, workflow
 
 TIMED = POD | {"metadata": {"annotations": {"flowtime.io/runtime": "5"}}}

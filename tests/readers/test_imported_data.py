@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from flowtime_core.readers import passed_files, read_workflow
+from flowtime_formats.workflows import passed_files, read_workflow
 
 MIB = 2**20
 DAX = b"""<adag>

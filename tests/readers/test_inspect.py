@@ -6,7 +6,7 @@ from tests.shared_data import ROOT
 
 RUN = """
 import sys
-from flowtime_service.cli import main
+from flowtime_cli.main import main
 try:
     main()
 finally:

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers import read_workflow, write_workflow
-from flowtime_simulator.fleets import read_fleet
-from flowtime_simulator.traces import read_trace
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.files import read_trace
+from flowtime_formats.workflows import read_workflow, write_workflow
 from tests.shared_data import ROOT
 
 EXAMPLES = ROOT / "examples"

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers import read_workflow, read_workflow_file, write_workflow
+from flowtime_formats.workflows import read_workflow, read_workflow_file, write_workflow
 from tests.shared_data import SHARED, needs_shared
 
 pytestmark = needs_shared

@@ -8,14 +8,14 @@ import yaml
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers import read_workflow, read_workflow_file, write_workflow
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_simulator.fleets import read_fleet
-from flowtime_simulator.pool_trace import encode_pool_trace
-from flowtime_simulator.traces import read_trace
-from flowtime_simulator.workload import Arrival
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.files import read_trace
+from flowtime_formats.traces.pool_trace import encode_pool_trace
+from flowtime_formats.workflows import read_workflow, read_workflow_file, write_workflow
 from tests.shared_data import ROOT, SHARED, needs_shared
 
 POOL_TRACE_V2 = Path(__file__).parent / "samples" / "pool-trace-v2.json"

@@ -1,11 +1,11 @@
 import pytest
 
 from benchmarks.shapes import POLICIES, SHAPES, WRITERS
-from flowtime_core.readers import read_workflow, read_workflow_file
-from flowtime_simulator.fleets import read_fleet
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.files import read_trace
+from flowtime_formats.workflows import read_workflow, read_workflow_file
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.traces import read_trace
-from flowtime_simulator.workload import Arrival
 from tests.readers.test_real_files import FOLDER, READABLE
 from tests.shared_data import ROOT, needs_shared
 

@@ -8,10 +8,10 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_simulator.fleets import read_fleet
-from flowtime_simulator.pool_trace import encode_pool_trace
-from flowtime_simulator.traces import read_trace, write_trace
-from flowtime_simulator.workload import Arrival
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.files import read_trace, write_trace
+from flowtime_formats.traces.pool_trace import encode_pool_trace
 
 POOL_TRACE_V1 = Path(__file__).parent / "samples" / "pool-trace-v1.json"
 CLEAN = "arrival,workflow\n1200.5,a.json\n0,sub/b.json\n7.25,a.json\n"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers import read_workflow, read_workflow_file, write_workflow
+from flowtime_formats.workflows import read_workflow, read_workflow_file, write_workflow
 from tests.shared_data import ROOT
 
 EXAMPLES = ROOT / "examples" / "workflows"

@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.flowtimes import Benchmark, rule_flowtimes
 from benchmarks.inputs import code_digest
+from flowtime_formats.fleets import read_fleet
 from flowtime_model.model_file import Model, read_model
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.generator import generate_trace
 from tests.shared_data import ROOT
 

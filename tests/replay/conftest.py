@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from flowtime_service.cli import main
+from flowtime_cli.main import main
 
 
 @pytest.fixture

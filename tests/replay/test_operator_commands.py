@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from flowtime_cli.printing import amount, duration
 from flowtime_client import Client, Event
-from flowtime_service.commands.printing import amount, duration
 from tests.readers.test_argo import dag
 from tests.readers.test_argo_references import LIBRARY, template, uses
 from tests.servers import wait_for
@@ -206,7 +206,7 @@ def test_durations_and_amounts():
 
 def test_help_loads_nothing_heavy():
     script = (
-        "import sys; from flowtime_service.cli import app\n"
+        "import sys; from flowtime_cli.main import app\n"
         "for command in ('', 'submit', 'why', 'simulate', 'compare'):\n"
         "    app([*command.split(), '--help'], standalone_mode=False)\n"
         "sys.exit(' '.join({'torch', 'numba'} & sys.modules.keys()) or None)"

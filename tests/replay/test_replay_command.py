@@ -4,13 +4,13 @@ import pytest
 
 from flowtime_client import Client
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.files import read_trace
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.replay import replay, scratch_pool
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.traces import read_trace
-from flowtime_simulator.workload import Arrival
 from tests.core.test_conditions import DEPLOYMENT
 from tests.servers import ApiServer, free_port
 from tests.shared_data import ROOT
@@ -139,7 +139,7 @@ def test_the_token_is_asked_for_and_is_read_from_the_environment(
 
 
 def test_a_service_that_is_not_there_is_named(flowtime, monkeypatch):
-    monkeypatch.setattr("flowtime_simulator.cli._READY_SECONDS", 0)
+    monkeypatch.setattr("flowtime_cli.simulate._READY_SECONDS", 0)
     url = f"http://127.0.0.1:{free_port()}"
     run = flowtime("replay", *EXAMPLE, "--url", url)
     assert run.status == 1

@@ -3,9 +3,9 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from flowtime_core.readers import read_workflow_file
+from flowtime_formats.traces.files import read_trace
+from flowtime_formats.workflows import read_workflow_file
 from flowtime_simulator.generator import generate_trace
-from flowtime_simulator.traces import read_trace
 from tests.shared_data import ROOT
 
 FILES = [ROOT / "examples" / "workflows" / name for name in ("diamond.json", "mosaic.dax")]

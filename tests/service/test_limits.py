@@ -20,7 +20,7 @@ HEAD = b"GET /healthz HTTP/1.1\r\nHost: flowtime\r\n"
 HASTY = """
 import resource
 from flowtime_service.rest import protocol
-from flowtime_service.cli import main
+from flowtime_cli.main import main
 resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
 protocol.STALL_SECONDS, protocol._CHECK_SECONDS = 1.0, 0.1
 main()

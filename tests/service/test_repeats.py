@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flowtime_service.schemas.queries import DeletePoolQuery, SubmitQuery, WriteQuery
+from flowtime_service.rest.queries import DeletePoolQuery, SubmitQuery, WriteQuery
 from tests.service.calls import chain, independent, problem_of
 
 WRITES = [

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from flowtime_simulator.pool_trace import decode_arrivals, decode_machines
+from flowtime_formats.traces.pool_trace import decode_arrivals, decode_machines
 from tests.service.calls import chain, events, independent, problem_of
 
 GIB = 2**30

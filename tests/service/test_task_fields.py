@@ -8,10 +8,10 @@ import yaml
 from msgspec import structs
 
 import flowtime_client
-from flowtime_core import storage
-from flowtime_core.events import Submitted
-from flowtime_core.readers import read_workflow, write_workflow
 from flowtime_core.records.task import Task, TaskSpec
+from flowtime_core.state.events import Submitted
+from flowtime_core.storage import codec
+from flowtime_formats.workflows import read_workflow, write_workflow
 
 # Give a new field a value here that is not its default.
 FULL = {
@@ -50,7 +50,7 @@ def test_a_file_gives_the_record_every_field_and_gets_it_back(write):
         assert getattr(spec.tasks[-1], field.name) != field.default, field.name
     assert json.loads(write_workflow(spec))["tasks"][-1] == FULL
     event = Submitted("w", "key", spec, None)
-    assert storage.decode_events(storage.encode_events([event])) == [event]
+    assert codec.decode_events(codec.encode_events([event])) == [event]
 
 
 @pytest.mark.parametrize("is_added", [False, True])

@@ -4,14 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.invariants import validate
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.state.invariants import validate
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.generator import generate_trace
 from flowtime_simulator.orchestrator import orchestrate
 from flowtime_simulator.simulation import LocalScheduler, simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import independent
 
 FLEET = [MachineSpec("a", 1), MachineSpec("b", 2, slots=3), MachineSpec("c", 4)]

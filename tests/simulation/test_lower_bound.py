@@ -4,19 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from flowtime_cli.compare_report import as_json, as_text
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model import games
 from flowtime_model.compare.cases import Case
 from flowtime_model.compare.comparison import compare, judge
 from flowtime_model.compare.contenders import Contender, Run
-from flowtime_model.compare.report import as_json, as_text
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from flowtime_simulator.results import Result
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 from tests.core.pools import independent
 
 FLEET = [MachineSpec("m", 1)]

@@ -2,8 +2,8 @@
 
 import httpx
 
-from flowtime_core.invariants import validate
-from flowtime_core.storage import facts_of
+from flowtime_core.state.invariants import validate
+from flowtime_core.storage.codec import facts_of
 from flowtime_service.app import create_app
 from flowtime_service.service import Service
 from flowtime_service.settings import ServerSettings

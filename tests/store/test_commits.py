@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from flowtime_core import events
-from flowtime_core.storage import UnreadableDataError
-from flowtime_core.transaction import Transaction
+from flowtime_core.commands.transaction import Transaction
+from flowtime_core.state import events
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.large_work import LARGE_TASKS
 from flowtime_service.store.link import Link, UnavailableError
 from flowtime_service.store.log import PoolLog, pool_key

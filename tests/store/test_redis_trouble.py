@@ -6,8 +6,8 @@ import re
 import pytest
 
 from benchmarks.lossy_proxy import LossyProxy
-from flowtime_core import events
-from flowtime_core.storage import encode_events
+from flowtime_core.state import events
+from flowtime_core.storage.codec import encode_events
 from flowtime_service import service as service_module
 from flowtime_service.store import link as link_module
 from flowtime_service.store import log as log_module

@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.critic import Critic, system_batch
 from flowtime_model.games import game_of
 from flowtime_model.model_file import decode_model, encode_model
 from flowtime_model.scenario import Scenario
 from flowtime_model.system_graph import MAX_NODES, system_graph
-from flowtime_planner.game import advance
 from flowtime_planner.policy import RULES
-from flowtime_simulator.workload import Arrival
+from flowtime_planner.simulate.game import advance
 from tests.training.toys import FLEET, always_slowest, chain, fork
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.games import game_of
 from flowtime_model.model_file import fresh_weights, read_model, write_model
 from flowtime_model.scenario import Scenario
@@ -10,7 +11,6 @@ from flowtime_model.training.calibration import with_small_scores
 from flowtime_model.training.run_folder import RunFolder
 from flowtime_model.training.workloads import Workload
 from flowtime_planner.actor.layout import FEATURES, HEAD_WEIGHTS, reads_graph, tensors_of
-from flowtime_simulator.workload import Arrival
 from tests.model.models import play, random_model
 from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_slow, run_of
 

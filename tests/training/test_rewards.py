@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.games import game_of
 from flowtime_model.model_file import BadModelError
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.costs import cost_so_far
 from flowtime_model.training.experience import Recording, record
-from flowtime_planner.game import advance
 from flowtime_planner.policy import RULES
+from flowtime_planner.simulate.game import advance
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.workload import Arrival
 from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_slow
 
 TWO_STEPS = Scenario([Arrival(0.0, chain(4.0, 12.0))], FLEET)  # at its quickest, 4 s

@@ -65,7 +65,7 @@ def test_a_killed_run_resumes(flowtime, tmp_path, no_plots):
         stage = f"evolve:scenarios=1,validate_every=5,keep=last,rounds={rounds}"
         return ["train", "--out", str(tmp_path / name), *map(str, SMALL), "--stage", stage]
 
-    program = [sys.executable, "-c", "from flowtime_service.cli import main; main()"]
+    program = [sys.executable, "-c", "from flowtime_cli.main import main; main()"]
     with subprocess.Popen(program + command("a", 10**6), stderr=subprocess.PIPE, text=True) as run:
         try:
             assert any("evolve 10/" in line for line in run.stderr)

@@ -7,6 +7,7 @@ import torch
 from pytest import approx
 
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.games import game_of
 from flowtime_model.model_file import read_model
@@ -18,7 +19,6 @@ from flowtime_model.training.experience import Recording, Trajectory, record
 from flowtime_model.training.learner import softmax, temperature_for
 from flowtime_model.training.ppo import advantages_of, clipped_loss, table_of
 from flowtime_model.training.stages import Ppo
-from flowtime_simulator.workload import Arrival
 from tests.training.toys import FLEET, always_slowest, chain, fork, leaning_to_slow
 
 

@@ -7,10 +7,10 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.workloads import Workload, on_few_machines, with_trace
-from flowtime_simulator.fleets import read_fleet
-from flowtime_simulator.workload import Arrival
 from tests.training.toys import BUSY, FLEET, chain
 
 

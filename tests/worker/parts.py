@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowtime_core.pool import Pool
-from flowtime_core.transaction import Transaction
-from flowtime_core.transitions import apply
+from flowtime_core.commands.transaction import Transaction
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.transitions import apply
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import Model, encode_model, fresh_weights
 from flowtime_model.online.scenarios import ScenarioMaker
@@ -19,12 +21,10 @@ from flowtime_service.store.models import ModelStore
 from flowtime_service.worker.loop import Worker
 from flowtime_service.worker.metrics import REGISTRY
 from flowtime_simulator.disturbances import CALM
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.generator import generate_trace, generate_workflows
 from flowtime_simulator.orchestrator import orchestrate
 from flowtime_simulator.replay import replay
 from flowtime_simulator.simulation import LocalScheduler
-from flowtime_simulator.workload import Arrival
 
 FLEET = read_fleet("4x2")
 MIX = generate_workflows(6, np.random.default_rng(0), sizes=range(8, 13))

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
+from flowtime_cli.main import app
 from flowtime_model.model_file import SHIPPED_FILE, encode_model
-from flowtime_service.cli import app
 from flowtime_service.store.log import pool_key
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain, problem_of

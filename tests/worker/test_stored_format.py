@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_model.online.learner import Learner
 from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import decode_state

@@ -3,11 +3,11 @@
 import pytest
 
 from flowtime_client import Client
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.files import read_trace
 from flowtime_planner.policy import RULES
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.replay import replay
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.traces import read_trace
 from tests.service.calls import HttpPool, chain, problem_of
 from tests.worker.parts import FLEET, traffic
 

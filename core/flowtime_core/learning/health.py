@@ -15,9 +15,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flowtime_core.amounts import Requests
 from flowtime_core.errors import quoted
 from flowtime_core.learning.evidence import FIRST_PAUSE, LIFETIME
+from flowtime_core.records.amounts import Requests
 from flowtime_core.records.task import Requires
 
 STRIKES = 3

@@ -10,7 +10,6 @@ from statistics import fmean, median_low
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flowtime_core.journal import Journal
 from flowtime_core.learning.evidence import (
     CLEARLY_OFF,
     LIFETIME,
@@ -22,6 +21,7 @@ from flowtime_core.learning.evidence import (
 from flowtime_core.records.attempt import RuntimeSource
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.state.journal import Journal
 
 DEFAULT_RUNTIME = 60.0
 MAX_TYPES = 10_000

@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from flowtime_core.journal import Journal
 from flowtime_core.learning.evidence import LIFETIME, is_off
 from flowtime_core.learning.health import Failure, Health, Trait, Verdict, traits_of
 from flowtime_core.learning.runtimes import NO_TYPE, LastRun, TypeRecord
 from flowtime_core.learning.speed import AS_DECLARED, OddRun, SpeedRecord
-from flowtime_core.machine import Machine
-from flowtime_core.pool import Pool
 from flowtime_core.records.attempt import OBSERVED, Assignment
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.journal import Journal
+from flowtime_core.state.machine import Machine
+from flowtime_core.state.pool import Pool
 
 # Starting and reporting take time too, so a run this close to its estimate was on time.
 _LEEWAY = 1.0

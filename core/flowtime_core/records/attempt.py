@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from flowtime_core.amounts import Requests
+from flowtime_core.records.amounts import Requests
 from flowtime_core.records.stored import Stored
 
 RuntimeSource = Literal["given", "type_mean", "pool_mean", "default", "corrected"]

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from flowtime_core import limits
-from flowtime_core.amounts import ONE, Amounts, Requests, read_amounts, write_amounts
 from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.amounts import ONE, Amounts, Requests, read_amounts, write_amounts
 from flowtime_core.records.task import ANYWHERE, Profile, choices
 
 MachineState = Literal["up", "draining", "down"]

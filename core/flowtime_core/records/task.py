@@ -13,8 +13,8 @@ from typing import Literal, TypeVar, get_args
 from msgspec import Struct
 
 from flowtime_core import limits
-from flowtime_core.amounts import Requests, read_requests, write_amounts
 from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.amounts import Requests, read_requests, write_amounts
 
 Given = TypeVar("Given")
 Checked = TypeVar("Checked")

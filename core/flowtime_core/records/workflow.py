@@ -7,9 +7,9 @@ from typing import Literal, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flowtime_core.amounts import Requests
-from flowtime_core.dag import Shape, shape_of
+from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.dag import Shape, shape_of
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.task import Task, TaskSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec

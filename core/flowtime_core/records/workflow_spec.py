@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flowtime_core import limits
-from flowtime_core.dag import Shape, check_acyclic, shape_of
 from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
+from flowtime_core.records.dag import Shape, check_acyclic, shape_of
 from flowtime_core.records.task import ANYWHERE, Profile, Task, TaskSpec, check_task
 
 OnFailure = Literal["continue", "cancel"]

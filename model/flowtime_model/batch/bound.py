@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from flowtime_core.fleet import Fleet
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_simulator.workload import Trace
+from flowtime_core.state.fleet import Fleet
+from flowtime_formats.traces.arrivals import Trace
 
 
 def least_makespan(trace: Trace, fleet: Sequence[MachineSpec]) -> float:

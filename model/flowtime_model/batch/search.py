@@ -13,17 +13,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.settings import Dispatch
 from flowtime_core.records.task import Task
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.settings import Dispatch
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.games import game_of
 from flowtime_model.scenario import Scenario
-from flowtime_planner import game
-from flowtime_planner.decision import Decision
 from flowtime_planner.policy import Planner
-from flowtime_planner.state import NONE, State
+from flowtime_planner.schedule.decision import Decision
+from flowtime_planner.simulate import game
+from flowtime_planner.tables.state import NONE, State
 from flowtime_simulator.results import Span
-from flowtime_simulator.workload import Arrival
 
 MACHINES_TRIED = 3
 # Many choices leave the makespan alone. Each search weighs the mean finish this much beside it.

@@ -11,20 +11,20 @@ import numpy as np
 import typer
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.readers.argo import Document
-from flowtime_core.readers.text import located, shown
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.settings import Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.settings import Dispatch, Order
+from flowtime_formats.documents.text import located, shown
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.spreadsheets.tables import read_table_text
+from flowtime_formats.traces.arrivals import Observed
+from flowtime_formats.traces.files import MAX_ARRIVALS, read_trace
+from flowtime_formats.traces.pool_trace import decode_observed, is_pool_trace
+from flowtime_formats.workflows.argo import Document
 from flowtime_model.compare.load import load_of, mean_work, with_fitting_requests
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.fleets import read_fleet
 from flowtime_simulator.generator import generate_trace, generate_workflows
-from flowtime_simulator.pool_trace import decode_observed, is_pool_trace
-from flowtime_simulator.tables import read_table_text
-from flowtime_simulator.traces import MAX_ARRIVALS, read_trace
-from flowtime_simulator.workload import Observed
 
 _DISTINCT = 100  # as in `flowtime trace`, so that it writes the same trace from the same seed
 

@@ -14,7 +14,7 @@ from flowtime_model.compare.cases import Case
 from flowtime_model.compare.contenders import Contender, Run
 from flowtime_model.compare.intervals import Gap, paired_gap, samples_of
 from flowtime_model.compare.observed import result_of
-from flowtime_planner.rows import Floats
+from flowtime_planner.tables.rows import Floats
 from flowtime_simulator.results import Result
 
 

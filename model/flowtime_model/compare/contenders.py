@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.readers.text import shown
 from flowtime_core.records.attempt import OBSERVED
+from flowtime_formats.documents.text import shown
 from flowtime_model.scenario import Scenario
 from flowtime_planner.names import POOL_RULES, RULE_CODES
 from flowtime_simulator.results import Result

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowtime_planner.rows import Floats
+from flowtime_planner.tables.rows import Floats
 
 CONFIDENCE = 0.95
 MAX_BATCHES = 10

@@ -8,12 +8,12 @@ from statistics import fmean
 
 import numpy as np
 
-from flowtime_core.amounts import ONE, Requests
+from flowtime_core.records.amounts import ONE, Requests
 from flowtime_core.records.machine_spec import MachineSpec, cpu_request
 from flowtime_core.records.task import Profile
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.generator.demands import with_requests
-from flowtime_simulator.workload import Trace
 
 
 def load_of(trace: Trace, fleet: Sequence[MachineSpec]) -> float:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from flowtime_formats.traces.arrivals import Observed
 from flowtime_model.compare.cases import Case
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.results import Result, lower_bound_of_finished
-from flowtime_simulator.workload import Observed
 
 
 def result_of(scenario: Scenario, observed: Sequence[Observed]) -> Result:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flowtime_core.pool import Pool
+from flowtime_core.state.pool import Pool
 from flowtime_model.actor import actor_of
 from flowtime_model.games import coming_of
 from flowtime_model.model_file import Model, making_every_decision
@@ -18,9 +18,9 @@ from flowtime_model.training.branches import Fork, forks_in
 from flowtime_model.training.evolution import Evolution, EvolutionSettings
 from flowtime_model.training.learner import Figures, temperature_for
 from flowtime_model.training.stages import Ppo
-from flowtime_planner import game
 from flowtime_planner.actor.layout import reads_graph
-from flowtime_planner.rows import Float32s
+from flowtime_planner.simulate import game
+from flowtime_planner.tables.rows import Float32s
 
 if TYPE_CHECKING:
     from flowtime_model.training.ppo import ProximalPolicy

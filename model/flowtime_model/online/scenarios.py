@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowtime_core.pool import Pool
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.settings import PoolSettings
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.settings import PoolSettings
-from flowtime_model.online.history import as_estimated, as_measured, machines_up
+from flowtime_core.state.pool import Pool
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.history import as_estimated, as_measured, machines_up
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.workload import Arrival
 
 _GOLDEN = (5**0.5 - 1) / 2
 _GATE_SHARE = 1 / 3

@@ -7,8 +7,8 @@ import safetensors.numpy
 from msgspec import DecodeError, Struct, msgpack
 from safetensors import SafetensorError
 
-from flowtime_core.storage import UnreadableDataError
-from flowtime_planner.rows import Float32s
+from flowtime_core.storage.codec import UnreadableDataError
+from flowtime_planner.tables.rows import Float32s
 
 FORMAT_VERSION = 1
 

@@ -3,10 +3,10 @@
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import BadModelError, Model
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 
 _FLEET = [MachineSpec("slow", 1.0), MachineSpec("fast", 4.0)]
 _DIAMOND = build_workflow(

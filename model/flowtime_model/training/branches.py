@@ -17,11 +17,11 @@ from flowtime_model.system_graph import SystemGraph, system_graph, time_unit
 from flowtime_model.training.costs import charges
 from flowtime_model.training.experience import finite_scores
 from flowtime_model.training.stages import Ppo
-from flowtime_planner import game
-from flowtime_planner.compiler import compile_entries, entry
-from flowtime_planner.decision import Decision, Observation
-from flowtime_planner.rows import Float32s, Floats, Ints
-from flowtime_planner.state import State
+from flowtime_planner.schedule.decision import Decision, Observation
+from flowtime_planner.simulate import game
+from flowtime_planner.tables.compiler import compile_entries, entry
+from flowtime_planner.tables.rows import Float32s, Floats, Ints
+from flowtime_planner.tables.state import State
 
 STOPS = (1.0, 1.5, 2.0)  # in horizons, so a cost counts in full for one, and then fades
 MOST_BRANCHES = 3

@@ -6,9 +6,9 @@ import numpy as np
 
 from flowtime_model.scenario import Objective
 from flowtime_model.system_graph import soonest_end
-from flowtime_planner import offers
-from flowtime_planner.compiler import compile_entries, entry
-from flowtime_planner.state import State
+from flowtime_planner.schedule import offers
+from flowtime_planner.tables.compiler import compile_entries, entry
+from flowtime_planner.tables.state import State
 
 Reward = Literal["dense", "completion"]
 

@@ -19,7 +19,7 @@ from flowtime_planner.actor.layout import (
     SLACK_REGRET,
     tensors_of,
 )
-from flowtime_planner.rows import Float32s, Floats
+from flowtime_planner.tables.rows import Float32s, Floats
 
 _DECISIONS_WATCHED = 1000
 _FAINT = 0.05  # what varies less than this in the features is not amplified, but left alone

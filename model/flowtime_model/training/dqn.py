@@ -22,7 +22,7 @@ from flowtime_model.training.learner import Figures, StageContext, State
 from flowtime_model.training.optimiser import Optimiser
 from flowtime_model.training.stages import Dqn
 from flowtime_planner.actor.layout import CANDIDATE_FEATURES, SHARED_FEATURES
-from flowtime_planner.rows import Float32s
+from flowtime_planner.tables.rows import Float32s
 
 _VALUE_WIDTH = 64
 

@@ -16,7 +16,7 @@ from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.directions import Directions, contests_in, directions_for
 from flowtime_model.training.ranges import Amount, Count, Seed, SmallCount
 from flowtime_planner.actor.layout import HEAD_WEIGHTS, WEIGHT_COUNT
-from flowtime_planner.rows import Float32s
+from flowtime_planner.tables.rows import Float32s
 
 # Differences below this share of the cost count as small, however alike a scenario's runs are.
 _SMALL_DIFFERENCE = 0.003

@@ -13,10 +13,10 @@ from flowtime_model.model_file import BadModelError, Model
 from flowtime_model.scenario import Objective, Scenario, Scenarios
 from flowtime_model.system_graph import time_unit
 from flowtime_model.training.costs import Reward, cost_so_far
-from flowtime_planner import game
-from flowtime_planner.decision import Decision, Observation
 from flowtime_planner.policy import Planner
-from flowtime_planner.rows import Float32s
+from flowtime_planner.schedule.decision import Decision, Observation
+from flowtime_planner.simulate import game
+from flowtime_planner.tables.rows import Float32s
 
 
 @dataclass(slots=True)

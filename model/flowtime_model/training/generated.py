@@ -9,11 +9,11 @@ import numpy as np
 
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.fleets import read_fleet
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.scenario import Scenario
 from flowtime_simulator import generator
 from flowtime_simulator.disturbances import CALM, Disturbances
-from flowtime_simulator.fleets import read_fleet
-from flowtime_simulator.workload import Arrival
 
 
 class _Shelf(NamedTuple):

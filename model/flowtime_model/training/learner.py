@@ -10,7 +10,7 @@ from flowtime_model.model_file import Model
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.validation import Validation
 from flowtime_planner.actor.layout import MAX_CANDIDATES
-from flowtime_planner.rows import Float32s
+from flowtime_planner.tables.rows import Float32s
 
 State = dict[str, Float32s]
 Figures = dict[str, float]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flowtime_model.training.learner import State
-from flowtime_planner.rows import Ints
+from flowtime_planner.tables.rows import Ints
 
 _MAX_GRADIENT_NORM = 1.0
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")

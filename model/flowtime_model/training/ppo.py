@@ -29,7 +29,7 @@ from flowtime_model.training.learner import Figures, State, softmax
 from flowtime_model.training.optimiser import GradientControl, Optimiser, minibatches
 from flowtime_model.training.stages import Ppo
 from flowtime_planner.actor import layout
-from flowtime_planner.rows import Float32s, Floats, Ints
+from flowtime_planner.tables.rows import Float32s, Floats, Ints
 
 
 class Table(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.readers.text import decode, located, read_bytes, shown
+from flowtime_formats.documents.text import decode, located, read_bytes, shown
 from flowtime_model.scenario import Objective
 from flowtime_model.training.ranges import Count, Seed
 from flowtime_model.training.stages import KINDS, Stage, kind_of

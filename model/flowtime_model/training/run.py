@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowtime_core.errors import ConflictError, InvalidInputError
-from flowtime_core.readers.text import shown
+from flowtime_formats.documents.text import shown
 from flowtime_model.model_file import Model, fresh_weights, weights_like_slack
 from flowtime_model.training.curve import draw_curve
 from flowtime_model.training.learner import Learner, StageContext

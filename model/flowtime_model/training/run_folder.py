@@ -14,7 +14,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from flowtime_core.errors import ConflictError, InvalidInputError, quoted
-from flowtime_core.readers.text import shown
+from flowtime_formats.documents.text import shown
 from flowtime_model.model_file import (
     Model,
     decode_model,

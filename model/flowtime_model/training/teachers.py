@@ -14,10 +14,10 @@ from flowtime_model.games import game_of
 from flowtime_model.model_file import Model, making_every_decision, read_model
 from flowtime_model.scenario import Scenarios
 from flowtime_model.training.stages import Imitate
-from flowtime_planner import game
-from flowtime_planner.decision import Decision, Observation
 from flowtime_planner.policy import RULES, Planner
-from flowtime_planner.rows import Float32s
+from flowtime_planner.schedule.decision import Decision, Observation
+from flowtime_planner.simulate import game
+from flowtime_planner.tables.rows import Float32s
 
 
 class Lesson(NamedTuple):

@@ -10,14 +10,14 @@ import msgspec
 import numpy as np
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.fleet import Fleet
-from flowtime_core.readers import write_workflow
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.settings import Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_core.settings import Dispatch, Order
+from flowtime_core.state.fleet import Fleet
+from flowtime_formats.traces.arrivals import Arrival, Trace
+from flowtime_formats.workflows import write_workflow
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import GeneratedScenarios, rate_for_load
-from flowtime_simulator.workload import Arrival, Trace
 
 SHORTEST_TRACE = 8
 

@@ -2,10 +2,10 @@
 
 from math import inf
 
-from flowtime_planner import cost, rules, scarcity
 from flowtime_planner.actor.layout import MAX_CANDIDATES, MAX_TIERS
-from flowtime_planner.compiler import compiled
-from flowtime_planner.state import NONE, Offer, State, TaskRow
+from flowtime_planner.schedule import cost, rules, scarcity
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import NONE, Offer, State, TaskRow
 
 _LATER, _NOW, _NEAR_DATA, _CHEAP, _UNWANTED, _SMALL, _ROOMY, _WAYS = range(8)
 

@@ -4,10 +4,11 @@ from math import exp, isfinite
 
 import numpy as np
 
-from flowtime_planner import cost, names, rules, scarcity
+from flowtime_planner import names
 from flowtime_planner.actor import candidates, features, graph, kernel
-from flowtime_planner.compiler import compiled
-from flowtime_planner.state import State, TaskRow
+from flowtime_planner.schedule import cost, rules, scarcity
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import State, TaskRow
 
 _FAINT_PRESSURE = 0.01
 _MOST_HELD_BY_ACTOR = 2

@@ -7,11 +7,11 @@ time and uptime. Model files name their features: a feature that changes needs a
 
 import numpy as np
 
-from flowtime_planner import cost, offers, order, scarcity
 from flowtime_planner.actor.layout import CandidateFeatures
-from flowtime_planner.compiler import compiled
-from flowtime_planner.cost import WHOLE, WHOLE_AREA
-from flowtime_planner.state import NONE, Offer, State, TaskRow, WorkflowRow
+from flowtime_planner.schedule import cost, offers, order, scarcity
+from flowtime_planner.schedule.cost import WHOLE, WHOLE_AREA
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import NONE, Offer, State, TaskRow, WorkflowRow
 
 _ZERO = np.float32(0.0)
 

@@ -10,11 +10,11 @@ edge, and the kernel marks those that are on the candidate machine.
 
 import numpy as np
 
-from flowtime_planner import cost
 from flowtime_planner.actor.features import scaled, units
 from flowtime_planner.actor.layout import NodeFeatures
-from flowtime_planner.compiler import compiled
-from flowtime_planner.state import ASSIGNED, BLOCKED, ENDED, NONE, READY, State, TaskRow
+from flowtime_planner.schedule import cost
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import ASSIGNED, BLOCKED, ENDED, NONE, READY, State, TaskRow
 
 
 @compiled

@@ -20,9 +20,9 @@ from flowtime_planner.actor.layout import (
     WIDTH,
 )
 from flowtime_planner.actor.simd import clear, copy, dot, multiply_add, relu, scale_add
-from flowtime_planner.compiler import compiled
-from flowtime_planner.rows import Table
-from flowtime_planner.state import State
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.rows import Table
+from flowtime_planner.tables.state import State
 
 (
     _SKIP,

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from flowtime_planner.rows import Float32s, Row
+from flowtime_planner.tables.rows import Float32s, Row
 
 
 class CandidateFeatures(Row):

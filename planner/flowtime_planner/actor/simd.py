@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from flowtime_planner.compiler import TableType
+from flowtime_planner.tables.compiler import TableType
 
 
 class _Vectors:

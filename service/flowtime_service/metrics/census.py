@@ -5,14 +5,14 @@ import contextlib
 from collections import Counter
 from typing import NamedTuple, get_args
 
-from flowtime_core.amounts import write_amounts
 from flowtime_core.learning.health import HealthState
-from flowtime_core.machine import Machine
-from flowtime_core.pool import Pool
+from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.machine_spec import MachineState
-from flowtime_core.storage import UnreadableDataError
-from flowtime_core.waiting import demand
+from flowtime_core.state.machine import Machine
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import demand
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.service import Service
 from flowtime_service.store.archive import time_of
 from flowtime_service.store.durability import has_free_memory

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from flowtime_service.commands.printing import plain
+from flowtime_core.errors import plain
 from flowtime_service.metrics.census import Census, PoolCensus
 from flowtime_service.metrics.recorder import Recorder
 

@@ -15,10 +15,10 @@ from prometheus_client import (
 )
 from starlette.types import Scope
 
-from flowtime_core import events
-from flowtime_core.policy import Placement, Policy
+from flowtime_core.commands.policy import Placement, Policy
+from flowtime_core.commands.transaction import Request, Transaction
 from flowtime_core.records.attempt import OBSERVED
-from flowtime_core.transaction import Request, Transaction
+from flowtime_core.state import events
 from flowtime_service.store.pools import Store
 from flowtime_service.store.turn import DEFAULT_POOL
 

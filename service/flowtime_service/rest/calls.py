@@ -9,7 +9,7 @@ from fastapi import Request, Response
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_service.large_work import off_loop
-from flowtime_service.schemas.queries import WriteQuery
+from flowtime_service.rest.queries import WriteQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.turn import Reply, Turn, Write
 

@@ -10,7 +10,7 @@ from flowtime_client.api.common import Problem
 from flowtime_service.access import needs_token
 from flowtime_service.rest.calls import MAX_KEY_LENGTH
 from flowtime_service.rest.problems import MEDIA_TYPE
-from flowtime_service.schemas.queries import NoQuery, WriteQuery
+from flowtime_service.rest.queries import NoQuery, WriteQuery
 
 Json = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_service.schemas.queries import PageQuery
+from flowtime_service.rest.queries import PageQuery
 
 T = TypeVar("T")
 Key = TypeVar("Key")

@@ -20,7 +20,7 @@ from flowtime_core.errors import (
     TooLargeError,
     quoted,
 )
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.logs import request_id
 from flowtime_service.rest.bodies import TooSlowError
 from flowtime_service.store.durability import UnsuitableRedisError

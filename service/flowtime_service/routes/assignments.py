@@ -19,19 +19,20 @@ from flowtime_client.api.assignments import (
     Result,
     Waiting,
 )
-from flowtime_core import transaction
+from flowtime_core.commands import transaction
+from flowtime_core.commands.policy import Placement, Policy
+from flowtime_core.commands.reports import Report
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
-from flowtime_core.machine import by_number
-from flowtime_core.policy import Placement, Policy
-from flowtime_core.pool import Pool
-from flowtime_core.waiting import next_change
+from flowtime_core.state.machine import by_number
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import next_change
 from flowtime_service.large_work import off_loop, tasks_reported_on, tasks_to_load
 from flowtime_service.metrics.recorder import Recorder
 from flowtime_service.rest.calls import read, reply, respond, write, write_of
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.schemas.queries import AssignmentsQuery, NoQuery, WriteQuery
+from flowtime_service.rest.queries import AssignmentsQuery, NoQuery, WriteQuery
 from flowtime_service.service import Service, service_of
 from flowtime_service.store.turn import Reply, Turn
 from flowtime_service.views import assignment_view, result_view, revoked_view
@@ -174,7 +175,7 @@ async def _assign_in_slices(
 async def _apply_reports(turn: Turn, events: list[Event]) -> list[Result]:
     if not events:
         return []
-    reports = convert(events, list[transaction.Report], from_attributes=True)
+    reports = convert(events, list[Report], from_attributes=True)
     await turn.recall_reported(reports)
     size = tasks_reported_on(turn.pool, reports)
     return list(map(result_view, await off_loop(size, turn.transaction.receive, reports)))

@@ -12,7 +12,7 @@ from flowtime_dlt.errors import DltError
 from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration
 from flowtime_service.processes import INLINE_BYTES, in_child_process
 from flowtime_service.rest.inputs import read_query
-from flowtime_service.schemas.queries import NoQuery
+from flowtime_service.rest.queries import NoQuery
 
 router = APIRouter(tags=["divisible load"])
 

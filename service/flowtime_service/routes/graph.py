@@ -4,16 +4,16 @@ from itertools import islice, pairwise
 from fastapi import APIRouter, Request, Response
 
 from flowtime_client.api.graph import Edge, Graph, Node, TaskName
-from flowtime_core.machine import by_number
-from flowtime_core.pool import Pool
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.machine import by_number
+from flowtime_core.state.pool import Pool
 from flowtime_service.large_work import json_list, off_loop
 from flowtime_service.rest.calls import read
 from flowtime_service.rest.inputs import PoolId, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import cursor_after, cursor_key
-from flowtime_service.schemas.queries import GraphQuery
+from flowtime_service.rest.queries import GraphQuery
 from flowtime_service.store.turn import Turn
 from flowtime_service.views import standing_attempt
 

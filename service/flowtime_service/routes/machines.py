@@ -11,15 +11,15 @@ from flowtime_client.api.machines import (
     MachineReply,
     MachineStatus,
 )
-from flowtime_core.amounts import read_amounts
 from flowtime_core.errors import quoted
 from flowtime_core.limits import MAX_SLOTS
-from flowtime_core.machine import by_number
+from flowtime_core.records.amounts import read_amounts
+from flowtime_core.state.machine import by_number
 from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import MachineId, PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.schemas.queries import NoQuery, PageQuery, WriteQuery
+from flowtime_service.rest.queries import NoQuery, PageQuery, WriteQuery
 from flowtime_service.store.turn import Reply, Turn
 from flowtime_service.views import assignment_view, machine_view, revoked_view
 

@@ -13,7 +13,7 @@ from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.schemas.queries import NoQuery, PageQuery, WriteQuery
+from flowtime_service.rest.queries import NoQuery, PageQuery, WriteQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.models import ModelStore
 from flowtime_service.store.turn import Reply, Turn

@@ -6,14 +6,14 @@ from fastapi import APIRouter, Request, Response
 from flowtime_client.api.common import as_changes
 from flowtime_client.api.pools import PoolPage, PoolStatus
 from flowtime_core.errors import ConflictError, quoted
-from flowtime_core.settings import PoolSettings
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.records.settings import PoolSettings
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.rest.calls import read, reply, respond, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
+from flowtime_service.rest.queries import DeletePoolQuery, NoQuery, PageQuery, WriteQuery
 from flowtime_service.routes.models import check_pin, prepare_pin
-from flowtime_service.schemas.queries import DeletePoolQuery, NoQuery, PageQuery, WriteQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.turn import Reply, Turn
 from flowtime_service.views import pool_view

@@ -4,16 +4,16 @@ from fastapi import APIRouter, Request, Response
 
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
-from flowtime_model.online.history import machines_up
+from flowtime_formats.traces.export import encode_trace, snapshot
+from flowtime_formats.traces.history import machines_up
 from flowtime_service.rest.calls import respond
 from flowtime_service.rest.inputs import PoolId, read_query
 from flowtime_service.rest.openapi import documented
-from flowtime_service.schemas.trace import MAX_TRACE_WORKFLOWS, PoolTrace, TraceQuery
+from flowtime_service.routes.trace_bodies import MAX_TRACE_WORKFLOWS, PoolTrace, TraceQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.archive import expiry_of
 from flowtime_service.store.recent import latest, latest_ended
 from flowtime_service.store.turn import Reply, Turn
-from flowtime_service.tracing import encode_trace, snapshot
 
 router = APIRouter(prefix="/v1/pools/{pool}", tags=["pools"])
 

@@ -18,14 +18,14 @@ from flowtime_client.api.workflows import (
 )
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.limits import check_id
-from flowtime_core.machine import by_number
+from flowtime_core.state.machine import by_number
 from flowtime_service.file_reader import read_file
 from flowtime_service.large_work import json_list, off_loop
 from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import cursor_key, page
-from flowtime_service.schemas.queries import SubmitQuery, TasksQuery, WorkflowsQuery, WriteQuery
+from flowtime_service.rest.queries import SubmitQuery, TasksQuery, WorkflowsQuery, WriteQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.archive import Summary, summary_of
 from flowtime_service.store.turn import Reply, Turn

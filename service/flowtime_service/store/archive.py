@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 
 from msgspec import Struct, msgpack
 
-from flowtime_core.pool import Pool
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.workflow import Workflow, WorkflowState
-from flowtime_core.rewind import TOLERANCE
-from flowtime_core.storage import decode_workflow, encode_workflow
-from flowtime_core.transaction import Transaction
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.rewind import TOLERANCE
+from flowtime_core.storage.codec import decode_workflow, encode_workflow
 from flowtime_service.large_work import BYTES_A_TASK, off_loop
 from flowtime_service.store.log import Ended
 from flowtime_service.store.replica import Replica

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from msgspec import msgpack
 
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import ConflictError, FlowtimeError, InvalidInputError, quoted
-from flowtime_core.pool import Pool
-from flowtime_core.storage import encode_events
-from flowtime_core.transaction import Transaction
+from flowtime_core.state.pool import Pool
+from flowtime_core.storage.codec import encode_events
 from flowtime_service.large_work import off_loop, tasks_touched
 from flowtime_service.store.archive import Archive, archived
 from flowtime_service.store.link import UnavailableError

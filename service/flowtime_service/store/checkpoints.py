@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from flowtime_core.storage import encode_checkpoint
+from flowtime_core.storage.codec import encode_checkpoint
 from flowtime_service.store.link import UnavailableError
 from flowtime_service.store.log import Position
 from flowtime_service.store.replica import Replica

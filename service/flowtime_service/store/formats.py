@@ -3,7 +3,7 @@
 The core's encodings, inside those values, have a version of their own.
 """
 
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.storage.codec import UnreadableDataError
 
 VERSION = 1
 _PREFIX = bytes([VERSION])

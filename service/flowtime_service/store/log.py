@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.store import scripts
 from flowtime_service.store.formats import seal, unseal
 from flowtime_service.store.link import Argument, Link

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError, msgpack
 
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.catalogue import Catalogue
 from flowtime_service.store.formats import seal, unseal
 from flowtime_service.store.link import Argument, Link

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from flowtime_core.pool import Pool
+from flowtime_core.state.pool import Pool
 from flowtime_service.store.link import Link
 from flowtime_service.store.log import PoolLog, Position, pool_names
 from flowtime_service.store.replica import Replica

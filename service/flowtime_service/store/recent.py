@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.storage import decode_workflow
+from flowtime_core.storage.codec import decode_workflow
 from flowtime_service.store.link import Link
 from flowtime_service.store.log import PoolLog, pool_key
 

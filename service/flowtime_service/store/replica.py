@@ -3,11 +3,11 @@
 from collections import deque
 from typing import Protocol
 
-from flowtime_core.events import Event, Reopened
-from flowtime_core.pool import Pool
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.storage import UnreadableDataError, decode_checkpoint, decode_events
-from flowtime_core.transitions import apply
+from flowtime_core.state.events import Event, Reopened
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.transitions import apply
+from flowtime_core.storage.codec import UnreadableDataError, decode_checkpoint, decode_events
 from flowtime_service.large_work import BYTES_A_TASK, off_loop, tasks_touched
 from flowtime_service.store.log import Entry, Lease, PoolLog, Position
 

@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
 from typing import Any, TypeVar
 
-from flowtime_core.storage import UnreadableDataError
-from flowtime_core.transaction import Transaction
+from flowtime_core.commands.transaction import Transaction
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.large_work import PAUSE_SECONDS, waiting_tasks
 from flowtime_service.store.archive import Archive
 from flowtime_service.store.batch import Batch, PendingWrite, settle, without_repeats

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import NotFoundError, quoted
-from flowtime_core.pool import Pool
 from flowtime_core.records.attempt import workflow_key_of
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.transaction import Report, Transaction
+from flowtime_core.state.pool import Pool
 from flowtime_service.store.archive import Archive
 
 DEFAULT_POOL = "default"

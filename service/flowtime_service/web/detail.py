@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from flowtime_client.api.common import Body
-from flowtime_core.conditions import why_omitted
-from flowtime_core.pool import Pool
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.conditions import why_omitted
+from flowtime_core.state.pool import Pool
 from flowtime_service.store.archive import time_of
 from flowtime_service.views import task_view
 from flowtime_service.web.attempts import Attempt, attempt_view, is_overdue

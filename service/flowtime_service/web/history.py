@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from flowtime_core.pool import Pool
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.pool import Pool
 from flowtime_service.store.archive import Summary, expiry_of
 from flowtime_service.store.turn import Turn
 

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from flowtime_client.api.machines import MachineStatus
 from flowtime_core.limits import MAX_SLOTS
-from flowtime_core.machine import Machine
-from flowtime_core.pool import Pool
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.waiting import demand
+from flowtime_core.state.machine import Machine
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import demand
 from flowtime_service.views import machine_view
 from flowtime_service.web.attempts import Attempt, attempt_view
 

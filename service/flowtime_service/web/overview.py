@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from flowtime_client.api.common import Body
 from flowtime_client.api.pools import PoolStatus
 from flowtime_core import limits
-from flowtime_core.machine import Machine, by_number
 from flowtime_core.records.workflow import Workflow, WorkflowState
+from flowtime_core.state.machine import Machine, by_number
 from flowtime_service.store.archive import Summary, time_of
 from flowtime_service.store.turn import Turn
 from flowtime_service.views import machine_view, pool_view

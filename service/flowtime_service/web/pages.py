@@ -12,7 +12,7 @@ from msgspec import Struct
 from flowtime_service.large_work import off_loop
 from flowtime_service.rest.calls import read, reply, respond
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_query
-from flowtime_service.schemas.queries import NoQuery
+from flowtime_service.rest.queries import NoQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.turn import Turn
 from flowtime_service.web.detail import DetailQuery, detail_of

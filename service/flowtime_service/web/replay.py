@@ -8,20 +8,20 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from flowtime_core.pool import Pool
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.settings import PoolSettings
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.settings import PoolSettings
-from flowtime_model.online.history import as_estimated, machines_up
+from flowtime_core.state.pool import Pool
+from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.history import as_estimated, machines_up
 from flowtime_service.service import Service
 from flowtime_service.store.turn import Turn
 from flowtime_service.web.history import history_of
 from flowtime_simulator.results import Result
 from flowtime_simulator.simulation import simulate
-from flowtime_simulator.workload import Arrival
 
 if TYPE_CHECKING:
-    from flowtime_core.policy import Policy
+    from flowtime_core.commands.policy import Policy
 
 LEAST_WORKFLOWS = 5
 

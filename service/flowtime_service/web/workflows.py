@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from flowtime_core.conditions import first_fatal_failure
-from flowtime_core.pool import Pool
 from flowtime_core.records.task import ANYWHERE
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.waiting import why_waiting
+from flowtime_core.state.conditions import first_fatal_failure
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import why_waiting
 from flowtime_service.store.archive import Summary, summary_of, time_of
 from flowtime_service.web.attempts import is_overdue
 from flowtime_service.web.history import Tally, tally_of

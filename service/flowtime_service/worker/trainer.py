@@ -6,12 +6,12 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from flowtime_core.storage import UnreadableDataError
+from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_model.model_file import BadModelError, Model, decode_model, encode_model, read_model
 from flowtime_model.online.scenarios import ScenarioMaker, ScenarioSplit
 from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import Progress, decode_state, encode_state
-from flowtime_planner.rows import Float32s
+from flowtime_planner.tables.rows import Float32s
 from flowtime_service.catalogue import SHIPPED, Version
 from flowtime_service.store.link import Link
 from flowtime_service.store.log import PoolLog

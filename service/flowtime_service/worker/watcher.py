@@ -1,8 +1,8 @@
 """The recent workflows of a pool that the worker follows."""
 
-from flowtime_core.events import Ended, Event
-from flowtime_core.pool import Pool
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.events import Ended, Event
+from flowtime_core.state.pool import Pool
 from flowtime_service.store.archive import expiry_of
 from flowtime_service.store.link import Link
 from flowtime_service.store.recent import MOST_TASKS, latest, latest_ended

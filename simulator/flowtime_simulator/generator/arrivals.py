@@ -8,8 +8,8 @@ import numpy as np
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.traces.arrivals import Arrival
 from flowtime_simulator.generator.workflows import SHAPES, SIZES, generate_workflows
-from flowtime_simulator.workload import Arrival
 
 # Arrivals an hour: one figure, or steps of (from this second on, arrivals an hour).
 Rate = float | Sequence[tuple[float, float]]

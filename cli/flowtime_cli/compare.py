@@ -1,0 +1,200 @@
+"""`flowtime compare`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from flowtime_cli import options
+from flowtime_cli.inspect import TemplatePaths
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.settings import DEFAULTS, Dispatch
+
+if TYPE_CHECKING:
+    from flowtime_model.compare.cases import Case
+    from flowtime_model.compare.comparison import Comparison
+    from flowtime_simulator.disturbances import Disturbances
+
+_LOADS, _FLEET, _COUNT, _TRACES = (0.2, 0.5, 0.8), "6x4", 200, 5
+_DISPATCHES: dict[str, tuple[Dispatch, ...]] = {
+    "queue": ("queue",),
+    "hold": ("hold",),
+    "both": ("queue", "hold"),
+}
+
+
+def _generated(text: str, **more: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="Without trace files", **more)
+
+
+@options.with_conditions
+def compare(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="CSV traces, or pools' traces. Without any, traces are generated."),
+    ] = None,
+    fleet: Annotated[
+        str | None,
+        typer.Option(
+            help="A CSV of `id`, `speed` and `slots`, or TxN.",
+            show_default=f"a pool's own machines; {_FLEET} for generated traces",
+        ),
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="actor, heft, peft, est, kube, paper-heft, paper-peft or paper-est. "
+            "Repeatable. slack always runs.",
+            show_default="actor, heft, peft and est; kube too where machines have capacities",
+        ),
+    ] = None,
+    model: Annotated[
+        list[Path] | None, typer.Option(help="Also run the actor with these weights. Repeatable.")
+    ] = None,
+    dispatch: Annotated[
+        Literal[Dispatch, "both"],
+        typer.Option(
+            help="`hold` hands a task out only when it can start at once, as a pool whose "
+            "machines have capacities always does."
+        ),
+    ] = DEFAULTS.dispatch,
+    order: options.TaskOrder = "rank",
+    separately: Annotated[
+        bool, typer.Option("--separately", help="A table for each file, in place of one for all.")
+    ] = False,
+    seed: Annotated[
+        int, typer.Option(min=0, help="Of the first trace and its bad luck. The next adds 1.")
+    ] = 0,
+    as_json: options.AsJson = False,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw flowtime against load: a .png, .svg or .pdf.")
+    ] = None,
+    gantt: Annotated[
+        Path | None, typer.Option(help="Draw where and when the first workflows ran.")
+    ] = None,
+    workers: Annotated[int, typer.Option(min=1, max=1024, help="Local processes.")] = 1,
+    dask: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")
+    ] = None,
+    rate: Annotated[list[float] | None, _generated("Arrivals an hour. Repeatable.")] = None,
+    load: Annotated[
+        list[float] | None,
+        _generated(
+            "Arriving work over the fleet's capacity. Repeatable.",
+            show_default=", ".join(map(str, _LOADS)),
+        ),
+    ] = None,
+    traces: Annotated[
+        int | None,
+        _generated("For each rate or load.", min=1, max=100_000, show_default=str(_TRACES)),
+    ] = None,
+    count: Annotated[
+        int | None, _generated("Workflows in each trace.", min=1, show_default=str(_COUNT))
+    ] = None,
+    workflow: Annotated[
+        list[Path] | None, _generated("A file to draw from. Repeatable.", show_default="generated")
+    ] = None,
+    templates: TemplatePaths = None,
+    *,
+    settings: dict[str, Any],
+    bad_luck: "Disturbances",
+) -> None:
+    """Play the same traces with several policies, and set each against the best rule."""
+    from flowtime_cli.terminal import progress
+    from flowtime_formats.workflows.template_files import read_templates
+    from flowtime_model.compare import comparison
+    from flowtime_model.compare.cases import cases_of_files
+    from flowtime_model.compare.contenders import contenders_of
+    from flowtime_model.executors import open_executor
+
+    if files and (rate or load or traces or count or workflow):
+        raise InvalidInputError(
+            "--rate, --load, --traces, --count and --workflow do not go with trace files"
+        )
+    library = read_templates(templates)
+    if files:
+        cases = cases_of_files(files, fleet, separately, library)
+    else:
+        seeds = range(seed, seed + (traces or _TRACES))
+        cases = _generated_cases(
+            fleet, workflow or [], library, count, seeds, rate or [], load or []
+        )
+    cases = [
+        case.played_with(mode, order, bad_luck, settings)
+        for case in cases
+        for mode in _DISPATCHES["hold" if case.has_capacities else dispatch]
+    ]
+    _check_pictures(cases, plot, gantt)
+    with_kube = any(case.has_capacities or case.observed for case in cases)
+    contenders = contenders_of(policy or (), model or (), with_kube)
+    runs = len(contenders) * sum(len(case.scenarios) for case in cases)
+    with open_executor(min(workers, runs), dask) as executor, progress("Comparing", runs) as step:
+        comparisons = comparison.compare(cases, contenders, executor, step)
+    _show(comparisons, as_json)
+    _draw(comparisons, plot, gantt)
+
+
+def _generated_cases(
+    fleet: str | None,
+    files: list[Path],
+    templates: list[dict[str, Any]],
+    count: int | None,
+    seeds: range,
+    rates: list[float],
+    loads: list[float],
+) -> "list[Case]":
+    from flowtime_formats.documents.text import shown
+    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.workflows import read_workflow_file
+    from flowtime_model.compare.cases import TraceGenerator
+
+    machines = read_fleet(_FLEET if fleet is None else fleet)
+    workflows = []
+    for file in files:
+        workflow, _, warnings, *_ = read_workflow_file(file, templates)
+        workflows.append(workflow)
+        for warning in warnings:
+            typer.echo(f"{shown(file)}: {warning}", err=True)
+    generator = TraceGenerator(machines, workflows, count or _COUNT, seeds)
+    return generator.cases(rates, loads if rates or loads else _LOADS)
+
+
+def _check_pictures(cases: "list[Case]", plot: Path | None, gantt: Path | None) -> None:
+    """Check that the plots can be made before the runs, which can be long."""
+    if not (plot or gantt):
+        return
+    from flowtime_simulator.plots import check_picture_path
+
+    for path in filter(None, (plot, gantt)):
+        check_picture_path(path)
+    if plot and gantt and plot.resolve() == gantt.resolve():
+        raise InvalidInputError("--plot and --gantt name the same file")
+    for case in cases if plot else ():
+        if case.load is None:
+            raise InvalidInputError(
+                f"{case.name}: all workflows arrive at once, so there is no load for --plot"
+            )
+
+
+def _show(comparisons: "list[Comparison]", as_json: bool) -> None:
+    from flowtime_cli import compare_report as report
+
+    for comparison in comparisons:
+        for warning in report.warnings_of(comparison):
+            typer.echo(warning, err=True)
+    if as_json:
+        typer.echo(json.dumps({"cases": list(map(report.as_json, comparisons))}))
+    else:
+        typer.echo("\n\n".join(map(report.as_text, comparisons)))
+
+
+def _draw(comparisons: "list[Comparison]", plot: Path | None, gantt: Path | None) -> None:
+    if not (plot or gantt):
+        return
+    from flowtime_model.compare import pictures
+
+    if plot:
+        pictures.plot_against_load(comparisons, plot)
+    if gantt:
+        pictures.plot_first_workflows(comparisons, gantt)

@@ -1,0 +1,93 @@
+"""The root command. Commands import what is heavy only when they run."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowtime_cli import pool, workflows
+from flowtime_cli.compare import compare
+from flowtime_cli.demo import demo, traffic
+from flowtime_cli.inspect import inspect
+from flowtime_cli.models import app as models_app
+from flowtime_cli.plan import plan
+from flowtime_cli.serve import serve
+from flowtime_cli.simulate import replay, simulate, trace
+from flowtime_cli.train import train
+from flowtime_cli.why import why
+from flowtime_cli.worker import worker
+from flowtime_controller.cli import kubernetes
+from flowtime_core.errors import FlowtimeError, plain
+from flowtime_dlt.cli import app as dlt_app
+
+if TYPE_CHECKING:
+    from flowtime_client import FlowtimeError as ClientError
+
+app = typer.Typer(
+    help="Flowtime says which machine each ready task of a DAG workflow should run on.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(dlt_app, name="dlt")
+app.add_typer(models_app, name="models")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"flowtime {version('flowtime')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
+app.command()(serve)
+app.command()(worker)
+app.command()(kubernetes)
+app.command()(demo)
+app.command()(inspect)
+app.command()(trace)
+app.command()(simulate)
+app.command()(replay)
+app.command()(train)
+app.command()(compare)
+app.command()(plan)
+app.command()(traffic)
+for command in (
+    pool.status,
+    workflows.submit,
+    workflows.workflows,
+    why,
+    workflows.cancel,
+    workflows.retry,
+    pool.machines,
+    pool.drain,
+    pool.clear,
+):
+    app.command(rich_help_panel="For a running service")(command)
+
+
+def _refusals() -> "tuple[type[FlowtimeError], type[ClientError]]":
+    from flowtime_client import FlowtimeError as ClientError
+
+    return FlowtimeError, ClientError
+
+
+def main() -> None:
+    try:
+        app()
+    except _refusals() as error:
+        no_token = "the service needs its token: use --token or FLOWTIME_TOKEN"
+        detail = no_token if error.code == "unauthorized" else error.detail
+        print(f"flowtime: {plain(detail)}", file=sys.stderr)
+        sys.exit(1)

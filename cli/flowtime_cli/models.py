@@ -1,0 +1,116 @@
+"""The `flowtime models` commands, which talk to a running service."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowtime_cli.connection import Connection, with_connection
+from flowtime_cli.options import AsJson
+from flowtime_core.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from flowtime_client.api.models import Models
+
+app = typer.Typer(help="List, upload, activate and pin a pool's models.", no_args_is_help=True)
+
+VersionName = Annotated[str, typer.Argument(help="A version, as `list` shows it.")]
+
+
+@app.command("list")
+@with_connection
+def list_models(*, connection: Connection, as_json: AsJson = False) -> None:
+    """Show the versions, with the gate's verdict on each."""
+    with connection as pool:
+        _show(pool.models(), as_json)
+
+
+@app.command()
+@with_connection
+def upload(
+    file: Annotated[Path, typer.Argument(help="A model, as `flowtime train` writes one.")],
+    activate: Annotated[bool, typer.Option("--activate", help="Also make it live.")] = False,
+    *,
+    connection: Connection,
+    as_json: AsJson = False,
+) -> None:
+    """Store a model file as a new version."""
+    from flowtime_model.model_file import encode_model, read_model
+
+    weights = encode_model(read_model(file))  # read here, so that a refusal names the file
+    with connection as pool:
+        version = pool.upload_model(weights)
+        _show(pool.activate_model(version) if activate else pool.models(), as_json, version=version)
+
+
+@app.command()
+@with_connection
+def download(
+    version: VersionName,
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    *,
+    connection: Connection,
+) -> None:
+    """Save a version as a file, for `simulate --model` or for another pool."""
+    with connection as pool:
+        weights = pool.download_model(version)
+    try:
+        out.write_bytes(weights)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write model {out}: {error.strerror}") from None
+
+
+@app.command()
+@with_connection
+def activate(
+    version: VersionName,
+    *,
+    connection: Connection,
+    as_json: AsJson = False,
+) -> None:
+    """Make a version live, and pin it."""
+    with connection as pool:
+        _show(pool.activate_model(version), as_json)
+
+
+@app.command()
+@with_connection
+def pin(
+    version: Annotated[str | None, typer.Argument(show_default="the active one")] = None,
+    *,
+    connection: Connection,
+    as_json: AsJson = False,
+) -> None:
+    """Keep a version live: nothing is promoted over it."""
+    with connection as pool:
+        _show(pool.activate_model(version or pool.models().active), as_json)
+
+
+@app.command()
+@with_connection
+def unpin(*, connection: Connection, as_json: AsJson = False) -> None:
+    """Let the worker improve on the pinned version, which stays live until it does."""
+    with connection as pool:
+        if pool.models().pinned:  # `configure` alone would create a pool whose name was mistyped
+            pool.configure(pinned_model=None)
+        _show(pool.models(), as_json)
+
+
+def _show(listed: "Models", as_json: bool, **more: str) -> None:
+    import msgspec
+
+    if as_json:
+        typer.echo(msgspec.json.encode(msgspec.to_builtins(listed) | more))
+        return
+    rows = [("VERSION", "STATUS", "CREATED (UTC)", "REASON")]
+    for model in listed.models:
+        status = "pinned" if listed.pinned and model.version == listed.active else model.status
+        created = datetime.fromtimestamp(model.created_at, UTC)
+        rows.append((model.version, status, f"{created:%Y-%m-%d %H:%M}", model.reason))
+    width = max(len(row[0]) for row in rows)
+    for version, status, when, reason in rows:
+        typer.echo(f"{version:<{width}}  {status:<8}  {when:<16}  {reason}")
+    for model in listed.models:
+        if model.stand_in:
+            typer.echo(f"\n{model.stand_in}")

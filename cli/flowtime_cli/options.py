@@ -1,0 +1,146 @@
+"""The options that the simulator's commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
+
+if TYPE_CHECKING:
+    from flowtime_simulator.disturbances import Disturbances
+
+Command = Callable[..., None]
+
+TraceFile = Annotated[
+    Path, typer.Argument(help="A CSV of `arrival` and `workflow`, or a pool's trace.")
+]
+Fleet = Annotated[str, typer.Option(help="A CSV of `id`, `speed` and `slots`, or TxN, like 6x4.")]
+DispatchMode = Annotated[
+    Dispatch, typer.Option(help="`hold` hands a task out only when it can start at once.")
+]
+TaskOrder = Annotated[Order, typer.Option(help="Which ready task is placed first.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+LOCAL_URL = "http://127.0.0.1:8000"
+Url = Annotated[str, typer.Option(envvar="FLOWTIME_URL", help="The service.")]
+Token = Annotated[str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")]
+
+
+def with_groups(**groups: Callable[..., object]) -> Callable[[Command], Command]:
+    """Each named parameter of a command becomes the options of a function, and gets its result.
+
+    An option that the command has too is shown as the command has it.
+    """
+
+    def decorate(command: Command) -> Command:
+        members = {name: inspect.signature(make).parameters for name, make in groups.items()}
+        own = {n: p for n, p in inspect.signature(command).parameters.items() if n not in groups}
+        added = [p for each in members.values() for p in each.values() if p.name not in own]
+
+        @functools.wraps(command)
+        def run(**given: object) -> None:
+            made = {
+                name: make(**{option: given[option] for option in members[name]})
+                for name, make in groups.items()
+            }
+            command(**{name: given[name] for name in own}, **made)
+
+        every = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *added)]
+        run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in every}
+        return run
+
+    return decorate
+
+
+def _wrong(text: str, least: int = 0, most: int | None = None) -> Any:
+    return typer.Option(help=text, min=least, max=most, rich_help_panel="What goes wrong")
+
+
+def _share(text: str) -> Any:
+    return _wrong(text, most=1)
+
+
+def disturbances(
+    noise: Annotated[float, _share("Estimates are off by up to this share, either way.")] = 0.0,
+    missing: Annotated[float, _share("The share of tasks sent with no runtime.")] = 0.0,
+    failure_rate: Annotated[float, _share("The chance that an attempt fails.")] = 0.0,
+    losses_per_hour: Annotated[float, _wrong("How often each machine goes down.")] = 0.0,
+    downtime: Annotated[float, _wrong("Seconds until a lost machine is back.")] = 300.0,
+    broken: Annotated[float, _share("The share of machines that fail every task at once.")] = 0.0,
+    slow: Annotated[float, _share("The share of machines that are slower than they say.")] = 0.0,
+    slowdown: Annotated[float, _wrong("How many times as long those take.", least=1)] = 10.0,
+    hung: Annotated[float, _share("The share of machines on which no task ever ends.")] = 0.0,
+    seed: Annotated[int, _wrong("The same seed gives the same bad luck.")] = 0,
+) -> "Disturbances":
+    from flowtime_simulator.disturbances import Disturbances
+
+    return Disturbances(
+        noise, missing, failure_rate, losses_per_hour, downtime, seed, broken, slow, hung, slowdown
+    )
+
+
+def _setting(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="The pool's settings", **more)
+
+
+def pool_settings(
+    cost_weight: Annotated[
+        float, _setting("The seconds of flowtime that are worth one unit of price.", min=0)
+    ] = 0.0,
+    share: Annotated[
+        list[str] | None,
+        _setting("A group's share of the pool, else 1. Repeatable.", metavar="GROUP=WEIGHT"),
+    ] = None,
+    machine_health: Annotated[
+        bool, _setting("Avoid machines on which tasks fail that succeed elsewhere.")
+    ] = True,
+    retry_delay: Annotated[
+        float | None, _setting("Seconds before a failed task is tried again. It doubles.")
+    ] = DEFAULTS.retry_delay,
+    max_losses: Annotated[
+        int | None, _setting("How often a running task may lose its machine. 0 is no limit.")
+    ] = DEFAULTS.max_losses,
+    task_timeout: Annotated[
+        float | None, _setting("Seconds past its expected finish at which a task is revoked.")
+    ] = None,
+    rebalance: Annotated[
+        bool, _setting("Move queued tasks to machines that would finish sooner.", "--rebalance")
+    ] = False,
+) -> dict[str, Any]:
+    """Those that differ from a new pool's, checked."""
+    given = {
+        "cost_weight": cost_weight,
+        "shares": _weights(share or []),
+        "machine_health": machine_health,
+        "retry_delay": retry_delay,
+        "max_losses": max_losses or None,
+        "task_timeout": task_timeout,
+        "rebalance": rebalance,
+    }
+    DEFAULTS.changed(given)
+    return {name: value for name, value in given.items() if value != getattr(DEFAULTS, name)}
+
+
+def _weights(shares: list[str]) -> dict[str, float]:
+    weights: dict[str, float] = {}
+    for text in shares:
+        group, _, weight = text.rpartition("=")
+        if group in weights:
+            raise InvalidInputError(f"--share gives the group {quoted(group)} twice")
+        try:
+            weights[group] = float(weight)
+            DEFAULTS.changed({"shares": {group: weights[group]}})
+        except (ValueError, InvalidInputError):
+            raise InvalidInputError(
+                f"--share {quoted(text)} must look like research=3, with a weight from 1e-6 to 1e6"
+            ) from None
+    return weights
+
+
+with_conditions = with_groups(settings=pool_settings, bad_luck=disturbances)

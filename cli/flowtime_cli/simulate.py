@@ -1,0 +1,189 @@
+"""`flowtime trace`, `simulate` and `replay`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from flowtime_cli import options
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.settings import DEFAULTS, PolicyName
+
+if TYPE_CHECKING:
+    from flowtime_simulator.disturbances import Disturbances
+
+SimulatedPolicy = Literal[PolicyName, "paper-heft", "paper-peft", "paper-est", "kube"]
+
+_GENERATED = "Without workflow files"
+_READY_SECONDS = 5.0
+
+
+def trace(
+    rate: Annotated[float, typer.Option(help="Arrivals an hour.")],
+    count: Annotated[int, typer.Option(min=1, help="Arrivals in all.")],
+    out: Annotated[Path, typer.Option(help="The CSV to write.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Workflow files to draw from evenly. Without any, they are generated."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same trace.")] = 0,
+    rate_from: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SECOND=RATE", help="Change the rate at that time. Repeatable."),
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="montage, cybershake, inspiral, sipht, epigenomics, layered or pipeline. "
+            "Repeatable.",
+            show_default="all but pipeline",
+            rich_help_panel=_GENERATED,
+        ),
+    ] = None,
+    min_tasks: Annotated[
+        int | None, typer.Option(min=1, show_default="10", rich_help_panel=_GENERATED)
+    ] = None,
+    max_tasks: Annotated[
+        int | None, typer.Option(min=1, show_default="60", rich_help_panel=_GENERATED)
+    ] = None,
+    distinct: Annotated[
+        int, typer.Option(min=1, help="Workflows to draw from.", rich_help_panel=_GENERATED)
+    ] = 100,
+    requests: Annotated[
+        bool,
+        typer.Option(
+            "--requests", help="Tasks ask for cpu and memory.", rich_help_panel=_GENERATED
+        ),
+    ] = False,
+    data: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Edges carry bytes: fetching them all at 125 MB/s takes this share of the work.",
+            rich_help_panel=_GENERATED,
+        ),
+    ] = None,
+) -> None:
+    """Write a trace of Poisson arrivals."""
+    from flowtime_formats.documents.text import shown
+    from flowtime_simulator.generator import SHAPES
+    from flowtime_simulator.trace_maker import trace_of_files, trace_of_generated
+
+    steps = [(0.0, rate), *sorted(map(_rate_step, rate_from or ()))]
+    if not files:
+        sizes = _sizes(min_tasks, max_tasks)
+        arrivals = trace_of_generated(
+            out, steps, count, seed, distinct, shape or SHAPES, sizes, requests, data
+        )
+    elif shape or min_tasks or max_tasks or requests or data is not None:
+        raise InvalidInputError(
+            "--shape, --min-tasks, --max-tasks, --requests and --data do not go with files"
+        )
+    else:
+        arrivals = trace_of_files(out, steps, count, seed, files)
+    tasks = sum(len(arrival.workflow.ids) for arrival in arrivals)
+    hours = arrivals[-1].at / 3600
+    typer.echo(f"{shown(out)}: {count:,} workflows, {tasks:,} tasks, over {hours:,.1f} hours")
+
+
+@options.with_conditions
+def simulate(
+    trace: options.TraceFile,
+    fleet: options.Fleet,
+    policy: Annotated[SimulatedPolicy, typer.Option(help="Who picks machines.")] = "actor",
+    model: Annotated[
+        Path | None, typer.Option(help="The actor's weights.", show_default="the shipped ones")
+    ] = None,
+    dispatch: options.DispatchMode = DEFAULTS.dispatch,
+    order: options.TaskOrder = "rank",
+    as_json: options.AsJson = False,
+    *,
+    settings: dict[str, Any],
+    bad_luck: "Disturbances",
+) -> None:
+    """Play a trace on a simulated fleet, in this process."""
+    from flowtime_cli import terminal
+    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.traces.files import read_trace
+    from flowtime_model.actor import load_actor
+    from flowtime_planner.policy import BASELINES, RULES
+    from flowtime_simulator import simulation
+
+    if model and policy != "actor":
+        raise InvalidInputError(f"--model is for --policy actor; {policy} has no weights")
+    machines, arrivals = read_fleet(fleet), read_trace(trace)
+    chooser = load_actor(model) if policy == "actor" else (RULES | BASELINES)[policy]
+    with terminal.progress("Simulating", len(arrivals)) as advance:
+        result = simulation.simulate(
+            arrivals,
+            machines,
+            chooser,
+            dispatch,
+            order,
+            bad_luck,
+            settings=settings,
+            on_arrival=advance,
+        )
+    terminal.warn_of_fallbacks(policy, result.deciders)
+    terminal.show_result(result, as_json)
+
+
+@options.with_conditions
+def replay(
+    trace: options.TraceFile,
+    fleet: options.Fleet,
+    policy: Annotated[PolicyName, typer.Option(help="Who picks machines.")] = "actor",
+    dispatch: options.DispatchMode = DEFAULTS.dispatch,
+    order: options.TaskOrder = "rank",
+    learning: Annotated[
+        bool, typer.Option("--learning", help="Let the worker train the actor.")
+    ] = False,
+    url: options.Url = options.LOCAL_URL,
+    token: options.Token = None,
+    keep_pool: Annotated[
+        bool, typer.Option("--keep-pool", help="Leave the pool in the service afterwards.")
+    ] = False,
+    as_json: options.AsJson = False,
+    *,
+    settings: dict[str, Any],
+    bad_luck: "Disturbances",
+) -> None:
+    """Play a trace against a running service, in a new pool on a manual clock."""
+    from flowtime_cli import terminal
+    from flowtime_client import Client
+    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.traces.files import read_trace
+    from flowtime_simulator import replay as remote
+
+    machines, arrivals = read_fleet(fleet), read_trace(trace)
+    with Client(url, token=token) as client:
+        client.wait_until_ready(_READY_SECONDS)
+        with remote.scratch_pool(client, keep_pool) as pool:
+            if keep_pool:
+                typer.echo(f"Replaying in the pool {pool.id}", err=True)
+            pool.configure(
+                policy=policy, dispatch=dispatch, order=order, learning=learning, **settings
+            )
+            with terminal.progress("Replaying", len(arrivals)) as advance:
+                result = remote.replay(arrivals, machines, pool, bad_luck, advance)
+    terminal.warn_of_fallbacks(policy, result.deciders)
+    terminal.show_result(result, as_json, pool=pool.id)
+
+
+def _rate_step(text: str) -> tuple[float, float]:
+    second, _, rate = text.partition("=")
+    try:
+        return float(second), float(rate)
+    except ValueError:
+        raise InvalidInputError(f"--rate-from {quoted(text)} must look like 7200=48") from None
+
+
+def _sizes(least: int | None, most: int | None) -> range:
+    """A bound that is left out gives way to the other one."""
+    from flowtime_simulator.generator import SIZES
+
+    least = least or min(SIZES[0], most or SIZES[0])
+    most = most or max(SIZES[-1], least)
+    if least > most:
+        raise InvalidInputError(f"--min-tasks {least} is above --max-tasks {most}")
+    return range(least, most + 1)

@@ -1,0 +1,157 @@
+"""`flowtime train`."""
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.settings import Dispatch, Order
+
+if TYPE_CHECKING:
+    from flowtime_model.training.recipe import Recipe
+    from flowtime_model.training.workloads import Workload
+
+_RECIPE, _WORKLOAD, _RUNNING = "How to learn", "What to learn on", "Where to run"
+
+
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+def train(
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Workflow files to learn on. Without any, they are generated."),
+    ] = None,
+    start: Annotated[
+        Path | None, _option(_RECIPE, "A model file to start from, or `shipped`.", "--from")
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        _option(
+            _RECIPE,
+            "A TOML file, or quick, shipped, paper, makespan-ppo or makespan-dqn.",
+        ),
+    ] = None,
+    stage: Annotated[
+        list[str] | None,
+        _option(
+            _RECIPE,
+            "imitate, evolve, ppo, dqn or calibrate, in place of the recipe's. Repeatable.",
+            metavar="KIND[:NAME=VALUE,...]",
+        ),
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        _option(_RECIPE, "Any setting, wherever it is. Repeatable.", "--set", metavar="NAME=VALUE"),
+    ] = None,
+    seed: Annotated[int | None, _option(_RECIPE, "The same seed gives the same model.")] = None,
+    objective: Annotated[
+        Literal["flowtime", "makespan"] | None, _option(_RECIPE, "What to lower.")
+    ] = None,
+    teacher: Annotated[str | None, _option(_RECIPE, "A rule or a model file to imitate.")] = None,
+    reward: Annotated[
+        Literal["dense", "completion"] | None, _option(_RECIPE, "For PPO and DQN.")
+    ] = None,
+    trace: Annotated[Path | None, _option(_WORKLOAD, "A trace, in place of files.")] = None,
+    fleet: Annotated[str | None, _option(_WORKLOAD, "A CSV, or TxN, like 6x4.")] = None,
+    rate: Annotated[float | None, _option(_WORKLOAD, "Arrivals an hour.")] = None,
+    dispatch: Annotated[Dispatch | None, _option(_WORKLOAD, "The pool's dispatch.")] = None,
+    order: Annotated[Order, _option(_WORKLOAD, "The pool's order of ready tasks.")] = "rank",
+    run_dir: Annotated[
+        Path | None, _option(_RUNNING, "For checkpoints, log and plot.", show_default="OUT.run")
+    ] = None,
+    restart: Annotated[
+        bool, _option(_RUNNING, "Discard the folder's work where it does not fit.", "--restart")
+    ] = False,
+    workers: Annotated[int, _option(_RUNNING, "Local processes.", min=1, max=1024)] = 1,
+    dask: Annotated[str | None, _option(_RUNNING, "A Dask scheduler.", metavar="ADDRESS")] = None,
+) -> None:
+    """Train an actor. Give the same command again to resume it."""
+    from flowtime_formats.documents.text import shown
+    from flowtime_model.executors import open_executor
+    from flowtime_model.model_file import read_model, write_model
+    from flowtime_model.training.progress import against_rules, show_row
+    from flowtime_model.training.recipe import parse_pairs
+    from flowtime_model.training.run import Run
+    from flowtime_model.training.run_folder import RunFolder
+
+    named = {"seed": seed, "objective": objective, "teacher": teacher, "reward": reward}
+    given = parse_pairs(changes or ()) | {k: v for k, v in named.items() if v is not None}
+    keeps_start = start is not None and "teacher" not in given
+    plan = _recipe(recipe, stage, keeps_start).changed(given)
+    workload = _workload(files or [], trace, fleet, rate, dispatch, order)
+    first = None if start is None else read_model(start)
+    if rate is not None and plan.settings.objective == "makespan":
+        raise InvalidInputError("--rate has no use for a makespan, whose workflows arrive together")
+    teachers = [getattr(each, "teacher", None) for each in plan.stages]
+    _check_out(out, [*(files or ()), trace, fleet, recipe, start, *teachers])
+    folder = RunFolder(run_dir or out.with_name(out.name + ".run"))
+    with open_executor(workers, dask) as executor:
+        run = Run(plan, workload, first, folder, executor, show_row)
+        try:
+            model = run.train(restart)
+        except KeyboardInterrupt:
+            typer.echo("\nStopped. Give the same command again to resume.", err=True)
+            raise typer.Exit(130) from None
+        write_model(out, model)
+        result = against_rules(run.validation.cost(model), run.validation.baselines)
+    typer.echo(f"{shown(out)}: {plan.settings.objective} on validation {result}")
+    typer.echo(f"The log, the learning curve and each stage's model are in {shown(folder.path)}")
+
+
+def _recipe(name: str | None, stages: list[str] | None, keeps_start: bool) -> "Recipe":
+    from flowtime_model.training.recipe import Recipe, RunSettings, parse_stages, read_recipe
+    from flowtime_model.training.stages import Imitate
+
+    if stages:
+        return Recipe(read_recipe(name).settings if name else RunSettings(), parse_stages(stages))
+    recipe = read_recipe(name or "quick")
+    if name or not keeps_start:
+        return recipe
+    # Imitating a rule would undo what the starting model knows.
+    return Recipe(recipe.settings, [s for s in recipe.stages if not isinstance(s, Imitate)])
+
+
+def _workload(
+    files: list[Path],
+    trace: Path | None,
+    fleet: str | None,
+    rate: float | None,
+    dispatch: Dispatch | None,
+    order: Order,
+) -> "Workload":
+    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.traces.files import read_trace
+    from flowtime_formats.workflows import read_workflow_file
+    from flowtime_model.training.workloads import Workload, with_trace
+
+    if files and trace:
+        raise InvalidInputError("give workflow files or --trace, not both")
+    if not fleet and (trace or rate is not None):
+        raise InvalidInputError("--trace and --rate need --fleet, to say what the load falls on")
+    if rate is not None and not 1e-6 <= rate < math.inf:
+        raise InvalidInputError(f"--rate is {rate}; it must be a number above 0")
+    workflows = [read_workflow_file(file).spec for file in files]
+    workload = Workload(workflows, (), read_fleet(fleet) if fleet else (), rate, dispatch, order)
+    return with_trace(workload, read_trace(trace)) if trace else workload
+
+
+def _check_out(out: Path, inputs: list[Path | str | None]) -> None:
+    """Check before training that the output can be written."""
+    from flowtime_formats.documents.text import shown
+
+    try:
+        if out.is_dir():
+            raise InvalidInputError(f"--out {shown(out)} is a folder: name a file")
+        if out.exists() and any(p and os.path.exists(p) and out.samefile(p) for p in inputs):
+            raise InvalidInputError(f"--out would overwrite the input {shown(out)}")
+        out.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write {shown(out)}: {error.strerror}") from None
+    if not os.access(out.parent, os.W_OK):
+        raise InvalidInputError(f"cannot write {shown(out)}: its folder is read-only")

@@ -1,0 +1,220 @@
+"""`flowtime submit`, `workflows`, `cancel` and `retry`."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import msgspec
+import typer
+
+from flowtime_cli.connection import Connection, with_connection
+from flowtime_cli.inspect import TemplatePaths
+from flowtime_cli.options import AsJson
+from flowtime_cli.printing import counted, counts, duration, say, show_json, show_table
+from flowtime_cli.terminal import money
+from flowtime_core.errors import InvalidInputError, quoted
+
+if TYPE_CHECKING:
+    from flowtime_client import Pool
+    from flowtime_client.api.workflows import SubmitReply, WorkflowStatus, WorkflowSummary
+
+WorkflowId = Annotated[str, typer.Argument(metavar="WORKFLOW", help="A workflow's id.")]
+Watch = Annotated[
+    bool, typer.Option("--watch", help="Wait for its end, and fail unless it finishes.")
+]
+Timeout = Annotated[
+    float | None, typer.Option(min=0, help="Watch for this many seconds at most. Implies --watch.")
+]
+
+_POLL_SECONDS = 0.5
+_LONGEST_OUTAGE = 300.0
+
+
+@with_connection
+def submit(
+    file: Annotated[
+        Path, typer.Argument(help="Native JSON or YAML, Pegasus DAX or YAML, WfFormat, or Argo.")
+    ],
+    connection: Connection,
+    id: Annotated[
+        str | None, typer.Option(help="The same id and file again start nothing new.")
+    ] = None,
+    templates: TemplatePaths = None,
+    watch: Watch = False,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Submit a workflow file."""
+    with connection as pool:
+        sent = _send(pool, file, id, templates)
+        for warning in sent.warnings:
+            say(warning, err=True)
+        tasks = counted(sent.tasks, "task")
+        news = f"{sent.id}: {tasks}, critical path {duration(sent.critical_path)}"
+        if sent.state != "running":
+            news = f"{sent.id} was submitted before, and is {sent.state}; nothing new was started"
+        _follow(pool, msgspec.to_builtins(sent), news, watch, timeout, as_json)
+
+
+@with_connection
+def workflows(
+    connection: Connection,
+    state: Annotated[
+        Literal["running", "finished", "failed", "cancelled"] | None,
+        typer.Option(help="Only those in this state."),
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Only the latest so many.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List a pool's workflows, the newest last."""
+    with connection as pool:
+        every, now = list(pool.workflows(state=state)), pool.status().now
+    latest = every[-limit:]
+    if as_json:
+        show_json({"workflows": latest, "total": len(every)})
+        return
+    none = f"The pool has no {state} workflows." if state else "The pool has no workflows."
+    show_table([_row(one, now) for one in latest], none)
+    if len(latest) < len(every):
+        say(f"The latest {len(latest):,} of {len(every):,}; --limit shows more.", err=True)
+
+
+@with_connection
+def cancel(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None:
+    """Cancel a workflow. One that has ended stays as it is."""
+    with connection as pool:
+        was = pool.workflow(id).state
+        revoked = pool.cancel(id)
+    if as_json:
+        show_json({"id": id, "state": "cancelled" if was == "running" else was, "revoked": revoked})
+    elif was == "running":
+        say(f"{id} is cancelled; {counted(len(revoked), 'assignment')} revoked")
+    else:
+        say(f"{id} had already ended: it is {was}")
+
+
+@with_connection
+def retry(
+    id: WorkflowId,
+    connection: Connection,
+    resource: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=AMOUNT", help="A new request for the failed tasks: memory=8Gi."),
+    ] = None,
+    watch: Watch = False,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an ended workflow's failed and cancelled tasks again."""
+    with connection as pool:
+        extent = pool.retry(id, _with_resources(pool, id, resource) if resource else ())
+        _follow(
+            pool, msgspec.to_builtins(extent), f"{id} is {extent.state}", watch, timeout, as_json
+        )
+
+
+def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str, Any]]:
+    """The changes that give these amounts to each failed task, and keep its other resources."""
+    amounts = {}
+    for option in options:
+        name, _, amount = option.rpartition("=")
+        if not name:
+            raise InvalidInputError(f"--resource {quoted(option)} must be like memory=8Gi")
+        amounts[name] = amount
+    failed = [task for task in pool.workflow(id).tasks if task.state == "failed"]
+    if not failed:
+        raise InvalidInputError(f"{id} has no failed task for --resource to change")
+    return [{"id": task.id, "resources": {**task.resources, **amounts}} for task in failed]
+
+
+def _send(pool: "Pool", file: Path, id: str | None, templates: list[Path] | None) -> "SubmitReply":
+    from flowtime_client import InvalidInputError as Refusal
+    from flowtime_formats.documents.text import UnknownFormatError, located, read_bytes, shown
+    from flowtime_formats.workflows import read_job_shop
+    from flowtime_formats.workflows.template_files import bundle, read_templates
+
+    library = read_templates(templates)
+    with located(shown(file)):
+        content = bundle(read_bytes(file), library)
+        try:
+            return pool.submit_file(content, id=id)
+        except Refusal as refusal:
+            if refusal.code == UnknownFormatError.code:
+                with suppress(UnknownFormatError):
+                    read_job_shop(content)
+                    raise InvalidInputError(
+                        "a job shop is several workflows with machines of their own, "
+                        "so it cannot be submitted"
+                    ) from None
+            raise InvalidInputError(refusal.detail, code=refusal.code) from None
+
+
+def _follow(
+    pool: "Pool",
+    reply: dict[str, Any],
+    news: str,
+    watch: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Tell of a workflow that was just started, and of its end if that is asked for."""
+    is_watched = watch or timeout is not None
+    if is_watched or not as_json:
+        say(news, err=as_json)
+    if not is_watched:
+        if as_json:
+            show_json(reply)
+        return
+    last = _watch(pool, reply["id"], inf if timeout is None else timeout)
+    if as_json:
+        show_json(reply | {"state": last.state, "flowtime": last.flowtime})
+    elif last.flowtime is not None:
+        say(f"{last.id} finished in {duration(last.flowtime)}")
+    if last.state != "finished":
+        outcome = "is still running" if last.state == "running" else f"has ended as {last.state}"
+        say(f"flowtime: {last.id} {outcome}; `flowtime why` says more", err=True)
+        raise typer.Exit(1)
+
+
+def _watch(pool: "Pool", id: str, seconds: float) -> "WorkflowStatus":
+    """The workflow at its end, or when the time is up. It outlasts a restart of the service."""
+    from flowtime_client import UnavailableError
+
+    heard_at, said = time.monotonic(), ""
+    deadline = heard_at + seconds
+    while True:
+        asked_at = time.monotonic()
+        try:
+            workflow = pool.workflow(id)
+        except UnavailableError:
+            if time.monotonic() >= min(deadline, heard_at + _LONGEST_OUTAGE):
+                raise
+            continue
+        heard_at = time.monotonic()
+        states = Counter(task.reason or task.state for task in workflow.tasks)
+        states["ready"] += states.pop("limit", 0)
+        if (progress := counts(dict(sorted(states.items())))) != said:
+            say(f"Tasks: {(said := progress)}", err=True)
+        if workflow.state != "running" or heard_at >= deadline:
+            return workflow
+        # A large workflow is asked for less often, so that watching it loads the service little.
+        time.sleep(min(_POLL_SECONDS + 10 * min(heard_at - asked_at, 6), deadline - heard_at))
+
+
+def _row(workflow: "WorkflowSummary", now: float) -> dict[str, str | None]:
+    ends = workflow.expected_finish
+    return {
+        "WORKFLOW": workflow.id,
+        "STATE": "open" if workflow.open and workflow.state == "running" else workflow.state,
+        "TASKS": f"{workflow.task_count:,}",
+        "AGE": duration(now - workflow.submitted_at),
+        "FLOWTIME": None if workflow.flowtime is None else duration(workflow.flowtime),
+        "ENDS IN": None if ends is None else duration(ends - now),
+        "PRIORITY": str(workflow.priority) if workflow.priority else None,
+        "GROUP": workflow.group,
+        "TYPE": workflow.type,
+        "COST": money(workflow.cost) if workflow.cost else None,
+    }

@@ -1,0 +1,208 @@
+"""What an orchestrator says of its tasks, by assignment or by name."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from flowtime_core import limits
+from flowtime_core.commands.endings import follow_up
+from flowtime_core.commands.next_attempt import book_next_attempts
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.attempt import OBSERVED, Assignment, Cause
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.state import events
+from flowtime_core.state.machine import Machine
+
+if TYPE_CHECKING:
+    from flowtime_core.commands.transaction import Transaction
+
+Outcome = Literal["applied", "duplicate", "stale", "unknown"]
+ReportType = Literal["started", "finished", "failed", "lost", "skipped", "declined"]
+
+_FUTURE_LEEWAY = 1.0
+
+
+class Report(Struct, frozen=True, forbid_unknown_fields=True):
+    """It names an `assignment`, or else a `workflow` and a `task`."""
+
+    type: ReportType
+    assignment: str | None = None
+    occurred_at: float | None = None
+    output_bytes: Annotated[float, Meta(ge=0, le=limits.MAX_BYTES)] | None = None
+    workflow: str | None = None
+    task: str | None = None
+    machine: str | None = None  # where it really runs, or ran
+    cause: Annotated[Cause, Meta(description="Why it failed.")] | None = None
+    detail: Annotated[str, Meta(description="Text on the failure, up to 1 KiB.")] | None = None
+    pause: Annotated[bool, Meta(description="The failed task waits until you unpause it.")] = False
+
+
+class Receipt(Struct, frozen=True, gc=False):
+    outcome: Outcome
+    assignment: str | None = None
+    detail: str | None = None
+
+
+def take_reports(work: "Transaction", reports: Sequence[Report]) -> list[Receipt]:
+    """Each report's receipt, in the order given."""
+    for place, report in enumerate(reports):
+        _check(place, report)
+    if len(reports) == 1:
+        receipts = [_take(work, reports[0])]
+    else:
+        order = _order_of_occurrence(reports, work.pool.now)
+        by_place = {place: _take(work, reports[place]) for place in order}
+        receipts = [by_place[place] for place in range(len(reports))]
+    if work.to_rebook:
+        book_next_attempts(work)
+    return receipts
+
+
+def _check(place: int, report: Report) -> None:
+    if not (report.workflow is None) == (report.task is None) != (report.assignment is None):
+        raise InvalidInputError(
+            f"event {place} must have either `assignment`, or `workflow` and `task`"
+        )
+    if report.type != "failed" and (report.cause or report.detail or report.pause):
+        raise InvalidInputError(
+            f"event {place} is `{report.type}`; only `failed` takes `cause`, `detail` and `pause`"
+        )
+    if report.detail and (size := len(report.detail.encode())) > limits.MAX_DETAIL_BYTES:
+        raise InvalidInputError(
+            f"event {place} has a `detail` of {size:,} bytes; "
+            f"the limit is {limits.MAX_DETAIL_BYTES:,}"
+        )
+
+
+def _order_of_occurrence(reports: Sequence[Report], now: float) -> Sequence[int]:
+    """Each finish starts the next task in its queue, so the order decides measured runtimes."""
+    times, earlier = [], dict[object, float]()
+    for report in reports:
+        at = now if report.occurred_at is None else min(report.occurred_at, now)
+        if report.assignment is None:  # a name stands for each attempt in turn, so keep their order
+            name = (report.workflow, report.task)
+            at = earlier[name] = max(at, earlier.get(name, at))
+        elif report.type != "started":  # the first one listed still wins
+            at = max(at, earlier.setdefault(report.assignment, at))
+        times.append(at)
+    return sorted(range(len(reports)), key=times.__getitem__)
+
+
+def _take(work: "Transaction", report: Report) -> Receipt:
+    if report.assignment is not None:
+        if assignment := work.find_assignment(report.assignment):
+            return _on_assignment(work, report, assignment)
+        return Receipt("unknown", report.assignment)
+    workflow = work.find_workflow(report.workflow or "")
+    if workflow is None:
+        return Receipt("unknown", None, f"there is no workflow {quoted(report.workflow)}")
+    task = workflow.places.get(report.task or "")
+    if task is None:
+        return Receipt("unknown", None, f"the workflow has no task {quoted(report.task)}")
+    last = workflow.last_attempt(task)
+    if workflow.states[task] not in ("blocked", "ready"):
+        return _on_assignment(work, report, last) if last else Receipt("stale")
+    if last and _repeats(report, last, workflow):
+        return Receipt("duplicate", last.id)
+    return _on_unassigned(work, report, workflow, task)
+
+
+def _repeats(report: Report, last: Assignment, workflow: Workflow) -> bool:
+    """Whether a report on a waiting task tells of its last attempt again, and not of a new one."""
+    if last.state != report.type or last.number < workflow.retried_from:
+        return False
+    if last.index not in workflow.paused:
+        return True
+    # An engine runs a paused task by itself, so only the report that paused it can be a repeat.
+    is_same = (report.cause, report.detail) == (last.cause, last.detail)
+    return report.pause and last.engine_retries and is_same
+
+
+def _on_assignment(work: "Transaction", report: Report, found: Assignment) -> Receipt:
+    assignment = work.pool.assignments.get(found.id)
+    if assignment is None:
+        return Receipt("duplicate" if found.state == report.type else "stale", found.id)
+    at, detail = _time_of(report, min(assignment.assigned_at, assignment.started_at or 1e300), work)
+    if assignment.state == "cancelled":
+        if report.type != "started":
+            work.emit(events.Closed(assignment.id, "revoked", at))
+        return Receipt("stale", assignment.id, detail)
+    workflow, moved = work.pool.workflows[assignment.workflow], False
+    if report.machine not in (None, assignment.machine) and report.type in (
+        "started",
+        "finished",
+        "failed",
+    ):
+        if (machine := _host(work, report)) is None:
+            detail = _no_host(report)
+        else:
+            work.emit(events.Moved(assignment.id, machine.spec.id))
+            moved = True
+    if report.type == "started":
+        if assignment.state == "running" and not moved:
+            return Receipt("duplicate", assignment.id)
+        work.emit(events.Started(assignment.id, at))
+    else:
+        told = (_output_of(report), report.cause, report.detail, report.pause)
+        work.emit(events.Closed(assignment.id, report.type, at, None, *told))
+        follow_up(work, workflow, assignment.index)
+    return Receipt("applied", assignment.id, detail)
+
+
+def _on_unassigned(work: "Transaction", report: Report, workflow: Workflow, task: int) -> Receipt:
+    pool, last = work.pool, workflow.last_attempt(task)
+    at, detail = _time_of(
+        report, workflow.submitted_at if last is None else last.ended_at or 0.0, work
+    )
+    if report.type == "lost" or report.type == "declined":
+        if report.type == "lost" and task in workflow.paused:  # it was running on no known machine
+            work.emit(events.Paused(workflow.id, (task,), False))
+            return Receipt("applied")
+        return Receipt("stale", None, "the task has no assignment")
+    if report.type != "started":
+        told = (_output_of(report), report.cause, report.detail, report.pause)
+        work.emit(events.Settled(workflow.id, task, report.type, at, report.machine, *told))
+        follow_up(work, workflow, task)
+    elif machine := _host(work, report):
+        book_next_attempts(work)  # its last attempt may have ended in this same batch
+        runtime, source = pool.runtime_of(workflow, task)
+        kind_run, price = machine.terms_for(workflow.task(task))
+        finish = at + (runtime / machine.speed if kind_run is None else kind_run)
+        where = (workflow.id, task, machine.spec.id, runtime, source, at, finish, workflow.bound)
+        terms = (kind_run, price, machine.spec.default_cpu)
+        work.emit(events.Assigned(*where, OBSERVED, None, None, 0.0, *terms))
+        work.emit(events.Started(workflow.attempts[task][-1].id, at))
+    else:
+        if task not in workflow.paused:
+            work.emit(events.Paused(workflow.id, (task,), True))
+        return Receipt("applied", None, f"{_no_host(report)}, so the task is paused until it ends")
+    return Receipt("applied", workflow.attempts[task][-1].id, detail)
+
+
+def _time_of(report: Report, earliest: float, work: "Transaction") -> tuple[float, str | None]:
+    """When it happened, and a note if the time reported cannot be right."""
+    now, told = work.pool.now, report.occurred_at
+    if told is None or now <= told <= now + _FUTURE_LEEWAY:
+        return now, None
+    if earliest <= told < now:
+        return float(told), None
+    wrong = "is in the future" if told > now else "is before the task was assigned or submitted"
+    return now, f"`occurred_at` {wrong}, so it was set aside"
+
+
+def _output_of(report: Report) -> float | None:
+    if report.type != "finished" or report.output_bytes is None:
+        return None
+    return float(round(report.output_bytes))
+
+
+def _host(work: "Transaction", report: Report) -> Machine | None:
+    machine = work.pool.machines.get(report.machine or "")
+    return None if machine is None or machine.state == "down" else machine
+
+
+def _no_host(report: Report) -> str:
+    if report.machine is None:
+        return "no `machine` was given"
+    return f"machine {quoted(report.machine)} is down or not registered"

@@ -1,0 +1,1 @@
+"""A pool's state, and the events that change it."""

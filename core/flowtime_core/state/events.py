@@ -1,0 +1,213 @@
+"""Facts about a pool, in the order they happened. Applying them needs no policy.
+
+They are stored: see `storage` before changing a field. A tag is never reused.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from flowtime_core.records.amounts import Requests
+from flowtime_core.records.attempt import Cause, Revocation, RevokeReason, RuntimeSource, Usage
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.settings import PoolSettings
+from flowtime_core.records.workflow import AddedTask, Workflow, WorkflowState
+from flowtime_core.records.workflow_spec import WorkflowSpec
+
+
+class _Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    pass
+
+
+class Tick(_Event, frozen=True, tag=1):
+    """The events that follow happen at this time."""
+
+    at: float
+
+
+class Configured(_Event, frozen=True, tag=2):
+    settings: PoolSettings
+
+
+class MachinePut(_Event, frozen=True, tag=3):
+    spec: MachineSpec
+    state: MachineState
+    is_heard: bool = True  # unless the pool itself found it silent
+
+
+class MachineRemoved(_Event, frozen=True, tag=4):
+    machine: str
+
+
+class Heartbeat(_Event, frozen=True, tag=5):
+    machine: str
+
+
+class Submitted(_Event, frozen=True, tag=6):
+    workflow: str
+    key: str
+    spec: WorkflowSpec
+    estimates: tuple[float, ...] | None
+    is_open: bool = False
+    paused: tuple[int, ...] = ()
+
+
+class Assigned(_Event, frozen=True, tag=7):
+    workflow: str
+    task: int
+    machine: str
+    runtime: float
+    runtime_source: RuntimeSource
+    expected_start: float
+    expected_finish: float
+    bound: float  # the earliest that the workflow can end after this
+    policy: str
+    model: str | None
+    usage: Usage | None = None  # the machine's, after this
+    fetch: float = 0.0
+    kind_run: float | None = None
+    price: float = 0.0
+    default_cpu: int = 0  # the thousandths that it holds if its task names no resources
+
+
+class Started(_Event, frozen=True, tag=8):
+    assignment: str
+    at: float
+
+
+class Closed(_Event, frozen=True, tag=9):
+    """The slot is free. A task that did not finish is ready again."""
+
+    assignment: str
+    state: Literal["finished", "failed", "lost", "revoked", "skipped", "declined"]
+    at: float
+    reason: RevokeReason | None = None
+    output_bytes: float | None = None
+    cause: Cause | None = None
+    detail: str | None = None
+    pause: bool = False  # a failed task waits as paused
+
+
+class Withdrawn(_Event, frozen=True, tag=10):
+    """A running task is no longer wanted, but holds its slot until it is reported."""
+
+    assignment: str
+    reason: RevokeReason
+
+
+class Abandoned(_Event, frozen=True, tag=11):
+    """A task failed for good, and the descendants that needed it are cancelled."""
+
+    workflow: str
+    task: int
+
+
+class Ended(_Event, frozen=True, tag=12):
+    """The workflow leaves the pool. Whatever it had left to do is cancelled."""
+
+    workflow: str
+    state: WorkflowState
+    at: float
+    lower_bound: float | None
+
+
+class Noted(_Event, frozen=True, tag=13):
+    """Revocations that the next call for assignments must tell of."""
+
+    revocations: tuple[Revocation, ...]
+
+
+class Announced(_Event, frozen=True, tag=14):
+    """The noted revocations have been told."""
+
+
+class Extended(_Event, frozen=True, tag=15):
+    """Tasks were added, or changed before they were assigned."""
+
+    workflow: str
+    tasks: dict[int, AddedTask]
+
+
+class Paused(_Event, frozen=True, tag=16):
+    workflow: str
+    tasks: tuple[int, ...]
+    is_paused: bool
+
+
+class Sealed(_Event, frozen=True, tag=17):
+    """An open workflow gets no more tasks."""
+
+    workflow: str
+
+
+class Settled(_Event, frozen=True, tag=18):
+    """A task that had no assignment was reported to have ended."""
+
+    workflow: str
+    task: int
+    state: Literal["finished", "failed", "skipped"]
+    at: float
+    machine: str | None
+    output_bytes: float | None
+    cause: Cause | None = None
+    detail: str | None = None
+    pause: bool = False  # a failed task waits as paused
+
+
+class Moved(_Event, frozen=True, tag=19):
+    """The task is on another machine than it was given."""
+
+    assignment: str
+    machine: str
+
+
+class Reopened(_Event, frozen=True, tag=20):
+    """An ended workflow, as it was, comes back to run its failed and cancelled tasks."""
+
+    record: Workflow
+
+
+class Rewound(_Event, frozen=True, tag=21):
+    """The wall clock had been ahead, and the pool goes back to this time."""
+
+    at: float
+
+
+class RequestChanged(_Event, frozen=True, tag=24):
+    """The task of an open assignment asks for other resources in its next attempt."""
+
+    assignment: str
+    resources: Requests
+
+
+class MachineCleared(_Event, frozen=True, tag=30):
+    """An operator had the pool forget this machine's failures and its measured speed."""
+
+    machine: str
+
+
+Event = (
+    Tick
+    | Configured
+    | MachinePut
+    | MachineRemoved
+    | Heartbeat
+    | Submitted
+    | Assigned
+    | Started
+    | Closed
+    | Withdrawn
+    | Abandoned
+    | Ended
+    | Noted
+    | Announced
+    | Extended
+    | Paused
+    | Sealed
+    | Settled
+    | Moved
+    | Reopened
+    | Rewound
+    | RequestChanged
+    | MachineCleared
+)

@@ -1,0 +1,129 @@
+"""Everything that must be true of a pool between commands, checked the slow way."""
+
+import math
+from collections import Counter
+
+from flowtime_core.errors import InvariantError
+from flowtime_core.records.amounts import parts
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import ENDED, Workflow
+from flowtime_core.state.conditions import ruled_out_by
+from flowtime_core.state.machine import Machine, by_number
+from flowtime_core.state.pool import Pool
+
+
+def validate(pool: Pool) -> None:
+    for workflow in pool.workflows.values():
+        _validate_workflow(pool, workflow)
+    for machine in pool.machines.values():
+        _validate_machine(pool, machine)
+    _validate_assignments(pool)
+    _validate_indexes(pool)
+
+
+def _validate_workflow(pool: Pool, workflow: Workflow) -> None:
+    name, states = f"workflow {workflow.id!r}", workflow.states
+    _require(workflow.state == "running", f"{name} is live, but {workflow.state}")
+    left = sum(state not in ENDED for state in states)
+    _require(workflow.remaining == left, f"{name} counts {workflow.remaining} of {left} left")
+    _require(left > 0 or workflow.is_open, f"{name} has nothing left, but is live")
+    indexes = (workflow.places, workflow.edges) == (workflow.spec.index_of, workflow.spec.edges)
+    _require(indexes, f"{name} has lost count of its tasks or edges")
+    runtimes = workflow.shape.runtimes
+    for counted, among in (
+        (workflow.ready_work, ("ready",)),
+        (workflow.unassigned_work, ("ready", "blocked")),
+    ):
+        work = sum(run for run, state in zip(runtimes, states, strict=True) if state in among)
+        close = math.isclose(counted, work, abs_tol=1e-9 * max(1, workflow.shape.total_runtime))
+        _require(close, f"{name} counts {counted} s of {among} work, not {work}")
+    for task in range(len(states)):
+        _validate_task(pool, workflow, task)
+
+
+def _validate_task(pool: Pool, workflow: Workflow, task: int) -> None:
+    state, attempts = workflow.states[task], workflow.attempts.get(task, ())
+    parents = [workflow.states[parent] for parent in workflow.spec.parents[task]]
+    story = ", ".join(f"{attempt.state} on {attempt.machine}" for attempt in attempts)
+    name = f"task {workflow.spec.ids[task]!r} of {workflow.id!r} ({state}; attempts: {story})"
+    unmet = sum(map(workflow.holds_back, workflow.spec.parents[task]))
+    _require(workflow.unmet[task] == unmet, f"{name} miscounts the parents that hold it back")
+    verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.spec.parents[task]}
+    if state in ("blocked", "ready"):  # any other may be what the orchestrator did by itself
+        _require((state == "blocked") == (unmet > 0), f"{name} has {unmet} such parents")
+        _require(verdicts <= {None}, f"{name} has parents {parents}")
+    elif workflow.was_ruled_out(task):
+        _require(state in verdicts, f"{name} has parents {parents}")
+    elif state == "failed":
+        _require(attempts[-1].is_charged or attempts[-1].is_loss, f"{name} never failed")
+    _require(not any(a.is_open for a in attempts[:-1]), f"{name} has an old attempt open")
+    if state in ("assigned", "running", "finished", "skipped") and task not in workflow.omitted:
+        _require(bool(attempts) and attempts[-1].state == state, f"{name} lacks that attempt")
+    is_open = bool(attempts) and pool.assignments.get(attempts[-1].id) is attempts[-1]
+    _require(is_open == (state in ("assigned", "running")), f"{name} is wrongly open or closed")
+
+
+def _validate_machine(pool: Pool, machine: Machine) -> None:
+    name = f"machine {machine.spec.id!r}"
+    occupants, waiting, slots = machine.occupants, machine.waiting, machine.spec.slots
+    for queue in (occupants, waiting):
+        _require(queue == sorted(queue, key=by_number), f"{name} has its queue out of order")
+    _require(machine.state != "down" or not occupants, f"{name} is down, but has work")
+    _require(not (waiting and machine.idle_slots), f"{name} has tasks waiting for an idle slot")
+    _require(all(a.started_at is not None for a in occupants), f"{name} seats an unstarted task")
+    unstarted = all(a.started_at is None and a.state == "assigned" for a in waiting)
+    _require(unstarted, f"{name} has a started task waiting")
+    assumed = any(a.state == "assigned" for a in occupants)
+    queues = machine.spec.capacity is None
+    _require(queues or not waiting, f"{name} has a capacity and a queue")
+    _require(
+        len(occupants) <= slots or not (assumed and queues), f"{name} assumes more tasks than slots"
+    )
+    held = sum((Counter({r: parts(n) for r, n in a.resources}) for a in occupants), Counter[str]())
+    _require(machine.held_parts == held, f"{name} counts {machine.held_parts} as held, not {held}")
+    _require(all(a.machine == machine.spec.id for a in occupants + waiting), f"{name} has strays")
+    _require(machine.last_seen <= pool.now, f"{name} was seen in the future")
+
+
+def _validate_assignments(pool: Pool) -> None:
+    queued: list[Assignment] = [a for m in pool.machines.values() for a in m.assignments()]
+    same = sorted(map(id, queued)) == sorted(map(id, pool.assignments.values()))
+    _require(same, "the machines' queues and the open assignments differ")
+    for assignment in queued:
+        workflow = pool.workflows.get(assignment.workflow)
+        wanted = workflow is not None and workflow.last_attempt(assignment.index) is assignment
+        _require(assignment.is_open, f"assignment {assignment.id} is closed, but queued")
+        _require(wanted != (assignment.state == "cancelled"), f"{assignment.id} has no task")
+
+
+def _validate_indexes(pool: Pool) -> None:
+    workflows = list(pool.workflows.values())
+    _require(pool.workflows_by_key == {w.key: w for w in workflows}, "workflows' keys differ")
+    counts = Counter(state for workflow in workflows for state in workflow.states)
+    _require(Counter(pool.task_counts) == counts, f"task counts are {pool.task_counts}")
+    totals = pool.totals
+    ended = totals.finished + totals.failed + totals.cancelled
+    _require(totals.submitted == ended + len(workflows), "a submitted workflow is missing")
+    ready = [
+        (w, task) for w in workflows for task, state in enumerate(w.states) if state == "ready"
+    ]
+    needs = Counter(filter(None, (w.task(t).resources for w, t in ready if t not in w.paused)))
+    _require(pool.ready_needs == needs, f"ready tasks are counted as needing {pool.ready_needs}")
+    retries = {(w.key, task) for w, task in ready if task in w.attempts}
+    _require(pool.retries == retries, "the index of retries is out of date")
+    doubted = {id for id, machine in pool.machines.items() if machine.awaits_trial}
+    _require(pool.doubted == doubted, "the index of machines in doubt is out of date")
+    dues = [a.due for a in pool.assignments.values() if a.started_at is not None]
+    _require(all(pool.first_due <= due for due in dues), "a task is due before the first")
+    groups = Counter(workflow.group for workflow in workflows)
+    _require(pool.group_sizes == groups, f"groups are counted as {pool.group_sizes}")
+    _require(pool.served.keys() <= groups.keys(), "a group with no workflows is remembered")
+    fleet, machines = pool.fleet, sorted(pool.machines.values(), key=by_number)
+    same = list(filter(None, fleet.specs)) == [machine.spec for machine in machines]
+    up = fleet.named(machine.spec.id for machine in machines if machine.state == "up")
+    _require(same and fleet.up == up, "the index of machines is out of date")
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise InvariantError(otherwise)

@@ -1,0 +1,37 @@
+"""The least time that a finished workflow could have taken."""
+
+from flowtime_core.records.attempt import NO_MACHINE, Assignment
+from flowtime_core.records.dag import shape_of
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.fleet import Fleet
+
+
+def lower_bound(workflow: Workflow, fleet: Fleet) -> float:
+    """The critical path with each task on the best machine that it may use, or that it did use.
+
+    Where no runtime was given, or the given one was corrected, the measured one counts. A task that
+    did not finish counts 0.
+    """
+    spec, shape = workflow.spec, workflow.shape
+    last = [
+        workflow.attempts[task][-1] if state == "finished" else None
+        for task, state in enumerate(workflow.states)
+    ]
+    if (runtimes := list(map(_runtime_of, last))) != shape.runtimes:
+        shape = shape_of(spec.parents, runtimes)
+    if not spec.is_choosy:
+        used = [attempt.speed for attempt in last if attempt and attempt.machine != NO_MACHINE]
+        return shape.critical_path / (max([fleet.plain_top_speed, *used]) or 1.0)
+    runs = [
+        min(least, runtime / a.speed if a.kind_run is None or not runtime else a.kind_run)
+        if a
+        else 0.0
+        for least, runtime, a in zip(fleet.least_runs(spec, runtimes), runtimes, last, strict=True)
+    ]
+    return shape_of(spec.parents, runs).critical_path
+
+
+def _runtime_of(attempt: Assignment | None) -> float:
+    if attempt is None:
+        return 0.0
+    return attempt.runtime if attempt.runtime_source == "given" else attempt.measured_runtime or 0.0

@@ -1,0 +1,190 @@
+"""Who is on one machine, and what they hold of it."""
+
+from operator import attrgetter
+
+from flowtime_core.learning.health import ANY, Health
+from flowtime_core.learning.speed import AS_DECLARED
+from flowtime_core.limits import MAX_SPEED, MIN_SPEED
+from flowtime_core.records.amounts import PARTS, Requests, parts
+from flowtime_core.records.attempt import Assignment, Usage
+from flowtime_core.records.machine_spec import MachineSpec, MachineState
+from flowtime_core.records.task import Task
+from flowtime_core.state.journal import Journal
+
+by_number = attrgetter("number")
+
+
+class Machine:
+    """`occupants` hold the slots, and `waiting` follow them. Both are in queue order.
+
+    A method that changes who waits gives the other assignments that it moved.
+    """
+
+    __slots__ = (
+        "first_assignment",
+        "health",
+        "held_parts",
+        "idle_since",
+        "last_seen",
+        "number",
+        "occupants",
+        "spec",
+        "speed_record",
+        "state",
+        "up_from",
+        "usage",
+        "waiting",
+    )
+
+    def __init__(self, spec: MachineSpec, state: MachineState, number: int, now: float) -> None:
+        self.spec = spec
+        self.state = state
+        self.number = number  # the order of registration, which breaks ties
+        self.first_assignment = 0  # earlier ones ran on a deleted machine of the same name
+        self.up_from = 0  # the number of the pool's first assignment since it last came up
+        self.last_seen = now
+        self.idle_since = 0.0  # when a slot was last given up
+        self.occupants: list[Assignment] = []
+        self.waiting: list[Assignment] = []
+        self.held_parts: dict[str, int] = {}  # the occupants' resources
+        self.usage: Usage = (0.0, 0.0, now, 0.0)
+        self.health: Health | None = None  # None while no failure counts against it
+        self.speed_record = AS_DECLARED
+
+    @property
+    def measured_speed(self) -> float | None:
+        """This is None until the speed is clearly not the declared one."""
+        if self.speed_record.slowness == 1:
+            return None
+        return min(max(self.spec.speed / self.speed_record.slowness, MIN_SPEED), MAX_SPEED)
+
+    @property
+    def speed(self) -> float:
+        """What it is planned at."""
+        return self.spec.speed if self.speed_record.slowness == 1 else self.measured_speed or 0.0
+
+    @property
+    def set_aside_until(self) -> float | None:
+        """The time of its next trial, if it is set aside for all tasks and not only for some."""
+        return self.health.trial_at if self.health and ANY in self.health.failing else None
+
+    @property
+    def is_set_aside(self) -> bool:
+        return self.set_aside_until is not None
+
+    @property
+    def last_task_failed(self) -> bool:
+        return self.health is not None and self.health.last_task_failed
+
+    @property
+    def awaits_trial(self) -> bool:
+        """Whether it is avoided for some or all tasks, or has been measured as slow."""
+        is_avoided = self.health is not None and self.health.trial_at is not None
+        return is_avoided or self.speed_record.slowness > 1
+
+    @property
+    def idle_slots(self) -> int:
+        idle = self.spec.slots - len(self.occupants)
+        return idle if idle > 0 else 0
+
+    @property
+    def held(self) -> dict[str, int]:
+        """What the occupants hold of each resource, rounded up to thousandths."""
+        return {name: -(-held // PARTS) for name, held in self.held_parts.items()}
+
+    @property
+    def free(self) -> dict[str, int]:
+        """What is left of each resource in its capacity, rounded down to thousandths."""
+        return {name: free // PARTS for name, free in self._free_parts().items()}
+
+    def has_room(self, resources: Requests) -> bool:
+        """Whether a task that asks for these resources could start here now."""
+        if self.spec.capacity is None or not self.idle_slots:
+            return self.idle_slots > 0
+        free = self._free_parts()
+        return all(parts(need) <= free.get(name, 0) for name, need in self.spec.held_by(resources))
+
+    def _free_parts(self) -> dict[str, int]:
+        occupied, held = dict(self.spec.occupied), self.held_parts
+        return {
+            name: max(0, (amount - occupied.get(name, 0)) * PARTS - held.get(name, 0))
+            for name, amount in self.spec.capacity or ()
+        }
+
+    def terms_for(self, task: Task) -> tuple[float | None, float]:
+        """An observed task's seconds on this kind of machine, and the price of each."""
+        return dict(task.runtimes).get(self.spec.kind or ""), self.spec.price_of(task.resources)
+
+    def assignments(self) -> list[Assignment]:
+        return self.occupants + self.waiting
+
+    def enqueue(self, assignment: Assignment, now: float, undo: Journal) -> None:
+        if self.idle_slots or self.spec.capacity is not None:
+            self._seat(assignment, now, undo)
+        else:
+            undo.insert_sorted(self.waiting, assignment, by_number)
+
+    def start(self, assignment: Assignment, at: float, undo: Journal) -> list[Assignment]:
+        """Take a reported start over the assumed one."""
+        if assignment.started_at is not None:
+            self._unseat(assignment, undo)
+        else:
+            undo.remove_sorted(self.waiting, assignment, by_number)
+        moved = self._make_way(self.spec.slots - 1, undo)
+        self._seat(assignment, at, undo)
+        return moved
+
+    def release(self, assignment: Assignment, at: float, undo: Journal) -> list[Assignment]:
+        if assignment.started_at is None:
+            undo.remove_sorted(self.waiting, assignment, by_number)
+            return []
+        self._unseat(assignment, undo)
+        undo.set(self, "idle_since", at)
+        return self._fill_slots(at, undo) if self.waiting else []
+
+    def resize(self, spec: MachineSpec, now: float, undo: Journal) -> list[Assignment]:
+        """Take a new speed or number of slots. Tasks that have started keep their due times."""
+        undo.set(self, "spec", spec)
+        return self._make_way(spec.slots, undo) + self._fill_slots(now, undo)
+
+    def count_held(self, resources: Requests, sign: int) -> None:
+        for name, amount in resources:
+            if held := self.held_parts.get(name, 0) + sign * parts(amount):
+                self.held_parts[name] = held
+            else:
+                self.held_parts.pop(name, None)
+
+    def _seat(self, assignment: Assignment, at: float, undo: Journal) -> None:
+        undo.insert_sorted(self.occupants, assignment, by_number)
+        if assignment.speed != (speed := self.speed):
+            undo.set(assignment, "speed", speed)
+        undo.set(assignment, "started_at", at)
+        undo.set(assignment, "due", at + assignment.duration)
+        if assignment.resources:
+            self.count_held(assignment.resources, 1)
+            undo.on_undo(self.count_held, assignment.resources, -1)
+
+    def _unseat(self, assignment: Assignment, undo: Journal) -> None:
+        undo.remove_sorted(self.occupants, assignment, by_number)
+        if assignment.resources:
+            self.count_held(assignment.resources, -1)
+            undo.on_undo(self.count_held, assignment.resources, 1)
+
+    def _make_way(self, most: int, undo: Journal) -> list[Assignment]:
+        """Put the last tasks that were only assumed to run back in the queue, down to `most`."""
+        excess = len(self.occupants) - most
+        if excess <= 0 or self.spec.capacity is not None:
+            return []
+        assumed = [a for a in self.occupants if a.state == "assigned"][-excess:]
+        for assignment in assumed:
+            self._unseat(assignment, undo)
+            undo.insert_sorted(self.waiting, assignment, by_number)
+            undo.set(assignment, "started_at", None)
+        return assumed
+
+    def _fill_slots(self, at: float, undo: Journal) -> list[Assignment]:
+        seated = self.waiting[: self.idle_slots]
+        for first in seated:
+            undo.remove_sorted(self.waiting, first, by_number)
+            self._seat(first, max(at, first.assigned_at), undo)
+        return seated

@@ -1,0 +1,170 @@
+"""A pool's state. Only `transitions.apply` changes it; everything here reads."""
+
+from collections import Counter
+from math import inf
+
+from msgspec import Struct
+
+from flowtime_core.errors import NotFoundError, quoted
+from flowtime_core.learning.runtimes import RuntimeBook
+from flowtime_core.records.amounts import Requests
+from flowtime_core.records.attempt import Assignment, Revocation, RuntimeSource, workflow_key_of
+from flowtime_core.records.settings import DEFAULTS
+from flowtime_core.records.statistics import Totals, Traffic
+from flowtime_core.records.task import Profile
+from flowtime_core.records.workflow import TASK_STATES, TaskState, Workflow
+from flowtime_core.state.fleet import Fleet
+from flowtime_core.state.machine import Machine, by_number
+
+# A copy that is further behind than this, beyond the pool's own size, is quicker to load afresh.
+_MOST_STALE = 1024
+
+
+class Changes(Struct):
+    """What has changed, or been rolled back, since a planner last read the pool."""
+
+    workflows: set[str] = set()  # by key: came, went, or has other tasks
+    tasks: dict[str, set[int]] = {}
+    withdrawn: set[str] = set()  # assignments that outlive their workflows
+    machines: set[str] = set()  # their specs or states
+    queues: set[str] = set()
+    types: set[str | None] = set()
+    corrections: bool = False  # some of those types have a new factor or comparison
+    doubts: bool = False
+
+
+class Outlook(Struct):
+    """What is known of the ready tasks' chances until a task or a machine next changes."""
+
+    asked_at: float = -inf  # when a call for assignments handed out all that it could
+    has_room: dict[Profile, bool] = {}  # whether some machine could start such a task
+
+
+class Pool:
+    """A rollback may reorder the dictionaries: sort by `number` where order matters."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.configured = False
+        self.settings = DEFAULTS
+        self.now = 0.0
+        self.machines: dict[str, Machine] = {}
+        self.workflows: dict[str, Workflow] = {}  # the live ones
+        self.totals = Totals()
+        self.traffic = Traffic()
+        self.runtimes = RuntimeBook()
+        self.unassigned_work = 0.0
+        self.unannounced: tuple[Revocation, ...] = ()
+        self.served: dict[str, int] = {}  # the last assignment of each group with live workflows
+
+        # Indexes, which follow from the facts above.
+        self.workflows_by_key: dict[str, Workflow] = {}
+        self.assignments: dict[str, Assignment] = {}  # the open ones
+        self.task_counts: dict[TaskState, int] = dict.fromkeys(TASK_STATES, 0)  # in live workflows
+        self.group_sizes: Counter[str] = Counter()
+        self.ready_needs: Counter[Requests] = Counter()  # of ready tasks that are not paused
+        self.retries: set[tuple[str, int]] = (
+            set()
+        )  # ready tasks that have been tried: key and place
+        self.doubted: set[str] = set()  # machines that wait for a trial
+        self.first_due = -inf  # no running task is due before this
+        self._fleet: Fleet | None = None
+        self._outlook: Outlook | None = None
+
+        # A planner keeps its copy of the pool here. With no `changes`, that copy is out of date.
+        self.mirror: object = None
+        self.changes: Changes | None = None
+
+    @property
+    def fleet(self) -> Fleet:
+        if self._fleet is None:
+            machines = sorted(self.machines.values(), key=by_number)
+            self._fleet = Fleet((machine.spec, machine.state == "up") for machine in machines)
+        return self._fleet
+
+    @property
+    def outlook(self) -> Outlook:
+        if self._outlook is None:
+            self._outlook = Outlook()
+        return self._outlook
+
+    @property
+    def has_open_work(self) -> bool:
+        return bool(self.workflows or self.assignments)
+
+    @property
+    def next_timeout(self) -> float:
+        """No task times out until after this."""
+        timeout = self.settings.task_timeout
+        return inf if timeout is None or not self.assignments else self.first_due + timeout
+
+    def machine(self, id: str) -> Machine:
+        if id not in self.machines:
+            raise NotFoundError(
+                f"pool {quoted(self.name)} has no machine {quoted(id)}", code="machine_not_found"
+            )
+        return self.machines[id]
+
+    def runtime_of(self, workflow: Workflow, task: int) -> tuple[float, RuntimeSource]:
+        """The task's runtime at speed 1, as best known now."""
+        spec = workflow.spec
+        return self.runtimes.estimate(spec.types[task], spec.nominal_runtimes[task])
+
+    def touch_task(self, key: str, task: int) -> None:
+        self._outlook = None
+        if (changes := self.changes) is not None:
+            if key in changes.tasks:
+                changes.tasks[key].add(task)
+            else:
+                changes.tasks[key] = {task}
+
+    def touch_assignments(self, machine: str, assignments: list[Assignment]) -> None:
+        self._outlook = None
+        if (changes := self.changes) is not None:
+            changes.queues.add(machine)
+            for assignment in assignments:
+                if assignment.state == "cancelled":
+                    changes.withdrawn.add(assignment.id)
+                else:
+                    self.touch_task(workflow_key_of(assignment.id), assignment.index)
+
+    def touch_workflow(self, key: str) -> None:
+        self._outlook = None
+        if (changes := self.changes) is not None:
+            changes.workflows.add(key)
+            if len(changes.workflows) > _MOST_STALE + 2 * len(self.workflows):
+                self.changes = self.mirror = None
+
+    def touch_type(self, task_type: str | None, is_corrected: bool = False) -> None:
+        if self.changes is not None:
+            self.changes.types.add(task_type)
+            self.changes.corrections |= is_corrected
+
+    def touch_doubts(self, id: str) -> None:
+        """Call this after a machine's health or measured speed has changed."""
+        was_doubted = id in self.doubted
+        if (machine := self.machines.get(id)) and machine.awaits_trial:
+            self.doubted.add(id)
+        else:
+            self.doubted.discard(id)
+        if self.changes is not None:
+            self.changes.queues.add(id)
+            self.changes.doubts |= was_doubted or id in self.doubted
+
+    def touch_machine(self, id: str) -> None:
+        self._outlook = None
+        if (fleet := self._fleet) is None:
+            return
+        if machine := self.machines.get(id):
+            fleet.put(machine.spec, machine.state == "up")
+        elif id in fleet.row_of:
+            fleet.remove(id)
+        if len(fleet.specs) > _MOST_STALE + 2 * len(self.machines):
+            self.forget_indexes()
+        elif self.changes is not None:
+            self.changes.machines.add(id)
+
+    def forget_indexes(self) -> None:
+        """Those that are made again when they are next needed."""
+        self._fleet = self._outlook = self.changes = None
+        self.first_due = -inf

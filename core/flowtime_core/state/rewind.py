@@ -1,0 +1,62 @@
+"""Takes a pool back to the right time, after a wall clock that ran ahead has been set right."""
+
+from msgspec.structs import replace
+
+from flowtime_core.state.journal import Journal
+from flowtime_core.state.pool import Pool
+
+# A clock that is behind the pool by less than this is waited for.
+TOLERANCE = 60.0
+
+_OF_ATTEMPTS = (
+    "assigned_at",
+    "expected_start",
+    "expected_finish",
+    "started_at",
+    "due",
+    "ended_at",
+    "withdrawn_at",
+)
+
+
+def rewind(pool: Pool, to: float, undo: Journal) -> None:
+    """What happened after `to` happened then, and what was expected keeps its distance from now."""
+    wrong_now = pool.now
+
+    def back(time: float) -> float:
+        return time if time <= to else to + max(0.0, time - wrong_now)
+
+    def move(owner: object, *names: str) -> None:
+        for name in names:
+            if (time := getattr(owner, name)) is not None and time > to:
+                undo.set(owner, name, back(time))
+
+    undo.on_undo(pool.forget_indexes)
+    for machine in pool.machines.values():
+        move(machine, "last_seen", "idle_since")
+        if machine.usage[2] > to:
+            undo.set(machine, "usage", (0.0, 0.0, to, 0.0))
+        if health := machine.health:
+            trial_at = None if health.trial_at is None else back(health.trial_at)
+            failures = tuple(replace(one, at=back(one.at)) for one in health.failures)
+            undo.set(machine, "health", replace(health, failures=failures, trial_at=trial_at))
+        speed = machine.speed_record
+        runs = tuple(replace(run, started_at=back(run.started_at)) for run in speed.runs)
+        undo.set(machine, "speed_record", replace(speed, runs=runs, used_at=back(speed.used_at)))
+        for withdrawn in (a for a in machine.occupants if a.state == "cancelled"):
+            move(withdrawn, *_OF_ATTEMPTS)
+    types = pool.runtimes.types
+    for name in [name for name, record in types.items() if record.by_machine]:
+        last_runs = tuple(replace(r, ended_at=back(r.ended_at)) for r in types[name].by_machine)
+        undo.put(types, name, replace(types[name], by_machine=last_runs))
+    for workflow in pool.workflows.values():
+        move(workflow, "submitted_at", "bound", "last_report_at")
+        for attempt in (one for attempts in workflow.attempts.values() for one in attempts):
+            move(attempt, *_OF_ATTEMPTS)
+    for assignment in pool.assignments.values():
+        if assignment.started_at is not None:
+            undo.set(assignment, "due", assignment.started_at + assignment.duration)
+    if pool.traffic.last_arrival > to:  # its mean gap holds the jump, so count afresh
+        undo.set(pool, "traffic", replace(pool.traffic, count=1, gap=0.0, last_arrival=to))
+    undo.set(pool, "now", to)
+    pool.forget_indexes()

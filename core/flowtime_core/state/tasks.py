@@ -1,0 +1,243 @@
+"""How a workflow's tasks change state, with the counts and sums that follow.
+
+    blocked -> ready -> assigned -> running -> finished
+                 ^---------+-----------+       failed, lost, declined or revoked: waiting again
+    ready -> failed, when it is abandoned
+    blocked -> cancelled or skipped, when a parent's end rules it out (see `conditions`)
+
+A report by name may take a task from blocked or ready straight to running, finished or skipped.
+A workflow's end cancels every task that has not ended.
+"""
+
+from flowtime_core.records.workflow import ENDED, AddedTask, TaskState, Workflow
+from flowtime_core.state.conditions import ruled_out_by
+from flowtime_core.state.journal import Journal
+from flowtime_core.state.pool import Pool
+
+
+def admit(pool: Pool, workflow: Workflow, undo: Journal) -> None:
+    """Index a workflow that is new to this pool, or read from a checkpoint."""
+    undo.put(pool.workflows, workflow.id, workflow)
+    undo.put(pool.workflows_by_key, workflow.key, workflow)
+    _count_in(pool, workflow, 1)
+    undo.on_undo(_count_in, pool, workflow, -1)
+    _ = workflow.unmet, workflow.has_conditions  # worked out now, while no change is half made
+
+
+def dismiss(pool: Pool, workflow: Workflow, undo: Journal) -> None:
+    undo.pop(pool.workflows, workflow.id)
+    undo.pop(pool.workflows_by_key, workflow.key)
+    _count_in(pool, workflow, -1)
+    undo.on_undo(_count_in, pool, workflow, 1)
+    if workflow.group in pool.served and workflow.group not in pool.group_sizes:
+        undo.pop(pool.served, workflow.group)
+    # An empty pool starts again from 0, so that rounding errors do not pile up.
+    left = pool.unassigned_work - workflow.unassigned_work if pool.workflows else 0.0
+    undo.set(pool, "unassigned_work", left)
+
+
+def move(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
+    undo.on_undo(_set_state, pool, workflow, task, workflow.states[task])
+    _set_state(pool, workflow, task, state)
+
+
+def make_ready(pool: Pool, workflow: Workflow, tasks: list[int], undo: Journal) -> None:
+    if tasks:
+        work = workflow.ready_work
+        for task in tasks:
+            move(pool, workflow, task, "ready", undo)
+            work += workflow.estimate_of(task)
+        undo.set(workflow, "ready_work", work)
+
+
+def take(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
+    """A task that was blocked or ready waits no more."""
+    runtime = workflow.estimate_of(task)
+    if workflow.states[task] == "ready":
+        undo.set(workflow, "ready_work", workflow.ready_work - runtime)
+    move(pool, workflow, task, state, undo)
+    add_unassigned(pool, workflow, -runtime, undo)
+
+
+def put_back(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
+    """A task waits again, unless it never can run."""
+    add_unassigned(pool, workflow, workflow.estimate_of(task), undo)
+    move(pool, workflow, task, "blocked", undo)
+    review(pool, workflow, [task], undo)
+
+
+def review(pool: Pool, workflow: Workflow, blocked: list[int], undo: Journal) -> None:
+    """Rule these tasks out or make them ready, where their parents have ended already."""
+    ruled_out = []
+    for task in blocked:
+        verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.task(task).parents}
+        if verdicts - {None}:
+            state: TaskState = "cancelled" if "cancelled" in verdicts else "skipped"
+            _end_waiting(pool, workflow, task, state, undo)
+            ruled_out.append(task)
+    free = [t for t in blocked if workflow.states[t] == "blocked" and not workflow.unmet[t]]
+    make_ready(pool, workflow, free, undo)
+    if ruled_out:
+        _follow_ends(pool, workflow, ruled_out, undo)
+
+
+def complete(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
+    move(pool, workflow, task, state, undo)
+    undo.set(workflow, "remaining", workflow.remaining - 1)
+    if workflow.has_conditions:
+        _follow_ends(pool, workflow, [task], undo)
+    else:  # a success can rule nothing out
+        _release_children(pool, workflow, [task], undo)
+
+
+def give_up(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
+    """A waiting task has failed for good."""
+    _end_waiting(pool, workflow, task, "failed", undo)
+    _follow_ends(pool, workflow, [task], undo)
+
+
+def cancel_the_rest(pool: Pool, workflow: Workflow, undo: Journal) -> None:
+    if workflow.remaining:
+        for task, state in enumerate(workflow.states):
+            if state not in ENDED:
+                move(pool, workflow, task, "cancelled", undo)
+        undo.set(workflow, "remaining", 0)
+
+
+def set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool) -> None:
+    is_ready = workflow.states[task] == "ready"
+    _count_needs(pool, workflow, task, -is_ready)
+    (workflow.paused.add if is_paused else workflow.paused.discard)(task)
+    _count_needs(pool, workflow, task, is_ready)
+    pool.touch_task(workflow.key, task)
+
+
+def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Journal) -> None:
+    """Add tasks, or replace waiting ones. Nothing here may ask for `spec` or `shape`."""
+    places, edges, unmet, states = workflow.places, workflow.edges, workflow.unmet, workflow.states
+    undo.on_undo(_reshape, pool, workflow)
+    for task, added in sorted(tasks.items()):
+        if task < len(states):
+            edges -= len(workflow.task(task).parents)
+            take(pool, workflow, task, "blocked", undo)
+        else:
+            _append(pool, workflow)
+            undo.on_undo(_drop_last, pool, workflow)
+            undo.put(places, added.task.id, task)
+            undo.set(workflow, "remaining", workflow.remaining + 1)
+        undo.put(workflow.added, task, added)
+        edges += len(added.task.parents)
+        if added.task.has_conditions:
+            undo.set(workflow, "has_conditions", True)
+        add_unassigned(pool, workflow, added.estimate, undo)
+    undo.set(workflow, "edges", edges)
+    _reshape(pool, workflow)
+    for task, added in tasks.items():
+        undo.on_undo(unmet.__setitem__, task, unmet[task])
+        unmet[task] = sum(map(workflow.holds_back, added.task.parents))
+    review(pool, workflow, sorted(tasks), undo)
+
+
+def add_unassigned(pool: Pool, workflow: Workflow, work: float, undo: Journal) -> None:
+    undo.set(workflow, "unassigned_work", workflow.unassigned_work + work)
+    undo.set(pool, "unassigned_work", pool.unassigned_work + work)
+
+
+def _end_waiting(
+    pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal
+) -> None:
+    take(pool, workflow, task, state, undo)
+    undo.set(workflow, "remaining", workflow.remaining - 1)
+    if state == "skipped":
+        workflow.omitted.add(task)
+        undo.on_undo(workflow.omitted.discard, task)
+
+
+def _follow_ends(pool: Pool, workflow: Workflow, ended: list[int], undo: Journal) -> None:
+    """Rule out the descendants that these ends leave no chance, and release the others."""
+    released = [task for task in ended if not workflow.holds_back(task)]
+    for parent in ended:  # the list grows on the way
+        for child in workflow.shape.children[parent]:
+            if workflow.states[child] != "blocked":
+                continue
+            if state := ruled_out_by(workflow, parent, child):
+                _end_waiting(pool, workflow, child, state, undo)
+                ended.append(child)
+    _release_children(pool, workflow, released, undo)
+
+
+def _release_children(pool: Pool, workflow: Workflow, parents: list[int], undo: Journal) -> None:
+    unmet, states, freed = workflow.unmet, workflow.states, []
+    for parent in parents:  # the list grows on the way
+        if children := workflow.shape.children[parent]:
+            _shift_unmet(unmet, children, -1)
+            undo.on_undo(_shift_unmet, unmet, children, 1)
+        for child in children:
+            if unmet[child]:
+                continue
+            if states[child] == "blocked":
+                freed.append(child)
+            elif workflow.was_ruled_out(child):
+                parents.append(child)
+    make_ready(pool, workflow, freed, undo)
+
+
+def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> None:
+    before = workflow.states[task]
+    workflow.states[task] = state
+    pool.task_counts[before] -= 1
+    pool.task_counts[state] += 1
+    pool.touch_task(workflow.key, task)
+    readied = (state == "ready") - (before == "ready")
+    if readied and (workflow.submitted.is_choosy or workflow.added or task in workflow.attempts):
+        _count_ready(pool, workflow, task, readied)
+
+
+def _count_ready(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
+    _count_needs(pool, workflow, task, sign)
+    if sign < 0:
+        pool.retries.discard((workflow.key, task))
+    elif task in workflow.attempts:
+        pool.retries.add((workflow.key, task))
+
+
+def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
+    if sign and task not in workflow.paused and (resources := workflow.task(task).resources):
+        pool.ready_needs[resources] += sign
+        if not pool.ready_needs[resources]:
+            del pool.ready_needs[resources]
+
+
+def _count_in(pool: Pool, workflow: Workflow, sign: int) -> None:
+    present = set(workflow.states)
+    for state in present:
+        pool.task_counts[state] += sign * workflow.states.count(state)
+    if "ready" in present:
+        for task in (task for task, state in enumerate(workflow.states) if state == "ready"):
+            _count_ready(pool, workflow, task, sign)
+    pool.group_sizes[workflow.group] += sign
+    if not pool.group_sizes[workflow.group]:
+        del pool.group_sizes[workflow.group]
+    pool.touch_workflow(workflow.key)
+
+
+def _append(pool: Pool, workflow: Workflow) -> None:
+    workflow.states.append("blocked")
+    workflow.unmet.append(0)
+    pool.task_counts["blocked"] += 1
+
+
+def _drop_last(pool: Pool, workflow: Workflow) -> None:
+    pool.task_counts[workflow.states.pop()] -= 1
+    workflow.unmet.pop()
+
+
+def _reshape(pool: Pool, workflow: Workflow) -> None:
+    for made_again in ("spec", "shape"):
+        vars(workflow).pop(made_again, None)
+    pool.touch_workflow(workflow.key)
+
+
+def _shift_unmet(unmet: list[int], children: tuple[int, ...], by: int) -> None:
+    for child in children:
+        unmet[child] += by

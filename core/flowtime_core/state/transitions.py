@@ -1,0 +1,381 @@
+"""`apply` is the only thing that changes a pool."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import msgpack
+
+from flowtime_core.learning import updates
+from flowtime_core.learning.speed import AS_DECLARED
+from flowtime_core.records.attempt import NO_MACHINE, OBSERVED, Assignment, assignment_id
+from flowtime_core.records.machine_spec import cpu_request
+from flowtime_core.records.workflow import DONE, Workflow
+from flowtime_core.state import events, tasks
+from flowtime_core.state.conditions import tasks_to_retry
+from flowtime_core.state.journal import FINAL, Journal
+from flowtime_core.state.machine import Machine, by_number
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.rewind import rewind
+
+
+def apply(pool: Pool, event: events.Event, undo: Journal = FINAL) -> None:
+    """Make `event` true of the pool. It must follow the events that were applied before."""
+    _TRANSITIONS[type(event)](pool, event, undo)
+
+
+def _tick(pool: Pool, event: events.Tick, undo: Journal) -> None:
+    undo.set(pool, "now", event.at)
+
+
+def _configure(pool: Pool, event: events.Configured, undo: Journal) -> None:
+    undo.set(pool, "configured", True)
+    undo.set(pool, "settings", event.settings)
+    if not event.settings.machine_health:
+        for machine in pool.machines.values():
+            updates.set_health(pool, machine, None, undo)
+
+
+def _put_machine(pool: Pool, event: events.MachinePut, undo: Journal) -> None:
+    id = event.spec.id
+    machine = pool.machines.get(id)
+    if machine is not None:
+        if event.is_heard:
+            undo.set(machine, "last_seen", pool.now)
+        if (machine.spec, machine.state) == (event.spec, event.state):
+            return
+    undo.on_undo(pool.touch_machine, id)
+    if machine is None:
+        machine = Machine(event.spec, event.state, pool.totals.machines_registered, pool.now)
+        machine.first_assignment = machine.up_from = pool.totals.assignments
+        undo.set(pool.totals, "machines_registered", machine.number + 1)
+        undo.put(pool.machines, id, machine)
+    else:
+        if machine.state == "down":
+            undo.set(machine, "up_from", pool.totals.assignments)
+        undo.set(machine, "state", event.state)
+        if event.spec.speed != machine.spec.speed:
+            updates.set_speed(pool, machine, AS_DECLARED, undo)
+        _touch(pool, id, machine.resize(event.spec, pool.now, undo), undo)
+    pool.touch_machine(id)
+
+
+def _remove_machine(pool: Pool, event: events.MachineRemoved, undo: Journal) -> None:
+    undo.on_undo(pool.forget_indexes)  # it would come back to a row that is out of order
+    undo.on_undo(pool.touch_doubts, event.machine)
+    undo.pop(pool.machines, event.machine)
+    pool.touch_machine(event.machine)
+    pool.touch_doubts(event.machine)
+
+
+def _clear_machine(pool: Pool, event: events.MachineCleared, undo: Journal) -> None:
+    updates.set_health(pool, pool.machines[event.machine], None, undo)
+    updates.set_speed(pool, pool.machines[event.machine], AS_DECLARED, undo)
+
+
+def _heartbeat(pool: Pool, event: events.Heartbeat, undo: Journal) -> None:
+    undo.set(pool.machines[event.machine], "last_seen", pool.now)
+
+
+def _submit(pool: Pool, event: events.Submitted, undo: Journal) -> None:
+    count = len(event.spec.ids)
+    workflow = Workflow(
+        id=event.workflow,
+        key=event.key,
+        number=pool.totals.submitted,
+        submitted=event.spec,
+        estimates=event.estimates,
+        submitted_at=pool.now,
+        states=["blocked"] * count,
+        attempts={},
+        remaining=count,
+        unassigned_work=0.0,
+        ready_work=0.0,
+        bound=pool.now,
+        last_report_at=pool.now,
+        is_open=event.is_open,
+        expected_work=pool.runtimes.expected_work(event.spec.type) if event.is_open else 0.0,
+        paused=set(event.paused),
+        submitted_open=event.is_open,
+        submitted_paused=event.paused,
+    )
+    tasks.admit(pool, workflow, undo)
+    undo.set(pool.totals, "submitted", workflow.number + 1)
+    if not event.is_open:
+        _count_traffic(pool, workflow, undo)
+    tasks.add_unassigned(pool, workflow, workflow.shape.total_runtime, undo)
+    tasks.make_ready(
+        pool, workflow, [t for t, unmet in enumerate(workflow.unmet) if not unmet], undo
+    )
+
+
+def _count_traffic(pool: Pool, workflow: Workflow, undo: Journal) -> None:
+    shape = workflow.shape
+    traffic = pool.traffic.after(workflow.submitted_at, shape.critical_path, shape.total_runtime)
+    undo.set(pool, "traffic", traffic)
+
+
+def _extend(pool: Pool, event: events.Extended, undo: Journal) -> None:
+    tasks.extend(pool, pool.workflows[event.workflow], event.tasks, undo)
+
+
+def _pause(pool: Pool, event: events.Paused, undo: Journal) -> None:
+    workflow = pool.workflows[event.workflow]
+    for task in event.tasks:
+        _set_paused(pool, workflow, task, event.is_paused, undo)
+
+
+def _set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool, undo: Journal) -> None:
+    undo.on_undo(tasks.set_paused, pool, workflow, task, task in workflow.paused)
+    tasks.set_paused(pool, workflow, task, is_paused)
+
+
+def _seal(pool: Pool, event: events.Sealed, undo: Journal) -> None:
+    workflow = pool.workflows[event.workflow]
+    undo.set(workflow, "is_open", False)
+    _count_traffic(pool, workflow, undo)
+    undo.now_and_on_undo(pool.touch_workflow, workflow.key)
+
+
+def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
+    workflow, machine = pool.workflows[event.workflow], pool.machines[event.machine]
+    assignment = _attempt(pool, workflow, event, machine.speed, undo)
+    undo.put(pool.assignments, assignment.id, assignment)
+    undo.set(workflow, "bound", event.bound)
+    machine.enqueue(assignment, pool.now, undo)
+    undo.put(pool.served, workflow.group, assignment.number)
+    undo.set(machine, "usage", event.usage or machine.usage)
+    _touch(pool, event.machine, [assignment], undo)
+    updates.note_assignment(pool, workflow, assignment, undo)
+
+
+def _attempt(
+    pool: Pool, workflow: Workflow, event: events.Assigned, speed: float, undo: Journal
+) -> Assignment:
+    task = event.task
+    earlier = workflow.attempts.get(task, ())
+    assignment = Assignment(
+        assignment_id(workflow.key, task, len(earlier) + 1),
+        pool.totals.assignments,
+        workflow.id,
+        workflow.spec.ids[task],
+        task,
+        len(earlier) + 1,
+        event.machine,
+        speed,
+        event.runtime,
+        event.runtime_source,
+        pool.now,
+        event.expected_start,
+        event.expected_finish,
+        event.policy,
+        event.model,
+        resources=workflow.task(task).resources or cpu_request(event.default_cpu),
+        fetch=event.fetch,
+        kind_run=event.kind_run,
+        price=event.price,
+    )
+    tasks.take(pool, workflow, task, "assigned", undo)
+    if task in workflow.paused:
+        _set_paused(pool, workflow, task, False, undo)
+    undo.set(pool.totals, "assignments", assignment.number + 1)
+    undo.put(workflow.attempts, task, (*earlier, assignment))
+    return assignment
+
+
+def _start(pool: Pool, event: events.Started, undo: Journal) -> None:
+    assignment = pool.assignments[event.assignment]
+    moved = pool.machines[assignment.machine].start(assignment, event.at, undo)
+    _touch(pool, assignment.machine, [assignment, *moved], undo)
+    undo.set(assignment, "state", "running")
+    tasks.move(pool, pool.workflows[assignment.workflow], assignment.index, "running", undo)
+
+
+def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
+    """It waits there until it is reported to have started, so no wrong runtime is measured."""
+    assignment, machine = pool.assignments[event.assignment], pool.machines[event.machine]
+    moved = pool.machines[assignment.machine].release(assignment, pool.now, undo)
+    _touch(pool, assignment.machine, moved, undo)
+    task = pool.workflows[assignment.workflow].task(assignment.index)
+    kind_run, price = machine.terms_for(task)
+    changes = {"machine": event.machine, "policy": OBSERVED, "model": None, "started_at": None}
+    undo.set(assignment, "resources", machine.spec.held_by(task.resources))
+    for name, value in (changes | {"kind_run": kind_run, "price": price, "fetch": 0.0}).items():
+        undo.set(assignment, name, value)
+    undo.insert_sorted(machine.waiting, assignment, by_number)
+    _touch(pool, event.machine, [assignment], undo)
+
+
+def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
+    assignment = pool.assignments[event.assignment]
+    withdrawn = assignment.state == "cancelled"
+    undo.pop(pool.assignments, assignment.id)
+    moved = pool.machines[assignment.machine].release(assignment, event.at, undo)
+    _touch(pool, assignment.machine, [assignment, *moved] if withdrawn else moved, undo)
+    undo.set(assignment, "state", event.state)
+    undo.set(assignment, "ended_at", event.at)
+    workflow = None if withdrawn else pool.workflows[assignment.workflow]
+    if assignment.price and assignment.withdrawn_at is None:
+        _charge(pool, workflow, assignment, undo)
+    if workflow is not None:
+        if event.reason is not None:
+            undo.set(assignment, "reason", event.reason)
+        _end_attempt(pool, workflow, assignment, event, undo)
+
+
+def _charge(pool: Pool, workflow: Workflow | None, attempt: Assignment, undo: Journal) -> None:
+    undo.set(pool.totals, "cost", pool.totals.cost + attempt.cost)
+    if workflow is not None:
+        undo.set(workflow, "cost", workflow.cost + attempt.cost)
+
+
+def _change_request(pool: Pool, event: events.RequestChanged, undo: Journal) -> None:
+    undo.set(pool.assignments[event.assignment], "next_resources", event.resources)
+
+
+def _settle(pool: Pool, event: events.Settled, undo: Journal) -> None:
+    workflow, at = pool.workflows[event.workflow], event.at
+    machine = pool.machines.get(event.machine or NO_MACHINE)
+    name, speed = (NO_MACHINE, 1.0) if machine is None else (machine.spec.id, machine.speed)
+    runtime, source = pool.runtime_of(workflow, event.task)
+    made = events.Assigned(
+        workflow.id, event.task, name, runtime, source, at, at, workflow.bound, OBSERVED, None
+    )
+    attempt = _attempt(pool, workflow, made, speed, undo)
+    attempt.state, attempt.ended_at = event.state, at
+    _end_attempt(pool, workflow, attempt, event, undo)
+
+
+def _end_attempt(
+    pool: Pool,
+    workflow: Workflow,
+    attempt: Assignment,
+    event: events.Closed | events.Settled,
+    undo: Journal,
+) -> None:
+    if event.at > workflow.last_report_at:
+        undo.set(workflow, "last_report_at", event.at)
+    if event.output_bytes is not None:
+        undo.set(attempt, "output_bytes", event.output_bytes)
+    if event.state == "failed":
+        _record_failure(pool, workflow, attempt, event, undo)
+    if event.state == "finished":
+        updates.learn_from_finish(pool, workflow, attempt, undo)
+    elif attempt.is_charged:
+        updates.learn_from_failure(pool, workflow, attempt, undo)
+    if event.state == "finished" or event.state == "skipped":
+        tasks.complete(pool, workflow, attempt.index, event.state, undo)
+    else:
+        tasks.put_back(pool, workflow, attempt.index, undo)
+
+
+def _record_failure(
+    pool: Pool,
+    workflow: Workflow,
+    attempt: Assignment,
+    event: events.Closed | events.Settled,
+    undo: Journal,
+) -> None:
+    undo.set(attempt, "cause", event.cause)
+    undo.set(attempt, "detail", event.detail)
+    counts, cause = pool.totals.failures, event.cause or "unknown"
+    undo.put(counts, cause, counts.get(cause, 0) + 1)
+    if event.pause:
+        undo.set(attempt, "engine_retries", True)
+        _set_paused(pool, workflow, attempt.index, True, undo)
+
+
+def _withdraw(pool: Pool, event: events.Withdrawn, undo: Journal) -> None:
+    assignment = pool.assignments[event.assignment]
+    undo.set(assignment, "state", "cancelled")
+    undo.set(assignment, "reason", event.reason)
+    undo.set(assignment, "withdrawn_at", pool.now)
+    _charge(pool, pool.workflows[assignment.workflow], assignment, undo)
+    _touch(pool, assignment.machine, [assignment], undo)
+
+
+def _abandon(pool: Pool, event: events.Abandoned, undo: Journal) -> None:
+    tasks.give_up(pool, pool.workflows[event.workflow], event.task, undo)
+
+
+def _end(pool: Pool, event: events.Ended, undo: Journal) -> None:
+    workflow, totals = pool.workflows[event.workflow], pool.totals
+    tasks.cancel_the_rest(pool, workflow, undo)
+    undo.set(workflow, "state", event.state)
+    undo.set(workflow, "finished_at", event.at)
+    undo.set(workflow, "archived_at", pool.now)
+    undo.set(workflow, "lower_bound", event.lower_bound)
+    undo.set(totals, event.state, getattr(totals, event.state) + 1)
+    if event.lower_bound is not None:
+        undo.set(totals, "flowtime", totals.flowtime + (event.at - workflow.submitted_at))
+        undo.set(totals, "lower_bound", totals.lower_bound + event.lower_bound)
+    if event.state == "finished" and (name := workflow.submitted.type) is not None:
+        pool.runtimes.learn_workflow(name, workflow.used_work(), undo)
+    tasks.dismiss(pool, workflow, undo)
+
+
+def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
+    workflow = msgpack.decode(
+        msgpack.encode(event.record), type=Workflow
+    )  # the event stays as it is
+    undo.set(pool.totals, workflow.state, getattr(pool.totals, workflow.state) - 1)
+    for last in (attempts[-1] for attempts in workflow.attempts.values() if attempts[-1].is_open):
+        last.state, last.ended_at = "revoked", workflow.retained_from
+        if last.withdrawn_at is None:  # before format 3, a withdrawn attempt was not charged
+            workflow.cost += last.cost
+    again = tasks_to_retry(workflow)
+    workflow.omitted.difference_update(again)
+    # The caller let these run, or skipped them, for an outcome that may now be different.
+    repeated = {task for task in again if workflow.states[task] in DONE}
+    workflow.paused |= repeated.intersection(workflow.submitted_paused)
+    for task in again:
+        workflow.states[task] = "blocked"
+    workflow.state, workflow.finished_at, workflow.remaining = "running", None, len(again)
+    workflow.archived_at = None
+    workflow.unassigned_work = workflow.ready_work = 0.0
+    workflow.bound, workflow.retried_from = pool.now, pool.totals.assignments
+    tasks.admit(pool, workflow, undo)
+    tasks.add_unassigned(pool, workflow, sum(map(workflow.estimate_of, again)), undo)
+    tasks.review(pool, workflow, again, undo)
+
+
+def _note(pool: Pool, event: events.Noted, undo: Journal) -> None:
+    undo.set(pool, "unannounced", pool.unannounced + event.revocations)
+
+
+def _announce(pool: Pool, event: events.Announced, undo: Journal) -> None:
+    undo.set(pool, "unannounced", ())
+
+
+def _touch(pool: Pool, machine: str, moved: list[Assignment], undo: Journal) -> None:
+    """Tell the planner of a queue that changed, and look out for its tasks' timeouts."""
+    undo.now_and_on_undo(pool.touch_assignments, machine, moved)
+    for assignment in moved:
+        if assignment.started_at is not None and assignment.due < pool.first_due:
+            pool.first_due = assignment.due
+
+
+_TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
+    events.Tick: _tick,
+    events.Configured: _configure,
+    events.MachinePut: _put_machine,
+    events.MachineRemoved: _remove_machine,
+    events.MachineCleared: _clear_machine,
+    events.Heartbeat: _heartbeat,
+    events.Submitted: _submit,
+    events.Assigned: _assign,
+    events.Started: _start,
+    events.Closed: _close,
+    events.Withdrawn: _withdraw,
+    events.Abandoned: _abandon,
+    events.Ended: _end,
+    events.Noted: _note,
+    events.Announced: _announce,
+    events.Extended: _extend,
+    events.Paused: _pause,
+    events.Sealed: _seal,
+    events.Settled: _settle,
+    events.Moved: _relocate,
+    events.Reopened: _reopen,
+    events.RequestChanged: _change_request,
+    events.Rewound: lambda pool, event, undo: rewind(pool, event.at, undo),
+}

@@ -1,0 +1,140 @@
+"""Why a ready task is not handed out, and until when."""
+
+from math import ceil, inf
+from typing import Literal
+
+from flowtime_core.records.amounts import ONE
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.task import Profile
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.pool import Pool
+
+WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "paused"]
+
+# A task keeps off a machine that declined it for this long. Under `hold`, it keeps off those that
+# it failed on for this long or for ten of its runs, and those that it lost for this long or for one
+# run. Without that limit it could wait for ever beside an idle machine.
+PATIENCE = 60.0
+LONGEST_BACKOFF = 1024  # times `retry_delay`
+_SOON = 1.0  # a wall clock's timeouts are applied within this
+
+
+def not_before(pool: Pool, workflow: Workflow, task: int) -> float:
+    """When a ready task may be handed out."""
+    if task in workflow.paused:
+        return inf
+    if pool.settings.retry_delay and (failed := workflow.charged(task)):
+        if failed[-1].engine_retries:  # the engine has a delay of its own
+            return -inf
+        doubled = min(2 ** max(workflow.failures(task) - 1, 0), LONGEST_BACKOFF)
+        return (failed[-1].ended_at or 0.0) + float(doubled) * pool.settings.retry_delay
+    return -inf
+
+
+def declined_until(workflow: Workflow, task: int) -> float:
+    declined = [a.ended_at or 0.0 for a in workflow.attempts.get(task, ()) if a.state == "declined"]
+    return declined[-1] + PATIENCE if declined else -inf
+
+
+def setbacks(workflow: Workflow, task: int) -> list[Assignment]:
+    """The attempts whose machines the task keeps off. A single loss is taken for bad luck."""
+    is_losing = workflow.losses(task) > 1
+    attempts = (a for a in workflow.attempts.get(task, ()) if a.number >= workflow.retried_from)
+    return [a for a in attempts if a.is_charged or (is_losing and a.is_loss)]
+
+
+def avoids_until(workflow: Workflow, task: int) -> float:
+    if not (left := setbacks(workflow, task)):
+        return -inf
+    runs = 10 if left[-1].is_charged else 1
+    return (left[-1].ended_at or 0.0) + max(PATIENCE, runs * left[-1].duration)
+
+
+def next_change(pool: Pool) -> float:
+    """The next time at which a call may have something new to say though nothing was reported."""
+    if not (pool.retries or pool.doubted) and pool.settings.task_timeout is None:
+        return inf
+    times = [] if pool.next_timeout == inf else [_next_timeout(pool)]
+    if pool.task_counts["ready"]:
+        healths = (pool.machines[id].health for id in pool.doubted)
+        times += [health.trial_at for health in healths if health and health.trial_at is not None]
+    for key, task in pool.retries:
+        workflow = pool.workflows_by_key[key]
+        times += [not_before(pool, workflow, task), declined_until(workflow, task)]
+        times.append(avoids_until(workflow, task))
+    return min((time for time in times if time > pool.now), default=inf)
+
+
+def _next_timeout(pool: Pool) -> float:
+    """Exact on a manual clock, so that a run does not depend on what the pool had cached."""
+    if pool.settings.clock == "manual" or pool.next_timeout <= pool.now:
+        running = (a for a in pool.assignments.values() if a.started_at is not None)
+        pool.first_due = min((assignment.due for assignment in running), default=inf)
+    return pool.next_timeout if pool.next_timeout > pool.now else pool.now + _SOON
+
+
+def why_waiting(
+    pool: Pool,
+    workflow: Workflow,
+    task: int,
+    among: int = -1,
+    now: float | None = None,
+    *,
+    was_asked: bool = False,
+) -> tuple[WaitingReason, str | None]:
+    """Give the reason and its detail.
+
+    `was_asked` says that a call has just passed the task over, and `among` are the machines that
+    the call was limited to.
+    """
+    now = pool.now if now is None else now
+    if (until := not_before(pool, workflow, task)) == inf:
+        return "paused", None
+    if until > now:
+        return "backoff", f"it is tried again in {until - now:,.1f} s"
+    if not pool.fleet.up:
+        return "no_machine", None
+    profile = workflow.spec.profiles[task]
+    if mismatch := pool.fleet.mismatch(profile, among):
+        return "no_match", mismatch
+    if task in workflow.attempts and (until := declined_until(workflow, task)) > now:
+        declined = (a.machine for a in workflow.attempts[task] if a.state == "declined")
+        if not pool.fleet.eligible(profile) & among & ~pool.fleet.named(declined):
+            return (
+                "backoff",
+                f"every machine declined it; it is offered in {until - now:,.1f} s",
+            )
+    if pool.settings.dispatch != "hold":
+        return "limit", None
+    asked_at = pool.outlook.asked_at
+    was_asked |= asked_at > -inf and asked_at >= not_before(pool, workflow, task)
+    return "busy" if was_asked or not _has_room(pool, profile) else "limit", None
+
+
+def _has_room(pool: Pool, profile: Profile) -> bool:
+    known = pool.outlook.has_room
+    if profile not in known:
+        eligible = pool.fleet.eligible(profile)
+        known[profile] = any(
+            eligible >> row & 1 and pool.machines[id].has_room(profile.resources)
+            for id, row in pool.fleet.row_of.items()
+        )
+    return known[profile]
+
+
+def demand(pool: Pool) -> dict[str, int]:
+    """What the ready tasks that are not paused need, in thousandths of each resource."""
+    total: dict[str, float] = {}
+    for resources, count in pool.ready_needs.items():
+        for name, amount in resources:
+            total[name] = total.get(name, 0) + count * amount
+    if pool.fleet.largest("cpu") and (count := _ready_without_resources(pool)):
+        total["cpu"] = total.get("cpu", 0) + count * ONE
+    return {name: ceil(round(amount, 6)) for name, amount in sorted(total.items())}
+
+
+def _ready_without_resources(pool: Pool) -> int:
+    if not (count := pool.task_counts["ready"] - pool.ready_needs.total()):
+        return 0
+    workflows = pool.workflows.values()
+    return count - sum(one.states[task] == "ready" for one in workflows for task in one.paused)

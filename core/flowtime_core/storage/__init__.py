@@ -1,0 +1,1 @@
+"""A pool's records as bytes, and the conversion of what earlier releases stored."""

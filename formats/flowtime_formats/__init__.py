@@ -1,0 +1,1 @@
+"""Every file that Flowtime reads or writes for a user: workflows, fleets and traces."""

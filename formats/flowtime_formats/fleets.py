@@ -1,0 +1,144 @@
+"""Fleets: the machines that a simulation runs on."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from flowtime_core import limits
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.amounts import read_amounts, write_amounts
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_formats.documents.bounds import over_limit
+from flowtime_formats.documents.text import located, shown
+from flowtime_formats.spreadsheets.cells import parse_mixed, parse_numbers
+from flowtime_formats.spreadsheets.tables import Cell, Family, parse_table, read_table_text
+from flowtime_formats.traces import pool_trace
+
+SPEEDS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0)
+
+_OPTIONAL = ("slots", "labels", "bandwidth", "kind", "price", "taints")
+_CAPACITY = Family("capacity", ("cpu", "memory", "gpu"), limits.MAX_RESOURCES)
+_CURRENCY = re.compile(r"[$\u00a3\u00a5\u20ac\u20b9]")
+_TAINT = re.compile(r"[^\s;,|]+")
+_KINDS_BY_COUNT = re.compile(r"\s*(\d{1,9})\s*[xX\u00d7]\s*(\d{1,9})\s*")
+_LABEL_SEPARATOR = re.compile(r"[;,|\n]|\s(?=[^\s=]++=)")
+_SUMMARY_ROW = re.compile(r"(?:sub|grand )?totals?|sum|average|mean", re.IGNORECASE)
+
+
+def read_fleet(text: str) -> list[MachineSpec]:
+    """`TxN`, or the path of a CSV fleet or of a pool's trace."""
+    if match := _KINDS_BY_COUNT.fullmatch(text):
+        return _standard_fleet(int(match[1]), int(match[2]))
+    if not os.path.exists(text):
+        raise InvalidInputError(
+            f"the fleet {quoted(text, 300)} is neither a file nor TxN, like 6x4"
+        )
+    path = Path(text)
+    with located(shown(path)):
+        content = read_table_text(path)
+        if not pool_trace.is_pool_trace(content):
+            return _parse_fleet(content)
+        machines = pool_trace.decode_machines(content)
+        return _checked(machines, [f"machines[{index}]" for index in range(len(machines))])
+
+
+def _standard_fleet(kinds: int, each: int) -> list[MachineSpec]:
+    count = kinds * each
+    if not (kinds <= len(SPEEDS) and 1 <= count <= limits.MAX_MACHINES):
+        raise InvalidInputError(
+            f"the fleet {kinds}x{each} must have 1 to {len(SPEEDS)} kinds of machine, "
+            f"and 1 to {limits.MAX_MACHINES:,} machines in all"
+        )
+    width = len(str(count - 1))  # so that the ids sort in the fleet's order
+    return [MachineSpec(f"m{index:0{width}}", SPEEDS[index // each]) for index in range(count)]
+
+
+def _parse_fleet(text: str) -> list[MachineSpec]:
+    table = parse_table(
+        text, ("id", "speed"), _OPTIONAL, max_rows=limits.MAX_MACHINES, family=_CAPACITY
+    )
+    columns, delimiter = table
+    ids = columns["id"]
+    if _SUMMARY_ROW.fullmatch(ids[-1].text):
+        raise ids[-1].error("looks like a summary row; remove it, or rename the machine")
+    speeds = parse_numbers(columns["speed"], delimiter)
+    slots = _slots(columns["slots"], delimiter)
+    amounts = {
+        resource: parse_mixed(cells, delimiter)
+        for resource, cells in table.family(_CAPACITY.name).items()
+    }
+    bandwidths = parse_mixed(columns["bandwidth"], delimiter)
+    prices = _prices(columns["price"], delimiter)
+    machines = []
+    for row, cell in enumerate(ids):
+        owner = f"line {cell.line}: machine {quoted(cell.text)}"
+        given = {resource: column[row] for resource, column in amounts.items() if column[row] != ""}
+        machine = MachineSpec(
+            cell.text,
+            speeds[row],
+            slots.get(cell.line, limits.MAX_SLOTS if given else 1),
+            _labels(columns["labels"][row]),
+            capacity=read_amounts(owner, given) if given else None,
+            bandwidth=_bandwidth(owner, bandwidths[row]),
+            kind=columns["kind"][row].text or None,
+            price=prices.get(cell.line),
+            taints=tuple(sorted(set(_TAINT.findall(columns["taints"][row].text)))),
+        )
+        machines.append(machine)
+    return _checked(machines, [f"line {cell.line}" for cell in ids])
+
+
+def _filled(cells: list[Cell], delimiter: str) -> dict[Cell, float]:
+    filled = [cell for cell in cells if cell.text]
+    return dict(zip(filled, parse_numbers(filled, delimiter), strict=True))
+
+
+def _slots(cells: list[Cell], delimiter: str) -> dict[int, int]:
+    """By line, where they are given."""
+    counts = _filled(cells, delimiter)
+    for cell, count in counts.items():
+        if not count.is_integer():
+            raise cell.error("is not a whole number")
+    return {cell.line: int(count) for cell, count in counts.items()}
+
+
+def _prices(cells: list[Cell], delimiter: str) -> dict[int, float]:
+    """By line, where they are given. A spreadsheet may have added the sign of one currency."""
+    signs = {sign: cell for cell in cells for sign in _CURRENCY.findall(cell.text)}
+    if len(signs) > 1:
+        first, second, *_ = signs.values()
+        raise second.error(f"is in another currency than line {first.line}")
+    bare = [cell._replace(text=_CURRENCY.sub("", cell.text).strip()) for cell in cells]
+    return {cell.line: price for cell, price in _filled(bare, delimiter).items()}
+
+
+def _bandwidth(owner: str, given: float | str) -> float | None:
+    if not isinstance(given, str):
+        return given
+    if not given:
+        return None
+    return float(write_amounts(read_amounts(owner, {"bandwidth": given}))["bandwidth"])
+
+
+def _labels(cell: Cell) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in filter(str.strip, _LABEL_SEPARATOR.split(cell.text)):
+        name, equals, value = map(str.strip, pair.partition("="))
+        if not (name and equals and (name + value).isprintable()):
+            raise cell.error("must be written like 'gpu=a100 zone=eu'")
+        if labels.setdefault(name, value) != value:
+            raise cell.error(f"gives {quoted(name)} two values")
+    return labels
+
+
+def _checked(machines: list[MachineSpec], places: Sequence[str]) -> list[MachineSpec]:
+    if len(machines) > limits.MAX_MACHINES:
+        raise over_limit("machines", limits.MAX_MACHINES)
+    first_places: dict[str, str] = {}
+    for machine, place in zip(machines, places, strict=True):
+        with located(place):
+            machine.check()
+            if (first := first_places.setdefault(machine.id, place)) != place:
+                raise InvalidInputError(f"machine id {quoted(machine.id)} is also at {first}")
+    return machines

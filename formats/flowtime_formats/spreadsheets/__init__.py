@@ -1,0 +1,1 @@
+"""CSV files as spreadsheets save them, with their numbers and dates."""

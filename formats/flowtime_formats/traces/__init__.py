@@ -1,0 +1,1 @@
+"""Traces, which say which workflow arrives when, and their export from a pool."""

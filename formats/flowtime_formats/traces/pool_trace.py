@@ -1,0 +1,157 @@
+"""A pool's machines and recent workflows in one JSON file, which is both a fleet and a trace."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from flowtime_core import limits
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.amounts import read_amounts, write_amounts
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.documents.json_document import convert, parse_json
+from flowtime_formats.documents.text import located
+from flowtime_formats.traces.arrivals import Arrival, Observed, Trace
+from flowtime_formats.workflows.native import NativeWorkflow, convert_native, native_fields
+
+_NEWEST_VERSION = 3
+_OBJECT = re.compile(r'\s*+\{\s*+"')
+
+
+class _Machine(Struct):
+    id: str
+    speed: float
+    slots: int | None = None
+    labels: dict[str, str] = {}
+    capacity: dict[str, int | float | str] | None = None
+    occupied: dict[str, int | float | str] = {}
+    bandwidth: float | None = None
+    kind: str | None = None
+    price: float | None = None
+    taints: list[str] = []
+
+    def spec(self) -> MachineSpec:
+        owner = f"machine {quoted(self.id)}"
+        usual_slots = 1 if self.capacity is None else limits.MAX_SLOTS
+        return MachineSpec(
+            self.id,
+            self.speed,
+            usual_slots if self.slots is None else self.slots,
+            self.labels,
+            None if self.capacity is None else read_amounts(owner, self.capacity),
+            read_amounts(owner, self.occupied),
+            self.bandwidth,
+            self.kind,
+            self.price,
+            tuple(sorted(set(self.taints))),
+        )
+
+
+class _Workflow(NativeWorkflow):
+    arrival: float
+
+
+class _Fleet(Struct):
+    machines: list[_Machine]
+
+
+class _Trace(Struct):
+    workflows: list[dict[str, Any]]
+
+
+class _Outcome(Struct):
+    observed: Observed | None = None
+
+
+class _Outcomes(Struct):
+    workflows: list[_Outcome]
+
+
+def encode_pool_trace(
+    machines: Sequence[MachineSpec], arrivals: Trace, observed: Sequence[Observed] = ()
+) -> bytes:
+    fleet = [_machine_fields(machine) for machine in machines]
+    workflows = [{"arrival": at, **native_fields(spec)} for at, spec in arrivals]
+    for workflow, outcome in zip(workflows, observed, strict=False):
+        workflow["observed"] = outcome
+    trace = {"version": _NEWEST_VERSION, "machines": fleet, "workflows": workflows}
+    return msgspec.json.encode(trace)
+
+
+def is_pool_trace(text: str) -> bool:
+    """Whether the text is meant as one: no table starts like a JSON object."""
+    return _OBJECT.match(text) is not None
+
+
+def decode_machines(text: str) -> list[MachineSpec]:
+    machines = convert(_document(text), _Fleet).machines
+    if not machines:
+        raise InvalidInputError("the pool had no machines")
+    return [machine.spec() for machine in machines]
+
+
+def decode_arrivals(text: str) -> list[Arrival]:
+    workflows = convert(_document(text), _Trace).workflows
+    if not workflows:
+        raise InvalidInputError("the pool had no workflows")
+    arrivals = []
+    distinct: dict[WorkflowSpec, WorkflowSpec] = {}
+    for index, fields in enumerate(workflows):
+        with located(f"workflows[{index}]"):
+            workflow = convert_native(fields, _Workflow)
+            if not 0 <= workflow.arrival <= limits.MAX_TIME:
+                raise InvalidInputError(
+                    f"arrival {workflow.arrival} must be from 0 to {limits.MAX_TIME:g} seconds"
+                )
+            spec = workflow.spec()
+        arrivals.append(Arrival(workflow.arrival, distinct.setdefault(spec, spec)))
+    return arrivals
+
+
+def decode_observed(text: str) -> list[Observed]:
+    """One for each workflow, or none at all."""
+    outcomes = [each.observed for each in convert(_document(text), _Outcomes).workflows]
+    if any(outcomes) and None in outcomes:
+        raise InvalidInputError(
+            f"workflows[{outcomes.index(None)}] has no 'observed', though others have; "
+            "what was measured would not be of the same load"
+        )
+    return list(filter(None, outcomes))
+
+
+def _document(text: str) -> dict[str, Any]:
+    document: dict[str, Any] = parse_json(text)
+    if not {"version", "machines", "workflows"} <= document.keys():
+        raise InvalidInputError(
+            "this JSON is not a pool's trace, which has 'version', 'machines' and 'workflows'; "
+            "give a CSV file, or the reply of GET /v1/pools/POOL/trace",
+            code="unknown_format",
+        )
+    if (version := document["version"]) not in range(1, _NEWEST_VERSION + 1):
+        is_newer = isinstance(version, int) and version > _NEWEST_VERSION
+        raise InvalidInputError(
+            f"the trace has version {quoted(version)}"
+            f"{', from a newer release of Flowtime' if is_newer else ''}; "
+            f"this release reads versions 1 to {_NEWEST_VERSION}",
+            code="unknown_format",
+        )
+    return document
+
+
+def _machine_fields(machine: MachineSpec) -> dict[str, object]:
+    fields = {
+        "id": machine.id,
+        "speed": machine.speed,
+        "slots": machine.slots,
+        "labels": machine.labels,
+        "capacity": None if machine.capacity is None else write_amounts(machine.capacity),
+        "occupied": write_amounts(machine.occupied) or None,
+        "bandwidth": machine.bandwidth,
+        "kind": machine.kind,
+        "price": machine.price,
+        "taints": machine.taints or None,
+    }
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,127 @@
+"""What a pod asks for: its requests, its node selector its tolerations and its retries."""
+
+from collections import Counter, defaultdict
+
+from flowtime_core import limits
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.amounts import read_amounts, write_amounts
+from flowtime_core.records.task import TaskSpec
+from flowtime_formats.workflows.argo.manifest import Placement, Resources, Spec, Template, is_true
+from flowtime_formats.workflows.argo.scope import Scope
+from flowtime_formats.workflows.job import number
+
+_RUNTIME, _TYPE = "flowtime.io/runtime", "flowtime.io/type"
+_LATE = (
+    "a request, selector, toleration, retry limit or annotation is known only when it runs, "
+    "so left out"
+)
+_DAEMON = "is a daemon, so report it finished once it is ready, for what follows it to start"
+
+
+class Pods:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._defaults = spec.template_defaults or Template()
+        self.left_out: defaultdict[str, dict[str, None]] = defaultdict(dict)  # tasks, by warning
+
+    def task(
+        self,
+        id: str,
+        name: str,
+        template: Template,
+        caller: Template | None,
+        scope: Scope,
+    ) -> TaskSpec:
+        def known(value: object) -> str | None:
+            if (text := scope.resolve(value)) is None:
+                self.left_out[_LATE][id] = None
+            return text
+
+        places: list[Placement] = [template, self._defaults, caller or template, self._spec]
+        selector = next((place.node_selector for place in places if place.node_selector), {})
+        labels = [(known(label), known(value)) for label, value in selector.items()]
+        tolerations = next((place.tolerations for place in places if place.tolerations), [])
+        scope.budget.spend(len(tolerations))
+        if not all(toleration.key for toleration in tolerations):
+            self.left_out["a toleration without a key is not read"][id] = None
+        if any(place.affinity or place.pod_spec_patch for place in places):
+            self.left_out["affinity and podSpecPatch are not read"][id] = None
+        if is_true(template.daemon):
+            self.left_out[_DAEMON][id] = None
+        given = (template.metadata and template.metadata.annotations) or {}
+        notes = {key: known(given[key]) for key in (_RUNTIME, _TYPE) if given.get(key) is not None}
+        return TaskSpec(
+            id,
+            _runtime(id, notes.get(_RUNTIME)),
+            notes.get(_TYPE) or name,
+            (),
+            {label: value for label, value in labels if label and value is not None},
+            self._requests(id, template, scope),
+            tolerates=[key for each in tolerations if each.key and (key := known(each.key))],
+            max_attempts=self._attempts(id, template, scope),
+        )
+
+    def _attempts(self, id: str, template: Template, scope: Scope) -> int | None:
+        """Argo's limit counts the retries, and a strategy without one retries for ever."""
+        retry = (
+            template.retry_strategy or self._defaults.retry_strategy or self._spec.retry_strategy
+        )
+        if retry is None:
+            return None
+        if retry.limit is None:
+            return limits.MAX_ATTEMPTS
+        if (text := scope.resolve(retry.limit)) is None:
+            self.left_out[_LATE][id] = None
+            return None
+        retries = scope.whole_number(f"task {quoted(id)}: retryStrategy.limit", text)
+        return min(max(retries, 0) + 1, limits.MAX_ATTEMPTS)
+
+    def _requests(self, id: str, template: Template, scope: Scope) -> dict[str, float]:
+        """As Kubernetes adds them up: containers run together, and init containers one by one."""
+        main = template.container or template.script
+        if main and not main.resources:
+            main = self._defaults.container if template.container else self._defaults.script
+        together = [
+            *([main] if main else ()),
+            *(template.container_set.containers if template.container_set else ()),
+            *(template.sidecars or ()),
+        ]
+        total: Counter[str] = Counter()
+        for container in together:
+            total += self._asked(id, container.resources, scope)
+        for container in template.init_containers or ():
+            total |= self._asked(id, container.resources, scope)
+        amounts = dict(total)
+        if (
+            pod := template.pod_resources
+            or self._defaults.pod_resources
+            or self._spec.pod_resources
+        ):
+            # A pod's request replaces its containers'. Its limit stands in only if they have none.
+            requested = self._asked(id, Resources(requests=pod.requests), scope)
+            amounts = {**self._asked(id, pod, scope), **amounts, **requested}
+        return write_amounts(tuple(amounts.items()))
+
+    def _asked(self, id: str, given: Resources | None, scope: Scope) -> Counter[str]:
+        scope.budget.spend(4)
+        if not given:
+            return Counter()
+        amounts = {}
+        for name, value in {**(given.limits or {}), **(given.requests or {})}.items():
+            if (text := scope.resolve(value)) is None:
+                self.left_out[_LATE][id] = None
+            else:
+                amounts[name] = text
+        return Counter(dict(read_amounts(f"task {quoted(id)}", amounts)))
+
+
+def _runtime(id: str, text: str | None) -> float | None:
+    if not text:
+        return None
+    if (seconds := number(text)) is None:
+        raise InvalidInputError(
+            f"task {quoted(id)}: {_RUNTIME} {quoted(text)} must be a number of seconds, "
+            "written like 12.5",
+            code="invalid_runtime",
+        )
+    return seconds

@@ -1,0 +1,122 @@
+"""Finds a workflow file's format from its content, and hands it to that format's reader."""
+
+import gc
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_formats.documents.json_document import parse_json
+from flowtime_formats.documents.text import UnknownFormatError, decode, located, read_bytes, shown
+from flowtime_formats.documents.yaml_document import parse_yaml
+from flowtime_formats.workflows.argo import Document, argo_objects, read_argo
+from flowtime_formats.workflows.dax import read_dax
+from flowtime_formats.workflows.native import read_native
+from flowtime_formats.workflows.pegasus import read_pegasus
+from flowtime_formats.workflows.result import WorkflowFile
+from flowtime_formats.workflows.wfformat import read_wfformat
+
+_FORMATS = (
+    "Flowtime reads its native JSON or YAML (an object with 'tasks'), Pegasus DAX 2 and 3, "
+    "Pegasus 5 YAML, WfFormat 1.0 to 1.6, and Argo Workflows, each plain or gzipped"
+)
+_XML = re.compile(r"\s*+<")
+_JSON = re.compile(r'\s*+(?:\{\s*+["}/]|[\[/])')  # `{tasks: ...}` is YAML
+_YAML_ROOT_KEY = re.compile(
+    r"""^[ {"']*+(?:tasks|jobs|pegasus|workflow|spec)["' ]*+:""", re.MULTILINE
+)
+# Text that was copied from a web page has these in its indentation, or beside a key or a value.
+_NO_BREAK_SPACE = re.compile(r"""^[ -]*+(?:["']?[\w./-]++["']?: *+)?\xa0|\xa0\r?$""", re.MULTILINE)
+_KEYS_NAMED = 5
+
+
+def read_workflow(data: bytes, templates: Sequence[Document] = ()) -> WorkflowFile:
+    """Read a workflow in any known format, or raise `InvalidInputError`.
+
+    `templates` are Argo's template objects from other files, to which the workflow may refer.
+    """
+    try:
+        text, warnings = decode(data)
+        with _collector_paused(), _no_break_space_named(text):
+            file = _read_text(text, templates)
+    except UnknownFormatError as error:
+        raise UnknownFormatError(f"{error.detail}. {_FORMATS}") from None
+    file.warnings.extend(warnings)
+    return file
+
+
+def read_workflow_file(path: Path, templates: Sequence[Document] = ()) -> WorkflowFile:
+    """`read_workflow`, with the path in front of any refusal."""
+    with located(shown(path)):
+        return read_workflow(read_bytes(path), templates)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Searching a half-built workflow for garbage finds none, and doubles the time of a big one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def _no_break_space_named(text: str) -> Iterator[None]:
+    """It cannot be seen, and a parser's own message then misleads."""
+    try:
+        yield
+    except InvalidInputError as error:
+        if not (found := "\xa0" in text and _NO_BREAK_SPACE.search(text)):
+            raise
+        line = text.count("\n", 0, found.start()) + 1
+        hint = f"line {line} has a no-break space (U+00A0), which is not read as a space"
+        raise InvalidInputError(f"{hint}; {error.detail}", code=error.code) from None
+
+
+def parse_documents(text: str) -> list[Any]:
+    """The documents of JSON or YAML text."""
+    if _JSON.match(text):
+        return [parse_json(text)]
+    try:
+        return parse_yaml(text)
+    except InvalidInputError as error:
+        # Whatever is not JSON or XML gets here, so broken YAML may never have been YAML.
+        if error.code == "invalid_syntax" and not _YAML_ROOT_KEY.search(text):
+            raise UnknownFormatError(f"the format is not known ({error.detail})") from None
+        raise
+
+
+def _read_text(text: str, templates: Sequence[Document]) -> WorkflowFile:
+    if _XML.match(text):
+        return read_dax(text)
+    if not text or text.isspace():
+        raise UnknownFormatError("the file is empty")
+    documents = parse_documents(text)
+    if objects := argo_objects(documents):
+        return read_argo(*objects, libraries=templates)
+    if not (documents and isinstance(documents[0], dict)):
+        raise UnknownFormatError("the format is not known")
+    if "apiVersion" in documents[0] and "kind" in documents[0]:
+        kind = quoted(documents[0]["kind"])
+        raise UnknownFormatError(f"the file holds a Kubernetes {kind}, and no Argo workflow")
+    if len(documents) > 1:
+        raise InvalidInputError(
+            "the file has a second document after '---'; give only one", code="invalid_syntax"
+        )
+    return _read_document(documents[0], from_yaml=not _JSON.match(text))
+
+
+def _read_document(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
+    if "tasks" in document or "open" in document:
+        return read_native(document, from_yaml=from_yaml)
+    if isinstance(document.get("workflow"), dict):
+        return read_wfformat(document)
+    if "pegasus" in document or "jobDependencies" in document:
+        return read_pegasus(document)
+    keys = ", ".join(map(quoted, list(document)[:_KEYS_NAMED])) or "none"
+    raise UnknownFormatError(f"the document has no 'tasks' (its fields: {keys})")

@@ -1,0 +1,134 @@
+"""Flowtime's own format: the body of `POST /workflows`, as JSON or YAML. Nothing is forgiven."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, inspect
+
+from flowtime_core import limits
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import OnFailure, WorkflowSpec, build_workflow
+from flowtime_formats.documents.bounds import check_task_count
+from flowtime_formats.documents.json_document import convert
+from flowtime_formats.workflows.result import WorkflowFile, missing_runtime_warning
+
+T = TypeVar("T", bound=Struct)
+
+_HOW_TO_WRITE = {
+    float: "a finite number, written like 12.5 or 1.5e6",
+    int: "a whole number, written like 3",
+    bool: "true or false",
+}
+
+
+class NativeTask(TaskSpec, frozen=True, gc=False):
+    paused: bool = False
+
+
+class NativeWorkflow(Struct, kw_only=True):
+    tasks: list[NativeTask]
+    on_failure: OnFailure = "continue"
+    priority: int = 0
+    group: str | None = None
+    type: str | None = None
+
+    def spec(self, *, may_be_empty: bool = False) -> WorkflowSpec:
+        settings = (self.on_failure, self.priority, self.group, self.type)
+        return build_workflow(self.tasks, *settings, may_be_empty=may_be_empty)
+
+
+class _Document(NativeWorkflow, forbid_unknown_fields=True):
+    id: str | None = None
+    open: bool = False
+
+
+def read_native(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
+    check_task_count(document.setdefault("tasks", []))
+    if (on_failure := document.get("on_failure", "continue")) not in ("continue", "cancel"):
+        raise InvalidInputError(f"on_failure {quoted(on_failure)} must be 'continue' or 'cancel'")
+    native = convert_native(document, _Document, from_yaml=from_yaml)
+    if native.id is not None:
+        limits.check_id("workflow", native.id)
+    spec = native.spec(may_be_empty=native.open)
+    paused = tuple(task.id for task in native.tasks if task.paused)
+    warnings = missing_runtime_warning(spec)
+    return WorkflowFile(spec, "native", warnings, native.id, native.open, paused)
+
+
+def convert_native(document: dict[str, Any], kind: type[T], *, from_yaml: bool = False) -> T:
+    """Check a parsed workflow against `kind`, a `NativeWorkflow`. The document is changed."""
+    tasks = document.get("tasks")
+    for task in tasks if isinstance(tasks, list) else ():
+        if isinstance(task, dict):
+            _read_scalars(task, NativeTask, from_yaml)
+    _read_scalars(document, kind, from_yaml)
+    return convert(document, kind)
+
+
+def write_workflow(spec: WorkflowSpec) -> bytes:
+    """Native JSON, from which `read_workflow` gives the same workflow back."""
+    return msgspec.json.encode(native_fields(spec))
+
+
+def native_fields(spec: WorkflowSpec) -> dict[str, object]:
+    chosen = {"priority": spec.priority, "group": spec.group, "type": spec.type}
+    given = {name: value for name, value in chosen.items() if value}
+    return {"on_failure": spec.on_failure, **given, "tasks": spec.task_specs()}
+
+
+def _read_scalars(fields: dict[str, Any], kind: type[Struct], from_yaml: bool) -> None:
+    """Give numbers and flags their types, and drop the optional fields that are null.
+
+    Every scalar of YAML arrives as text, so that an id such as 007 stays as it was written.
+    """
+    scalars, optional = _layout(kind)
+    for name, value in tuple(fields.items()):
+        if value is None:
+            if name in optional:
+                del fields[name]
+        elif (scalar := scalars.get(name)) and type(value) is not scalar:
+            try:
+                fields[name] = _read(value, scalar, from_yaml)
+            except ValueError as error:
+                owner = f"task {quoted(fields.get('id'))}: " if kind is NativeTask else ""
+                raise InvalidInputError(
+                    f"{owner}{name} {quoted(error.args[0])} must be {_HOW_TO_WRITE[scalar]}",
+                    code="invalid_runtime" if name in ("runtime", "runtimes") else "invalid_input",
+                ) from None
+
+
+def _read(value: object, scalar: type, from_yaml: bool) -> object:
+    """Read a value, or each value of a mapping. A ValueError carries the one at fault."""
+    if isinstance(value, dict):
+        return {key: _read(each, scalar, from_yaml) for key, each in value.items()}
+    if not (isinstance(value, str) or (scalar is int and isinstance(value, float))):
+        return value  # if its type is wrong, `convert` says so
+    try:
+        if from_yaml or not isinstance(value, str):
+            if scalar is bool:
+                return {"true": True, "false": False}[str(value).lower()]
+            if (number := float(value)).is_integer() or scalar is float:
+                return scalar(number)
+    except (KeyError, ValueError):
+        pass
+    raise ValueError(value)
+
+
+@cache
+def _layout(kind: type[Struct]) -> tuple[dict[str, type], set[str]]:
+    """Give the fields that hold numbers or flags, with their types, and the optional fields."""
+    fields = msgspec.structs.fields(kind)
+    scalars = {field.name: _scalar_in(inspect.type_info(field.type)) for field in fields}
+    optional = {field.name for field in fields if not field.required}
+    return {name: scalar for name, scalar in scalars.items() if scalar}, optional
+
+
+def _scalar_in(info: inspect.Type) -> type | None:
+    match info:
+        case inspect.UnionType(types=(only, inspect.NoneType())):
+            return _scalar_in(only)
+        case inspect.DictType(value_type=values):
+            return _scalar_in(values)
+    return {inspect.FloatType: float, inspect.IntType: int, inspect.BoolType: bool}.get(type(info))

@@ -1,0 +1,172 @@
+"""What a task takes on a machine: time, data, money and room."""
+
+from math import isnan, nan
+
+from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT
+from flowtime_planner.tables.bits import has_bit, next_bit
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import ASSIGNED, CPU, NONE, Link, MachineRow, State, TaskRow
+
+WHOLE = 2**40  # shares are whole numbers, so that their sums do not depend on the order
+WHOLE_AREA = 2**60
+OVERDUE_SHARE = 0.1
+_MOST_PARENTS_COMPARED = 32
+
+
+@compiled
+def estimate(s: State, task: TaskRow) -> float:
+    """Its runtime at speed 1, as best known now."""
+    known = s.types[task.type]
+    if not isnan(task.given):
+        return task.given * known.factor
+    return s.pool.mean_runtime if isnan(known.runtime) else known.runtime
+
+
+@compiled
+def varies_by_kind(s: State, task: TaskRow) -> bool:
+    return task.kind_count > 0 or (isnan(task.given) and s.types[task.type].kind_count > 0)
+
+
+@compiled
+def kind_run(s: State, task: TaskRow, machine: MachineRow, truly: bool) -> float:
+    """Its seconds on this kind of machine, as given or else as measured, or NaN."""
+    first = task.links + task.child_count + task.parent_count + truly * task.kind_count
+    for link in range(first, first + task.kind_count):
+        if s.links[link].target == machine.kind:
+            return s.links[link].amount
+    if isnan(task.given):
+        for at in range(s.types[task.type].kind_count):
+            measured = s.type_kinds[task.type * MAX_KINDS_LEARNT + at]
+            if measured.target == machine.kind:
+                return measured.amount / machine.speed
+    return nan
+
+
+@compiled
+def run_time(runtime: float, on_kind: float, speed: float) -> float:
+    return runtime / speed if isnan(on_kind) else on_kind
+
+
+@compiled
+def duration(task: TaskRow, speed: float) -> float:
+    """How long an assigned task is expected to hold its slot."""
+    return task.fetch + run_time(task.estimate, task.kind_run, speed)
+
+
+@compiled
+def grace(task: TaskRow) -> float:
+    """The least extra time that a task is given once it is overdue."""
+    return OVERDUE_SHARE * duration(task, task.speed)
+
+
+@compiled
+def revised_due(task: TaskRow, now: float) -> float:
+    """An overdue task needs its grace, or as long again as it has overrun."""
+    return task.due if task.due >= now else now + max(grace(task), now - task.due)
+
+
+@compiled
+def just_after(now: float) -> float:
+    """A taken slot must lose a tie with an idle one, even if its task should take no time."""
+    return now + max(1e-9, now * 1e-15)
+
+
+@compiled
+def default_cpu(s: State, profile: int, row: int) -> int:
+    """The cpu that such a task would hold on this machine because it names no resources."""
+    return s.machines[row].default_cpu if s.profiles[profile].names_nothing else 0
+
+
+@compiled
+def need(s: State, profile: int, row: int, resource: int) -> int:
+    """What such a task would hold of a resource on this machine."""
+    named = s.needs[profile * s.pool.resources + resource]
+    return named + default_cpu(s, profile, row) if resource == CPU else named
+
+
+@compiled
+def machine_share(s: State, profile: int, row: int) -> float:
+    """The largest share that such a task holds of the machine's slots or of any resource."""
+    share, count = 1.0 / s.machines[row].slots, s.pool.resources
+    for resource in range(count):
+        capacity = s.capacities[row * count + resource]
+        if capacity:
+            share = max(share, need(s, profile, row, resource) / capacity)
+    return min(share, 1.0)
+
+
+@compiled
+def price(s: State, task: TaskRow, row: int) -> float:
+    """Of a second of the task on this machine."""
+    return s.machines[row].price * machine_share(s, task.profile, row)
+
+
+@compiled
+def area(s: State, task: TaskRow) -> int:
+    """Its runtime times its share of the pool, as a part of its workflow's work, on all of it."""
+    total = s.workflows[task.workflow].total_work
+    share = s.profiles[task.profile].weight / WHOLE
+    return int(task.runtime / total * share * WHOLE_AREA) if total else 0
+
+
+@compiled
+def edge_bytes(link: Link, parent: TaskRow) -> float:
+    return parent.output_bytes if isnan(link.amount) else link.amount
+
+
+@compiled
+def locate_inputs(s: State, task: TaskRow) -> float:
+    """Add to `local_bytes` what its parents left on each machine, and give the bytes of all."""
+    first, total = s.workflows[task.workflow].first, 0.0
+    parents = s.links[task.links + task.child_count :]
+    for link in range(task.parent_count):
+        parent = s.tasks[first + parents[link].target]
+        size = edge_bytes(parents[link], parent)
+        total += size
+        if parent.machine != NONE:
+            s.machines[parent.machine].local_bytes += size
+    return total
+
+
+@compiled
+def forget_inputs(s: State, task: TaskRow) -> None:
+    first, parents = s.workflows[task.workflow].first, s.links[task.links + task.child_count :]
+    for link in range(task.parent_count):
+        row = s.tasks[first + parents[link].target].machine
+        if row != NONE:
+            s.machines[row].local_bytes = 0.0
+
+
+@compiled
+def locate_outputs(s: State, task: TaskRow) -> None:
+    """Set each offer's `kept_bytes`: what the task's children would not have to fetch there."""
+    pool, first, children = s.pool, s.workflows[task.workflow].first, s.links[task.links :]
+    for offer in range(s.call.offers):
+        s.machines[s.offers[offer].machine].kept_bytes = 0.0
+    for link in range(task.child_count):
+        child, size = s.tasks[first + children[link].target], edge_bytes(children[link], task)
+        if size and child.status < ASSIGNED:
+            s.masks[s.profiles[child.profile].mask].kept_bytes += size / child.parent_count
+            if child.parent_count <= _MOST_PARENTS_COMPARED:
+                _join_other_parents(s, child, size)
+    for link in range(task.child_count):
+        mask = s.profiles[s.tasks[first + children[link].target].profile].mask
+        size = s.masks[mask].kept_bytes
+        if size:
+            s.masks[mask].kept_bytes = 0.0
+            fits = s.mask_bits[mask * pool.words :]
+            row = next_bit(fits, 0, pool.machines)
+            while row < pool.machines:
+                s.machines[row].kept_bytes += size
+                row = next_bit(fits, row + 1, pool.machines)
+
+
+@compiled
+def _join_other_parents(s: State, child: TaskRow, size: float) -> None:
+    first, parents = s.workflows[child.workflow].first, s.links[child.links + child.child_count :]
+    fits = s.mask_bits[s.profiles[child.profile].mask * s.pool.words :]
+    for link in range(child.parent_count):
+        other = s.tasks[first + parents[link].target]
+        row = other.machine
+        if row != NONE and has_bit(fits, row):
+            s.machines[row].kept_bytes += min(size, edge_bytes(parents[link], other))

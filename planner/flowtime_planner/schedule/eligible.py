@@ -1,0 +1,196 @@
+"""Which machines a task may use in this call, and whether any could take it now."""
+
+from math import inf
+
+from flowtime_planner.schedule import timelines
+from flowtime_planner.tables.bits import set_bit
+from flowtime_planner.tables.compiler import compiled, trailing_zeros
+from flowtime_planner.tables.rows import Table
+from flowtime_planner.tables.state import NONE, MachineRow, ProfileRow, State, TaskRow
+
+_LARGEST = 2**62
+_ROUNDING = 1.000001
+
+# A machine has stayed up since the task was first tried; differs from those that it left; has
+# finished its last task; or, where none has, is far down the order that a policy would follow.
+_STEADY, _UNLIKE, _PROVEN, _SLOWER = range(4)
+
+
+@compiled
+def survey(s: State) -> None:
+    """Find the open machines, and the profiles of ready tasks that one of them could take."""
+    pool, call = s.pool, s.call
+    call.version += 1
+    if pool.has_capacities:
+        _find_least_need(s)
+    for word in range(pool.words):
+        s.open[word] = s.awaitable[word] = s.up[word]
+    if pool.hold:
+        for row in range(pool.machines):
+            if not _has_room(s, s.machines[row], row):
+                set_bit(s.open, row, False)
+    if pool.has_failures:
+        for row in range(pool.machines):
+            _review_health(s, s.machines[row], row)
+    call.hopeful = 0
+    for at in range(pool.profiles):
+        if s.profiles[at].ready:
+            call.hopeful += 1
+            s.profiles[at].may_wait, s.masks[s.profiles[at].mask].decided = True, 0
+            review_profile(s, at)
+
+
+@compiled
+def review_machine(s: State, row: int) -> None:
+    """After a machine was given a task, or reserved."""
+    if s.pool.has_failures:
+        _review_health(s, s.machines[row], row)
+    if s.pool.hold:
+        s.call.version += 1
+        if not _has_room(s, s.machines[row], row):
+            set_bit(s.open, row, False)
+
+
+@compiled
+def review_profile(s: State, at: int) -> None:
+    pool, profile = s.pool, s.profiles[at]
+    longest = -1.0
+    allow(s, profile)
+    for word in range(pool.words):
+        rows = s.allowed[word] & s.open[word]
+        while rows and longest < inf:
+            row = 64 * word + trailing_zeros(rows)
+            rows &= rows - 1
+            machine = s.machines[row]
+            seconds = timelines.longest_now(s, row, at) if machine.has_capacity else inf
+            if seconds >= 0:
+                longest = max(longest, seconds * machine.speed * _ROUNDING)
+    profile.longest, profile.checked = longest, s.call.version
+    if longest < 0:
+        s.call.hopeful -= 1
+
+
+@compiled
+def give_up(s: State, profile: ProfileRow) -> None:
+    """No more of these tasks will be placed in this call."""
+    if profile.longest >= 0:
+        profile.longest = -1.0
+        s.call.hopeful -= 1
+
+
+@compiled
+def allow(s: State, profile: ProfileRow) -> None:
+    """Set `s.allowed`. A machine that is set aside is in it only if there is no other."""
+    members = s.mask_bits[profile.mask * s.pool.words :]
+    for word in range(s.pool.words):
+        s.allowed[word] = members[word] & s.named[word] if s.call.is_restricted else members[word]
+    if s.pool.has_failures:
+        prefer(s, s.welcome)
+
+
+@compiled
+def avoid_failures(s: State, task: TaskRow) -> None:
+    """Narrow `s.allowed` for a task that has been tried: see the core's `waiting` for how long."""
+    pool, avoided = s.pool, s.avoided[task.avoided :]
+    if pool.now < task.declined_until:
+        _leave_out(s.allowed, avoided, task.declined_count)
+    if pool.hold and pool.now >= task.avoids_until:
+        return
+    left = avoided[task.declined_count :]
+    for count in (task.avoided_count - task.declined_count, 1):  # all that it left, or the last
+        for word in range(pool.words):
+            s.narrowed[word] = -1
+        _leave_out(s.narrowed, left, min(count, task.avoided_count - task.declined_count))
+        if prefer(s, s.narrowed):
+            break
+    if pool.has_failures:
+        prefer(s, s.trusted)
+    if task.avoided_count - task.declined_count > 1:
+        _prefer_safer(s, task, left)
+
+
+@compiled
+def _prefer_safer(s: State, task: TaskRow, left: Table[int]) -> None:
+    """The policy has chosen badly twice, and its next choice may well have the same fault.
+
+    So among the machines that have room, prefer those that pass each test in turn, if any do.
+    """
+    for test in (_STEADY, _UNLIKE, _PROVEN, _SLOWER):
+        for word in range(s.pool.words):
+            s.narrowed[word], rows = 0, s.allowed[word] & s.open[word]
+            while rows:
+                row = 64 * word + trailing_zeros(rows)
+                rows &= rows - 1
+                if _passes(s, task, left, s.machines[row], test):
+                    set_bit(s.narrowed, row, True)
+        if prefer(s, s.narrowed) and test == _PROVEN:
+            return
+
+
+@compiled
+def _passes(s: State, task: TaskRow, left: Table[int], machine: MachineRow, test: int) -> bool:
+    if test == _STEADY:
+        return machine.up_from <= task.first_tried
+    if test == _PROVEN:
+        return machine.idle_since > 0 and not machine.has_failed
+    if test == _SLOWER:
+        return machine.speed * s.pool.up <= s.pool.speeds
+    for at in range(task.avoided_count - task.declined_count):
+        if left[at] != NONE:
+            other = s.machines[left[at]]
+            is_alike = other.kind == machine.kind and other.price == machine.price
+            if is_alike and other.speed == machine.speed:
+                return False
+    return True
+
+
+@compiled
+def _leave_out(machines: Table[int], rows: Table[int], count: int) -> None:
+    for at in range(count):
+        if rows[at] != NONE:
+            set_bit(machines, rows[at], False)
+
+
+@compiled
+def prefer(s: State, preferred: Table[int]) -> bool:
+    """Allow only these, if any of them is allowed."""
+    found = 0
+    for word in range(s.pool.words):
+        found |= s.allowed[word] & preferred[word]
+    if found:
+        for word in range(s.pool.words):
+            s.allowed[word] &= preferred[word]
+    return found != 0
+
+
+@compiled
+def _review_health(s: State, machine: MachineRow, row: int) -> None:
+    """One that is set aside is given a single task, on trial, when its time has come."""
+    set_bit(s.welcome, row, s.pool.now >= machine.trial_at)
+    set_bit(s.trusted, row, not machine.has_failed)
+
+
+@compiled
+def allows_any(s: State, machines: Table[int]) -> bool:
+    found = 0
+    for word in range(s.pool.words):
+        found |= s.allowed[word] & machines[word]
+    return found != 0
+
+
+@compiled
+def _has_room(s: State, machine: MachineRow, row: int) -> bool:
+    if not machine.has_capacity:
+        return machine.occupants < machine.slots
+    return timelines.fits(s.least_need, 0, s.free[row * s.pool.resources :], s.pool.resources)
+
+
+@compiled
+def _find_least_need(s: State) -> None:
+    count = s.pool.resources
+    for resource in range(count):
+        s.least_need[resource] = _LARGEST
+    for at in range(s.pool.profiles):
+        if s.profiles[at].ready:
+            for resource in range(count):
+                s.least_need[resource] = min(s.least_need[resource], s.needs[at * count + resource])

@@ -1,0 +1,72 @@
+"""When each allowed machine would start and finish the task in hand."""
+
+from math import inf, nan
+
+from flowtime_planner.schedule import cost, thinning, timelines
+from flowtime_planner.tables.bits import has_bit
+from flowtime_planner.tables.compiler import compiled, trailing_zeros
+from flowtime_planner.tables.state import MachineRow, State, TaskRow, WorkflowRow
+
+
+@compiled
+def gather(s: State, task: TaskRow, may_wait: bool) -> None:
+    """Fill `s.offers`, in the order of the machines. Unless it `may_wait`, all start now."""
+    pool, call = s.pool, s.call
+    runtime, now = call.runtime, pool.now
+    inputs = cost.locate_inputs(s, task) if pool.has_bandwidths else 0.0
+    count, best, has_kinds = 0, inf, cost.varies_by_kind(s, task)
+    for word in range(pool.words):
+        rows = s.allowed[word] & (s.open[word] | s.awaitable[word] if may_wait else s.open[word])
+        while rows:
+            row = 64 * word + trailing_zeros(rows)
+            rows &= rows - 1
+            machine, offer = s.machines[row], s.offers[count]
+            on_kind = cost.kind_run(s, task, machine, False) if has_kinds else nan
+            run = cost.run_time(runtime, on_kind, machine.speed)
+            fetch = (inputs - machine.local_bytes) / machine.bandwidth if inputs else 0.0
+            start = machine.start
+            if machine.has_capacity:
+                start = timelines.earliest(s, row, task.profile, fetch + run)
+            if start == now or (may_wait and start < inf and has_bit(s.awaitable, row)):
+                finish = start + (fetch + run)
+                offer.machine, offer.start, offer.finish = row, start, finish
+                offer.fetch, offer.run = fetch, run
+                count, best = count + 1, min(best, finish)
+    if inputs:
+        cost.forget_inputs(s, task)
+    call.offers, call.best_finish = count, best
+    if pool.has_capacities:
+        thinning.thin(s, task)
+        best = inf
+        for at in range(call.offers):
+            best = min(best, s.offers[at].finish)
+        call.best_finish = best
+    elif not runtime and not pool.hold:
+        _spread(s)
+    call.end = max(earliest_end(s, s.workflows[task.workflow]), best + task.tail / pool.top_speed)
+
+
+@compiled
+def _spread(s: State) -> None:
+    """Tasks of no runtime delay nothing on paper, so of the first offers keep the least queued."""
+    call, shortest, kept = s.call, inf, 0
+    for at in range(call.offers):
+        if s.offers[at].finish == call.best_finish:
+            shortest = min(shortest, _rounds(s.machines[s.offers[at].machine]))
+    for at in range(call.offers):
+        offer = s.offers[at]
+        if offer.finish != call.best_finish or _rounds(s.machines[offer.machine]) == shortest:
+            s.offers[kept] = offer
+            kept += 1
+    call.offers = kept
+
+
+@compiled
+def _rounds(machine: MachineRow) -> float:
+    return float((machine.occupants + machine.waiting) // machine.slots)
+
+
+@compiled
+def earliest_end(s: State, workflow: WorkflowRow) -> float:
+    """When the workflow ends if all that is not yet assigned runs at once, at top speed."""
+    return max(workflow.bound, workflow.submitted_at + workflow.critical_path / s.pool.top_speed)

@@ -1,0 +1,216 @@
+"""One call for assignments.
+
+Under `queue` every ready task joins its best machine. Under `hold` a task is placed only if that
+machine can start it now. Otherwise it is kept back and counted against the machine, so that later
+tasks fit around it.
+
+A call can stop and be taken up again: to let Python lengthen a table, or to show it a decision.
+"""
+
+from flowtime_planner.actor import choice
+from flowtime_planner.names import KUBE
+from flowtime_planner.schedule import (
+    backfill,
+    cost,
+    eligible,
+    offers,
+    order,
+    queues,
+    rules,
+    scarcity,
+    shortlists,
+    trials,
+)
+from flowtime_planner.tables import occupancy
+from flowtime_planner.tables.compiler import compile_entries, compiled, entry
+from flowtime_planner.tables.state import ASSIGNED, NONE, MachineRow, Offer, State, TaskRow
+from flowtime_planner.tables.tasks import move
+
+DONE, PAUSED, NEEDS_ROOM = range(3)
+
+# Without capacities: once a call has decided on this many tasks that may use the same machines,
+# each further one that is kept back ends the call for its profile.
+HOLD_LOOKAHEAD = 256
+USAGE_MEMORY = 0.9
+
+
+@entry
+def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -> None:
+    """Start a call for the pool's tasks, or for those of one workflow, or for one task."""
+    call = s.call
+    backfill.reset(s)
+    call.limit, call.only_workflow, call.only_task = limit, workflow, task
+    call.is_restricted, call.task, call.placed, call.held = is_restricted, NONE, 0, 0
+    call.power = 0.0
+    eligible.survey(s)
+    if call.hopeful:
+        order.start_walk(s)
+        forecast(s)
+
+
+@compiled
+def forecast(s: State) -> None:
+    for row in range(s.pool.machines):
+        if not s.machines[row].has_capacity:
+            queues.review_start(s, s.machines[row])
+    for at in range(s.pool.shortlists):
+        s.shortlists[at].is_stale = True
+    if s.pool.has_scarce:
+        scarcity.weigh_demand(s)
+
+
+@entry
+def plan(s: State) -> int:
+    """Go on with the call, and add to `s.proposals`."""
+    call = s.call
+    while True:
+        if call.task != NONE:
+            task, offer = s.tasks[call.task], s.offers[call.choice]
+            s.masks[s.profiles[task.profile].mask].decided += not call.gives_way
+            if call.gives_way:
+                order.give_way(s)
+            elif s.pool.hold and offer.start > s.pool.now:
+                _keep_back(s, task, offer)
+            else:
+                _place(s, task, offer)
+            eligible.review_machine(s, offer.machine)
+            if s.pool.shortlists:
+                s.shortlists[s.machines[offer.machine].shortlist].is_stale = True
+            call.task = NONE
+        if not call.hopeful or call.placed == call.limit:
+            return DONE
+        if occupancy.is_short_of_room(s):
+            return NEEDS_ROOM
+        row = order.next_task(s)
+        if row == NONE:
+            return DONE
+        if _find_offers(s, s.tasks[row]):
+            call.task, call.by_actor, call.gives_way = row, False, False
+            is_routine = choice.is_routine(s)
+            if is_routine or not choice.choose(s, s.tasks[row]):
+                rules.score(s, s.tasks[row])
+                call.choice = rules.best_offer(s)
+            if s.policy.pauses and not is_routine:
+                return PAUSED
+
+
+@entry
+def list_waiting(s: State, most: int) -> int:
+    """Just after `begin`: fill `s.waiting` with the first ready tasks, and give how many."""
+    order.start_walk(s)
+    for count in range(most):
+        row = order.next_task(s)
+        if row == NONE:
+            return count
+        task, waiting = s.tasks[row], s.waiting[count]
+        waiting.workflow, waiting.task = task.workflow, row - s.workflows[task.workflow].first
+        waiting.could_start = s.profiles[task.profile].longest >= 0
+    return most
+
+
+@entry
+def price(s: State, machine: int) -> float:
+    """Of a second of the task in hand on this machine."""
+    return cost.price(s, s.tasks[s.call.task], machine)
+
+
+@compiled
+def _find_offers(s: State, task: TaskRow) -> bool:
+    pool, call, profile = s.pool, s.call, s.profiles[task.profile]
+    if task.not_before > pool.now:
+        return False
+    if profile.longest >= 0 and profile.checked != call.version:
+        eligible.review_profile(s, task.profile)
+    call.runtime = cost.estimate(s, task)
+    may_wait = s.policy.rule != KUBE and profile.may_wait
+    reserves = may_wait and pool.has_capacities
+    if not reserves and profile.longest < (0.0 if cost.varies_by_kind(s, task) else call.runtime):
+        return False
+    eligible.allow(s, profile)
+    if reserves and not eligible.allows_any(s, s.awaitable):
+        may_wait = reserves = profile.may_wait = False
+    is_steered = trials.avoid_doubted(s, task)
+    if task.avoided_count:
+        eligible.avoid_failures(s, task)
+    else:
+        is_steered |= trials.steer(s, task)
+    if is_steered or task.avoided_count:
+        call.shortlists = 0
+        if not reserves and not eligible.allows_any(s, s.open):
+            return False
+    else:
+        shortlists.narrow(s, task)
+    offers.gather(s, task, may_wait)
+    return call.offers > 0
+
+
+@compiled
+def _keep_back(s: State, task: TaskRow, offer: Offer) -> None:
+    s.call.held += 1
+    if s.pool.has_capacities:
+        backfill.claim(s, task, offer)
+        return
+    queues.hold(s, s.machines[offer.machine], offer.fetch + offer.run)
+    profile = s.profiles[task.profile]
+    if s.masks[profile.mask].decided >= HOLD_LOOKAHEAD:
+        eligible.give_up(s, profile)
+
+
+@compiled
+def _place(s: State, task: TaskRow, offer: Offer) -> None:
+    pool, call, machine = s.pool, s.call, s.machines[offer.machine]
+    workflow, profile = s.workflows[task.workflow], s.profiles[task.profile]
+    task.machine, task.number, task.speed = offer.machine, pool.assignments, machine.speed
+    task.estimate, task.kind_run = call.runtime, cost.kind_run(s, task, machine, False)
+    task.fetch, task.expected_finish = offer.fetch, offer.finish
+    task.default_cpu = cost.default_cpu(s, task.profile, offer.machine)
+    task.attempts += 1
+    move(s, task, ASSIGNED)
+    trials.note_placement(s, task)
+    if not profile.ready:
+        eligible.give_up(s, profile)
+    s.groups[workflow.group].served = pool.assignments
+    pool.assignments += 1
+    known_end = offers.earliest_end(s, workflow)
+    workflow.bound = max(workflow.bound, offer.finish + task.tail / pool.top_speed)
+    s.run.delay += max(workflow.bound - known_end, 0.0)
+    workflow.ready_work -= task.runtime
+    workflow.unassigned_work -= task.runtime
+    pool.unassigned_work -= task.runtime
+
+    seconds = offer.fetch + offer.run
+    task.is_seated = machine.has_capacity or machine.occupants < machine.slots
+    occupancy.join(s, call.task)
+    task.due = pool.now + seconds if task.is_seated else queues.extend(s, machine, seconds)
+    share = cost.machine_share(s, task.profile, offer.machine)
+    if machine.has_capacity:
+        seconds *= share * machine.slots
+    else:
+        queues.review_start(s, machine)
+    _remember_use(machine, seconds, task.due, 1 - s.masks[profile.mask].share)
+    _propose(s, task, offer, machine.price * share)
+
+
+@compiled
+def _remember_use(machine: MachineRow, seconds: float, finish: float, choosiness: float) -> None:
+    machine.work = USAGE_MEMORY * machine.work + seconds
+    machine.needed = USAGE_MEMORY * machine.needed + seconds * choosiness
+    machine.span = USAGE_MEMORY * machine.span + machine.slots * max(0.0, finish - machine.reach)
+    machine.reach = max(machine.reach, finish)
+
+
+@compiled
+def _propose(s: State, task: TaskRow, offer: Offer, price: float) -> None:
+    call, machine, workflow = s.call, s.machines[offer.machine], s.workflows[task.workflow]
+    proposal = s.proposals[call.placed]
+    proposal.workflow, proposal.task = task.workflow, call.task - workflow.first
+    proposal.machine, proposal.start, proposal.finish = offer.machine, offer.start, offer.finish
+    proposal.bound, proposal.price = workflow.bound, price
+    proposal.fetch, proposal.kind_run = offer.fetch, task.kind_run
+    proposal.work, proposal.span = machine.work, machine.span
+    proposal.reach, proposal.needed = machine.reach, machine.needed
+    proposal.by_actor = call.by_actor
+    call.placed += 1
+
+
+compile_entries()

@@ -1,0 +1,46 @@
+"""How much a machine is wanted by tasks that have few others to choose from.
+
+That is the work of such live tasks, spread over the machines that each may use, and the share of
+the machine's recent time that went to such tasks.
+"""
+
+from flowtime_planner.schedule.cost import WHOLE
+from flowtime_planner.tables.bits import next_bit
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import MachineRow, State
+
+_LIVE_WEIGHT = 0.03
+_TICKS = 1024  # to a millisecond; whole numbers, so that sums do not depend on their order
+_MOST_DEMAND = 2.0**44
+
+
+@compiled
+def weigh_demand(s: State) -> None:
+    """Bring each machine's `demand` up to date."""
+    pool = s.pool
+    for at in range(pool.profiles):
+        profile = s.profiles[at]
+        mask = s.masks[profile.mask]
+        if profile.work and 0 < mask.share < 1:
+            each = profile.work * (profile.weight / WHOLE) / mask.share
+            mask.demand += int(min(_TICKS * each * (1 - mask.share), _MOST_DEMAND))
+    for at in range(pool.masks):
+        mask = s.masks[at]
+        rise = mask.demand - mask.demand_applied
+        if rise:
+            members = s.mask_bits[at * pool.words :]
+            row = next_bit(members, 0, pool.machines)
+            while row < pool.machines:
+                s.machines[row].demand += rise
+                row = next_bit(members, row + 1, pool.machines)
+        mask.demand, mask.demand_applied = 0, mask.demand
+
+
+@compiled
+def pressure(s: State, machine: MachineRow) -> float:
+    """From 0, where no choosy task needs the machine, towards 1."""
+    pool = s.pool
+    live = machine.demand / (1000 * _TICKS * max(pool.typical_path, 1e-30))
+    span = machine.span + machine.slots * max(0.0, pool.now - machine.reach)
+    wanted = _LIVE_WEIGHT * live + (machine.needed / span if span > 0 else 0.0)
+    return wanted / (1 + wanted)

@@ -1,0 +1,82 @@
+"""Offers that no pool's policy should take, in a pool with capacities.
+
+They are dropped before anything is scored, so this binds the actor as it does the rules.
+"""
+
+from math import inf
+
+from flowtime_core.limits import MAX_SLOTS
+from flowtime_planner.names import KUBE
+from flowtime_planner.schedule import cost
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import CPU, Offer, State, TaskRow
+
+# A task takes up to this much longer elsewhere, to keep off a scarce resource that it does not use.
+TOLERATED_DELAY = 0.2
+
+
+@compiled
+def thin(s: State, task: TaskRow) -> None:
+    """Shorten `s.offers`. At least one offer is left, if there was any."""
+    if not s.needs[task.profile * s.pool.resources + CPU]:
+        _drop_crowded(s, task)
+    if s.pool.has_scarce_resources and s.policy.rule != KUBE:
+        _drop_scarce(s, task)
+
+
+@compiled
+def _drop_crowded(s: State, task: TaskRow) -> None:
+    """A task that holds no cpu fits anywhere on paper, but in truth it shares a core.
+
+    Of the machines with a task for each core, only those where it would run fastest are kept.
+    """
+    call, fastest, kept = s.call, inf, 0
+    for at in range(call.offers):
+        offer = s.offers[at]
+        if offer.start == s.pool.now:
+            fastest = min(fastest, (1 + _sharers(s, task, offer)) * (offer.run or 1.0))
+    for at in range(call.offers):
+        offer = s.offers[at]
+        sharers = _sharers(s, task, offer)
+        if not sharers or (1 + sharers) * (offer.run or 1.0) <= fastest:
+            s.offers[kept] = offer
+            kept += 1
+    call.offers = kept
+
+
+@compiled
+def _sharers(s: State, task: TaskRow, offer: Offer) -> int:
+    """With how many other tasks this one would share a core."""
+    machine = s.machines[offer.machine]
+    if not machine.has_capacity or cost.default_cpu(s, task.profile, offer.machine):
+        return 0
+    if machine.cores:
+        return machine.occupants // machine.cores
+    is_unbounded = machine.slots == MAX_SLOTS and s.profiles[task.profile].asks_nothing
+    return machine.occupants if is_unbounded else 0
+
+
+@compiled
+def _drop_scarce(s: State, task: TaskRow) -> None:
+    """A task that took a GPU machine's cores would strand its GPUs, whoever needs them later."""
+    call, unused, now = s.call, ~s.profiles[task.profile].asks, s.pool.now
+    elsewhere, kept = inf, 0
+    for at in range(call.offers):
+        if not s.machines[s.offers[at].machine].scarce & unused:
+            elsewhere = min(elsewhere, _expense(s, task, s.offers[at], now))
+    for at in range(call.offers):
+        offer = s.offers[at]
+        strands = s.machines[offer.machine].scarce & unused
+        if not strands or elsewhere > (1 + TOLERATED_DELAY) * _expense(s, task, offer, now):
+            s.offers[kept] = offer
+            kept += 1
+    call.offers = kept
+
+
+@compiled
+def _expense(s: State, task: TaskRow, offer: Offer, now: float) -> float:
+    """The seconds until the task would finish, plus those that its price counts as."""
+    seconds, weight = offer.finish - now, s.pool.cost_weight
+    if weight:
+        seconds += weight * cost.price(s, task, offer.machine) * (offer.fetch + offer.run)
+    return seconds

@@ -1,0 +1,1 @@
+"""Plays a pool forward in time, for forecasts, training and comparisons."""

@@ -1,0 +1,162 @@
+"""A pool and the workflows that will arrive at it, ready to be played."""
+
+from collections.abc import Iterator, Sequence
+from math import inf, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.state.conditions import will_not_run
+from flowtime_core.state.pool import Pool
+from flowtime_planner.policy import Planner
+from flowtime_planner.schedule import plan
+from flowtime_planner.schedule.decision import Decision
+from flowtime_planner.simulate import play
+from flowtime_planner.tables import updates
+from flowtime_planner.tables.loader import Loader, Packed
+from flowtime_planner.tables.mirror import Mirror
+from flowtime_planner.tables.rows import Floats, dtype_of
+from flowtime_planner.tables.state import BLOCKED, NONE, ArrivalRow, State
+
+# Playing changes none of these, so copies share them, and a copy costs what the live work does.
+_FIXED = frozenset(
+    {"sketches", "sketch_links", "arrivals", "weights", "needs", "mask_bits", "capacities"}
+)
+
+
+class Coming(NamedTuple):
+    at: float
+    told: WorkflowSpec  # every task must have a runtime
+    truth: WorkflowSpec  # the same graph, with the runtimes that it will really take
+
+
+class Played(NamedTuple):
+    flowtimes: Floats  # of the pool's live workflows, then the coming; NaN if one did not end
+    makespan: float  # from the pool's present to the last task's end
+    cost: float
+    decisions: int
+    stand_ins: int  # how many of them the rule made for the actor
+    spans: NDArray[Any]  # if kept, a `SpanRow` for each task of the coming workflows, in order
+
+
+class Game:
+    """The pool is left as it is. Its running tasks end when they are expected to."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        coming: Sequence[Coming] = (),
+        *,
+        by_arrival: bool = False,
+        keep_spans: bool = False,
+    ) -> None:
+        mirror = Mirror(pool, by_arrival)
+        self.state = s = mirror.state
+        self.live = make_playable(s, mirror, len(coming))
+        self._submitted = np.array([w.submitted_at for w in self.live] + [c.at for c in coming])
+        if coming:
+            _schedule(mirror.loader, pool, coming)
+        if keep_spans:
+            s.run.keeps_spans = True
+            s.reserve("spans", sum(len(one.told.ids) for one in coming))["machine"] = NONE
+        s.run.last_end = pool.now
+        s.make_room()
+        play.set_going(s)
+
+    def play(self, planner: Planner, *, explore_seed: int | None = None) -> Played:
+        """Play a copy to its end. With a seed, an actor draws its machines under `queue`."""
+        s = self.start(planner, explore_seed=explore_seed)
+        advance(s)
+        counts = int(s.run.decisions), int(s.run.stand_ins)
+        flowtimes = s.arrays["ends"][: len(self._submitted)] - self._submitted
+        makespan = float(s.run.last_end - self.state.pool.now)
+        return Played(flowtimes, makespan, float(s.run.cost), *counts, s.arrays["spans"])
+
+    def start(self, planner: Planner, *, explore_seed: int | None = None) -> State:
+        """A copy that plans this way, to `advance` or to watch."""
+        if planner.by_arrival != self.state.pool.by_arrival:
+            raise ValueError(f"this game's order is not that of {planner.name}")
+        s = branch(self.state)
+        planner.set_up(s)
+        if explore_seed is not None:
+            s.pool.salt, s.policy.explores = explore_seed, not s.pool.hold
+        plan.begin(s, play.CALL_LIMIT, NONE, NONE, False)
+        return s
+
+
+def make_playable(s: State, mirror: Mirror, coming: int = 0) -> list[Workflow]:
+    """For the mirror's state or a copy. Gives the live workflows, in the order of `s.ends`."""
+    rows = sorted(mirror.workflows, key=lambda row: mirror.workflows[row].number)
+    s.arrays["workflows"]["outcome"][rows] = range(len(rows))
+    s.reserve("ends", len(rows) + coming).fill(nan)
+    s.reserve("proposals", play.CALL_LIMIT)
+    s.pool.is_played = True
+    for row in rows:
+        if mirror.workflows[row].has_conditions:
+            _mark_passed(s, row, mirror.workflows[row])
+    return [mirror.workflows[row] for row in rows]
+
+
+def branch(s: State) -> State:
+    """A copy that goes on from the same point, even in the middle of a call."""
+    return s.copy(_FIXED)
+
+
+def advance(s: State, until: float = inf) -> bool:
+    """Play on. Gives whether it paused at a decision."""
+    while (status := play.play(s, until)) == plan.NEEDS_ROOM:
+        if s.run.arrived < s.run.arrivals:
+            arrival = s.arrivals[s.run.arrived]
+            s.make_room(arrival.task_count, arrival.link_count)
+        else:
+            s.make_room()
+    return status == plan.PAUSED
+
+
+def decisions(s: State) -> Iterator[Decision]:
+    """Play on, pausing at each decision with the actor's input worked out."""
+    s.policy.pauses = s.policy.observes = True
+    while advance(s):
+        yield Decision(s)
+
+
+def _mark_passed(s: State, row: int, workflow: Workflow) -> None:
+    """Tasks that will not run still pass their parents' ends on to their children."""
+    tasks = s.arrays["tasks"][s.workflows[row].first :][: len(workflow.states)]
+    passed = will_not_run(workflow)
+    tasks["is_passed"] = False
+    tasks["is_passed"][passed] = True
+    for task in filter(workflow.was_ruled_out, passed):
+        tasks["runtime"][task] = 0.0  # the core has already taken it off the unassigned work
+        updates.set_task(s, row, task, BLOCKED, 0, NONE, 0.0)
+
+
+def _schedule(loader: Loader, pool: Pool, coming: Sequence[Coming]) -> None:
+    packed: list[Packed] = []
+    placed: dict[tuple[int, int], tuple[Any, ...]] = {}  # traces repeat their workflows
+    sketches = links = spans = 0
+    listed: list[tuple[float, int, int, WorkflowSpec]] = []
+    for at, told, truth in coming:
+        if (id(told), id(truth)) not in placed:
+            packed.append(one := loader.pack(told, told.shape, truth))
+            rows = (sketches, len(one.sketches), links, len(one.links))
+            facts = (told.shape.critical_path, told.shape.total_runtime, told.priority)
+            placed[id(told), id(truth)] = (*rows, *facts, loader.group(told.group or ""))
+            sketches, links = sketches + len(one.sketches), links + len(one.links)
+        listed.append((at, len(pool.workflows) + len(listed), spans, told))
+        spans += len(told.ids)
+    arrivals, traffic = [], pool.traffic
+    for number, (at, outcome, span, told) in enumerate(sorted(listed), pool.totals.submitted):
+        traffic = traffic.after(at, told.shape.critical_path, told.shape.total_runtime)
+        about = placed[id(told), id(coming[outcome - len(pool.workflows)].truth)]
+        arrivals.append(
+            (at, *about, number, traffic.critical_path, traffic.work_rate, outcome, span)
+        )
+    s = loader.state
+    s.attach("arrivals", np.array(arrivals, dtype_of(ArrivalRow)))
+    for name, parts in zip(("sketches", "sketch_links"), zip(*packed, strict=True), strict=True):
+        s.attach(name, np.frombuffer(bytearray().join(parts), parts[0].dtype))
+    s.run.arrivals = len(arrivals)

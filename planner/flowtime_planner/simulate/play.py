@@ -1,0 +1,198 @@
+"""Run a state forward: tasks end, workflows arrive, and each event is followed by a call.
+
+It does what the simulator's orchestrator and the core do together, in the same order and with the
+same sums, and a test holds the two equal. Nothing fails in it.
+"""
+
+from math import inf, isnan
+
+from flowtime_core.learning.runtimes import ERROR_MEMORY
+from flowtime_planner.schedule import cost, offers
+from flowtime_planner.schedule.plan import DONE, NEEDS_ROOM, begin, plan
+from flowtime_planner.tables import heaps, occupancy, tasks
+from flowtime_planner.tables.compiler import compile_entries, compiled, entry
+from flowtime_planner.tables.state import (
+    ASSIGNED,
+    BLOCKED,
+    ENDED,
+    NONE,
+    READY,
+    State,
+    TaskRow,
+    WorkflowRow,
+)
+
+CALL_LIMIT = 256
+
+
+@entry
+def play(s: State, until: float) -> int:
+    """Go on until nothing is left to happen by that time, or until `plan` stops."""
+    run, call = s.run, s.call
+    while True:
+        while run.is_calling:
+            status = plan(s)
+            if status != DONE:
+                return status
+            for at in range(call.placed):
+                proposal = s.proposals[at]
+                row = s.workflows[proposal.workflow].first + proposal.task
+                run.stand_ins += s.policy.is_actor and not proposal.by_actor
+                if s.tasks[row].is_seated:
+                    _start(s, row)
+            run.decisions += call.placed
+            run.is_calling = call.placed == CALL_LIMIT
+            if run.is_calling:
+                begin(s, CALL_LIMIT, NONE, NONE, False)
+        ends = s.running[0].lead if run.running else inf
+        arrives = s.arrivals[run.arrived].at if run.arrived < run.arrivals else inf
+        if min(ends, arrives) > until or min(ends, arrives) == inf:
+            return DONE
+        if ends <= arrives:
+            _finish(s)
+        elif not _arrive(s):
+            return NEEDS_ROOM
+        if s.pool.in_line or s.pool.unsettled:
+            run.is_calling = True
+            begin(s, CALL_LIMIT, NONE, NONE, False)
+
+
+@entry
+def set_going(s: State) -> None:
+    """Make a pool's state playable: running tasks end when they are expected to."""
+    for at in range(s.pool.workflows):
+        workflow = s.workflows[at]
+        for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
+            task = s.tasks[row]
+            task.unmet, task.not_before, task.avoided_count = 0, -inf, 0
+            for link in range(task.child_count, task.child_count + task.parent_count):
+                parent = s.tasks[workflow.first + s.links[task.links + link].target]
+                task.unmet += parent.status != ENDED
+            if task.status == ASSIGNED and task.is_seated:
+                task.started_at = task.due - cost.duration(task, task.speed)
+                _expect_end(s, row, cost.revised_due(task, s.pool.now))
+    s.run.is_calling = True
+
+
+@compiled
+def _arrive(s: State) -> bool:
+    pool, arrival = s.pool, s.arrivals[s.run.arrived]
+    row = tasks.admit(s, arrival)
+    if row == NONE:
+        return False
+    s.run.arrived += 1
+    pool.now, pool.typical_path = arrival.at, arrival.typical_path
+    pool.work_rate = arrival.work_rate
+    pool.live += 1
+    pool.unassigned_work += arrival.total_work
+    workflow = s.workflows[row]
+    for at in range(workflow.first, workflow.first + workflow.task_count):
+        if not s.tasks[at].unmet:
+            _make_ready(s, workflow, s.tasks[at])
+    return True
+
+
+@compiled
+def _start(s: State, row: int) -> None:
+    task = s.tasks[row]
+    machine, workflow = s.machines[task.machine], s.workflows[task.workflow]
+    runtime = task.estimate if isnan(task.true_runtime) else task.true_runtime
+    run = cost.run_time(runtime, cost.kind_run(s, task, machine, True), machine.speed)
+    task.started_at, ends = s.pool.now, s.pool.now + (task.fetch + run)
+    _expect_end(s, row, ends)
+    if machine.price:
+        share = cost.machine_share(s, task.profile, task.machine)
+        s.run.cost += (ends - s.pool.now) * machine.price * share
+    if s.run.keeps_spans and workflow.first_span != NONE:
+        span = s.spans[workflow.first_span + row - workflow.first]
+        span.machine, span.start, span.finish = task.machine, s.pool.now, ends
+
+
+@compiled
+def _expect_end(s: State, row: int, ends: float) -> None:
+    run, outcome = s.run, s.workflows[s.tasks[row].workflow].outcome
+    end = heaps.draft(s.running, run.running, ends, outcome, row, row)
+    run.running = heaps.push(s.running, run.running, end)
+
+
+@compiled
+def _finish(s: State) -> None:
+    pool, row = s.pool, s.running[0].row
+    pool.now = s.run.last_end = s.running[0].lead
+    s.run.running = heaps.pop(s.running, s.run.running)
+    task = s.tasks[row]
+    machine, workflow = s.machines[task.machine], s.workflows[task.workflow]
+    occupancy.leave(s, row)
+    machine.idle_since, machine.trial_at, machine.has_failed = pool.now, -inf, False
+    _learn_error(s, task)
+    if machine.waiting and machine.occupants < machine.slots:
+        _seat(s, machine.first_waiting)
+    tasks.move(s, task, ENDED)
+    _release_children(s, workflow, row)
+    if not workflow.remaining:
+        tasks.retire(s, task.workflow)
+        if workflow.outcome != NONE:
+            _end(s, workflow)
+
+
+@compiled
+def _release_children(s: State, workflow: WorkflowRow, row: int) -> None:
+    """Tasks that will not run end here too. They wait their turn in a stack, linked by `unmet`."""
+    s.tasks[row].unmet = NONE
+    while row != NONE:
+        task = s.tasks[row]
+        row = task.unmet
+        for link in range(task.links, task.links + task.child_count):
+            at = workflow.first + s.links[link].target
+            child = s.tasks[at]
+            child.unmet -= 1
+            if child.unmet or child.status != BLOCKED:
+                continue
+            if child.is_passed:
+                tasks.move(s, child, ENDED)
+                workflow.unassigned_work -= child.runtime
+                s.pool.unassigned_work -= child.runtime
+                child.unmet, row = row, at
+            else:
+                _make_ready(s, workflow, child)
+
+
+@compiled
+def _learn_error(s: State, task: TaskRow) -> None:
+    """As the core does. It learns nothing else, unless estimates are `CLEARLY_OFF` or missing."""
+    pool = s.pool
+    run = max(0.0, pool.now - task.started_at - task.fetch) * task.speed
+    longer = max(task.estimate, run)
+    if longer and isnan(task.kind_run) and pool.now > task.started_at:
+        pool.error += (abs(run - task.estimate) / longer - pool.error) / ERROR_MEMORY
+
+
+@compiled
+def _seat(s: State, row: int) -> None:
+    task = s.tasks[row]
+    occupancy.leave(s, row)
+    task.is_seated, task.speed = True, s.machines[task.machine].speed
+    task.due = s.pool.now + cost.duration(task, task.speed)
+    occupancy.join(s, row)
+    _start(s, row)
+
+
+@compiled
+def _make_ready(s: State, workflow: WorkflowRow, task: TaskRow) -> None:
+    tasks.move(s, task, READY)
+    task.ready_at = s.pool.now
+    workflow.ready_work += task.runtime
+
+
+@compiled
+def _end(s: State, workflow: WorkflowRow) -> None:
+    pool = s.pool
+    s.ends[workflow.outcome] = pool.now
+    s.run.delay += pool.now - offers.earliest_end(s, workflow)
+    pool.live -= 1
+    pool.unassigned_work = pool.unassigned_work - workflow.unassigned_work if pool.live else 0.0
+    if not s.groups[workflow.group].live:
+        s.groups[workflow.group].served = NONE
+
+
+compile_entries()

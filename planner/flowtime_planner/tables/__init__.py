@@ -1,0 +1,1 @@
+"""The planner's copy of a pool, kept in tables that compiled code can read."""

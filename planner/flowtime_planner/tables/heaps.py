@@ -1,0 +1,68 @@
+"""Binary heaps, lowest first: of entries, and of plain times."""
+
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.rows import Table
+from flowtime_planner.tables.state import Entry
+
+
+@compiled
+def _precedes(a: Entry, b: Entry) -> bool:
+    if a.priority != b.priority:
+        return a.priority > b.priority
+    if a.share != b.share:
+        return a.share < b.share
+    if a.served != b.served:
+        return a.served < b.served
+    if a.lead != b.lead:
+        return a.lead < b.lead
+    return a.number < b.number if a.number != b.number else a.tie < b.tie
+
+
+@compiled
+def draft(heap: Table[Entry], size: int, lead: float, number: int, tie: int, row: int) -> Entry:
+    """An entry to `push`. It lies past the heap's end, which needs two spare rows."""
+    entry = heap[size + 1]
+    entry.priority, entry.share, entry.served = 0, 0.0, 0
+    entry.lead, entry.number, entry.tie, entry.row = lead, number, tie, row
+    return entry
+
+
+@compiled
+def push(heap: Table[Entry], size: int, entry: Entry) -> int:
+    """Gives the new size, as `pop` does."""
+    at = size
+    while at and _precedes(entry, heap[(at - 1) >> 1]):
+        heap[at] = heap[(at - 1) >> 1]
+        at = (at - 1) >> 1
+    heap[at] = entry
+    return size + 1
+
+
+@compiled
+def pop(heap: Table[Entry], size: int) -> int:
+    size -= 1
+    last, at = heap[size], 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size and _precedes(heap[child + 1], heap[child]):
+            child += 1
+        if not _precedes(heap[child], last):
+            break
+        heap[at] = heap[child]
+        at = child
+    heap[at] = last
+    return size
+
+
+@compiled
+def sink(times: Table[float], size: int, at: int, time: float) -> None:
+    """Put `time` in place of the one `at` this place, and restore the order below it."""
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size and times[child + 1] < times[child]:
+            child += 1
+        if times[child] >= time:
+            break
+        times[at] = times[child]
+        at = child
+    times[at] = time

@@ -1,0 +1,343 @@
+"""Turns names into row numbers, and machines and workflows into rows."""
+
+from collections.abc import Iterable
+from itertools import chain
+from math import ceil, inf, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowtime_core.learning.health import special_needs
+from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT, NO_TYPE
+from flowtime_core.records.amounts import DIVISIBLE_UP_TO, ONE, Requests, parts
+from flowtime_core.records.dag import Shape
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import ANYWHERE, Profile
+from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.state.pool import Pool
+from flowtime_planner.actor.layout import MAX_TIERS
+from flowtime_planner.schedule.cost import WHOLE
+from flowtime_planner.tables import updates
+from flowtime_planner.tables.rows import Floats, Ints, dtype_of
+from flowtime_planner.tables.state import (
+    BLOCK_SIZES,
+    CPU,
+    MAX_RESERVATIONS,
+    MEMORY,
+    NONE,
+    Link,
+    Sketch,
+    State,
+)
+
+NO_GROUP = 0  # for tasks whose workflows have ended
+
+_LEAST_FOR_A_SHORTLIST = 16  # machines of a speed, on average
+_MOST_SHORTLISTS = 64
+_RESOURCE_BITS = 63
+
+
+class Packed(NamedTuple):
+    sketches: NDArray[Any]
+    links: NDArray[Any]
+
+
+class Loader:
+    """Makes a state for a pool's settings and fleet, with no workflows yet."""
+
+    def __init__(self, pool: Pool, by_arrival: bool) -> None:
+        self.fleet, self.settings, self._book = pool.fleet, pool.settings, pool.runtimes
+        self._machines = pool.machines
+        self._columns = {"": 0, "cpu": 1, "memory": 2}  # slots come first, and have no name
+        for name in self.fleet.resources:
+            self._columns.setdefault(name, len(self._columns))
+        self._in_parts = self._divisible_columns()
+        self._profiles: dict[Profile, int] = {}
+        self._masks: dict[int, int] = {}
+        self._groups: dict[str | None, int] = {None: NO_GROUP}
+        self._types: dict[str | None, int] = {}
+        self._kinds: dict[str | None, int] = {None: NONE}
+        self._need_bits: dict[str, int] = {}
+        self._specs: dict[int, tuple[MachineSpec, list[int]]] = {}  # and what tasks may use of each
+        self.has_missing = False  # whether any task has come without a runtime
+        self._totals: Floats = np.zeros(len(self._columns))
+
+        self.state = s = State()
+        s.pool.hold = self.settings.dispatch == "hold" or by_arrival
+        s.pool.by_rank, s.pool.by_arrival = self.settings.order == "rank", by_arrival
+        s.pool.cost_weight, s.pool.resources = self.settings.cost_weight, len(self._columns)
+        s.reserve("free_blocks", BLOCK_SIZES**2).fill(NONE)
+        s.reserve("least_need", len(self._columns))
+        self.put_machines(self.fleet.row_of)
+
+    @property
+    def names_known(self) -> int:
+        """It forgets none, so it is replaced when most are out of use."""
+        return len(self._profiles) + len(self._groups) + len(self._types) + len(self._kinds)
+
+    def can_put(self, ids: Iterable[str]) -> bool:
+        """Whether these machines still fit the tables' layout."""
+        for row in (self.fleet.row_of[id] for id in ids if id in self.fleet.row_of):
+            new, old = self.fleet.specs[row], self._specs.get(row)
+            if new and old and (new.capacity is None) != (old[0].capacity is None):
+                return False
+        has_columns = all(name in self._columns for name in self.fleet.resources)
+        return has_columns and self._in_parts == self._divisible_columns()
+
+    def put_machines(self, ids: Iterable[str]) -> None:
+        s, count, width = self.state, len(self.fleet.specs), len(self._columns)
+        machines = s.reserve("machines", count)
+        for end in ("last_occupant", "first_waiting", "last_waiting"):
+            machines[end][s.pool.machines : count] = NONE
+        s.pool.machines, s.pool.words = count, count // 64 + 1
+        rows = [self.fleet.row_of[id] for id in ids if id in self.fleet.row_of]
+        specs = [spec for row in rows if (spec := self.fleet.specs[row])]
+        for name, values in (
+            ("speed", [self._machines[spec.id].speed for spec in specs]),
+            ("slots", [spec.slots for spec in specs]),
+            ("has_capacity", [spec.capacity is not None for spec in specs]),
+            ("default_cpu", [self.scaled(CPU, spec.default_cpu) for spec in specs]),
+            ("cores", [ceil(dict(spec.capacity or ()).get("cpu", 0) / ONE) for spec in specs]),
+            ("bandwidth", [spec.bandwidth or inf for spec in specs]),
+            ("kind", [self._kind(spec.kind) for spec in specs]),
+            ("price", [(spec.price or 0.0) / 3600 for spec in specs]),
+            ("up_from", [self._machines[spec.id].up_from for spec in specs]),
+            ("is_stale", [True]),
+        ):
+            machines[name][rows] = values
+        s.reserve("overdrafts", count * width)
+        capacities, free = (s.reserve(name, count * width) for name in ("capacities", "free"))
+        for row, spec in zip(rows, specs, strict=True):
+            here = slice(row * width, (row + 1) * width)
+            capacities[here] = whole = self._vector(spec.slots, spec.capacity or ())
+            usable = [a - b for a, b in zip(whole, self._vector(0, spec.occupied), strict=True)]
+            free[here] += np.subtract(usable, self._specs[row][1]) if row in self._specs else usable
+            self._specs[row] = spec, usable
+        self._review_fleet()
+
+    def pack(self, spec: WorkflowSpec, shape: Shape, truth: WorkflowSpec | None = None) -> Packed:
+        """`truth` is the same workflow with the runtimes that its tasks will really take."""
+        size = len(spec.ids)
+        if not self.has_missing and None in spec.nominal_runtimes:
+            self.has_missing = True
+            self.review_types()
+        sketches = np.zeros(size, dtype_of(Sketch))
+        sketches["runtime"], sketches["tail"] = shape.runtimes, shape.tails
+        sketches["true_runtime"] = nan if truth is None else truth.shape.runtimes
+        sketches["shortest_tail"] = shape.shortest_tails
+        sketches["by_place"] = shape.by_rank if self.settings.order == "rank" else range(size)
+        sketches["child_count"] = list(map(len, shape.children))
+        sketches["parent_count"] = list(map(len, shape.parents))
+        if spec.contingent:
+            sketches["is_passed"][list(spec.contingent)] = True
+        profiles = list(map(self.profile, spec.profiles)) if spec.is_choosy else None
+        sketches["profile"] = profiles or self.profile(ANYWHERE)
+        sketches["given"] = [nan if given is None else given for given in spec.nominal_runtimes]
+        types = {name: self._type(name) for name in set(spec.types)}
+        sketches["type"] = list(map(types.__getitem__, spec.types))
+        if spec.moves_data or spec.has_kind_runtimes:
+            sketches["kind_count"] = [len(task.runtimes) for task in spec.tasks]
+            links = self._links_with_amounts(spec, shape, truth or spec)
+            return Packed(sketches, np.array(links, dtype_of(Link)))
+        # A generator lets other threads run while millions of edges are read.
+        near = (side for sides in zip(shape.children, shape.parents, strict=True) for side in sides)
+        targets = np.fromiter(chain.from_iterable(near), np.int32)
+        edges = np.empty(len(targets), dtype_of(Link))
+        edges["target"], edges["amount"] = targets, nan
+        return Packed(sketches, edges)
+
+    def profile(self, profile: Profile) -> int:
+        row = self._profiles.get(profile)
+        if row is None:
+            s, width = self.state, len(self._columns)
+            row = self._profiles[profile] = len(self._profiles)
+            s.pool.profiles = row + 1
+            needs = s.reserve("needs", (row + 1) * width)[row * width : (row + 1) * width]
+            needs[:] = self._vector(1, profile.resources)
+            rows = s.reserve("profiles", row + 1)
+            rows["names_nothing"][row] = not profile.resources
+            rows["asks_nothing"][row] = not any(amount for _, amount in profile.resources)
+            rows["asks"][row] = _resource_bits(needs > 0) if profile.resources else 0
+            rows["mask"][row], rows["weight"][row] = self._mask(profile), self._weights(row)[0]
+            names = special_needs(profile.requires, profile.resources)
+            rows["special_needs"][row] = sum(set(map(self._need_bit, names)))
+        return row
+
+    def scaled(self, column: int, thousandths: float) -> int:
+        """Convert an amount to the unit of its column, which is parts or whole thousandths."""
+        if self._in_parts[column]:  # a larger amount fits no machine, and would overflow
+            return parts(min(thousandths, 2 * DIVISIBLE_UP_TO))
+        return ceil(thousandths)
+
+    def group(self, name: str) -> int:
+        if name not in self._groups:
+            row = self._groups[name] = len(self._groups)
+            group = self.state.reserve("groups", row + 1)[row]
+            group.share, group.served = self.settings.shares.get(name, 1.0), NONE
+        return self._groups[name]
+
+    def review_types(self, names: Iterable[str | None] | None = None) -> None:
+        """Take the pool's estimates for these types, or for all."""
+        s, book = self.state, self._book
+        if self.has_missing:
+            s.pool.mean_runtime = book.estimate(None)[0]
+        for name in self._types if names is None else names:
+            if (row := self._types.get(name)) is None:
+                continue
+            record = book.of(name)
+            compared = self.fleet.row_of.get(book.of(name or NO_TYPE).compare_with or "", NONE)
+            if not self.has_missing:  # the rest is costly, and nothing would read it
+                s.arrays["types"][row] = nan, record.factor, 0, compared
+                continue
+            by_kind = [(self._kind(kind), run) for kind, run in book.by_kind(name).items()]
+            runtime = book.estimate(name)[0] if record.runs else nan
+            s.arrays["types"][row] = runtime, record.factor, len(by_kind), compared
+            if by_kind:
+                kinds = s.reserve("type_kinds", (row + 1) * MAX_KINDS_LEARNT)
+                kinds[row * MAX_KINDS_LEARNT :][: len(by_kind)] = by_kind
+
+    def review_doubts(self, ids: Iterable[str]) -> None:
+        """List the doubts about these machines, in place of the earlier list."""
+        doubts = []
+        for row, id in sorted((self.fleet.row_of[id], id) for id in ids):
+            health, speed = self._machines[id].health, self._machines[id].speed_record
+            if health and health.trial_at is not None:
+                for kind, name in health.failing:
+                    task_type = self._type(name) if kind == "type" else NONE
+                    need = self._need_bit(name) if kind == "need" else 0
+                    doubts.append((row, task_type, need, health.trial_at, 0.0, 0.0))
+            if speed.slowness > 1:
+                doubts.append((row, NONE, 0, speed.trial_at, speed.backoff, speed.used_at))
+        self.state.pool.doubts = len(doubts)
+        if doubts:
+            self.state.reserve("doubts", len(doubts))[: len(doubts)] = doubts
+
+    def words(self, machines: int) -> Ints:
+        return np.frombuffer(machines.to_bytes(8 * int(self.state.pool.words), "little"), np.int64)
+
+    def _review_fleet(self) -> None:
+        s, pool, width = self.state, self.state.pool, len(self._columns)
+        for name in (
+            "up",
+            "named",
+            "open",
+            "awaitable",
+            "allowed",
+            "narrowed",
+            "welcome",
+            "trusted",
+        ):
+            s.reserve(name, pool.words)
+        s.reserve("offers", pool.machines + 1)
+        s.arrays["up"][: pool.words] = words = self.words(self.fleet.up)
+        up = np.unpackbits(words.view(np.uint8), bitorder="little").nonzero()[0]
+        machines = s.arrays["machines"]
+        speeds = machines["speed"][up]
+        machines["tier"][up], machines["demand"] = _tiers(speeds), 0
+        pool.up, pool.top_speed = len(up), speeds.max() if len(up) else 1.0
+        pool.power, pool.speeds = speeds @ machines["slots"][up], speeds.sum()
+        pool.has_capacities = bool(self.fleet.with_capacity)
+        pool.has_bandwidths = bool((machines["bandwidth"][up] < inf).any())
+        pool.has_prices = bool(machines["price"][up].any())
+        capacities = s.arrays["capacities"][: pool.machines * width].reshape(-1, width)[up]
+        self._totals = (capacities.T * speeds).sum(axis=1) * (len(up) / (speeds.sum() or 1.0))
+        machines["scarce"][up] = scarce = _resource_bits((capacities > 0) & ~capacities.all(axis=0))
+        pool.has_scarce_resources = bool(scarce.any())
+        s.reserve("reservations", MAX_RESERVATIONS * pool.machines * pool.has_capacities)
+
+        self._review_shortlists(up, speeds)
+
+        self._masks.clear()
+        s.arrays["masks"].view(np.uint8).fill(0)
+        profiles = s.arrays["profiles"][: pool.profiles]
+        profiles["mask"] = list(map(self._mask, self._profiles))
+        profiles["weight"] = self._weights(0)
+        s.make_room()
+        updates.reweigh(s, len(self._groups))
+
+    def _review_shortlists(self, up: Ints, speeds: Floats) -> None:
+        s, pool = self.state, self.state.pool
+        distinct, places = np.unique(speeds, return_inverse=True)
+        differ = pool.has_capacities or pool.has_bandwidths or pool.cost_weight
+        pays = 0 < len(distinct) <= min(len(up) // _LEAST_FOR_A_SHORTLIST, _MOST_SHORTLISTS)
+        pool.shortlists = len(distinct) if pays and not differ else 0
+        if pool.shortlists:
+            members = np.zeros((len(distinct), 64 * pool.words), bool)
+            members[places, up], s.arrays["machines"]["shortlist"][up] = True, places
+            s.attach("speed_bits", np.packbits(members, bitorder="little").view(np.int64))
+            s.reserve("shortlists", len(distinct))
+
+    def _mask(self, profile: Profile) -> int:
+        s, machines = self.state, self.fleet.eligible(profile)
+        row = self._masks.setdefault(machines, count := len(self._masks))
+        if row == count:
+            s.pool.masks, width = row + 1, int(s.pool.words)
+            bits = s.reserve("mask_bits", (row + 1) * width)
+            bits[row * width : (row + 1) * width] = self.words(machines)
+            share = machines.bit_count() / (self.fleet.up.bit_count() or 1)
+            s.reserve("masks", row + 1)["share"][row] = share
+            if 0 < share < 1:
+                s.pool.has_scarce = True
+        return row
+
+    def _weights(self, first: int) -> Ints:
+        """Give the largest share of any of the pool's resources, for the profiles from this one."""
+        s, end, width = self.state, len(self._profiles), len(self._columns)
+        needs = s.arrays["needs"][first * width : end * width].reshape(-1, width).astype(float)
+        needs[s.arrays["profiles"]["names_nothing"][first:end], CPU] = self.scaled(CPU, ONE)
+        shares = needs / np.where(self._totals, self._totals, inf)
+        weights: Ints = np.ceil(shares.max(axis=1).clip(max=1) * WHOLE).astype(np.int64)
+        return weights
+
+    def _divisible_columns(self) -> list[bool]:
+        return [self.fleet.largest(name) <= DIVISIBLE_UP_TO for name in self._columns]
+
+    def _vector(self, slots: int, amounts: Requests) -> list[int]:
+        vector = [slots] + [0] * (len(self._columns) - 1)
+        for name, amount in amounts:
+            if (column := self._columns.get(name)) is not None:
+                vector[column] = self.scaled(column, amount)
+        return vector
+
+    def _kind(self, name: str | None) -> int:
+        return self._kinds.setdefault(name, len(self._kinds))
+
+    def _need_bit(self, name: str) -> int:
+        """Past 63 names, bits are shared, and a task may then avoid a machine needlessly."""
+        return self._need_bits.setdefault(name, 1 << len(self._need_bits) % 63)
+
+    def _type(self, name: str | None) -> int:
+        if name not in self._types:
+            self._types[name] = len(self._types)
+            self.state.reserve("types", len(self._types))
+            self.review_types([name])
+        return self._types[name]
+
+    def _links_with_amounts(
+        self, spec: WorkflowSpec, shape: Shape, truth: WorkflowSpec
+    ) -> list[tuple[int, float]]:
+        edges = (zip(task.parents, task.input_bytes, strict=False) for task in spec.tasks)
+        sizes = [{parent: size for parent, size in own if size is not None} for own in edges]
+        links: list[tuple[int, float]] = []
+        for task, own in enumerate(sizes):
+            links += [(child, sizes[child].get(task, nan)) for child in shape.children[task]]
+            links += [(parent, own.get(parent, nan)) for parent in shape.parents[task]]
+            runtimes = spec.tasks[task].runtimes + truth.tasks[task].runtimes
+            links += [(self._kind(kind), seconds) for kind, seconds in runtimes]
+        return links
+
+
+def _resource_bits(has: NDArray[np.bool_]) -> Ints:
+    """Pack each row's flags for the resources beyond slots, cpu and memory into one integer."""
+    others = has[..., MEMORY + 1 :]
+    bits: Ints = np.bitwise_or.reduce(
+        others << np.arange(others.shape[-1]) % _RESOURCE_BITS, axis=-1
+    )
+    return bits
+
+
+def _tiers(speeds: Floats) -> Ints:
+    """Each machine's tier, fastest first: one for each speed, merged where there are many."""
+    distinct, place = np.unique(-speeds, return_inverse=True)
+    return (place * min(MAX_TIERS, len(distinct)) // max(len(distinct), 1)).astype(np.int64)

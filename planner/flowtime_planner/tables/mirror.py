@@ -1,0 +1,201 @@
+"""A pool's copy in the planner's tables. It reads again whatever the pool says has changed."""
+
+from collections.abc import Iterable
+from math import inf, nan
+
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.task import Profile, TaskSpec
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_core.state import waiting
+from flowtime_core.state.pool import Changes, Pool
+from flowtime_planner.tables import updates
+from flowtime_planner.tables.loader import NO_GROUP, Loader, Packed
+from flowtime_planner.tables.state import BLOCKED, CPU, ENDED, NONE, READY
+
+_STATUSES = {"blocked": BLOCKED, "ready": READY}
+_ONE_TASK = build_workflow([TaskSpec("withdrawn", 0.0)])
+_SPARE_NAMES = 1024
+
+_Open = list[tuple[int, int, int, Assignment]]  # number, workflow's row, task, assignment
+
+
+def mirror_of(pool: Pool, by_arrival: bool = False) -> "Mirror":
+    """The pool's own mirror, up to date."""
+    mirror, changes = pool.mirror, pool.changes
+    pool.changes = None  # until the mirror is whole again
+    if isinstance(mirror, Mirror) and changes and mirror.can_follow(pool, changes, by_arrival):
+        mirror.follow(pool, changes)
+    else:
+        pool.mirror = mirror = Mirror(pool, by_arrival)
+        changes = Changes()
+    pool.changes = changes
+    return mirror
+
+
+class Mirror:
+    def __init__(self, pool: Pool, by_arrival: bool = False) -> None:
+        self.loader = Loader(pool, by_arrival)
+        self.state = self.loader.state
+        self.row_of: dict[str, int] = {}  # by a workflow's key, or a withdrawn assignment's id
+        self.workflows: dict[int, Workflow] = {}
+        self.set_up_for: object = None  # the last way of planning, which need not be set again
+        self._by_arrival = by_arrival
+        self._avoided = 0
+        self._known_types = pool.runtimes.types
+        withdrawn = {id for id, one in pool.assignments.items() if one.state == "cancelled"}
+        everything = Changes(set(pool.workflows_by_key), {}, withdrawn, set(), set(pool.machines))
+        self.loader.review_types()
+        self.loader.review_doubts(pool.doubted)
+        self.follow(pool, everything)
+
+    def can_follow(self, pool: Pool, changes: Changes, by_arrival: bool) -> bool:
+        """Whether that is possible, and would leave less waste than loading afresh."""
+        loader = self.loader
+        if changes.workflows or self._avoided:
+            used = loader.names_known + self._avoided
+            if used > _SPARE_NAMES and used > _SPARE_NAMES + 8 * sum(pool.task_counts.values()):
+                return False
+        return (
+            loader.settings is pool.settings
+            and by_arrival == self._by_arrival
+            and (not changes.machines or loader.can_put(changes.machines))
+        )
+
+    def follow(self, pool: Pool, changes: Changes) -> None:
+        s = self.state
+        opened: _Open = []
+        if changes.machines:
+            self.loader.put_machines(changes.machines)
+            changes.queues |= changes.machines
+            changes.machines.clear()
+        if changes.types:
+            all_changed = self._known_types is not pool.runtimes.types
+            if all_changed or changes.corrections or self.loader.has_missing:
+                self.loader.review_types(None if all_changed else changes.types)
+            self._known_types, changes.corrections = pool.runtimes.types, False
+            changes.types.clear()
+        if changes.doubts:
+            self.loader.review_doubts(pool.doubted)
+            changes.doubts = False
+        while changes.workflows:
+            self._reload(pool, changes.workflows.pop(), changes)
+        while changes.tasks:
+            key, tasks = changes.tasks.popitem()
+            if workflow := pool.workflows_by_key.get(key):
+                self._read_tasks(pool, workflow, tasks, opened)
+        while changes.withdrawn:
+            self._read_withdrawn(pool, changes.withdrawn.pop(), opened)
+        opened.sort()
+        rows = self.loader.fleet.row_of
+        for number, row, task, a in opened:
+            kind_run = nan if a.kind_run is None else a.kind_run
+            place = (rows[a.machine], number, a.attempt, a.started_at is not None)
+            cpu = self.loader.scaled(CPU, a.resources[0][1]) if a.resources else 0
+            times = (a.runtime, kind_run, a.fetch, a.speed, a.due, a.expected_finish)
+            if updates.set_assigned(s, row, task, *place, cpu, *times):
+                s.make_room()
+        while changes.queues:
+            if machine := pool.machines.get(changes.queues.pop()):
+                trial_at = machine.set_aside_until
+                has_failed = machine.is_set_aside or machine.last_task_failed
+                health = (-inf if trial_at is None else trial_at, has_failed)
+                row = rows[machine.spec.id]
+                updates.set_history(s, row, *health, machine.idle_since, *machine.usage)
+        traffic, live = pool.traffic, len(pool.workflows)
+        path = traffic.critical_path
+        if not traffic.count:  # every workflow so far is still open
+            path = max((one.shape.critical_path for one in pool.workflows.values()), default=0.0)
+        load = (pool.unassigned_work, path, traffic.work_rate, live)
+        updates.set_pool(s, pool.now, *load, pool.totals.assignments, pool.runtimes.error)
+
+    def _reload(self, pool: Pool, key: str, changes: Changes) -> None:
+        if key in self.row_of:
+            row = self.row_of.pop(key)
+            served = pool.served.get(self.workflows.pop(row).group, NONE)
+            updates.remove_workflow(self.state, row, served)
+        if workflow := pool.workflows_by_key.get(key):
+            spec, shape = workflow.spec, workflow.shape
+            facts = (shape.critical_path, shape.total_runtime, spec.priority)
+            row = self.row_of[key] = self._add(
+                self.loader.pack(spec, shape),
+                workflow.submitted_at,
+                (*facts, self.loader.group(workflow.group), workflow.number),
+            )
+            self.workflows[row] = workflow
+            moved = {task for task, state in enumerate(workflow.states) if state != "blocked"}
+            changes.tasks[key] = moved
+
+    def _add(self, packed: Packed, at: float, facts: tuple[float, float, int, int, int]) -> int:
+        s, size, links = self.state, len(packed.sketches), len(packed.links)
+        s.attach("sketches", packed.sketches)
+        s.attach("sketch_links", packed.links)
+        s.arrays["arrivals"][0] = (at, 0, size, 0, links, *facts, 0.0, 0.0, NONE, NONE)
+        while (row := updates.add_workflow(s)) == NONE:
+            s.make_room(size, links)
+        return row
+
+    def _read_tasks(
+        self, pool: Pool, workflow: Workflow, tasks: Iterable[int], opened: _Open
+    ) -> None:
+        s, row = self.state, self.row_of[workflow.key]
+        for task in tasks:
+            state, attempts = workflow.states[task], workflow.attempts.get(task, ())
+            if state == "assigned" or state == "running":
+                opened.append((attempts[-1].number, row, task, attempts[-1]))
+            elif state == "finished" or (state == "skipped" and task not in workflow.omitted):
+                last = attempts[-1]
+                updates.set_task(
+                    s, row, task, ENDED, 0, self._host(pool, last), last.output_bytes or 0.0
+                )
+            else:
+                updates.set_task(
+                    s, row, task, _STATUSES.get(state, ENDED), len(attempts), NONE, 0.0
+                )
+                if state == "ready" and (attempts or self._by_arrival or task in workflow.paused):
+                    self._read_past(pool, workflow, task)
+        work = (workflow.unassigned_work, workflow.ready_work, workflow.unknown_work)
+        updates.set_workflow(s, row, *work, workflow.bound, pool.served.get(workflow.group, NONE))
+
+    def _read_past(self, pool: Pool, workflow: Workflow, task: int) -> None:
+        """Since when a task has been ready, until when it waits, and where it should not go."""
+        s, attempts = self.state, workflow.attempts.get(task, ())
+        row = s.tasks[s.workflows[self.row_of[workflow.key]].first + task]
+        before = attempts[-1:] or _last_attempts_before(workflow, task)
+        row.ready_at = max((a.ended_at or 0.0 for a in before), default=workflow.submitted_at)
+        row.not_before = waiting.not_before(pool, workflow, task)
+        declined = [attempt for attempt in attempts if attempt.state == "declined"]
+        left = [a for a in attempts[-1:] if a.reason == "rebalanced"]
+        left += waiting.setbacks(workflow, task)[::-1]
+        if hosts := [self._host(pool, attempt) for attempt in declined + left]:
+            row.avoided, row.avoided_count = self._avoided, len(hosts)
+            row.declined_count, row.first_tried = len(declined), attempts[0].number
+            row.declined_until = waiting.declined_until(workflow, task)
+            row.avoids_until = waiting.avoids_until(workflow, task)
+            self._avoided += len(hosts)
+            s.reserve("avoided", self._avoided + 1)[row.avoided : self._avoided] = hosts
+
+    def _read_withdrawn(self, pool: Pool, id: str, opened: _Open) -> None:
+        """One that holds a slot after its workflow has ended becomes a workflow of its own."""
+        if id in self.row_of:
+            updates.remove_workflow(self.state, self.row_of.pop(id), NONE)
+        assignment = pool.assignments.get(id)
+        if assignment is not None and assignment.state == "cancelled":
+            packed = self.loader.pack(_ONE_TASK, _ONE_TASK.shape)
+            packed.sketches["profile"] = self.loader.profile(
+                Profile(resources=assignment.resources)
+            )
+            row = self.row_of[id] = self._add(packed, 0.0, (0.0, 0.0, 0, NO_GROUP, 0))
+            opened.append((assignment.number, row, 0, assignment))
+
+    def _host(self, pool: Pool, attempt: Assignment) -> int:
+        """The row of the machine that it ran on, unless that has been deleted since."""
+        machine = pool.machines.get(attempt.machine)
+        if machine is None or attempt.number < machine.first_assignment:
+            return NONE
+        return self.loader.fleet.row_of[attempt.machine]
+
+
+def _last_attempts_before(workflow: Workflow, task: int) -> list[Assignment]:
+    """Its parents' last attempts. A parent that was ruled out has none."""
+    return list(filter(None, map(workflow.last_attempt, workflow.spec.parents[task])))

@@ -1,0 +1,120 @@
+"""Workflows come and go, and their tasks change status. The counts that follow are kept here."""
+
+from math import ceil, inf
+
+from flowtime_planner.schedule import order
+from flowtime_planner.schedule.cost import area
+from flowtime_planner.tables import occupancy
+from flowtime_planner.tables.bits import set_bit
+from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.state import (
+    ASSIGNED,
+    BLOCK_SIZES,
+    BLOCKED,
+    ENDED,
+    NONE,
+    READY,
+    ArrivalRow,
+    State,
+    TaskRow,
+)
+
+_LONGEST_COUNTED = 1e9  # seconds; so that no sum of milliseconds overflows
+
+
+@compiled
+def move(s: State, task: TaskRow, status: int) -> None:
+    profile, workflow, before = s.profiles[task.profile], s.workflows[task.workflow], task.status
+    task.status = status
+    readied = (status == READY) - (before == READY)
+    if readied:
+        profile.ready += readied
+        workflow.ready += readied
+        set_bit(s.ready, workflow.first + task.place, readied > 0)
+        order.unsettle(s, task.workflow)
+    s.groups[workflow.group].held += ((status == ASSIGNED) - (before == ASSIGNED)) * profile.weight
+    if s.pool.has_capacities and (status < ASSIGNED) != (before < ASSIGNED):
+        workflow.area += area(s, task) if status < ASSIGNED else -area(s, task)
+    unended = (status != ENDED) - (before != ENDED)
+    if unended:
+        workflow.remaining += unended
+        profile.work += unended * ceil(1000 * min(task.runtime, _LONGEST_COUNTED))
+
+
+@compiled
+def admit(s: State, arrival: ArrivalRow) -> int:
+    """Give a workflow rows, with every task blocked. NONE means that the tables must grow first."""
+    row = _take_block(s, arrival.task_count, arrival.link_count)
+    if row == NONE:
+        return NONE
+    workflow = s.workflows[row]
+    workflow.is_live, workflow.task_count, workflow.number = (
+        True,
+        arrival.task_count,
+        arrival.number,
+    )
+    workflow.group, workflow.priority = arrival.group, arrival.priority
+    workflow.submitted_at = workflow.bound = arrival.at
+    workflow.total_work = workflow.unassigned_work = arrival.total_work
+    workflow.ready_work = workflow.unknown_work = 0.0
+    workflow.critical_path = arrival.critical_path
+    workflow.outcome, workflow.first_span = arrival.outcome, arrival.first_span
+    s.groups[workflow.group].live += 1
+    for link in range(arrival.link_count):
+        s.links[workflow.links + link] = s.sketch_links[arrival.links + link]
+    links = workflow.links
+    for index in range(arrival.task_count):
+        task, sketch = s.tasks[workflow.first + index], s.sketches[arrival.sketches + index]
+        task.workflow, task.profile, task.type = row, sketch.profile, sketch.type
+        task.runtime, task.true_runtime = sketch.runtime, sketch.true_runtime
+        task.given, task.by_place = sketch.given, sketch.by_place
+        task.tail, task.shortest_tail = sketch.tail, sketch.shortest_tail
+        task.links, task.kind_count = links, sketch.kind_count
+        task.child_count, task.parent_count = sketch.child_count, sketch.parent_count
+        task.status, task.machine, task.unmet = ENDED, NONE, sketch.parent_count
+        task.is_passed = sketch.is_passed
+        task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
+        s.tasks[workflow.first + sketch.by_place].place = index
+        links += task.child_count + task.parent_count + 2 * task.kind_count
+        move(s, task, BLOCKED)
+    return row
+
+
+@compiled
+def retire(s: State, row: int) -> None:
+    workflow = s.workflows[row]
+    at = workflow.first
+    while workflow.remaining:
+        if s.tasks[at].status == ASSIGNED:
+            occupancy.leave(s, at)
+        move(s, s.tasks[at], ENDED)
+        at += 1
+    order.leave_line(s, workflow)
+    s.groups[workflow.group].live -= 1
+    workflow.is_live, workflow.next_free = False, s.free_blocks[workflow.block]
+    s.free_blocks[workflow.block] = row
+
+
+@compiled
+def _take_block(s: State, tasks: int, links: int) -> int:
+    """A workflow's row keeps its tasks' and links' rows for the next one of about its size."""
+    pool, task_bits, link_bits = s.pool, 0, 0
+    while 1 << task_bits < tasks:
+        task_bits += 1
+    while 1 << link_bits <= links:
+        link_bits += 1
+    block = task_bits * BLOCK_SIZES + link_bits
+    row = s.free_blocks[block]
+    if row != NONE:
+        s.free_blocks[block] = s.workflows[row].next_free
+    elif (
+        pool.workflows < pool.workflow_room
+        and pool.tasks + (1 << task_bits) <= pool.task_room
+        and pool.links + (1 << link_bits) <= pool.link_room
+    ):
+        row, workflow = pool.workflows, s.workflows[pool.workflows]
+        workflow.block, workflow.first, workflow.links = block, pool.tasks, pool.links
+        pool.workflows += 1
+        pool.tasks += 1 << task_bits
+        pool.links += 1 << link_bits
+    return row

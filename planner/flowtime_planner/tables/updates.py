@@ -1,0 +1,135 @@
+"""How `mirror` writes a pool's facts into a state."""
+
+from math import inf
+
+from flowtime_planner.schedule import cost, order
+from flowtime_planner.tables import occupancy, tasks
+from flowtime_planner.tables.compiler import quick_entry
+from flowtime_planner.tables.state import ASSIGNED, State
+
+
+@quick_entry
+def add_workflow(s: State) -> int:
+    """Admit the first of `s.arrivals`, and give its row, or NONE if the tables must grow."""
+    return tasks.admit(s, s.arrivals[0])
+
+
+@quick_entry
+def remove_workflow(s: State, row: int, served: int) -> None:
+    tasks.retire(s, row)
+    s.groups[s.workflows[row].group].served = served
+
+
+@quick_entry
+def set_workflow(
+    s: State, row: int, unassigned: float, ready: float, unknown: float, bound: float, served: int
+) -> None:
+    workflow = s.workflows[row]
+    workflow.unassigned_work, workflow.ready_work = unassigned, ready
+    workflow.unknown_work, workflow.bound = unknown, bound
+    s.groups[workflow.group].served = served
+    order.unsettle(s, row)
+
+
+@quick_entry
+def set_task(
+    s: State, workflow: int, index: int, status: int, attempts: int, machine: int, output: float
+) -> None:
+    """A task that is on no machine now. `machine` is where it finished."""
+    row = s.workflows[workflow].first + index
+    task = s.tasks[row]
+    if task.status == ASSIGNED:
+        occupancy.leave(s, row)
+    tasks.move(s, task, status)
+    task.attempts, task.machine, task.output_bytes = attempts, machine, output
+    task.avoided_count, task.not_before = 0, -inf
+
+
+@quick_entry
+def set_assigned(
+    s: State,
+    workflow: int,
+    index: int,
+    machine: int,
+    number: int,
+    attempts: int,
+    is_seated: bool,
+    first_amount: int,
+    estimate: float,
+    kind_run: float,
+    fetch: float,
+    speed: float,
+    due: float,
+    expected_finish: float,
+) -> bool:
+    """Gives whether the tables must grow before the next.
+
+    `first_amount` is of the resources that the assignment holds. If the task names none, that is
+    the cpu that it was booked with.
+    """
+    row = s.workflows[workflow].first + index
+    task = s.tasks[row]
+    if task.status == ASSIGNED:
+        occupancy.leave(s, row)
+    tasks.move(s, task, ASSIGNED)
+    task.machine, task.number, task.is_seated = machine, number, is_seated
+    task.attempts = attempts
+    task.default_cpu = first_amount if s.profiles[task.profile].names_nothing else 0
+    task.estimate, task.kind_run, task.fetch, task.speed = estimate, kind_run, fetch, speed
+    task.due, task.expected_finish, task.output_bytes = due, expected_finish, 0.0
+    occupancy.join(s, row)
+    return occupancy.is_short_of_room(s)
+
+
+@quick_entry
+def set_history(
+    s: State,
+    row: int,
+    trial_at: float,
+    has_failed: bool,
+    idle_since: float,
+    work: float,
+    span: float,
+    reach: float,
+    needed: float,
+) -> None:
+    machine = s.machines[row]
+    machine.idle_since, machine.work, machine.span = idle_since, work, span
+    machine.reach, machine.needed = reach, needed
+    machine.trial_at, machine.has_failed = trial_at, has_failed
+    s.pool.has_scarce |= needed > 0
+    s.pool.has_failures |= has_failed
+
+
+@quick_entry
+def set_pool(
+    s: State,
+    now: float,
+    unassigned_work: float,
+    typical_path: float,
+    work_rate: float,
+    live: int,
+    assignments: int,
+    error: float,
+) -> None:
+    pool = s.pool
+    pool.now, pool.unassigned_work, pool.live = now, unassigned_work, live
+    pool.typical_path, pool.work_rate, pool.assignments = typical_path, work_rate, assignments
+    pool.error = error
+
+
+@quick_entry
+def reweigh(s: State, groups: int) -> None:
+    """Count areas and holdings again, after the profiles' weights have changed."""
+    for group in range(groups):
+        s.groups[group].held = 0
+    for at in range(s.pool.workflows):
+        workflow = s.workflows[at]
+        workflow.area = 0
+        for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
+            task = s.tasks[row]
+            if task.status == ASSIGNED:
+                s.groups[workflow.group].held += s.profiles[task.profile].weight
+            elif task.status < ASSIGNED and s.pool.has_capacities:
+                workflow.area += cost.area(s, task)
+        order.unsettle(s, at)

@@ -1,1 +1,0 @@
-"""An operator's commands, which talk to a running service."""

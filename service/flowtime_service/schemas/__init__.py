@@ -1,1 +1,0 @@
-"""Query strings and the trace format. The other bodies are in `flowtime_client.api`."""
