@@ -46,7 +46,7 @@ class Policies:
 
     def prepare(self) -> None:
         """Compile the planner and load the shipped actor, so that no request has to wait."""
-        import flowtime_planner.forecast  # noqa: F401
+        import flowtime_planner.simulate.forecast  # noqa: F401
         from flowtime_planner.policy import RULES
 
         self._rules = RULES

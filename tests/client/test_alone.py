@@ -15,7 +15,7 @@ from flowtime_client.api.machines import MachineState
 from flowtime_client.api.workflows import OnFailure
 from flowtime_core import errors, limits
 from flowtime_core.commands.reports import Report
-from flowtime_core.records import machine_spec, workflow_spec
+from flowtime_core.records import machine_spec, task, workflow_spec
 from tests.shared_data import ROOT
 
 
@@ -49,7 +49,7 @@ def test_it_asks_for_what_the_whole_package_does():
 
 
 def test_its_tasks_are_the_cores():
-    assert set(TaskSpec.__struct_fields__) == {*specs.TaskSpec.__struct_fields__, "paused"}
+    assert set(TaskSpec.__struct_fields__) == {*task.TaskSpec.__struct_fields__, "paused"}
 
 
 def test_its_limits_and_choices_are_the_cores():

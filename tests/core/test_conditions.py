@@ -157,7 +157,7 @@ def test_tasks_that_are_added_late_meet_their_parents_as_they_ended():
 
 
 @pytest.mark.parametrize(
-    ("after", "named"), [({"b": "failed"}, "not among its parents"), ({"a": "done"}, "'ended'")]
+    ("after", "named"), [({"b": "failed"}, "not its parent"), ({"a": "done"}, "'ended'")]
 )
 def test_a_wrong_condition_is_refused(after, named):
     with pytest.raises(InvalidInputError, match=named):

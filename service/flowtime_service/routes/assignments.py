@@ -23,6 +23,7 @@ from flowtime_core.commands import transaction
 from flowtime_core.commands.policy import Placement, Policy
 from flowtime_core.commands.reports import Report
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
+from flowtime_core.records import attempt
 from flowtime_core.state.machine import by_number
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import next_change
@@ -181,8 +182,8 @@ async def _apply_reports(turn: Turn, events: list[Event]) -> list[Result]:
     return list(map(result_view, await off_loop(size, turn.transaction.receive, reports)))
 
 
-def _open_assignments(pool: Pool, query: AssignmentsQuery) -> Iterable[Assignment]:
-    found: Iterable[Assignment] = pool.assignments.values()
+def _open_assignments(pool: Pool, query: AssignmentsQuery) -> Iterable[attempt.Assignment]:
+    found: Iterable[attempt.Assignment] = pool.assignments.values()
     if query.machine is not None:
         machine = pool.machines.get(query.machine)
         found = machine.assignments() if machine else []
