@@ -106,6 +106,7 @@ def test_what_is_withdrawn_is_returned(pool):
 
 
 def test_a_list_goes_on_past_its_first_page(pool):
+    pool.put_machine("slow", slots=1100)
     pool.submit([TaskSpec(str(n), 1) for n in range(1100)])
     made = pool.assign(limit=1100, candidates=["slow"]).assignments
     assert [each.id for each in pool.assignments(machine="slow")] == [each.id for each in made]

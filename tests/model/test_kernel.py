@@ -88,7 +88,7 @@ def test_without_the_cap_the_pruned_graph_scores_as_the_whole_one():
     model = random_model(neighbours=64)
     network, sizes, whole, pruned = ActorNetwork(model.weights), [], [], []
     trace = generate_trace(400, 6, seed=1, sizes=[14, 20])
-    scenario = Scenario(trace, read_fleet("2x2"), disturbances=Disturbances(noise=0.5))
+    scenario = Scenario(trace, read_fleet("2x2"), "queue", disturbances=Disturbances(noise=0.5))
     for decision in decisions(scenario, model):
         seen = decision.observation()
         pruned += decision.scores.tolist()

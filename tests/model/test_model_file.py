@@ -88,5 +88,7 @@ def test_a_file_that_lacks_a_feature_and_lists_the_rest_backwards_decides_the_sa
 def test_a_stored_model_of_version_1_decides_as_it_did():
     spec = workflow(a=5, b=(40, "a"), c=(9, "a"), d=(22, "a"), e=(3, "b", "c"), f=(14, "d", "e"))
     trace = [Arrival(7.0 * number, spec) for number in range(12)]
-    result = simulate(trace, read_fleet("5x1"), load_actor(STORED / "version-1.safetensors"))
+    result = simulate(
+        trace, read_fleet("5x1"), load_actor(STORED / "version-1.safetensors"), "queue"
+    )
     assert result.flowtimes == pytest.approx(json.loads((STORED / "version-1.json").read_text()))

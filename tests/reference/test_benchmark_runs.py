@@ -23,7 +23,7 @@ def test_a_cached_run_serves_its_own_case_alone(tmp_path):
         {"trace": generate_trace(200, 6, seed=0, sizes=[13])},
         {"trace": generate_trace(20, 6, seed=0, sizes=[12])},
         {"fleet": read_fleet("3x2")},
-        {"dispatch": "hold"},
+        {"dispatch": "queue"},
         {"order": "listed"},
         {"disturbances": Disturbances(noise=0.5)},
     ]

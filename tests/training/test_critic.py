@@ -14,8 +14,8 @@ from tests.training.toys import FLEET, always_slowest, chain, fork
 
 
 def graph_of(*workflows, at=0.0, cap=MAX_NODES):
-    """These arrive together at one machine of speed 1."""
-    scenario = Scenario([Arrival(0.0, workflow) for workflow in workflows], FLEET[:1])
+    """These arrive together and queue at one machine of speed 1."""
+    scenario = Scenario([Arrival(0.0, workflow) for workflow in workflows], FLEET[:1], "queue")
     s = game_of(scenario).start(RULES["heft"])
     advance(s, at)
     return system_graph(s, at, cap)
