@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import generator
+from benchmarks.flowtime import generator
 from flowtime_core.errors import InvalidInputError
 from flowtime_formats.workflows import read_workflow, write_workflow
 from flowtime_simulator.generator import (

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.shapes import POLICIES, SHAPES, WRITERS
+from benchmarks.speed.shapes import POLICIES, SHAPES, WRITERS
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.files import read_trace

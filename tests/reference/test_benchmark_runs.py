@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.flowtimes import Benchmark, rule_flowtimes
-from benchmarks.inputs import code_digest
+from benchmarks.common.inputs import code_digest
+from benchmarks.common.runs import Benchmark, rule_flowtimes
 from flowtime_formats.fleets import read_fleet
 from flowtime_model.model_file import Model, read_model
 from flowtime_model.scenario import Scenario
@@ -44,7 +44,7 @@ def test_the_cache_is_read_until_it_is_recomputed(tmp_path):
 def test_a_run_of_other_code_is_not_reused(tmp_path, monkeypatch):
     true = Benchmark(read_model(), cache=tmp_path).rule("heft", BUSY)
     np.save(next(tmp_path.rglob("*.npy")), true + 1)
-    monkeypatch.setattr("benchmarks.flowtimes.code_digest", lambda: "changed")
+    monkeypatch.setattr("benchmarks.common.runs.code_digest", lambda: "changed")
     assert np.array_equal(Benchmark(read_model(), cache=tmp_path).rule("heft", BUSY), true)
 
 
@@ -62,10 +62,10 @@ def test_the_digest_follows_the_code(tmp_path, name):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("reference", "FLOWTIME_REFERENCE_DATA"),
-        ("makespan", "FLOWTIME_REFERENCE_DATA"),
-        ("online", "FLOWTIME_REFERENCE_DATA"),
-        ("online --saved --cases changing --workflows 7", "no run of this code is saved"),
+        ("flowtime.reference", "FLOWTIME_REFERENCE_DATA"),
+        ("makespan.agents", "FLOWTIME_REFERENCE_DATA"),
+        ("learning.online", "FLOWTIME_REFERENCE_DATA"),
+        ("learning.online --saved --cases changing --workflows 7", "no run of this code is saved"),
     ],
 )
 def test_a_benchmark_with_nothing_to_measure_fails(tmp_path, command, message):

@@ -1,8 +1,8 @@
-"""`kube` and `slack` against a separate implementation. `benchmarks.clusters` checks every row."""
+"""`kube` and `slack` against a separate implementation. A benchmark checks every row."""
 
 import pytest
 
-from benchmarks.clusters import KUBE_TOLERANCE, SLACK_TOLERANCE, clusters
+from benchmarks.flowtime.clusters import KUBE_TOLERANCE, SLACK_TOLERANCE, clusters
 from flowtime_model.games import run
 from flowtime_planner.policy import BASELINES, RULES
 from tests.shared_data import needs_shared

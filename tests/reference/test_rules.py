@@ -1,11 +1,17 @@
-"""The rules against two other implementations. `benchmarks.reference` checks every figure."""
+"""The rules against two other implementations. A benchmark checks every figure."""
 
 import csv
 
 import pytest
 
-from benchmarks.flowtimes import rule_flowtimes
-from benchmarks.reference import FOLDER, HOLD_TOLERANCE, QUEUE_TOLERANCE, Row, expected_rows
+from benchmarks.common.runs import rule_flowtimes
+from benchmarks.flowtime.reference import (
+    FOLDER,
+    HOLD_TOLERANCE,
+    QUEUE_TOLERANCE,
+    Row,
+    expected_rows,
+)
 from tests.shared_data import needs_shared
 
 pytestmark = needs_shared

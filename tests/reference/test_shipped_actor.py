@@ -4,8 +4,8 @@ from statistics import fmean
 
 import pytest
 
-from benchmarks.flowtimes import actor_flowtimes
-from benchmarks.reference import (
+from benchmarks.common.runs import actor_flowtimes
+from benchmarks.flowtime.reference import (
     AUTHORS_ROWS,
     BUSY_LOAD,
     MOST_ABOVE_SLACK,

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from benchmarks.faults import run_faults
+from benchmarks.reliability.faults import run_faults
 from tests.servers import ApiServer, RedisServer, wait_for
 from tests.service.calls import HttpPool, chain, problem_of
 

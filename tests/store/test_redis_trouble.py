@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from benchmarks.lossy_proxy import LossyProxy
+from benchmarks.reliability.lossy_proxy import LossyProxy
 from flowtime_core.state import events
 from flowtime_core.storage.codec import encode_events
 from flowtime_service import service as service_module

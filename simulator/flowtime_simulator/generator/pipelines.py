@@ -1,6 +1,7 @@
 """Workflows as varied as recorded ones: most tasks take next to no time, and a few take the most.
 
-The figures here are fitted to eight of WfCommons' recorded runs: see `benchmarks.generator`.
+The figures here are fitted to eight of WfCommons' recorded runs: see
+`benchmarks.flowtime.generator`.
 """
 
 import math

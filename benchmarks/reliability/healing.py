@@ -1,6 +1,6 @@
 """A pool with broken and slow machines, with random failures, and with wrong estimates.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.healing`. It fails if a target is missed.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.reliability.healing`. It fails if a target is missed.
 """
 
 from dataclasses import replace
@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.flowtimes import Benchmark, print_table
+from benchmarks.common.runs import Benchmark, print_table
 from flowtime_core.learning import updates
 from flowtime_formats.fleets import read_fleet
 from flowtime_model.games import run

@@ -2,7 +2,7 @@
 
 Four orchestrators share one pool through two API processes. Replies are dropped on both hops, from
 Redis to the API and from the API to the client. Workflows are sent whole, grown, or observed and
-retried, and calls for assignments wait. Run as `python -m benchmarks.faults`.
+retried, and calls for assignments wait. Run as `python -m benchmarks.reliability.faults`.
 
 With `--failovers`, Redis is a primary, its replicas and three Sentinels, all of which are killed.
 Sentinel gives the API Redis's own address, so only the replies to the clients are dropped then.
@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import TypeVar
 
-from benchmarks.lossy_proxy import LossyProxy
+from benchmarks.reliability.lossy_proxy import LossyProxy
 from flowtime_client import Assignment, Client, Event, Pool
 from tests.replicated import ReplicatedRedis
 from tests.servers import ApiServer, RedisServer, wait_for

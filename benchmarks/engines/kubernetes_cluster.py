@@ -1,6 +1,6 @@
 """Flowtime beside kube-scheduler alone, on a real control plane with no kubelet.
 
-    python -m benchmarks.kubernetes_cluster [stream] [delay] [rate]
+    python -m benchmarks.engines.kubernetes_cluster [stream] [delay] [rate]
 
 Each measurement has a new control plane. The stream is the start of a reference trace, and this
 script is its engine and its kubelet: it makes a pod when its parents have ended, and ends it once
@@ -22,7 +22,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks.inputs import require_reference_data
+from benchmarks.common.inputs import require_reference_data
 from flowtime_client import Client
 from flowtime_controller.objects import GATE, Pod
 from flowtime_controller.watch import Watch

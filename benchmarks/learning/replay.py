@@ -1,4 +1,4 @@
-"""One run of `benchmarks.online`: a trace through the real API, with the real worker beside it."""
+"""One learning run: a trace through the real API, with the real worker beside it."""
 
 import time
 from collections.abc import Mapping

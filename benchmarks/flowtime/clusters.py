@@ -1,13 +1,13 @@
 """Clusters with capacities and data: `kube` and `slack` against a separate implementation.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.clusters`. It fails if a target is missed.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.clusters`. It fails if a target is missed.
 """
 
 import csv
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks.flowtimes import Benchmark, print_table
+from benchmarks.common.runs import Benchmark, print_table
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.files import read_trace
 from flowtime_model.actor import actor_of

@@ -1,10 +1,10 @@
-"""The pools and traces of `benchmarks.online`."""
+"""The pools and traces of `benchmarks.learning.online`."""
 
 from collections import Counter
 
 import numpy as np
 
-from benchmarks.flowtimes import paper_workflows
+from benchmarks.common.runs import paper_workflows
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.fleets import read_fleet

@@ -1,7 +1,7 @@
 """Memory and restart time over many small workflows, with a retention of 100 of them.
 
-Run as `python -m benchmarks.retention`, on Linux. `--keys` puts an idempotency key on each write:
-Redis then grows until the pool has its 100,000 keys.
+Run as `python -m benchmarks.reliability.retention`, on Linux. `--keys` puts an idempotency key on
+each write: Redis then grows until the pool has its 100,000 keys.
 """
 
 import argparse

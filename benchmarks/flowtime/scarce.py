@@ -1,12 +1,12 @@
-"""The rules where some tasks need one of a few machines: the GPU pool of `benchmarks.online`.
+"""The rules where some tasks need one of a few machines, on a pool with a few GPUs.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.scarce`. It fails if a target is missed.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.scarce`. It fails if a target is missed.
 """
 
 from msgspec.structs import replace
 
-from benchmarks.flowtimes import Benchmark, print_table
-from benchmarks.online_workloads import changing_pool
+from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.learning.workloads import changing_pool
 from flowtime_model.games import game_of
 from flowtime_planner.policy import RULES
 from flowtime_simulator.results import lower_bound

@@ -1,6 +1,6 @@
 """DQN and PPO against `heft` on makespan, in the setting of Huang et al.'s comparison of the two.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.makespan`. It trains both agents on generated
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.makespan.agents`. It trains both agents on generated
 workflows, tests them on five real ones, and fails if either is over 2% above `heft` on any row.
 """
 
@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.flowtimes import print_table
-from benchmarks.inputs import code_digest, require_reference_data
+from benchmarks.common.inputs import code_digest, require_reference_data
+from benchmarks.common.runs import print_table
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.workflows import read_workflow_file

@@ -1,6 +1,6 @@
 """What an open page costs the API, and how soon it answers, with a large pool.
 
-    python -m benchmarks.page [--machines 1000] [--running 5000] [--ended 5000] [--seconds 90]
+    python -m benchmarks.speed.page [--machines 1000] [--running 5000] [--ended 5000] [--seconds 90]
                               [--capacities]
 
 A task finishes every second, so the pool is never as the page last saw it. The page's share is the

@@ -1,14 +1,14 @@
 """Cost against flowtime as `cost_weight` rises, on a fleet whose fast machines cost more for work.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.prices`. It draws docs/images/prices.png, and fails
-unless the actor is below the rule at each weight.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.prices`. It draws docs/images/prices.png,
+and fails unless the actor is below the rule at each weight.
 """
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.clusters import actor_cell
-from benchmarks.flowtimes import Benchmark, print_table
+from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.flowtime.clusters import actor_cell
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.actor import actor_of
 from flowtime_model.games import run

@@ -1,6 +1,7 @@
 """`flowtime plan` on Brandimarte's flexible job shops, against the best known makespans.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.job_shops`. It fails if the mean gap is over 8%.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.makespan.job_shops`. It fails if the mean gap is over
+8%.
 """
 
 import csv
@@ -8,8 +9,8 @@ import sys
 import time
 from statistics import fmean
 
-from benchmarks.flowtimes import print_table
-from benchmarks.inputs import require_reference_data
+from benchmarks.common.inputs import require_reference_data
+from benchmarks.common.runs import print_table
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.workflows import read_job_shop_file
 from flowtime_model.batch.bound import least_makespan

@@ -1,6 +1,6 @@
 """Flowtime beside Dask's own scheduler: one local cluster, one stream of workflows.
 
-    python -m benchmarks.dask_cluster [--fleet 6x1] [--load 0.6] [--megabytes 16 --policy slack]
+    python -m benchmarks.engines.dask_cluster [--fleet 6x1] [--megabytes 16 --policy slack]
 
 A task sleeps for its runtime over its worker's speed, so the cluster needs little CPU. A flowtime
 is measured at the caller, from `compute` to the result, so it includes every round trip. The stream

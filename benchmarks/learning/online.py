@@ -1,8 +1,9 @@
 """A learning pool against a frozen one on the same trace. It fails if a target is missed.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.online`. The learning pool is the real service, with
-its worker. The frozen pool and the rules never change, so they are simulated, which the tests hold
-equal to a replay. Each run is saved as it ends, and is reused until the code changes.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.learning.online`. The learning pool is the real
+service, with its worker. The frozen pool and the rules never change, so they are simulated, which
+the tests hold equal to a replay. Each run is saved as it ends, and is reused until the code
+changes.
 """
 
 import argparse
@@ -16,10 +17,10 @@ import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.flowtimes import Benchmark, print_table
-from benchmarks.inputs import code_digest, require_reference_data
-from benchmarks.online_run import Lived, live
-from benchmarks.online_workloads import changing_pool, paper_setting
+from benchmarks.common.inputs import code_digest, require_reference_data
+from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.learning.replay import Lived, live
+from benchmarks.learning.workloads import changing_pool, paper_setting
 from flowtime_core.state.fleet import Fleet
 from flowtime_model.model_file import Model, fresh_weights, read_model
 from flowtime_model.scenario import Scenario

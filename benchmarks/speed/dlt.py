@@ -1,6 +1,6 @@
 """The exact solver against the network: CPU time, and the network's worst errors.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.dlt`, since CPU time counts every thread.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.speed.dlt`, since CPU time counts every thread.
 """
 
 import time

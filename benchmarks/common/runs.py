@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from benchmarks.inputs import code_digest, require_reference_data
+from benchmarks.common.inputs import code_digest, require_reference_data
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.workflows import read_workflow_file

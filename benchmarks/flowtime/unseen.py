@@ -1,7 +1,7 @@
 """The actor on workflows, fleets and estimates unlike those of the reference traces.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.unseen`. It fails if the actor is over 1% above
-`slack`, or if the traces cannot tell.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.unseen`. It fails if the actor is over 1%
+above `slack`, or if the traces cannot tell.
 """
 
 import csv
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from benchmarks.flowtimes import Benchmark, paper_workflows, print_table
+from benchmarks.common.runs import Benchmark, paper_workflows, print_table
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.fleets import read_fleet

@@ -1,6 +1,6 @@
 """Awkward graphs at one size and at ten times that size: CPU time should grow about tenfold.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.shapes`. It fails if anything grows twentyfold.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.speed.shapes`. It fails if anything grows twentyfold.
 """
 
 import argparse

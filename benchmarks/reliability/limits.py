@@ -1,6 +1,7 @@
 """Try each refusal under a cap on memory and time, and then the limits all at once, on Linux.
 
-Run as `python -m benchmarks.limits`. It takes some minutes, and exits with 1 if anything is missed.
+Run as `python -m benchmarks.reliability.limits`. It takes some minutes, and exits with 1 if
+anything is missed.
 """
 
 import argparse

@@ -1,13 +1,14 @@
 """The actor against the rules on recorded workflows: on a few fast machines, and on clusters.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.recorded`. It fails if a target is missed.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.real_workflows`. It fails if a target is
+missed.
 """
 
 from collections.abc import Iterable
 from statistics import fmean
 
-from benchmarks.clusters import clusters
-from benchmarks.flowtimes import Benchmark, print_table
+from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.flowtime.clusters import clusters
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.files import read_trace
 from flowtime_model.compare.intervals import paired_gap

@@ -1,15 +1,16 @@
 """How right `expected_finish` is, and what it costs not to know a workflow's graph.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.foresight`, on the first arrivals of each cluster.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.foresight`, on the first arrivals of each
+cluster.
 """
 
 from statistics import median
 
 from msgspec import to_builtins
 
-from benchmarks.clusters import clusters
-from benchmarks.flowtimes import print_table
-from benchmarks.inputs import require_reference_data
+from benchmarks.common.inputs import require_reference_data
+from benchmarks.common.runs import print_table
+from benchmarks.flowtime.clusters import clusters
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.games import run
 from flowtime_planner.policy import BASELINES, RULES

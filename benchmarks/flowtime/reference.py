@@ -1,6 +1,6 @@
 """The rules against a separate implementation's figures, and the actor against the best of them.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.reference`. It fails if a target is missed.
+Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.reference`. It fails if a target is missed.
 """
 
 import csv
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.flowtimes import Benchmark, print_table
+from benchmarks.common.runs import Benchmark, print_table
 from flowtime_core.records.settings import Dispatch, Order
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Trace

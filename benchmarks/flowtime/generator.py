@@ -1,7 +1,7 @@
 """The generator's workflows beside eight recorded runs, to which its `pipeline` shape is fitted.
 
-Run as `python -m benchmarks.generator`. It fails if the median recorded run lies outside the
-middle 80% of the pipelines in any statistic, or if their totals do not differ a hundredfold.
+Run as `python -m benchmarks.flowtime.generator`. It fails if the median recorded run lies outside
+the middle 80% of the pipelines in any statistic, or if their totals do not differ a hundredfold.
 """
 
 import sys

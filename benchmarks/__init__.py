@@ -1,0 +1,1 @@
+"""Measurements of Flowtime, by subject. docs/benchmarks.md says how to run them."""

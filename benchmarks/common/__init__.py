@@ -1,0 +1,1 @@
+"""What the benchmarks share: recorded figures, reference data, saved runs and tables."""

@@ -1,0 +1,1 @@
+"""Flowtime beside an engine's own scheduler, on the real engine."""

@@ -1,0 +1,1 @@
+"""How soon workflows finish under each policy, in the simulator."""

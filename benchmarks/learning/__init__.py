@@ -1,0 +1,1 @@
+"""What a pool gains by learning from its own traffic."""

@@ -1,0 +1,1 @@
+"""How soon a whole batch of workflows finishes."""

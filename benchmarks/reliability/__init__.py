@@ -1,0 +1,1 @@
+"""What happens under failures, overload and long use."""
