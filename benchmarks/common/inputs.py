@@ -22,7 +22,7 @@ def code_digest(root: Path = ROOT) -> str:
 
 
 def require_reference_data() -> None:
-    """Exit with 1 without it: a benchmark that measured nothing has not met its targets."""
+    """Exit with 1 without it: a benchmark that measured nothing must not pass."""
     for folder in (SHARED / "workflows", SHARED / "benchmarks"):
         if not folder.is_dir():
             sys.exit(

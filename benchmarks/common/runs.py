@@ -1,11 +1,9 @@
-"""What the flowtime benchmarks share: their options, a cache of the rules' runs, and tables."""
+"""Plays scenarios under a model or a rule, and saves the rules' runs for the next time."""
 
 import argparse
 import hashlib
 import os
 import sys
-import time
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -45,15 +43,13 @@ def actor_flowtimes(model: Model, scenario: Scenario) -> Floats:
     return _complete(np.array(result.flowtimes, float))
 
 
-class Benchmark:
+class Runs:
     def __init__(self, model: Model, recompute: bool = False, cache: Path = CACHE) -> None:
         self.model, self._recompute, self._cache = model, recompute, cache / code_digest()
         self._computed: set[Path] = set()
-        self._reused: set[Path] = set()
-        self._misses: list[str] = []
 
     @classmethod
-    def from_arguments(cls, description: str | None) -> "Benchmark":
+    def from_arguments(cls, description: str | None) -> "Runs":
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("--model", type=Path, help="weights in place of the shipped ones")
         parser.add_argument(
@@ -77,32 +73,7 @@ class Benchmark:
             np.save(partial, rule_flowtimes(name, scenario))
             partial.replace(path)
             self._computed.add(path)
-        elif path not in self._computed:
-            self._reused.add(path)
         return np.load(path)
-
-    def expect(self, met: bool, miss: str) -> None:
-        if not met:
-            self._misses.append(miss)
-
-    def finish(self) -> None:
-        """Exit with 1, and say why, if a target was missed."""
-        print(
-            f"{time.process_time():.0f} s of CPU time. Runs of a rule: {len(self._computed)} made, "
-            f"{len(self._reused)} read from the cache (--recompute makes them again).",
-            file=sys.stderr,
-        )
-        if self._misses:
-            sys.exit("\n".join(f"Missed: {miss}" for miss in self._misses))
-
-
-def print_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Markdown. A float is a time in seconds."""
-    print(f"{caption}\n\n| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|")
-    for row in rows:
-        cells = (f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
-    print()
 
 
 def _complete(flowtimes: Floats) -> Floats:

@@ -20,11 +20,14 @@ import dask
 import distributed
 import numpy as np
 
+from benchmarks.common.checks import Checks
 from flowtime_client import Client
 from flowtime_client.dask import DaskOrchestrator, measured_bandwidth
 from flowtime_formats.fleets import read_fleet
 from flowtime_simulator.generator import SHAPES, generate_trace, generate_workflow
 from tests.servers import ApiServer
+
+checks = Checks("engines.dask_cluster")
 
 TASKS = 20
 
@@ -123,7 +126,7 @@ def parse_options():
     parser.add_argument("--dispatch", default="hold", choices=["hold", "queue"])
     parser.add_argument("--megabytes", type=float, default=0, help="of each task's result")
     parser.add_argument("--seed", type=int, default=0)
-    return parser.parse_args()
+    return checks.parse(parser)
 
 
 def main():
@@ -157,9 +160,12 @@ def main():
             if (decided := deciders(pool)) != {policy}:
                 raise SystemExit(f"{pool.id}: the decisions were made by {decided}")
             show(f"{policy}, {options.dispatch}, {way}", flowtimes, baseline, moved)
+            gap = np.mean(flowtimes) / np.mean(baseline) - 1
+            checks.hold(f"gap to Dask: {policy}, {way}", gap)
     top = max(machine.speed for machine in fleet)
     bounds = [arrival.workflow.shape.critical_path * scale / top for arrival in trace]
     show("lower bound", bounds, baseline)
+    checks.finish()
 
 
 if __name__ == "__main__":

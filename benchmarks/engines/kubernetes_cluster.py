@@ -5,7 +5,7 @@
 Each measurement has a new control plane. The stream is the start of a reference trace, and this
 script is its engine and its kubelet: it makes a pod when its parents have ended, and ends it once
 it has been bound for its runtime over its node's speed. Flowtimes are given in the trace's seconds,
-so a real delay counts `--speed-up` times. It fails if a target is missed.
+so a real delay counts `--speed-up` times.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from benchmarks.common.checks import Checks
 from benchmarks.common.inputs import require_reference_data
 from flowtime_client import Client
 from flowtime_controller.objects import GATE, Pod
@@ -35,6 +36,8 @@ from tests.controller import manifests
 from tests.controller.control_plane import POOL, ControlPlane
 from tests.servers import ApiServer, wait_for
 from tests.shared_data import SHARED
+
+checks = Checks("engines.kubernetes_cluster")
 
 PODS = "/api/v1/namespaces/work/pods"
 WORKFLOWS = "/apis/argoproj.io/v1alpha1/namespaces/work/workflows"
@@ -242,13 +245,13 @@ def measure_stream(options):
             means[way] = statistics.fmean(flowtimes)
             line = f"{WAYS[way]}: mean {means[way]:.0f} s, worst {max(flowtimes):.0f} s"
             if policy and "alone" in means:
-                line += f", mean {means[way] / means['alone'] - 1:+.1%}"
+                gap = means[way] / means["alone"] - 1
+                checks.hold(f"gap to kube-scheduler, graph {way}", gap)
+                line += f", mean {gap:+.1%}"
             if policy:
                 wait_for(lambda: not list(bench.pool.assignments()), "the last reports")
                 line += f"; pods by who chose their node: {dict(bench.deciders())}"
             print(line, flush=True)
-    is_missed = means.keys() >= {"alone", "known"} and means["known"] > 0.75 * means["alone"]
-    return ["a mean 25% lower"] if is_missed else []
 
 
 def measure_delay(options):
@@ -258,11 +261,10 @@ def measure_delay(options):
             delays.append(statistics.median(time.sleep(0.05) or bench.bind(1) for _ in range(51)))
     alone, both = (1000 * delay for delay in delays)
     print(f"A lone pod is bound in {alone:.0f} ms alone, {both:.0f} ms with Flowtime", flush=True)
-    return []
+    checks.hold("added delay, ms", both - alone)
 
 
 def measure_rate(options):
-    missed = []
     for limit in options.limits:
         rates = []
         for policy in (None, options.policy):
@@ -275,9 +277,7 @@ def measure_rate(options):
             f"{alone:.0f} pods a second alone, {both:.0f} with Flowtime ({both / alone:.0%})",
             flush=True,
         )
-        if both < alone / 2:
-            missed.append(f"half of kube-scheduler's rate at a limit of {limit}")
-    return missed
+        checks.hold(f"share of kube-scheduler's rate at a limit of {limit}", both / alone)
 
 
 PARTS = {"stream": measure_stream, "delay": measure_delay, "rate": measure_rate}
@@ -302,12 +302,13 @@ def main():
         default=[50, 2000],
         help="on kube-scheduler's calls a second: its default, and next to none",
     )
-    options = parser.parse_args()
+    options = checks.parse(parser, "parts", "ways")
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)}")
     require_reference_data()
-    if missed := [aim for part in options.parts or PARTS for aim in PARTS[part](options)]:
-        sys.exit(f"missed: {'; '.join(missed)}")
+    for part in options.parts or PARTS:
+        PARTS[part](options)
+    checks.finish()
 
 
 if __name__ == "__main__":

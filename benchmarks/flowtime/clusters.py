@@ -1,13 +1,12 @@
-"""Clusters with capacities and data: `kube` and `slack` against a separate implementation.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.clusters`. It fails if a target is missed.
-"""
+"""Clusters with capacities and data: `slack` against `kube` and a separate implementation."""
 
 import csv
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.common.checks import Checks
+from benchmarks.common.runs import Runs
+from benchmarks.common.tables import print_table
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.files import read_trace
 from flowtime_model.actor import actor_of
@@ -15,6 +14,8 @@ from flowtime_model.games import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import BASELINES, RULES
 from tests.shared_data import SHARED
+
+checks = Checks("flowtime.clusters")
 
 FOLDER = SHARED / "clusters"
 KUBE_TOLERANCE, SLACK_TOLERANCE = 0.02, 0.05
@@ -35,14 +36,14 @@ def actor_cell(result) -> str:
 
 
 def main() -> None:
-    benchmark, rows, ratios = Benchmark.from_arguments(__doc__), [], []
+    runs, rows, ratios = Runs.from_arguments(__doc__), [], []
     for name, scenario, expected in clusters():
         kube, slack = run(scenario, BASELINES["kube"]), run(scenario, RULES["slack"])
         others = {
             rule: run(scenario, RULES[rule]).mean_flowtime for rule in RULES if rule != "slack"
         }
         off = kube.mean_flowtime / float(expected["kube"]) - 1
-        benchmark.expect(abs(off) <= KUBE_TOLERANCE, f"`kube` is {off:+.1%} off on {name}")
+        checks.require(abs(off) <= KUBE_TOLERANCE, f"`kube` is {off:+.1%} off on {name}")
         tails = [[one.percentile(share) for one in (kube, slack)] for share in (95, 100)]
         against = (float(expected["slack"]), kube.mean_flowtime)
         ratios.append([slack.mean_flowtime / mean for mean in against] + [s / k for k, s in tails])
@@ -54,7 +55,7 @@ def main() -> None:
                 kube.mean_flowtime,
                 slack.mean_flowtime,
                 f"{others[second]:,.1f} `{second}`",
-                actor_cell(run(scenario, actor_of(benchmark.model))),
+                actor_cell(run(scenario, actor_of(runs.model))),
                 *(f"{k:,.0f} / {s:,.0f}" for k, s in tails),
             ]
         )
@@ -66,9 +67,11 @@ def main() -> None:
     )
     print(f"`slack` against `kube`: mean {mean:+.1%}, 95th {p95:+.1%}, worst {worst:+.1%}.")
     print(f"`slack` against the separate implementation: {reference:+.1%}.")
-    benchmark.expect(reference <= SLACK_TOLERANCE, "`slack` is above the separate implementation")
-    benchmark.expect(p95 <= 0, "the 95th percentile is above `kube`'s")
-    benchmark.finish()
+    checks.require(reference <= SLACK_TOLERANCE, "`slack` is above the separate implementation")
+    checks.hold("gap to kube in the mean", mean)
+    checks.hold("gap to kube in the 95th percentile", p95)
+    checks.hold("gap to kube in the worst flowtime", worst)
+    checks.finish()
 
 
 if __name__ == "__main__":

@@ -1,15 +1,12 @@
-"""How right `expected_finish` is, and what it costs not to know a workflow's graph.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.foresight`, on the first arrivals of each
-cluster.
-"""
+"""How right `expected_finish` is, and what it costs not to know a workflow's graph."""
 
 from statistics import median
 
 from msgspec import to_builtins
 
+from benchmarks.common.checks import Checks
 from benchmarks.common.inputs import require_reference_data
-from benchmarks.common.runs import print_table
+from benchmarks.common.tables import print_table
 from benchmarks.flowtime.clusters import clusters
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.games import run
@@ -17,6 +14,8 @@ from flowtime_planner.policy import BASELINES, RULES
 from flowtime_planner.simulate.forecast import Forecast
 from flowtime_simulator.orchestrator import orchestrate
 from flowtime_simulator.simulation import LocalScheduler
+
+checks = Checks("flowtime.foresight")
 
 ARRIVALS = 80
 
@@ -67,6 +66,7 @@ def with_forecasts(trace, fleet):
 
 
 def rows():
+    figures = []
     for name, scenario, _ in clusters():
         trace, fleet = sorted(scenario.trace, key=lambda one: one.at)[:ARRIVALS], scenario.fleet
         known, errors = with_forecasts(trace, fleet)
@@ -74,7 +74,9 @@ def rows():
         means = [
             orchestrate(trace, fleet, Discovering(typed)).mean_flowtime for typed in (True, False)
         ]
-        unknown = [f"{mean:,.1f} ({mean / known.mean_flowtime - 1:+.0%})" for mean in means]
+        gaps = [mean / known.mean_flowtime - 1 for mean in means]
+        unknown = [f"{mean:,.1f} ({gap:+.0%})" for mean, gap in zip(means, gaps, strict=True)]
+        figures.append((*gaps, median(errors)))
         yield [
             name,
             known.lower_bound,
@@ -83,10 +85,19 @@ def rows():
             *unknown,
             f"{median(errors):.1%}",
         ]
+    typed, untyped, error = map(max, zip(*figures, strict=True))
+    checks.hold("worst gap to a known graph, with a type", typed)
+    checks.hold("worst gap to a known graph, without a type", untyped)
+    checks.hold("worst median error of expected_finish", error)
 
 
-if __name__ == "__main__":
+def main():
     require_reference_data()
     header = ["Trace", "Lower bound", "`kube`", "`slack`, known graph", "Unknown, with a `type`"]
     header += ["Unknown, without", "Median error of `expected_finish`"]
     print_table("Mean flowtimes in seconds.", header, rows())
+    checks.finish()
+
+
+if __name__ == "__main__":
+    main()

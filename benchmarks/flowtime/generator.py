@@ -1,7 +1,7 @@
 """The generator's workflows beside eight recorded runs, to which its `pipeline` shape is fitted.
 
-Run as `python -m benchmarks.flowtime.generator`. It fails if the median recorded run lies outside
-the middle 80% of the pipelines in any statistic, or if their totals do not differ a hundredfold.
+It fails if the median recorded run lies outside the middle 80% of the pipelines in any statistic,
+or if their totals do not differ a hundredfold.
 """
 
 import sys
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from benchmarks.common.inputs import require_reference_data
 from flowtime_core.records.dag import shape_of
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.workflows import read_workflow_file
@@ -73,13 +74,14 @@ def spread(values: np.ndarray) -> str:
 
 
 def main() -> None:
+    require_reference_data()
     real, made, others = recorded(), generated(["pipeline"]), generated(SHAPES)
     print("| Median (10th to 90th percentile) | Recorded | `pipeline` | The six other shapes |")
     print("|---|--:|--:|--:|")
     for name in real:
         print(f"| {name} | {' | '.join(spread(each[name]) for each in (real, made, others))} |")
     if missed := misses(real, made):
-        sys.exit(f"Missed: {', '.join(missed)}")
+        sys.exit(f"Failed: the fit is off in {', '.join(missed)}")
 
 
 if __name__ == "__main__":

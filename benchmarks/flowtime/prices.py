@@ -1,13 +1,14 @@
 """Cost against flowtime as `cost_weight` rises, on a fleet whose fast machines cost more for work.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.prices`. It draws docs/images/prices.png,
-and fails unless the actor is below the rule at each weight.
+It also draws docs/images/prices.png.
 """
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.common.checks import Checks
+from benchmarks.common.runs import Runs
+from benchmarks.common.tables import print_table
 from benchmarks.flowtime.clusters import actor_cell
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.actor import actor_of
@@ -17,6 +18,8 @@ from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.policy import RULES
 from flowtime_simulator.generator import generate_trace, generate_workflows
 from tests.shared_data import ROOT
+
+checks = Checks("flowtime.prices")
 
 WEIGHTS = (0, 30, 100, 300, 1000, 3000)
 COUNT, LOAD = 2000, 0.25
@@ -62,12 +65,10 @@ def draw(results):
 
 
 def main():
-    benchmark = Benchmark.from_arguments(__doc__)
-    policies = (RULES["slack"], actor_of(benchmark.model))
+    runs = Runs.from_arguments(__doc__)
+    policies = (RULES["slack"], actor_of(runs.model))
     results = {w: [run(scenario_at(w), policy) for policy in policies] for w in WEIGHTS}
     gaps = {w: objective(actor, w) / objective(rule, w) - 1 for w, (rule, actor) in results.items()}
-    for weight, gap in gaps.items():
-        benchmark.expect(gap < 0, f"at a weight of {weight:,} the actor's gap is {gap:+.2%}")
     rows = [
         [
             f"{weight:,}",
@@ -83,7 +84,9 @@ def main():
     header = ["`cost_weight`", "Lower bound", "`slack`", "Its cost", "Actor", "Its cost"]
     print_table("Means for a workflow.", [*header, "Flowtime + weighted cost, actor to rule"], rows)
     draw(results)
-    benchmark.finish()
+    checks.hold("mean gap to slack", np.mean(list(gaps.values())))
+    checks.hold("worst gap to slack", max(gaps.values()))
+    checks.finish()
 
 
 if __name__ == "__main__":

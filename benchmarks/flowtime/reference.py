@@ -1,7 +1,4 @@
-"""The rules against a separate implementation's figures, and the actor against the best of them.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.reference`. It fails if a target is missed.
-"""
+"""The rules against a separate implementation's figures, and the actor against the best of them."""
 
 import csv
 from collections.abc import Iterator, Mapping
@@ -11,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.common.checks import Checks
+from benchmarks.common.runs import Runs
+from benchmarks.common.tables import print_table
 from flowtime_core.records.settings import Dispatch, Order
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Trace
@@ -23,10 +22,12 @@ from flowtime_planner.tables.rows import Floats
 from flowtime_simulator.results import lower_bound
 from tests.shared_data import SHARED
 
+checks = Checks("flowtime.reference")
+
 FOLDER = SHARED / "benchmarks"
 COLUMNS = ("paper-heft listed", "heft listed", "est", "peft", "heft", "slack", "slack hold")
 QUEUE_TOLERANCE, HOLD_TOLERANCE = 0.002, 0.03
-MOST_ABOVE_SLACK, LEAST_BELOW_SLACK, BUSY_LOAD = 0.003, 0.06, 0.4
+BUSY_LOAD = 0.4
 
 
 class Row(NamedTuple):
@@ -75,35 +76,35 @@ def _trace(name: str) -> Trace:
     return read_trace(FOLDER / "traces" / name)
 
 
-def _column(benchmark: Benchmark, row: Row, column: str) -> Floats:
+def _column(runs: Runs, row: Row, column: str) -> Floats:
     rule, *settings = column.split()
-    return benchmark.rule(rule, row.scenario(*settings))
+    return runs.rule(rule, row.scenario(*settings))
 
 
-def _best_rule(benchmark: Benchmark, row: Row) -> str:
-    return min(RULES, key=lambda rule: _column(benchmark, row, rule).mean())
+def _best_rule(runs: Runs, row: Row) -> str:
+    return min(RULES, key=lambda rule: _column(runs, row, rule).mean())
 
 
-def rule_rows(benchmark: Benchmark) -> Iterator[list[object]]:
+def rule_rows(runs: Runs) -> Iterator[list[object]]:
     for row in expected_rows():
-        means = {column: _column(benchmark, row, column).mean() for column in COLUMNS}
+        means = {column: _column(runs, row, column).mean() for column in COLUMNS}
         cells = []
         for column, ours in (means | {"lower_bound": row.lower_bound}).items():
             expected = row.figures[column]
             miss = f"{column} on {row} is {ours:.2f}; the reference has {expected}"
-            benchmark.expect(matches(column, ours, expected), miss)
+            checks.require(matches(column, ours, expected), miss)
             cells.append(f"{ours:,.1f} ({round(ours / expected - 1, 4) + 0:+.2%})")
         yield [row, f"{row.figures['load']:.2f}", *cells]
 
 
-def compare_with_slack(benchmark: Benchmark, dispatch: Dispatch) -> list[tuple[Row, float]]:
+def compare_with_slack(runs: Runs, dispatch: Dispatch) -> list[tuple[Row, float]]:
     """Print the table, and give the share by which the actor is above `slack` on each row."""
     lines, gaps = [], []
     for row in expected_rows():
-        rule = _best_rule(benchmark, row) if dispatch == "queue" else "slack"
-        actor = benchmark.actor(row.scenario(dispatch))
-        best = _column(benchmark, row, f"{rule} {dispatch}")
-        gaps.append((row, actor.mean() / _column(benchmark, row, f"slack {dispatch}").mean() - 1))
+        rule = _best_rule(runs, row) if dispatch == "queue" else "slack"
+        actor = runs.actor(row.scenario(dispatch))
+        best = _column(runs, row, f"{rule} {dispatch}")
+        gaps.append((row, actor.mean() / _column(runs, row, f"slack {dispatch}").mean() - 1))
         means = [row.lower_bound, rule, best.mean(), actor.mean(), paired_gap([actor], [best])]
         tails = [
             f"{np.percentile(best, share):,.0f} / {np.percentile(actor, share):,.0f}"
@@ -121,49 +122,38 @@ def compare_with_slack(benchmark: Benchmark, dispatch: Dispatch) -> list[tuple[R
     return gaps
 
 
-def check_actor(benchmark: Benchmark) -> None:
-    gaps = compare_with_slack(benchmark, "queue")
-    for row, gap in gaps:
-        miss = f"the actor is {gap:.2%} above slack on {row}; the limit is {MOST_ABOVE_SLACK:.1%}"
-        benchmark.expect(gap <= MOST_ABOVE_SLACK, miss)
-    busy = fmean(gap for row, gap in gaps if row.figures["load"] > BUSY_LOAD)
-    summary = f"Above load {BUSY_LOAD}, the actor's mean gap to `slack` is {busy:+.2%}"
-    print(f"{summary}.\n")
-    benchmark.expect(
-        busy <= -LEAST_BELOW_SLACK, f"{summary}; the target is {-LEAST_BELOW_SLACK:.1%}"
-    )
-
-    held = fmean(gap for _, gap in compare_with_slack(benchmark, "hold"))
-    summary = f"Under `hold`, the actor's mean gap to `slack` is {held:+.2%}"
-    print(f"{summary}.\n")
-    benchmark.expect(held <= 0, f"{summary}; the target is 0 or less")
+def check_actor(runs: Runs) -> None:
+    gaps = compare_with_slack(runs, "queue")
+    checks.hold("worst gap to slack under queue", max(gap for _, gap in gaps))
+    busy = [gap for row, gap in gaps if row.figures["load"] > BUSY_LOAD]
+    checks.hold("mean gap to slack on busy rows", fmean(busy))
+    held = compare_with_slack(runs, "hold")
+    checks.hold("mean gap to slack under hold", fmean(gap for _, gap in held))
 
 
-def authors_rows(benchmark: Benchmark) -> Iterator[list[object]]:
+def authors_rows(runs: Runs) -> Iterator[list[object]]:
     for row in AUTHORS_ROWS:
-        rule, actor = _best_rule(benchmark, row), benchmark.actor(row.scenario()).mean()
-        limit = min(row.figures.values())
-        miss = f"the actor has {actor:.1f} on the authors' {row}; it must be below {limit}"
-        benchmark.expect(actor < limit, miss)
-        theirs = [_column(benchmark, row, "paper-heft listed").mean(), row.figures["GOODRL"]]
-        yield [row, *theirs, rule, _column(benchmark, row, rule).mean(), actor, row.lower_bound]
+        rule, actor = _best_rule(runs, row), runs.actor(row.scenario()).mean()
+        checks.hold(f"flowtime on the authors' {row}", actor)
+        theirs = [_column(runs, row, "paper-heft listed").mean(), row.figures["GOODRL"]]
+        yield [row, *theirs, rule, _column(runs, row, rule).mean(), actor, row.lower_bound]
 
 
 def main() -> None:
-    benchmark = Benchmark.from_arguments(__doc__)
+    runs = Runs.from_arguments(__doc__)
     print_table(
         "The rules' mean flowtime in seconds, and its distance from a separate implementation's.",
         ["Fleet, rate", "Load", *COLUMNS, "Lower bound"],
-        rule_rows(benchmark),
+        rule_rows(runs),
     )
-    check_actor(benchmark)
+    check_actor(runs)
     theirs = ["paper-heft listed", "Released GOODRL"]
     print_table(
         "Mean flowtime in seconds on the GOODRL authors' traces of 300 workflows, under `queue`.",
         ["Fleet, rate", *theirs, "Best rule", "Its mean", "Actor", "Lower bound"],
-        authors_rows(benchmark),
+        authors_rows(runs),
     )
-    benchmark.finish()
+    checks.finish()
 
 
 if __name__ == "__main__":

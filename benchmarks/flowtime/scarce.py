@@ -1,30 +1,30 @@
-"""The rules where some tasks need one of a few machines, on a pool with a few GPUs.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.scarce`. It fails if a target is missed.
-"""
+"""The rules where some tasks need one of a few machines, on a pool with four GPUs."""
 
 from msgspec.structs import replace
 
-from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.common.checks import Checks
+from benchmarks.common.tables import print_table
 from benchmarks.learning.workloads import changing_pool
 from flowtime_model.games import game_of
 from flowtime_planner.policy import RULES
 from flowtime_simulator.results import lower_bound
 
+checks = Checks("flowtime.scarce")
+
 COUNT, SEEDS = 1000, (1, 2, 3)
 GPU_SPEEDS = (6.0, 4.0)  # the fastest of the other machines has speed 4
-LEAST_GAIN = 0.1
 
 
 def means(scenario, dispatch):
-    """Of each rule, after the first quarter of the trace."""
+    """Give each rule's mean flowtime after the first quarter of the trace."""
     game = game_of(scenario._replace(dispatch=dispatch))
     found = {name: game.play(rule).flowtimes[COUNT // 4 :].mean() for name, rule in RULES.items()}
     game.state.pool.has_scarce = False
     return found | {"slack, no charge": game.play(RULES["slack"]).flowtimes[COUNT // 4 :].mean()}
 
 
-def rows(benchmark):
+def rows():
+    queue_gaps, hold_gaps = [], []
     for speed in GPU_SPEEDS:
         for seed in SEEDS:
             scenario, name = changing_pool(COUNT, seed), f"GPU speed {speed:g}, seed {seed}"
@@ -33,15 +33,21 @@ def rows(benchmark):
             queued, held = queue.pop("slack"), hold.pop("slack")
             others = queue | {f"{rule}, hold": mean for rule, mean in hold.items()}
             best = min(others, key=others.get)
-            benchmark.expect(queued <= (1 - LEAST_GAIN) * others[best], f"{name}: too near {best}")
-            benchmark.expect(held <= queued, f"{name}: `hold` is above `queue`")
+            queue_gaps.append(queued / others[best] - 1)
+            hold_gaps.append(held / others[best] - 1)
+            checks.require(held <= queued, f"{name}: `hold` is above `queue`")
             bound = lower_bound(scenario.trace[COUNT // 4 :], fleet)
             gaps = (f"{mean:,.1f} ({mean / others[best] - 1:+.0%})" for mean in (queued, held))
             yield [name, bound, f"{others[best]:,.1f} `{best}`", *gaps]
+    checks.hold("worst gap to the other rules under queue", max(queue_gaps))
+    checks.hold("worst gap to the other rules under hold", max(hold_gaps))
+
+
+def main():
+    header = ["Pool", "Lower bound", "Best other rule", "`slack`, `queue`", "`slack`, `hold`"]
+    print_table("Mean flowtimes in seconds.", header, rows())
+    checks.finish()
 
 
 if __name__ == "__main__":
-    benchmark = Benchmark.from_arguments(__doc__)
-    header = ["Pool", "Lower bound", "Best other rule", "`slack`, `queue`", "`slack`, `hold`"]
-    print_table("Mean flowtimes in seconds.", header, rows(benchmark))
-    benchmark.finish()
+    main()

@@ -1,8 +1,4 @@
-"""The actor on workflows, fleets and estimates unlike those of the reference traces.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.flowtime.unseen`. It fails if the actor is over 1%
-above `slack`, or if the traces cannot tell.
-"""
+"""The actor on workflows, fleets and estimates unlike those of the reference traces."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -12,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from benchmarks.common.runs import Benchmark, paper_workflows, print_table
+from benchmarks.common.checks import Checks
+from benchmarks.common.runs import Runs, paper_workflows
+from benchmarks.common.tables import print_table
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.fleets import read_fleet
@@ -25,7 +23,9 @@ from flowtime_simulator.generator import generate_trace
 from flowtime_simulator.results import lower_bound
 from tests.shared_data import SHARED
 
-MOST_ABOVE_SLACK = 0.01
+checks = Checks("flowtime.unseen")
+
+NEAR_SLACK = 0.01  # each case needs enough traces to tell whether its gap is under this
 LIGHT, HEAVY = 0.2, 0.8
 CONTENDING_RULES = ("slack", "heft")  # on no reference trace is `est` or `peft` the best rule
 
@@ -75,36 +75,41 @@ def cases() -> list[Case]:
     ]
 
 
-def row(benchmark: Benchmark, case: Case, load: float, traces: int, count: int) -> list[object]:
+def row(runs: Runs, case: Case, load: float, traces: int, count: int) -> tuple[list[object], float]:
+    """Give the table's row, and the actor's gap to `slack`."""
     scenarios = [case.scenario(load, count, seed) for seed in range(traces)]
-    rules = {rule: [benchmark.rule(rule, s) for s in scenarios] for rule in CONTENDING_RULES}
-    actor = [benchmark.actor(scenario) for scenario in scenarios]
+    rules = {rule: [runs.rule(rule, s) for s in scenarios] for rule in CONTENDING_RULES}
+    actor = [runs.actor(scenario) for scenario in scenarios]
     gap = paired_gap(actor, rules["slack"])
     assert gap is not None and gap.margin is not None
     found = f"{case.name}, load {load}: the actor's gap to slack is {gap}"
-    benchmark.expect(gap.share <= MOST_ABOVE_SLACK, f"{found}; the limit is {MOST_ABOVE_SLACK:.0%}")
-    is_told_apart = gap.margin <= max(MOST_ABOVE_SLACK, abs(gap.share - MOST_ABOVE_SLACK))
-    benchmark.expect(is_told_apart, f"{found}, which is too unsure; give this case more traces")
+    is_told_apart = gap.margin <= max(NEAR_SLACK, abs(gap.share - NEAR_SLACK))
+    checks.require(is_told_apart, f"{found}, which is too unsure; give this case more traces")
     means = [np.mean(flowtimes) for flowtimes in (*rules.values(), actor)]
     bound = fmean(lower_bound(scenario.trace, scenario.fleet) for scenario in scenarios)
-    return [case.name, f"{load}", f"{traces} of {count:,}", bound, *means, gap]
+    return [case.name, f"{load}", f"{traces} of {count:,}", bound, *means, gap], gap.share
 
 
-def rows(benchmark: Benchmark) -> Iterator[list[object]]:
+def rows(runs: Runs) -> Iterator[list[object]]:
+    gaps = []
     for case in cases():
-        yield row(benchmark, case, LIGHT, *case.light)
-        yield row(benchmark, case, HEAVY, *case.heavy)
+        for load, size in ((LIGHT, case.light), (HEAVY, case.heavy)):
+            cells, gap = row(runs, case, load, *size)
+            gaps.append(gap)
+            yield cells
+    checks.hold("mean gap to slack", fmean(gaps))
+    checks.hold("worst gap to slack", max(gaps))
 
 
 def main() -> None:
-    benchmark = Benchmark.from_arguments(__doc__)
+    runs = Runs.from_arguments(__doc__)
     print_table(
         "Mean flowtime in seconds, under `queue`. Unless the case says otherwise, the GOODRL "
         "paper's four workflows run on `6x4`. The gap's 95% interval is over the paired traces.",
         ["Case", "Load", "Traces", "Lower bound", *CONTENDING_RULES, "Actor", "Gap to slack"],
-        rows(benchmark),
+        rows(runs),
     )
-    benchmark.finish()
+    checks.finish()
 
 
 if __name__ == "__main__":

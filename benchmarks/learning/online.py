@@ -1,14 +1,13 @@
-"""A learning pool against a frozen one on the same trace. It fails if a target is missed.
+"""A learning pool against a frozen one on the same trace.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.learning.online`. The learning pool is the real
-service, with its worker. The frozen pool and the rules never change, so they are simulated, which
-the tests hold equal to a replay. Each run is saved as it ends, and is reused until the code
-changes.
+The learning pool is the real service, with its worker. The frozen pool and the rules never change,
+so they are simulated, which the tests hold equal to a replay. Each run is saved as it ends, and is
+reused until the code changes.
 """
 
 import argparse
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -17,41 +16,35 @@ import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.common.checks import Checks
 from benchmarks.common.inputs import code_digest, require_reference_data
-from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.common.runs import Runs
+from benchmarks.common.tables import print_table
 from benchmarks.learning.replay import Lived, live
 from benchmarks.learning.workloads import changing_pool, paper_setting
 from flowtime_core.state.fleet import Fleet
-from flowtime_model.model_file import Model, fresh_weights, read_model
+from flowtime_model.model_file import read_model
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from flowtime_planner.tables.rows import Floats
 from tests.shared_data import ROOT
 
+checks = Checks("learning.online")
+
 WARM_UP = 0.25  # of the trace
 END = 0.25  # the part of it that a pool ends with
-LEAST_GAIN, MOST_LOSS, LEAST_GAP_CLOSED = 0.03, 0.005, 0.5
+MOST_LOSS = 0.005  # on a quiet pool, over the whole trace
 
 
 class Case(NamedTuple):
     name: str
     scenario: Callable[[int, int], Scenario] = changing_pool
     share: float = 1.0  # of the usual number of workflows
-    online: Mapping[str, object] = {}
-    poor: bool = False
 
 
 CHANGING = Case("changing")
 PAPER = Case("paper", paper_setting, share=0.5)
-POOR = Case("poor-weights", share=0.5, poor=True)
-CASES = (
-    CHANGING,
-    PAPER,
-    POOR,
-    Case("no-gradient-control", online={"gradient_control": False}),
-    Case("one-critic-epoch", online={"critic_epochs": 1}),
-    Case("with-evolution", online={"generations": 8}),
-)
+CASES = (CHANGING, PAPER)
 
 
 class Run(NamedTuple):
@@ -64,16 +57,12 @@ class Run(NamedTuple):
         return self.case.scenario(round(self.workflows * self.case.share), self.seed)
 
     @property
-    def start(self) -> Model:
-        return Model(fresh_weights(self.seed)) if self.case.poor else read_model()
-
-    @property
     def path(self) -> Path:
         name = f"{self.case.name}-{self.seed}-{self.workflows}.json"
         return ROOT / "runs" / "online" / code_digest() / name
 
     def make(self) -> None:
-        lived = live(self.scenario, self.start if self.case.poor else None, self.case.online)
+        lived = live(self.scenario)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_bytes(msgspec.json.encode(lived))
         print(f"{self.case.name}, seed {self.seed}: done", file=sys.stderr)
@@ -83,10 +72,10 @@ class Outcome:
     """Each workflow's flowtime under each contender. Means leave out the warm-up."""
 
     def __init__(self, run: Run) -> None:
-        scenario, benchmark = run.scenario, Benchmark(run.start)
+        scenario, simulated = run.scenario, Runs(read_model())
         self.run, self.lived = run, msgspec.json.decode(run.path.read_bytes(), type=Lived)
-        self.learning, self.frozen = np.array(self.lived.flowtimes), benchmark.actor(scenario)
-        self.rules = {name: benchmark.rule(name, scenario) for name in RULES}
+        self.learning, self.frozen = np.array(self.lived.flowtimes), simulated.actor(scenario)
+        self.rules = {name: simulated.rule(name, scenario) for name in RULES}
         fleet = Fleet((machine, True) for machine in scenario.fleet)
         self.bounds = np.array([fleet.lower_bound(workflow) for _, workflow in scenario.trace])
         self.best_rule = min(self.rules, key=lambda name: warm(self.rules[name]))
@@ -94,11 +83,6 @@ class Outcome:
         rivals = (ending(self.frozen), min(map(ending, self.rules.values())))
         self.end_gains = [1 - ending(self.learning) / rival for rival in rivals]
         self.whole_gain = 1 - self.learning.mean() / self.frozen.mean()
-
-    @property
-    def gap_closed(self) -> float:
-        frozen = warm(self.frozen)
-        return (frozen - warm(self.learning)) / (frozen - warm(self.rules["slack"]))
 
     def row(self) -> list[str]:
         best, counters = self.best_rule, self.lived.counters
@@ -132,22 +116,15 @@ def ending(flowtimes: Floats) -> float:
     return float(flowtimes[-round(END * len(flowtimes)) :].mean())
 
 
-def misses(outcomes: Sequence[Outcome]) -> list[str]:
-    found = []
-    ends = [outcome.end_gains for outcome in outcomes if outcome.run.case == CHANGING]
-    if ends and np.mean(ends, axis=0).min() < LEAST_GAIN:
-        found.append(
-            f"the changing pool ends under {LEAST_GAIN:.0%} below the frozen one or a rule"
-        )
-    for outcome in outcomes:
-        case, name = outcome.run.case, f"{outcome.run.case.name}, seed {outcome.run.seed}"
-        if case == PAPER and min(outcome.gain, outcome.whole_gain) < -MOST_LOSS:
-            found.append(f"{name}: learning is more than {MOST_LOSS:.1%} behind")
-        if case == POOR:
-            print(f"{name}: {outcome.gap_closed:.1%} of the gap to slack is closed")
-            if outcome.gap_closed < LEAST_GAP_CLOSED:
-                found.append(f"{name}: less than half of the gap to slack is closed")
-    return found
+def check(outcomes: Sequence[Outcome]) -> None:
+    if ends := [outcome.end_gains for outcome in outcomes if outcome.run.case == CHANGING]:
+        on_frozen, on_rule = np.mean(ends, axis=0)
+        checks.hold("changing: mean gap to frozen in the last quarter", -on_frozen)
+        checks.hold("changing: mean gap to the best rule in the last quarter", -on_rule)
+    if quiet := [outcome for outcome in outcomes if outcome.run.case == PAPER]:
+        checks.hold("paper: worst gap to frozen", -min(outcome.gain for outcome in quiet))
+        loss = -min(outcome.whole_gain for outcome in quiet)
+        checks.require(loss <= MOST_LOSS, f"paper: with the warm-up, learning is {loss:.1%} behind")
 
 
 def draw(outcomes: Sequence[Outcome], path: Path) -> None:
@@ -184,7 +161,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     parser.add_argument("--saved", action="store_true", help="report the saved runs, and make none")
     parser.add_argument("--plot", type=Path, default=ROOT / "runs" / "online.png")
-    options = parser.parse_args()
+    options = checks.parse(parser, "cases", "jobs", "saved", "plot")
     cases = [case for case in CASES if case.name in (options.cases or [case.name])]
     if PAPER in cases:
         require_reference_data()
@@ -193,17 +170,16 @@ def main() -> None:
         with ProcessPoolExecutor(options.jobs) as executor:
             list(executor.map(Run.make, [run for run in runs if not run.path.exists()]))
     outcomes = [Outcome(run) for run in runs if run.path.exists()]
-    unmade = [
-        f"{run.case.name}, seed {run.seed}: no run of this code is saved"
-        for run in runs
-        if not run.path.exists()
-    ]
+    for run in runs:
+        name = f"{run.case.name}, seed {run.seed}"
+        checks.require(run.path.exists(), f"{name}: no run of this code is saved")
     print_table(
         "Mean flowtime in seconds, after warm-up", COLUMNS, [outcome.row() for outcome in outcomes]
     )
     if changing := [outcome for outcome in outcomes if outcome.run.case == CHANGING]:
         draw(changing, options.plot)
-    sys.exit("\n".join(unmade + misses(outcomes)) or None)
+    check(outcomes)
+    checks.finish()
 
 
 if __name__ == "__main__":

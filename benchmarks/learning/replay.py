@@ -1,7 +1,6 @@
 """One learning run: a trace through the real API, with the real worker beside it."""
 
 import time
-from collections.abc import Mapping
 from itertools import count
 from urllib.error import URLError
 from urllib.request import urlopen
@@ -10,7 +9,6 @@ from msgspec import Struct
 from prometheus_client.parser import text_string_to_metric_families
 
 from flowtime_client import Client, Pool
-from flowtime_model.model_file import Model, encode_model
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.replay import replay
 from tests.servers import ApiServer, RedisServer, free_port, wait_for
@@ -27,9 +25,9 @@ class Lived(Struct):
     deciders: dict[str, int]  # `slack` answers while the gate finds the model behind it
 
 
-def live(scenario: Scenario, start: Model | None, online: Mapping[str, object]) -> Lived:
-    """From the shipped weights, or `start`. `online` changes the settings from PPO's alone."""
-    port, online = free_port(), {"round_decisions": ROUND_DECISIONS, "generations": 0, **online}
+def live(scenario: Scenario) -> Lived:
+    """Learn from the shipped weights, with PPO as the only learner."""
+    port, online = free_port(), {"round_decisions": ROUND_DECISIONS, "generations": 0}
     settings = {f"online__{name}": value for name, value in online.items()}
     with (
         RedisServer(appendonly="no") as redis,
@@ -38,9 +36,6 @@ def live(scenario: Scenario, start: Model | None, online: Mapping[str, object]) 
     ):
         pool = client.pool("learning")
         pool.configure(clock="manual", dispatch=scenario.dispatch)
-        if start is not None:
-            pool.activate_model(pool.upload_model(encode_model(start)))
-            pool.configure(pinned_model=None)
         pace = _Pace(pool, port)
         result = replay(scenario.trace, scenario.fleet, pool, on_arrival=pace.on_arrival)
         counters = _scrape(port)

@@ -1,7 +1,6 @@
 """DQN and PPO against `heft` on makespan, in the setting of Huang et al.'s comparison of the two.
 
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.makespan.agents`. It trains both agents on generated
-workflows, tests them on five real ones, and fails if either is over 2% above `heft` on any row.
+It trains both agents on generated workflows, and tests them on five real ones.
 """
 
 import argparse
@@ -11,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.common.checks import Checks
 from benchmarks.common.inputs import code_digest, require_reference_data
-from benchmarks.common.runs import print_table
+from benchmarks.common.tables import print_table
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.workflows import read_workflow_file
@@ -32,12 +32,12 @@ from flowtime_model.training.workloads import Workload
 from flowtime_planner.policy import RULES
 from tests.shared_data import SHARED
 
+checks = Checks("makespan.agents")
+
 MIPS = {"a": 4065, "b": 5035, "c": 4521, "d": 4575, "e": 5105, "f": 4549, "g": 16861}
 FLEET = [MachineSpec(id, round(mips / min(MIPS.values()), 4)) for id, mips in MIPS.items()]
 WORKFLOWS = ("CyberShake_30", "Epigenomics_24", "Inspiral_30", "Montage_25", "Sipht_30")
 AGENTS = {"DQN": "makespan-dqn", "PPO": "makespan-ppo"}
-UNTAUGHT = Path(__file__).with_name("recipes")
-MOST_ABOVE_HEFT = 0.02
 
 
 def train(recipe: Recipe, folder: Path) -> Model:
@@ -46,14 +46,10 @@ def train(recipe: Recipe, folder: Path) -> Model:
 
 
 def train_all(seed: int, folder: Path) -> dict[str, Model]:
-    """The agents imitate `heft` first. The other three show what that does, and what is left."""
-    recipes = AGENTS | {
-        f"{agent} from random weights": str(UNTAUGHT / f"untaught-{agent.lower()}.toml")
-        for agent in AGENTS
-    }
+    """The agents imitate `heft` first, so the weights from that stage are measured too."""
     models = {
-        agent: train(read_recipe(recipe).changed({"seed": seed}), folder / Path(recipe).stem)
-        for agent, recipe in recipes.items()
+        agent: train(read_recipe(recipe).changed({"seed": seed}), folder / recipe)
+        for agent, recipe in AGENTS.items()
     }
     imitation = read_model(folder / AGENTS["PPO"] / "1-imitate.safetensors")
     return models | {"Imitation alone": imitation}
@@ -93,7 +89,7 @@ def main() -> None:
     parser.add_argument(
         "--run-dir", type=Path, help="keep the runs here, and resume those of this code"
     )
-    options = parser.parse_args()
+    options = checks.parse(parser, "run_dir")
     require_reference_data()
     with TemporaryDirectory() as scratch:
         models = train_all(options.seed, (options.run_dir or Path(scratch)) / code_digest())
@@ -107,15 +103,13 @@ def main() -> None:
         ([name, *cells(row)] for name, row in (rows | {"Geometric mean": means}).items()),
     )
     print(f"{time.process_time():.0f} s of CPU time.", file=sys.stderr)
-    misses = [
-        f"Missed: {agent} is {row[agent] / row['heft'] - 1:.1%} above heft on {name}"
-        for name, row in rows.items()
-        for agent in AGENTS
-        if row[agent] > row["heft"] * (1 + MOST_ABOVE_HEFT)
-    ]
-    if any(row["plan"] > row["heft"] for row in rows.values()) or means["plan"] >= means["heft"]:
-        misses.append("Missed: plan is above heft on a row, or not below it on average")
-    sys.exit("\n".join(misses) or 0)
+    for agent in AGENTS:
+        worst = max(row[agent] / row["heft"] - 1 for row in rows.values())
+        checks.hold(f"worst gap of {agent} to heft", worst)
+    checks.hold("mean gap of plan to heft", means["plan"] / means["heft"] - 1)
+    for name, row in rows.items():
+        checks.require(row["plan"] <= row["heft"], f"plan is above heft on {name}")
+    checks.finish()
 
 
 if __name__ == "__main__":

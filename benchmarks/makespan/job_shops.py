@@ -1,16 +1,12 @@
-"""`flowtime plan` on Brandimarte's flexible job shops, against the best known makespans.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.makespan.job_shops`. It fails if the mean gap is over
-8%.
-"""
+"""`flowtime plan` on Brandimarte's flexible job shops, against the best known makespans."""
 
 import csv
-import sys
 import time
 from statistics import fmean
 
+from benchmarks.common.checks import Checks
 from benchmarks.common.inputs import require_reference_data
-from benchmarks.common.runs import print_table
+from benchmarks.common.tables import print_table
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.workflows import read_job_shop_file
 from flowtime_model.batch.bound import least_makespan
@@ -21,7 +17,7 @@ from flowtime_planner.policy import RULES
 from tests.batch.feasibility import assert_feasible
 from tests.shared_data import SHARED
 
-MOST_ABOVE_BEST = 0.08
+checks = Checks("makespan.job_shops")
 
 
 def main() -> None:
@@ -46,7 +42,8 @@ def main() -> None:
         ["Shop", "Lower bound", "Best known", "Best rule", "`plan`", "Gap", "CPU seconds"],
         rows,
     )
-    sys.exit(f"Missed: over {MOST_ABOVE_BEST:.0%}" if fmean(gaps) > MOST_ABOVE_BEST else None)
+    checks.hold("mean gap to the best known", fmean(gaps))
+    checks.finish()
 
 
 if __name__ == "__main__":

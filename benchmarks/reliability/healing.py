@@ -1,7 +1,4 @@
-"""A pool with broken and slow machines, with random failures, and with wrong estimates.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.reliability.healing`. It fails if a target is missed.
-"""
+"""A pool with broken and slow machines, with random failures, and with wrong estimates."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -9,7 +6,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.common.runs import Benchmark, print_table
+from benchmarks.common.checks import Checks
+from benchmarks.common.tables import print_table
 from flowtime_core.learning import updates
 from flowtime_formats.fleets import read_fleet
 from flowtime_model.games import run
@@ -19,10 +17,11 @@ from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.generator import generate_trace, generate_workflows
 
+checks = Checks("reliability.healing")
+
 SEEDS, COUNT, FLEET = (1, 2), 500, read_fleet("5x6")
 DEFECTS = Disturbances(broken=0.1, slow=0.1, slowdown=10)
 NO_HEALTH = {"machine_health": False}
-MOST_ABOVE_SOUND, MOST_FOR_HEALTH = 0.1, 0.01
 
 
 def scenarios(load, dispatch, disturbances, settings=None, count=COUNT):
@@ -47,7 +46,8 @@ def without_defective(scenario):
     return scenario._replace(fleet=sound, disturbances=CALM)
 
 
-def defect_rows(benchmark):
+def defect_rows():
+    gaps = []
     for name, dispatch, settings in (
         ("`queue`", "queue", {}),
         ("`queue`, `rebalance`", "queue", {"rebalance": True}),
@@ -59,35 +59,43 @@ def defect_rows(benchmark):
         sound, _, bound = played(
             map(without_defective, scenarios(0.4, dispatch, DEFECTS, settings))
         )
-        benchmark.expect(not after[1], f"{name}: {after[1]} workflows failed")
-        benchmark.expect(after[0] <= sound * (1 + MOST_ABOVE_SOUND), f"{name}: too slow")
-        gap = f"{after[0]:,.1f} ({after[0] / sound - 1:+.1%})"
+        checks.require(not after[1], f"{name}: {after[1]} workflows failed")
+        gaps.append(after[0] / sound - 1)
+        gap = f"{after[0]:,.1f} ({gaps[-1]:+.1%})"
         yield [name, bound, sound, before[0], before[1], gap, after[1]]
+    checks.hold("worst gap to a pool without the bad machines", max(gaps))
 
 
-def failure_rows(benchmark):
+def failure_rows():
+    gaps = []
     for dispatch in ("queue", "hold"):
         failing = Disturbances(failure_rate=0.05)
         off, on = (played(scenarios(0.4, dispatch, failing, s)) for s in (NO_HEALTH, {}))
-        benchmark.expect(on[0] <= off[0] * (1 + MOST_FOR_HEALTH), f"{dispatch}: health costs")
-        yield [f"`{dispatch}`", on[2], off[0], f"{on[0]:,.1f} ({on[0] / off[0] - 1:+.1%})"]
+        gaps.append(on[0] / off[0] - 1)
+        yield [f"`{dispatch}`", on[2], off[0], f"{on[0]:,.1f} ({gaps[-1]:+.1%})"]
+    checks.hold("worst gap to a pool with health off", max(gaps))
 
 
-def noise_rows(benchmark):
+def noise_rows():
+    gaps = []
     for load in (0.05, 0.1, 0.2):
         cases = list(scenarios(load, "queue", Disturbances(noise=0.5), count=2000))
         (heft, _, bound), (slack, _, _) = played(cases, "heft"), played(cases)
-        benchmark.expect(slack <= heft, f"load {load}: `slack` is above `heft`")
-        yield [f"{load:.0%}", bound, heft, f"{slack:,.1f} ({slack / heft - 1:+.1%})"]
+        gaps.append(slack / heft - 1)
+        yield [f"{load:.0%}", bound, heft, f"{slack:,.1f} ({gaps[-1]:+.1%})"]
+    checks.hold("worst gap of slack to heft with wrong estimates", max(gaps))
+
+
+def main():
+    header = ["Dispatch", "Lower bound", "Without those machines", "Learning nothing", "Failed"]
+    caption = "10% of the machines broken and 10% slow."
+    print_table(caption, [*header, "Healing", "Failed"], defect_rows())
+    header = ["Dispatch", "Lower bound", "Health off", "Health on"]
+    print_table("5% of attempts fail at random.", header, failure_rows())
+    header = ["Load", "Lower bound", "`heft`", "`slack`"]
+    print_table("Estimates are off by up to 50%.", header, noise_rows())
+    checks.finish()
 
 
 if __name__ == "__main__":
-    benchmark = Benchmark.from_arguments(__doc__)
-    header = ["Dispatch", "Lower bound", "Without those machines", "Learning nothing", "Failed"]
-    caption = "10% of the machines broken and 10% slow."
-    print_table(caption, [*header, "Healing", "Failed"], defect_rows(benchmark))
-    header = ["Dispatch", "Lower bound", "Health off", "Health on"]
-    print_table("5% of attempts fail at random.", header, failure_rows(benchmark))
-    header = ["Load", "Lower bound", "`heft`", "`slack`"]
-    print_table("Estimates are off by up to 50%.", header, noise_rows(benchmark))
-    benchmark.finish()
+    main()

@@ -1,8 +1,4 @@
-"""Try each refusal under a cap on memory and time, and then the limits all at once, on Linux.
-
-Run as `python -m benchmarks.reliability.limits`. It takes some minutes, and exits with 1 if
-anything is missed.
-"""
+"""Try each refusal under a cap on memory and time, and then the limits all at once, on Linux."""
 
 import argparse
 import contextlib
@@ -11,17 +7,19 @@ import http.client
 import json
 import resource
 import socket
-import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.common.checks import Checks
 from flowtime_core.limits import MAX_TASKS
 from flowtime_formats.workflows import MAX_FILE_BYTES
 from flowtime_service.rest.protocol import STALL_SECONDS
 from tests.servers import ApiServer, RedisServer
+
+checks = Checks("reliability.limits")
 
 MIB = 2**20
 MEMORY_CAP = 10**9
@@ -157,6 +155,7 @@ def try_all_at_once(redis_url, tasks):
         for watcher in watchers:
             watcher.result()
         peak = api.peak_memory()
+    checks.hold("peak memory, MB", peak / 1e6)
     what = f"2,000 connections, and eight uploads of 128 MiB and {tasks:,} tasks"
     yield f"{what}: {dict(Counter(statuses))}", statuses == [201] * 8
     yield f"/healthz answered {len(waits)} times, within {max(waits):.2f} s", True
@@ -167,15 +166,14 @@ def try_all_at_once(redis_url, tasks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=25_000, help="in each of the eight uploads")
-    options = parser.parse_args()
+    options = checks.parse(parser)
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
-    missed = False
     with RedisServer() as redis:
         for part in (try_refusals(redis.url), try_all_at_once(redis.url, options.tasks)):
-            for line, met in part:
-                print(line if met else f"MISSED: {line}", flush=True)
-                missed |= not met
-    sys.exit(missed)
+            for line, is_right in part:
+                print(line, flush=True)
+                checks.require(is_right, line)
+    checks.finish()
 
 
 if __name__ == "__main__":

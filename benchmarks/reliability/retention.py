@@ -1,7 +1,6 @@
-"""Memory and restart time over many small workflows, with a retention of 100 of them.
+"""Memory and restart time over many small workflows, with a retention of 100 of them, on Linux.
 
-Run as `python -m benchmarks.reliability.retention`, on Linux. `--keys` puts an idempotency key on
-each write: Redis then grows until the pool has its 100,000 keys.
+`--keys` puts an idempotency key on each write. Redis then grows until the pool has 100,000 keys.
 """
 
 import argparse
@@ -12,10 +11,13 @@ import time
 import uuid
 from typing import Any
 
+from benchmarks.common.checks import Checks
 from flowtime_service.store.link import Link
 from flowtime_service.store.log import PoolLog, pool_key
 from flowtime_service.store.replica import Replica
 from tests.servers import ApiServer, RedisServer, wait_for
+
+checks = Checks("reliability.retention")
 
 POOL = "retention"
 RETAINED = 100
@@ -34,7 +36,8 @@ class Orchestrator:
         self._connection = http.client.HTTPConnection("127.0.0.1", port)
         self._keys, self._now = keys, 0
         self._held: list[dict[str, Any]] = []
-        self.send("PUT", "", {"clock": "manual", "retention": RETAINED})
+        # Under `queue` each call takes every ready task, so no backlog adds to the memory.
+        self.send("PUT", "", {"clock": "manual", "dispatch": "queue", "retention": RETAINED})
         for speed in range(1, 7):
             self.send("PUT", f"/machines/m{speed}", {"speed": speed, "slots": 4})
 
@@ -65,7 +68,8 @@ async def seconds_to_read_pool(redis_url: str) -> float:
     return time.process_time() - began
 
 
-def measure(redis: RedisServer, api: ApiServer) -> str:
+def measure(redis: RedisServer, api: ApiServer) -> tuple[float, float, float, float]:
+    """Give Redis's and the API's megabytes, and the seconds to read the pool and to restart."""
     archived = pool_key(POOL, "by_end")
     wait_for(lambda: redis.client.zcard(archived) <= RETAINED + ROUND, "the archive to be pruned")
     redis_bytes = redis.client.info("memory")["used_memory"]
@@ -73,21 +77,27 @@ def measure(redis: RedisServer, api: ApiServer) -> str:
     began = time.perf_counter()
     with ApiServer(redis.url):  # another process, so that the first one's memory keeps its history
         restart = time.perf_counter() - began
-    return f"{redis_bytes / 1e6:9.1f} {api.memory() / 1e6:7.1f} {reading:11.2f} {restart:10.1f}"
+    return redis_bytes / 1e6, api.memory() / 1e6, reading, restart
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workflows", type=int, default=100_000)
     parser.add_argument("--keys", action="store_true")
-    options = parser.parse_args()
+    options = checks.parse(parser)
     step = options.workflows // 5
+    rows = []
     with RedisServer() as redis, ApiServer(redis.url) as api:
         orchestrator = Orchestrator(api.port, options.keys)
         print("workflows  Redis MB  API MB  pool read s  restart s")
         for done in range(step, options.workflows + 1, step):
             orchestrator.run(step)
-            print(f"{done:9,} {measure(redis, api)}", flush=True)
+            rows.append(measure(redis, api))
+            print("{:9,} {:9.1f} {:7.1f} {:11.2f} {:10.1f}".format(done, *rows[-1]), flush=True)
+    in_redis, in_api, *_ = zip(*rows, strict=True)
+    checks.hold("most memory in Redis, MB", max(in_redis))
+    checks.hold("growth of the API's memory, MB", in_api[-1] - in_api[0])
+    checks.finish()
 
 
 if __name__ == "__main__":

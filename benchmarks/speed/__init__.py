@@ -1,12 +1,14 @@
-"""Each speed target beside its baseline, in one run. Keep the machine otherwise idle."""
+"""How much time and memory Flowtime takes. Keep the machine otherwise idle."""
 
 from typing import NamedTuple
 
 
 class Line(NamedTuple):
+    """One row of the table that `python -m benchmarks.speed` prints."""
+
     what: str
     measured: str
     baseline: str
     result: str
-    target: str
-    met: bool
+    name: str  # in recorded.toml
+    figure: float

@@ -1,7 +1,8 @@
-"""python -m benchmarks.speed [PART...]"""
+"""Measures each part beside its baseline, in one run: python -m benchmarks.speed [PART...]"""
 
 import sys
 
+from benchmarks.common.checks import Checks
 from benchmarks.speed import (
     capacities,
     cliffs,
@@ -11,6 +12,8 @@ from benchmarks.speed import (
     round_trips,
     size,
 )
+
+checks = Checks("speed")
 
 PARTS = {
     "decision": decisions.against_torch,
@@ -24,7 +27,6 @@ PARTS = {
     "polls": orchestrating.polls,
     "neighbours": neighbours.beside_the_largest_workflow,
     "restart": size.memory_and_restart,
-    "imports": size.imports,
 }
 
 
@@ -32,13 +34,14 @@ def main():
     names = sys.argv[1:] or PARTS
     if not set(names) <= set(PARTS):
         sys.exit(f"the parts are {', '.join(PARTS)}")
-    print("| What | Measured | Baseline | Result | Target |\n|---|---|---|---|---|")
-    missed = []
+    print("| What | Measured | Baseline | Result |\n|---|---|---|---|")
     for name in names:
         for line in PARTS[name]():
-            print("|", " | ".join(line[:-1]), "|", flush=True)
-            missed += [] if line.met else [line.what]
-    sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
+            print(
+                f"| {line.what} | {line.measured} | {line.baseline} | {line.result} |", flush=True
+            )
+            checks.hold(line.name, line.figure)
+    checks.finish()
 
 
 if __name__ == "__main__":

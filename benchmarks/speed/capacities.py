@@ -34,8 +34,8 @@ def against_a_small_cluster():
             f"{large * 1e6:.0f} µs",
             f"{small * 1e6:.0f} µs with 14 machines",
             f"{large / small:.1f} times",
-            "at most 5",
-            large <= 5 * small,
+            f"cluster: {estimates}",
+            large / small,
         )
 
 

@@ -19,22 +19,26 @@ def awkward_pools():
         f"{median(joining) * 1e3:.1f} ms",
         f"{median(_call(pinned) for _ in range(9)) * 1e3:.1f} ms with no change",
         "",
-        "under 50 ms",
-        median(joining) < 0.05,
+        "cliffs: a machine joins, ms",
+        median(joining) * 1e3,
     )
     pools = [_pinned(count, count) for count in (4200, 4000)]
     more, fewer = (median(_call(pool) for _ in range(9)) for pool in pools)
-    yield _compared("A call with 4,200 different `requires`", more, fewer, "with 4,000", 1.5)
+    yield _compared(
+        "A call with 4,200 different `requires`",
+        more,
+        fewer,
+        "with 4,000",
+        "cliffs: many different requires",
+    )
     overdue, on_time = (_decision_on_full_machines(at) for at in (500.0, 1.0))
     what = "A decision with every task overdue, on 1,000 machines of 16 slots"
-    yield _compared(what, overdue, on_time, "with none", 5)
+    yield _compared(what, overdue, on_time, "with none", "cliffs: every task overdue")
 
 
-def _compared(what, seconds, usual, otherwise, most):
+def _compared(what, seconds, usual, otherwise, name):
     times = f"{seconds * 1e3:.2f} ms", f"{usual * 1e3:.2f} ms {otherwise}"
-    return Line(
-        what, *times, f"{seconds / usual:.1f} times", f"at most {most}", seconds <= most * usual
-    )
+    return Line(what, *times, f"{seconds / usual:.1f} times", name, seconds / usual)
 
 
 def _call(scheduler, joining=None):

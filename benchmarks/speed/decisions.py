@@ -48,8 +48,8 @@ def against_torch():
         f"{ours * 1e6:.0f} µs",
         f"{theirs * 1e6:.0f} µs for one torch-geometric forward pass",
         f"1/{theirs / ours:.1f}",
-        "at most 1/6",
-        ours <= theirs / 6,
+        "decision",
+        ours / theirs,
     )
 
 
@@ -64,8 +64,8 @@ def against_a_small_pool():
         f"{large * 1e6:.0f} µs",
         f"{small * 1e6:.0f} µs with 1,000 and 24",
         f"{large / small:.2f} times",
-        "at most 2",
-        large <= 2 * small,
+        "scale",
+        large / small,
     )
 
 

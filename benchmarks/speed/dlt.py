@@ -1,7 +1,4 @@
-"""The exact solver against the network: CPU time, and the network's worst errors.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.speed.dlt`, since CPU time counts every thread.
-"""
+"""The exact solver against the network: CPU time, and the network's worst errors."""
 
 import time
 import timeit
@@ -11,12 +8,15 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
+from benchmarks.common.checks import Checks
 from flowtime_dlt.features import features_of
 from flowtime_dlt.predictor import load_predictor
 from flowtime_dlt.samples import random_trees
 from flowtime_dlt.schema import Child, Configuration
 from flowtime_dlt.solver import solve
 from flowtime_dlt.trees import CHILDREN_RANGE, GFLOPS_RANGE, LINK_RANGE, LOAD_RANGE, Trees
+
+checks = Checks("speed.dlt")
 
 BATCH = 10_000
 
@@ -39,8 +39,11 @@ def first_configuration(trees: Trees) -> Configuration:
     )
 
 
-def time_both(children: int, rng: np.random.Generator) -> None:
-    """The network is timed bare, features and layers only: no range check, arrays ready made."""
+def time_both(children: int, rng: np.random.Generator) -> float:
+    """Print both times, and give the least ratio of the network's to the solver's.
+
+    The network's time covers only its features and layers, on arrays that are made beforehand.
+    """
     network = load_predictor().from_features
     one, many = random_trees(1, children, rng), random_trees(BATCH, children, rng)
     configuration = first_configuration(one)
@@ -54,9 +57,10 @@ def time_both(children: int, rng: np.random.Generator) -> None:
     }
     for name, (exact, estimate) in timings.items():
         print(f"{children:8} {name:>16} {exact:9.2f} {estimate:9.2f} {estimate / exact:8.1f}")
+    return min(estimate / exact for exact, estimate in timings.values())
 
 
-def print_errors_outside_the_ranges(rng: np.random.Generator) -> None:
+def errors_outside_the_ranges(rng: np.random.Generator) -> dict[str, float]:
     usual = random_trees(BATCH, 10, rng)
     cases = {
         "2 children": random_trees(BATCH, 2, rng),
@@ -65,10 +69,10 @@ def print_errors_outside_the_ranges(rng: np.random.Generator) -> None:
         "speeds x 10": replace(usual, root_gflops=usual.root_gflops * 10, gflops=usual.gflops * 10),
         "links x 10": replace(usual, links=usual.links * 10),
     }
-    print("\nMAPE outside the network's ranges")
-    for name, trees in cases.items():
-        errors = np.abs(load_predictor().predict(trees) / trees.t_star() - 1)
-        print(f"{name:>12} {errors.mean():7.1%}")
+    return {
+        name: np.abs(load_predictor().predict(trees) / trees.t_star() - 1).mean()
+        for name, trees in cases.items()
+    }
 
 
 def errors_at_the_corners() -> np.ndarray:
@@ -87,11 +91,17 @@ def main() -> None:
     rng = np.random.default_rng(0)
     print("CPU microseconds for each configuration")
     print(f"{'children':>8} {'asked as':>16} {'exact':>9} {'network':>9} {'ratio':>8}")
-    for children in (3, 10, 20):
-        time_both(children, rng)
-    print_errors_outside_the_ranges(rng)
+    ratios = [time_both(children, rng) for children in (3, 10, 20)]
+    outside = errors_outside_the_ranges(rng)
+    print("\nMAPE outside the network's ranges")
+    for name, error in outside.items():
+        print(f"{name:>12} {error:7.1%}")
     errors = errors_at_the_corners()
     print(f"\nAt the ranges' {len(errors):,} corners: {errors.min():+.0%} to {errors.max():+.0%}")
+    checks.hold("least ratio of the network's time to the solver's", min(ratios))
+    checks.hold("worst MAPE outside the ranges", max(outside.values()))
+    checks.hold("worst error at the corners", np.abs(errors).max())
+    checks.finish()
 
 
 if __name__ == "__main__":

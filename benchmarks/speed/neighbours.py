@@ -2,19 +2,17 @@
 
 import http.client
 import json
-import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+from benchmarks.common.processes import processor_seconds
 from benchmarks.speed import Line
 from benchmarks.speed.round_trips import register
 from flowtime_core.limits import MAX_EDGES, MAX_TASKS
 from tests.servers import ApiServer, RedisServer
 
 POOL = "/v1/pools/default"
-TARGET_SECONDS = 0.25
 
 
 def _largest_workflow():
@@ -60,11 +58,6 @@ def _longest_wait(api, work, *arguments):
     return longest, busiest
 
 
-def processor_seconds(api):
-    fields = Path(f"/proc/{api.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def beside_the_largest_workflow():
     file, big = _largest_workflow(), f"{POOL}/workflows/big"
     again = (f"{POOL}/workflows", file.replace(b'"big"', b'"next"'))
@@ -92,6 +85,6 @@ def beside_the_largest_workflow():
             f"{seconds * 1e3:.0f} ms; the API computed for up to {busy * 1e3:.0f} ms",
             f"{alone[0] * 1e3:.0f} ms alone",
             "",
-            "at most 250 ms",
-            seconds <= TARGET_SECONDS,
+            "neighbours: longest wait, ms",
+            seconds * 1e3,
         )

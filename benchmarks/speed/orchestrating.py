@@ -7,8 +7,8 @@ import selectors
 import time
 from statistics import median
 
+from benchmarks.common.processes import processor_seconds
 from benchmarks.speed import Line
-from benchmarks.speed.neighbours import processor_seconds
 from tests.servers import ApiServer, RedisServer, wait_for
 
 POOL = "/v1/pools/default"
@@ -88,26 +88,28 @@ def polls():
         f"{1000 * median(delays):.1f} ms",
         f"{1000 * median(alone):.1f} ms with one",
         f"95% within {1000 * slow:.1f} ms",
-        "within 50 ms",
-        slow <= 0.05,
+        "polls: 95th percentile, ms",
+        1000 * slow,
     )
     yield Line(
         "That process's CPU for each submission",
         f"{1000 * cost:.1f} ms",
         f"{1000 * cost_alone:.1f} ms with one",
         f"{cost / cost_alone:.1f} times",
-        "at most 2",
-        cost <= 2 * cost_alone,
+        "polls: CPU for a submission",
+        cost / cost_alone,
     )
     yield Line(
         f"Its CPU while idle, with {POLLS} waiting",
         f"{idle:.1%}",
         f"{idle_alone:.1%} with none",
         "",
-        "under 2% of a core",
-        idle < 0.02,
+        "polls: share of a core while idle",
+        idle,
     )
-    yield Line("From SIGTERM to its end", f"{stopping:.1f} s", "", "", "under 2 s", stopping < 2)
+    yield Line(
+        "From SIGTERM to its end", f"{stopping:.1f} s", "", "", "polls: stopping, s", stopping
+    )
 
 
 def _one_by_one(api, count):
@@ -133,6 +135,6 @@ def growing():
         f"{large:.1f} s",
         f"{small:.2f} s for 1,000",
         f"{large / small:.1f} times",
-        "at most 12",
-        large <= 12 * small,
+        "growing",
+        large / small,
     )

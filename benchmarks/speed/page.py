@@ -1,27 +1,23 @@
 """What an open page costs the API, and how soon it answers, with a large pool.
 
-    python -m benchmarks.speed.page [--machines 1000] [--running 5000] [--ended 5000] [--seconds 90]
-                              [--capacities]
-
 A task finishes every second, so the pool is never as the page last saw it. The page's share is the
-API's processor time with the page open, less that with none. It needs Linux and Chromium, and fails
-if a target is missed.
+API's processor time with the page open, less that with none. It needs Linux and Chromium.
 """
 
 import argparse
-import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from benchmarks.common.checks import Checks
+from benchmarks.common.processes import processor_seconds
 from tests.operations.browsing import launch
 from tests.servers import ApiServer, RedisServer
 from tests.service.calls import HttpPool, chain, events
 
-MOST_SHARE, MOST_SECONDS = 0.02, 1.0
+checks = Checks("speed.page")
+
 SIZE = {"capacity": {"cpu": 16, "memory": "64Gi"}}
 NEED = {"resources": {"cpu": 4, "memory": "8Gi"}}
 
@@ -49,11 +45,6 @@ def fill(pool, options):
             pool.report("finished", *made, at=last)
         submit("new", options.running, chain(60, 60, 60))
     return pool.assign(limit=options.running)
-
-
-def processor_seconds(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def share_of_a_core(server, pool, assignments, seconds):
@@ -97,7 +88,7 @@ def main():
     for name, default in {"machines": 1000, "running": 5000, "ended": 5000, "seconds": 90}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--capacities", action="store_true", help="four tasks fit a machine")
-    options = parser.parse_args()
+    options = checks.parse(parser, "seconds")
     with (
         RedisServer(appendfsync="no") as redis,
         ApiServer(redis.url) as server,
@@ -124,8 +115,9 @@ def main():
         for action, seconds in waits.items():
             print(f"{action}: {seconds:.2f} s")
         print(f"the browser's longest task: {page.evaluate('longestTask'):.2f} s")
-    if opened - closed >= MOST_SHARE or max(waits.values()) >= MOST_SECONDS:
-        sys.exit(f"the page must cost under {MOST_SHARE:.0%}, and answer in {MOST_SECONDS:g} s")
+    checks.hold("share of a core for an open page", opened - closed)
+    checks.hold("slowest answer, s", max(waits.values()))
+    checks.finish()
 
 
 if __name__ == "__main__":

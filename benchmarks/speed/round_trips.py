@@ -42,8 +42,8 @@ def throughput():
         f"{ours:,.0f} a second",
         f"{theirs:,.0f} for an empty route",
         f"{ours / theirs:.0%}",
-        "at least 35%",
-        ours >= 0.35 * theirs,
+        "throughput",
+        ours / theirs,
     )
 
 
@@ -72,16 +72,16 @@ def latency():
         f"{middle * 1e6:,.0f} µs",
         f"{baseline * 1e6:.0f} µs for an empty route",
         f"{middle / baseline:.1f} times",
-        "at most 6",
-        middle <= 6 * baseline,
+        "latency: median",
+        middle / baseline,
     )
     yield Line(
         "Its 99th percentile",
         f"{tail * 1e6:,.0f} µs",
         f"its median; a bare Redis write's is {np.percentile(writes, 99) * 1e6:,.0f} µs",
         f"{tail / middle:.1f} times",
-        "at most 4",
-        tail <= 4 * middle,
+        "latency: 99th percentile",
+        tail / middle,
     )
 
 

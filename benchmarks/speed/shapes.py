@@ -1,15 +1,12 @@
-"""Awkward graphs at one size and at ten times that size: CPU time should grow about tenfold.
-
-Run as `OMP_NUM_THREADS=1 python -m benchmarks.speed.shapes`. It fails if anything grows twentyfold.
-"""
+"""Awkward graphs at one size and at ten times that size: CPU time should grow about tenfold."""
 
 import argparse
 import json
-import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
+from benchmarks.common.checks import Checks
 from flowtime_core.commands.policy import Policy
 from flowtime_core.records.settings import Dispatch
 from flowtime_core.records.task import TaskSpec
@@ -21,7 +18,8 @@ from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from flowtime_simulator.simulation import simulate
 
-MAX_GROWTH = 20
+checks = Checks("speed.shapes")
+
 POLICIES: dict[str, Callable[[], Policy]] = {
     **{name: partial(RULES.__getitem__, name) for name in RULES},
     "actor": cache(load_actor),
@@ -113,7 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=100, help="percent of the stated sizes")
     parser.add_argument("--policies", nargs="*", choices=POLICIES, default=list(POLICIES))
-    options = parser.parse_args()
+    options = checks.parse(parser, "policies")
     steps = {f"read {name}": partial(reading_seconds, write) for name, write in WRITERS.items()}
     for name in options.policies:
         for dispatch in ("queue", "hold"):
@@ -128,8 +126,8 @@ def main() -> None:
             small, large = (best_seconds(partial(step, specs)) for specs in sizes)
             worst = max(worst, large / small)
             print(f"{shape:<24}{name:<16}{small:9.3f}{large:9.3f}{large / small:8.1f}", flush=True)
-    if worst > MAX_GROWTH:
-        sys.exit(f"time grew {worst:.1f} times at ten times the size")
+    checks.hold("worst growth at ten times the size", worst)
+    checks.finish()
 
 
 if __name__ == "__main__":

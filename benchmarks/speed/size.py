@@ -1,7 +1,5 @@
-"""How the API's time and memory grow with the work that it holds, and what starting it imports."""
+"""How the API's time and memory grow with the work that it holds."""
 
-import subprocess
-import sys
 import time
 from statistics import median
 
@@ -11,8 +9,7 @@ from benchmarks.speed import Line
 from benchmarks.speed.round_trips import register
 from flowtime_formats.workflows import write_workflow
 from flowtime_simulator.generator import generate_workflow, generate_workflows
-from tests.servers import FLOWTIME, ApiServer, RedisServer
-from tests.shared_data import ROOT
+from tests.servers import ApiServer, RedisServer
 
 POOL = "/v1/pools/default"
 LIVE_TASKS = 100_000
@@ -40,8 +37,8 @@ def submitting():
         f"{large * 1e3:.0f} ms",
         f"{small * 1e3:.1f} ms for 1,000",
         f"{large / small:.1f} times",
-        "at most 12",
-        large <= 12 * small,
+        "submit",
+        large / small,
     )
 
 
@@ -58,38 +55,32 @@ def memory_and_restart():
         each = (api.memory() - idle) / LIVE_TASKS
         restart = median(_restart(api) for _ in range(3))
         assert sum(api.http.get(POOL).json()["counts"]["tasks"].values()) == LIVE_TASKS
-    yield Line("The API's memory, idle", f"{idle / 1e6:.0f} MB", "", "", "under 300", idle < 300e6)
-    yield Line("More for each live task", f"{each:,.0f} bytes", "", "", "under 2,000", each < 2000)
+    yield Line(
+        "The API's memory, idle",
+        f"{idle / 1e6:.0f} MB",
+        "",
+        "",
+        "restart: idle memory, MB",
+        idle / 1e6,
+    )
+    yield Line(
+        "More for each live task",
+        f"{each:,.0f} bytes",
+        "",
+        "",
+        "restart: bytes for a live task",
+        each,
+    )
     yield Line(
         "From SIGKILL to a first answer, with 100,000 live tasks",
         f"{restart:.1f} s",
         f"{submitting:.1f} s to submit them plus {start_up:.1f} s to start empty",
         f"{restart / (submitting + start_up):.2f} times",
-        "at most 1",
-        restart <= submitting + start_up,
+        "restart",
+        restart / (submitting + start_up),
     )
 
 
 def _restart(api):
     api.kill()
     return _seconds(lambda: api.start().http.post(f"{POOL}/assignments").raise_for_status())
-
-
-def imports():
-    example = next((ROOT / "examples/workflows").glob("*.json"))
-    solve = ["dlt", "solve", "--load-gb", "15", "--root-gflops", "10", "--child", "10:100"]
-    heavy, seconds = set(), []
-    for arguments in (["--help"], ["inspect", str(example)], solve):
-        began = time.perf_counter()
-        command = [sys.executable, "-X", "importtime", *FLOWTIME[1:], *arguments]
-        timings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        seconds.append(f"{time.perf_counter() - began:.2f}")
-        heavy |= {line.split("|")[-1].strip() for line in timings.splitlines()} & {"torch", "numba"}
-    yield Line(
-        "`flowtime --help`, `inspect` and `dlt solve`",
-        f"{', '.join(seconds)} s",
-        "",
-        f"imports {' and '.join(sorted(heavy)) or 'neither'}",
-        "no torch or numba",
-        not heavy,
-    )

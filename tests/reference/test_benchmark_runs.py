@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.common.inputs import code_digest
-from benchmarks.common.runs import Benchmark, rule_flowtimes
+from benchmarks.common.runs import Runs, rule_flowtimes
 from flowtime_formats.fleets import read_fleet
 from flowtime_model.model_file import Model, read_model
 from flowtime_model.scenario import Scenario
@@ -27,25 +27,25 @@ def test_a_cached_run_serves_its_own_case_alone(tmp_path):
         {"order": "listed"},
         {"disturbances": Disturbances(noise=0.5)},
     ]
-    benchmark = Benchmark(read_model(), cache=tmp_path)
+    runs = Runs(read_model(), cache=tmp_path)
     for scenario in (BUSY._replace(**change) for change in changes):
         for rule in ("heft", "est"):
-            assert np.array_equal(benchmark.rule(rule, scenario), rule_flowtimes(rule, scenario))
+            assert np.array_equal(runs.rule(rule, scenario), rule_flowtimes(rule, scenario))
     assert len(list(tmp_path.rglob("*.npy"))) == 2 * len(changes)
 
 
 def test_the_cache_is_read_until_it_is_recomputed(tmp_path):
-    true = Benchmark(read_model(), cache=tmp_path).rule("heft", BUSY)
+    true = Runs(read_model(), cache=tmp_path).rule("heft", BUSY)
     np.save(next(tmp_path.rglob("*.npy")), true + 1)
-    assert np.array_equal(Benchmark(read_model(), False, tmp_path).rule("heft", BUSY), true + 1)
-    assert np.array_equal(Benchmark(read_model(), True, tmp_path).rule("heft", BUSY), true)
+    assert np.array_equal(Runs(read_model(), False, tmp_path).rule("heft", BUSY), true + 1)
+    assert np.array_equal(Runs(read_model(), True, tmp_path).rule("heft", BUSY), true)
 
 
 def test_a_run_of_other_code_is_not_reused(tmp_path, monkeypatch):
-    true = Benchmark(read_model(), cache=tmp_path).rule("heft", BUSY)
+    true = Runs(read_model(), cache=tmp_path).rule("heft", BUSY)
     np.save(next(tmp_path.rglob("*.npy")), true + 1)
     monkeypatch.setattr("benchmarks.common.runs.code_digest", lambda: "changed")
-    assert np.array_equal(Benchmark(read_model(), cache=tmp_path).rule("heft", BUSY), true)
+    assert np.array_equal(Runs(read_model(), cache=tmp_path).rule("heft", BUSY), true)
 
 
 @pytest.mark.parametrize(
@@ -79,16 +79,7 @@ def test_a_benchmark_with_nothing_to_measure_fails(tmp_path, command, message):
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
 
 
-def test_a_missed_target_fails_by_name():
-    benchmark = Benchmark(read_model())
-    benchmark.expect(True, "this one is met")
-    benchmark.finish()
-    benchmark.expect(False, "too slow on 6x4")
-    with pytest.raises(SystemExit, match=r"^Missed: too slow on 6x4$"):
-        benchmark.finish()
-
-
 def test_slack_is_not_measured_under_the_actors_name():
     overflowing = Model(np.full_like(read_model().weights, 1e38))
     with pytest.raises(SystemExit, match="not finite"):
-        Benchmark(overflowing).actor(BUSY)
+        Runs(overflowing).actor(BUSY)

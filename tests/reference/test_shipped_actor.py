@@ -5,16 +5,13 @@ from statistics import fmean
 import pytest
 
 from benchmarks.common.runs import actor_flowtimes
-from benchmarks.flowtime.reference import (
-    AUTHORS_ROWS,
-    BUSY_LOAD,
-    MOST_ABOVE_SLACK,
-    expected_rows,
-)
+from benchmarks.flowtime.reference import AUTHORS_ROWS, BUSY_LOAD, expected_rows
 from flowtime_model.model_file import read_model
 from tests.shared_data import needs_shared
 
 pytestmark = needs_shared
+
+MOST_ABOVE_SLACK = 0.003
 
 
 @pytest.fixture(scope="module")
