@@ -8,8 +8,6 @@ have then proved wrong, and the next task to be backfilled could overrun too. So
 starts at once, and the machine drains until the waiting task fits.
 """
 
-from math import inf
-
 from flowtime_planner import cost, eligible, queues, timelines
 from flowtime_planner.bits import next_bit, set_bit
 from flowtime_planner.compiler import compiled
@@ -58,16 +56,16 @@ def _nearer_slipped_offer(s: State, task: TaskRow, chosen: Offer) -> int:
     drained furthest is kept too, the task could move from one to the next and never start. One
     such machine is enough, so there is none to find if the task may use one that drains already.
     """
-    nearest, least = NONE, inf
+    for at in range(s.call.offers):
+        if s.machines[s.offers[at].machine].is_draining:
+            return NONE
+    nearest, least = NONE, _shortfall(s, task, chosen.machine)
     for at in range(s.call.offers):
         offer = s.offers[at]
-        if s.machines[offer.machine].is_draining:
-            return NONE
-        if timelines.has_slipped(s, offer.machine, offer.start):
-            lacking = _shortfall(s, task, offer.machine)
-            if lacking < least:
-                nearest, least = at, lacking
-    return nearest if nearest != NONE and least < _shortfall(s, task, chosen.machine) else NONE
+        lacking = _shortfall(s, task, offer.machine)
+        if lacking < least and timelines.has_slipped(s, offer.machine, offer.start):
+            nearest, least = at, lacking
+    return nearest
 
 
 @compiled

@@ -27,7 +27,9 @@ MACHINES = st.sampled_from("abc")
 WORKFLOWS = st.sampled_from("uvwxyz")
 LABELS = st.sampled_from([{}, {}, {}, {"gpu": "yes"}])
 POLICIES = RULES | {"actor": actor_of(random_model(temperature=2.0))}
-RESOURCES = st.sampled_from([{}, {"cpu": 1}, {"cpu": "2500m", "memory": "1Gi"}, {"fpga": 1}])
+RESOURCES = st.sampled_from(
+    [{}, {"cpu": 1}, {"cpu": "2500m", "memory": "1Gi"}, {"fpga": 1}, {"cpu": 0}, {"cpu": 0.3125}]
+)
 CAPACITIES = [{"cpu": 4, "memory": "2Gi"}, {"cpu": 3, "memory": "8Gi", "fpga": 1}]
 RARELY = st.sampled_from([False] * 5 + [True])
 REPORT_TYPES = st.sampled_from(
