@@ -247,7 +247,10 @@ class RandomCommands(RuleBasedStateMachine):
             transaction.assign(RULES["slack"], Request())
 
         self.transact(lambda t: t.configure({"heartbeat_timeout": None, "task_timeout": None}))
-        self.transact(lambda t: t.put_machine("spare", 1e3, 64, {"gpu": "yes"}, kind="big"))
+        spare = {"kind": "big"}
+        if self.pool.fleet.with_capacity:
+            spare["capacity"] = read_amounts("", {"cpu": 1000, "memory": 1e15, "fpga": 64})
+        self.transact(lambda t: t.put_machine("spare", 1e3, 64, {"gpu": "yes"}, **spare))
         for _ in range(40):
             if self.pool.has_open_work:
                 self.transact(finish_a_round)
