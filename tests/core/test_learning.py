@@ -114,7 +114,9 @@ def test_a_failure_counts_against_its_machine_as_its_cause_says(dispatch, cause)
     cluster = Cluster({"a": 9, "b": 1}, failing_on("a", (1, cause)), dispatch=dispatch)
     stream(cluster, independent(1, 100), 3, 1).run(until=5)
     assert cluster.health() == ({"a": "unhealthy"} if cause == "machine" else {})
-    if cause != "machine":
+    if cause == "machine":
+        assert "reported as the cause" in cluster.pool.machines["a"].health.reason
+    else:
         assert cluster.run().pool.machines["a"].health is None
 
 

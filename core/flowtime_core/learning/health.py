@@ -27,7 +27,9 @@ _FAILURES_KEPT = 32
 _COMMON_RESOURCES = ("cpu", "memory")
 
 HealthState = Literal["healthy", "suspect", "unhealthy"]
-Verdict = Literal["open", "excused", "confirmed"]
+# A failure is `reported` if the orchestrator gave the machine as its cause.
+Verdict = Literal["open", "excused", "confirmed", "reported"]
+_FIRM = ("confirmed", "reported")
 
 
 class Trait(NamedTuple):
@@ -84,9 +86,12 @@ class Health(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
         if not self.failing:
             return None
         reason = "several tasks in a row failed here, and none has finished elsewhere yet"
-        if count := self._confirmed(self.failing):
-            tasks = "1 task" if count == 1 else f"{count} tasks"
-            reason = f"{tasks} failed here and then succeeded elsewhere, or named it as the cause"
+        for verdict, proof in (
+            ("reported", "with the machine reported as the cause"),
+            ("confirmed", "and then succeeded elsewhere"),
+        ):
+            if count := self._confirmed(self.failing, [verdict]):
+                reason = f"{count} {'task' if count == 1 else 'tasks'} failed here {proof}"
         if ANY in self.failing:
             return reason
         return f"{reason}; this concerns only {' and '.join(t.description for t in self.failing)}"
@@ -118,7 +123,7 @@ class Health(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
         return self._with(
             (
                 replace(one, verdict=verdict)
-                if one.task == task and one.verdict != "confirmed"
+                if one.task == task and one.verdict not in _FIRM
                 else one
                 for one in self.failures
             ),
@@ -133,8 +138,8 @@ class Health(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
         """The next trial is timed from this one's start, so that a long run cannot put it off."""
         return replace(self, trials=self.trials + 1, trial=assignment).set_aside(now)
 
-    def _confirmed(self, traits: Collection[Trait]) -> int:
-        confirmed = (one for one in self.failures if one.verdict == "confirmed")
+    def _confirmed(self, traits: Collection[Trait], verdicts: Collection[str] = _FIRM) -> int:
+        confirmed = (one for one in self.failures if one.verdict in verdicts)
         return sum(any(trait in traits for trait in one.traits) for one in confirmed)
 
     def _with(self, failures: Iterable[Failure], now: float) -> "Health":

@@ -66,7 +66,7 @@ def learn_from_failure(pool: Pool, workflow: Workflow, failed: Assignment, undo:
         return
     if failed.cause in ("task", "out_of_memory"):
         return
-    verdict: Verdict = "confirmed" if failed.cause == "machine" else "open"
+    verdict: Verdict = "reported" if failed.cause == "machine" else "open"
     if verdict == "open" and _points_to_the_task(pool, workflow, failed):
         verdict = "excused"
         _judge_earlier_failures(pool, workflow, failed, verdict, undo)
@@ -75,7 +75,7 @@ def learn_from_failure(pool: Pool, workflow: Workflow, failed: Assignment, undo:
     failure = Failure(_task_of(failed), pool.now, _traits(workflow, failed), verdict)
     _review(pool, machine, health.after_failure(failure), undo)
     had_a_choice = was_trial and _others(pool, workflow, failed) & ~pool.fleet.named(pool.doubted)
-    if verdict == "confirmed" or had_a_choice:
+    if verdict == "reported" or had_a_choice:
         _give_back(workflow, failed, undo)
 
 
