@@ -29,7 +29,9 @@ MACHINES = st.sampled_from("abc")
 WORKFLOWS = st.sampled_from("uvwxyz")
 LABELS = st.sampled_from([{}, {}, {}, {"gpu": "yes"}])
 POLICIES = RULES | {"actor": actor_of(random_model(temperature=2.0))}
-RESOURCES = st.sampled_from([{}, {"cpu": 1}, {"cpu": "2500m", "memory": "1Gi"}, {"fpga": 1}])
+RESOURCES = st.sampled_from(
+    [{}, {"cpu": 1}, {"cpu": "2500m", "memory": "1Gi"}, {"fpga": 1}, {"cpu": 0}, {"cpu": 0.3125}]
+)
 CAPACITIES = [{"cpu": 4, "memory": "2Gi"}, {"cpu": 3, "memory": "8Gi", "fpga": 1}]
 RARELY = st.sampled_from([False] * 5 + [True])
 REPORT_TYPES = st.sampled_from(
@@ -247,7 +249,10 @@ class RandomCommands(RuleBasedStateMachine):
             transaction.assign(RULES["slack"], Request())
 
         self.transact(lambda t: t.configure({"heartbeat_timeout": None, "task_timeout": None}))
-        self.transact(lambda t: t.put_machine("spare", 1e3, 64, {"gpu": "yes"}, kind="big"))
+        spare = {"kind": "big"}
+        if self.pool.fleet.with_capacity:
+            spare["capacity"] = read_amounts("", {"cpu": 1000, "memory": 1e15, "fpga": 64})
+        self.transact(lambda t: t.put_machine("spare", 1e3, 64, {"gpu": "yes"}, **spare))
         for _ in range(40):
             if self.pool.has_open_work:
                 self.transact(finish_a_round)
