@@ -182,9 +182,8 @@ def test_a_pool_trace_of_version_1_is_a_trace_and_a_fleet():
     arrivals = [Arrival(1772357400.125, build_workflow(tasks, "cancel"))]
     assert read_trace(POOL_TRACE_V1) == arrivals
     assert read_fleet(str(POOL_TRACE_V1)) == machines
-    assert json.loads(encode_pool_trace(machines, arrivals)) == json.loads(
-        POOL_TRACE_V1.read_text()
-    )
+    stored = json.loads(POOL_TRACE_V1.read_text())
+    assert json.loads(encode_pool_trace(machines, arrivals)) == stored | {"version": 3}
 
 
 def test_pool_trace_refusals(save):

@@ -63,7 +63,7 @@ def test_the_service_shows_and_traces_every_field(api_server, pool_name, is_adde
         pool.submit(tasks[:2] if is_added else tasks, id="w", open=is_added)
         if is_added:
             pool.add_tasks("w", tasks[2:])
-            pool.add_tasks("w", [{"id": "full", "type": "align"}], close=True)
+            pool.add_tasks("w", [{"id": "full", "type": "align"}], open=False)
         shown = plain(pool.workflow("w").tasks[-1])
-        traced = json.loads(pool.trace())["workflows"][0]["tasks"][-1]
+        traced = pool.trace()["workflows"][0]["tasks"][-1]
     assert {name: shown[name] for name in FULL} == traced == FULL

@@ -13,7 +13,9 @@ def test_the_stored_sample_is_served_and_can_be_written_to(run, own_redis):
     assert [(w["id"], w["flowtime"]) for w in listed] == [("ended", 5), ("live", None)]
     assert run(api.ok("GET", "/workflows/ended"))["tasks"][0]["machine"] == "m"
     repeat = run(api.send("POST", "/workflows", {"id": "live", "tasks": TASKS}, key="submit", at=1))
-    assert (repeat.status_code, repeat.headers["Idempotency-Replayed"]) == (201, "true")
+    assert (
+        repeat.json()["code"] == "idempotency_key_reused"
+    )  # the key is known, and nothing is made
 
     (running,) = run(api.ok("GET", "/assignments"))["assignments"]
     finished = [{"type": "finished", "assignment": running["id"]}]
