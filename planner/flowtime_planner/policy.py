@@ -1,12 +1,12 @@
-"""The rules and the actor, as the core calls them."""
+"""The policies that the core calls. Each runs the compiled planner on the pool's mirror."""
 
 from collections.abc import Iterable
 from math import isnan
 
 import numpy as np
 
-from flowtime_core.commands.policy import MAX_WAITING_LISTED, Considered, Record, Scope
-from flowtime_core.records.attempt import Assignment
+from flowtime_core.commands.policy import MAX_WAITING_LISTED, Considered, Plan, Scope
+from flowtime_core.records.attempt import Revocation
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.events import Assigned
@@ -22,7 +22,7 @@ from flowtime_planner.tables.state import NONE, State
 
 
 class Planner:
-    """Plans by the rule of this name."""
+    """A policy that places tasks by one of the named rules."""
 
     version: str | None = None
 
@@ -31,7 +31,7 @@ class Planner:
         self.by_arrival = rule == "kube"
 
     def set_up(self, s: State, neighbours: int = layout.NEIGHBOURS) -> None:
-        """Make the state plan this way."""
+        """Configure the planner's tables for this policy."""
         s.policy.rule, s.policy.is_actor = names.RULE_CODES[self.rule], False
         s.policy.from_last_finish, s.policy.neighbours = self.rule in names.PAPER_RULES, neighbours
         for name in ("tiers", "candidates", "own", "scores"):
@@ -41,41 +41,71 @@ class Planner:
         s.reserve("sources", 3 * neighbours + 8)
         s.reserve("layers", layout.scratch_length(neighbours))
 
-    def plan(self, pool: Pool, scope: Scope, record: Record) -> None:
-        if scope.workflow is not None and scope.workflow.state != "running":
-            return
+    def plan(self, pool: Pool, scope: Scope) -> Plan:
+        rebalances = scope.may_stop and pool.settings.rebalance
+        if rebalances and pool.settings.dispatch == "queue" and (stops := self._moves(pool, scope)):
+            return Plan(stops=stops)
+        has_ended = scope.workflow is not None and scope.workflow.state != "running"
+        if has_ended or not pool.task_counts["ready"]:
+            return Plan()
         mirror = self._begin(pool, scope)
-        changes, pool.changes = pool.changes, None  # the mirror is ahead until all is recorded
+        # Planning moves the mirror ahead of the pool, so it counts as out of date until the core
+        # has applied the starts. After that, it need not read those starts again.
+        changes, pool.changes = pool.changes, None
         s = mirror.state
-        explained: dict[int, list[Considered]] = {}
+        considered: dict[int, list[Considered]] = {}
         while (status := plan.plan(s)) != plan.DONE:
             if status == plan.NEEDS_ROOM:
                 s.make_room()
             else:
-                explained[int(s.call.placed)] = _explain(mirror)
-        ids = mirror.loader.fleet.specs
-        for at, proposal in enumerate(
-            s.arrays["proposals"][: s.arrays["call"]["placed"][0]].tolist()
-        ):
-            row, task, machine, start, finish, bound, fetch, on_kind, price = proposal[:9]
-            workflow, by_actor, spec = mirror.workflows[row], proposal[13], ids[machine]
-            assigned = Assigned(
-                workflow.id,
-                task,
-                _id(spec),
-                *pool.runtime_of(workflow, task),
-                start,
-                finish,
-                bound,
-                *(("actor", self.version) if by_actor else (self.rule, None)),
-                proposal[9:13],
-                fetch,
-                None if isnan(on_kind) else on_kind,
-                price,
-                spec.default_cpu if spec and not workflow.task(task).resources else 0,
+                considered[int(s.call.placed)] = _explain(mirror)
+
+        def resume_tracking() -> None:
+            pool.changes = changes
+
+        return Plan(self._starts(pool, mirror), (), considered, resume_tracking)
+
+    def _starts(self, pool: Pool, mirror: Mirror) -> list[Assigned]:
+        arrays, specs, starts = mirror.state.arrays, mirror.loader.fleet.specs, []
+        proposals = arrays["proposals"][: arrays["call"]["placed"][0]].tolist()
+        for (
+            row,
+            task,
+            machine,
+            start,
+            finish,
+            bound,
+            fetch,
+            run,
+            price,
+            *usage,
+            by_actor,
+        ) in proposals:
+            workflow, spec = mirror.workflows[row], specs[machine]
+            runtime, runtime_source = pool.runtime_of(workflow, task)
+            policy, model = ("actor", self.version) if by_actor else (self.rule, None)
+            kind_run = None if isnan(run) else run
+            default_cpu = spec.default_cpu if spec and not workflow.task(task).resources else 0
+            starts.append(
+                Assigned(
+                    workflow.id,
+                    task,
+                    _id(spec),
+                    runtime,
+                    runtime_source,
+                    start,
+                    finish,
+                    bound,
+                    policy,
+                    model,
+                    tuple(usage),
+                    fetch,
+                    kind_run,
+                    price,
+                    default_cpu,
+                )
             )
-            record(assigned, explained.get(at))
-        pool.changes = changes
+        return starts
 
     def first_ready(self, pool: Pool, scope: Scope) -> tuple[list[tuple[Workflow, int, bool]], int]:
         if scope.workflow is not None and scope.workflow.state != "running":
@@ -91,11 +121,13 @@ class Planner:
             return listed, int(s.workflows[mirror.row_of[scope.workflow.key]].ready)
         return listed, len(listed)
 
-    def moves(self, pool: Pool, limit: int) -> list[Assignment]:
+    def _moves(self, pool: Pool, scope: Scope) -> list[Revocation]:
+        """Stop the queued attempts that another machine would finish clearly sooner."""
         mirror = self._begin(pool, Scope(0))
-        rows = mirror.state.reserve("waiting", limit)
-        found = rows[: rebalance.find_moves(mirror.state, limit)].tolist()
-        return [mirror.workflows[row].attempts[task][-1] for row, task, _ in found]
+        rows = mirror.state.reserve("waiting", scope.limit)
+        found = rows[: rebalance.find_moves(mirror.state, scope.limit)].tolist()
+        attempts = (mirror.workflows[row].attempts[task][-1] for row, task, _ in found)
+        return [Revocation(attempt.id, "rebalanced") for attempt in attempts]
 
     def _begin(self, pool: Pool, scope: Scope) -> Mirror:
         mirror = mirror_of(pool, self.by_arrival)
@@ -118,7 +150,7 @@ class Planner:
 
 
 class ActorPlanner(Planner):
-    """Where the actor cannot answer, `slack` does, under its own name."""
+    """A policy that asks the actor. Where that has no answer, `slack` decides and is named."""
 
     def __init__(
         self,

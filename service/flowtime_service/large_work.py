@@ -74,7 +74,7 @@ def tasks_reported_on(pool: Pool, reports: Iterable[Report]) -> int:
     """About how many tasks these reports may free or cancel."""
     count = 0
     for report in reports:
-        if (held := pool.assignments.get(report.assignment or "")) and held.state != "cancelled":
+        if (held := pool.assignments.get(report.assignment or "")) and not held.is_withdrawn:
             workflow, task = pool.workflows[held.workflow], held.index
         elif (named := pool.workflows.get(report.workflow or "")) and report.task in named.places:
             workflow, task = named, named.places[report.task or ""]

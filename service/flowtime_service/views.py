@@ -71,7 +71,7 @@ def assignment_view(
         assignment.task,
         assignment.attempt,
         assignment.machine,
-        assignment.state,
+        assignment.public_state,
         assignment.replaces,
         assignment.expected_start,
         assignment.expected_finish,

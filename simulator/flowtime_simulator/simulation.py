@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
+from flowtime_core.commands.assigning import Request
 from flowtime_core.commands.policy import Policy
 from flowtime_core.commands.reports import Report
-from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec

@@ -4,8 +4,9 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
+from flowtime_core.commands.assigning import Request
 from flowtime_core.commands.reports import Report
-from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.state.invariants import validate
 from flowtime_core.state.waiting import next_change
 from flowtime_core.storage import codec

@@ -1,7 +1,8 @@
 """A pool on a manual clock, driven one command at a time and validated after each."""
 
+from flowtime_core.commands.assigning import Request
 from flowtime_core.commands.reports import Report
-from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state.invariants import validate

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from msgspec import msgpack
 
+from flowtime_core.commands.assigning import Request
 from flowtime_core.commands.reports import Report
-from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state.pool import Pool

@@ -1,6 +1,7 @@
 import pytest
 
-from flowtime_core.commands.transaction import Request
+from flowtime_core.commands.assigning import Request
+from flowtime_core.commands.policy import Plan
 from flowtime_core.errors import ConflictError, InvariantError
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
@@ -84,8 +85,8 @@ def test_one_task_asked_for_again_gives_its_open_assignment():
 )
 def test_the_core_refuses_a_wrong_proposal(task, machine, fault):
     class Stubborn:
-        def plan(self, pool, scope, record):
-            record(Assigned("w", task, machine, 1, "given", 0, 1, 1, "stubborn", None), None)
+        def plan(self, pool, scope):
+            return Plan([Assigned("w", task, machine, 1, "given", 0, 1, 1, "stubborn", None)])
 
     driver = Driver({"other": 1})
     driver.do("put_machine", "small", 1, capacity=(("cpu", 3000),))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import pytest
 
 from flowtime_core import limits
+from flowtime_core.commands.assigning import Request
 from flowtime_core.commands.reports import Report
-from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import TooLargeError
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
+from flowtime_core.commands.assigning import Request
 from flowtime_core.commands.reports import Report
-from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import FlowtimeError, InvariantError
 from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.task import TaskSpec

@@ -54,7 +54,7 @@ def test_the_sample_of_format_2_opens_whole():
     assert (grown.states, grown.paused) == (["finished", "ready", "skipped"], {1})
     assert grown.spec.task_specs()[1].input_bytes == {"first": 50}
     assert (pool.machines["a"].free, pool.settings.shares) == ({"cpu": 1500}, {"lab": 2})
-    assert [a.state for a in codec.decode_workflow(ended).attempts[0]] == ["failed", "cancelled"]
+    assert [a.state for a in codec.decode_workflow(ended).attempts[0]] == ["failed", "stopping"]
 
 
 @pytest.fixture(params=["events", "checkpoint", "workflow"])

@@ -1,84 +1,100 @@
 """Taking assignments back, and what the end of an attempt means for its task and its workflow."""
 
+from collections.abc import Sequence
 from math import inf
-from typing import TYPE_CHECKING
 
+from flowtime_core.commands.context import Context
 from flowtime_core.commands.next_attempt import book_next_attempts
 from flowtime_core.records.attempt import Assignment, Revocation, RevokeReason
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
 from flowtime_core.state.conditions import first_fatal_failure, is_expected_failure
 from flowtime_core.state.lower_bound import lower_bound
-from flowtime_core.state.machine import by_number
-
-if TYPE_CHECKING:
-    from flowtime_core.commands.transaction import Transaction
 
 
-def follow_up(work: "Transaction", workflow: Workflow, task: int) -> None:
-    """After an attempt has ended: give the task up if it has used its chances."""
-    settings, last = work.pool.settings, workflow.attempts[task][-1]
+def follow_up(context: Context, workflow: Workflow, task: int) -> None:
+    """After an attempt has ended, fail its task or end its workflow if that is now due."""
+    settings, last = context.pool.settings, workflow.attempts[task][-1]
     if last.cause == "out_of_memory" or last.next_resources is not None:
-        work.to_rebook.append(last)
-    if last.engine_retries and workflow.states[task] in ("ready", "blocked"):
+        context.to_rebook.append(last)
+    is_waiting = workflow.states[task] in ("ready", "blocked")
+    if is_waiting and last.engine_retries:
         return
-    if workflow.states[task] in ("ready", "blocked") and (
+    if is_waiting and (
         workflow.failures(task) >= workflow.max_attempts(task, settings.max_attempts)
-        if workflow.attempts[task][-1].is_charged
-        else workflow.attempts[task][-1].is_loss
-        and workflow.losses(task) >= (settings.max_losses or inf)
+        if last.is_charged
+        else last.is_loss and workflow.losses(task) >= (settings.max_losses or inf)
     ):
-        work.emit(events.Abandoned(workflow.id, task))
+        context.emit(events.Abandoned(workflow.id, task))
         if workflow.submitted.on_failure == "cancel" and not is_expected_failure(workflow, task):
-            withdraw_all(work, workflow, "workflow_failed")
-            end(work, workflow, events.Ended(workflow.id, "failed", workflow.last_report_at, None))
+            withdraw_all(context, workflow, "workflow_failed")
+            end(
+                context,
+                workflow,
+                events.Ended(workflow.id, "failed", workflow.last_report_at, None),
+            )
             return
-    end_if_over(work, workflow)
+    end_if_over(context, workflow)
 
 
-def end_if_over(work: "Transaction", workflow: Workflow) -> None:
+def end_if_over(context: Context, workflow: Workflow) -> None:
     if workflow.remaining or workflow.is_open:
         return
     at = workflow.last_report_at
     if first_fatal_failure(workflow) is not None:
-        end(work, workflow, events.Ended(workflow.id, "failed", at, None))
+        end(context, workflow, events.Ended(workflow.id, "failed", at, None))
     else:
-        bound = lower_bound(workflow, work.pool.fleet)
-        end(work, workflow, events.Ended(workflow.id, "finished", at, bound))
+        bound = lower_bound(workflow, context.pool.fleet)
+        end(context, workflow, events.Ended(workflow.id, "finished", at, bound))
 
 
-def end(work: "Transaction", workflow: Workflow, event: events.Ended) -> None:
-    work.emit(event)
-    work.ended.append(workflow)
+def end(context: Context, workflow: Workflow, event: events.Ended) -> None:
+    context.emit(event)
+    context.ended.append(workflow)
 
 
-def withdraw_all(work: "Transaction", workflow: Workflow, reason: RevokeReason) -> None:
-    """Running tasks keep their slots until they are reported."""
+def withdraw_all(context: Context, workflow: Workflow, reason: RevokeReason) -> None:
+    """Stop every open attempt of a workflow that is about to end."""
     unwanted = [tries[-1] for tries in workflow.attempts.values() if tries[-1].is_open]
-    for assignment in _tell(work, unwanted, reason):
-        if assignment.state == "running":
-            work.emit(events.Withdrawn(assignment.id, reason))
-        else:
-            work.emit(events.Closed(assignment.id, "revoked", work.pool.now, reason))
+    _take_back(context, [(attempt, reason) for attempt in unwanted], await_report=True)
 
 
-def revoke(work: "Transaction", assignments: list[Assignment], reason: RevokeReason) -> None:
-    """Their slots are free at once, and their tasks wait again."""
-    wanted = [a for a in assignments if a.state != "cancelled"]
-    for assignment in _tell(work, assignments, reason):
-        work.emit(events.Closed(assignment.id, "revoked", work.pool.now, reason))
-    for assignment in sorted(wanted, key=by_number):
-        if workflow := work.pool.workflows.get(assignment.workflow):
-            follow_up(work, workflow, assignment.index)
-    book_next_attempts(work)
+def stop(context: Context, stops: Sequence[Revocation]) -> None:
+    """Stop attempts of live workflows. Each task waits again once its attempt has ended."""
+    targets = [(context.pool.assignments[one.assignment], one.reason) for one in stops]
+    _follow_up_all(context, _take_back(context, targets, await_report=True))
 
 
-def _tell(
-    work: "Transaction", assignments: list[Assignment], reason: RevokeReason
+def revoke(context: Context, attempts: list[Assignment], reason: RevokeReason) -> None:
+    """End attempts at once, because no report of them can be expected. Their tasks wait again."""
+    targets = [(attempt, reason) for attempt in attempts]
+    _follow_up_all(context, _take_back(context, targets, await_report=False))
+
+
+def _take_back(
+    context: Context, targets: list[tuple[Assignment, RevokeReason]], *, await_report: bool
 ) -> list[Assignment]:
-    """Note them as revoked, and give them in the order in which to take them off."""
-    ordered = sorted(assignments, key=by_number)
-    if new := tuple(Revocation(a.id, reason) for a in ordered if a.state != "cancelled"):
-        work.revoked += new
-        work.emit(events.Noted(new))  # the orchestrator may not be the one who asked for this
-    return ordered[::-1]  # so that no task is taken to start in a slot that another one leaves
+    """Revoke attempts, and return those that have ended and whose tasks wait again.
+
+    With `await_report`, an attempt that was reported as started only becomes `stopping`.
+    """
+    targets.sort(key=lambda target: target[0].number)
+    if new := tuple(Revocation(a.id, reason) for a, reason in targets if a.state != "stopping"):
+        context.revoked += new
+        # The caller may not be the orchestrator, so the next call for assignments repeats them.
+        context.emit(events.Noted(new))
+    wanted = [attempt for attempt, _ in targets if not attempt.is_withdrawn]
+    # The last goes first, so that none of them is assumed to start in a slot that another leaves.
+    for attempt, reason in reversed(targets):
+        if await_report and attempt.is_start_reported:
+            context.emit(events.StopRequested(attempt.id, reason))
+        else:
+            context.emit(events.Closed(attempt.id, "revoked", context.pool.now, reason))
+    return [attempt for attempt in wanted if not attempt.is_open]
+
+
+def _follow_up_all(context: Context, ended: list[Assignment]) -> None:
+    for attempt in ended:
+        if workflow := context.pool.workflows.get(attempt.workflow):
+            follow_up(context, workflow, attempt.index)
+    book_next_attempts(context)

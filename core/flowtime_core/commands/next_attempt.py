@@ -5,28 +5,25 @@ and takes effect when it has ended. A task that ran out of memory is booked twic
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from flowtime_core import limits
+from flowtime_core.commands.context import Context
 from flowtime_core.commands.growth import TaskChange
 from flowtime_core.errors import quoted
 from flowtime_core.records.amounts import Requests, read_requests
-from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.attempt import WORKFLOW_ENDINGS, Assignment
 from flowtime_core.records.workflow import AddedTask, Workflow
 from flowtime_core.state import events
 from flowtime_core.state.fleet import Fleet
-
-if TYPE_CHECKING:
-    from flowtime_core.commands.transaction import Transaction
 
 _MEMORY = "memory"
 _MOST_MEMORY = read_requests("", {_MEMORY: limits.MAX_AMOUNT})[0][1]
 
 
 def defer_requests(
-    work: "Transaction", workflow: Workflow, changes: Sequence[TaskChange]
+    context: Context, workflow: Workflow, changes: Sequence[TaskChange]
 ) -> list[TaskChange]:
     """Store new `resources` of tasks that have an open attempt, and return the other changes."""
     rest = []
@@ -38,17 +35,17 @@ def defer_requests(
             continue
         resources = read_requests(f"task {quoted(change['id'])}", change["resources"] or {})
         if resources != workflow.request_of(task):
-            work.emit(events.RequestChanged(workflow.attempts[task][-1].id, resources))
+            context.emit(events.RequestChanged(workflow.attempts[task][-1].id, resources))
         rest.append({name: value for name, value in change.items() if name != "resources"})
     return rest
 
 
-def book_next_attempts(work: "Transaction") -> None:
-    """Set the resources of the tasks in `work.to_rebook`, if they wait for another attempt.
+def book_next_attempts(context: Context) -> None:
+    """Set the resources of the tasks in `context.to_rebook`, if they wait for another attempt.
 
     Each workflow changes once, because its columns are built again after every change.
     """
-    pool, attempts, work.to_rebook = work.pool, work.to_rebook, []
+    pool, attempts, context.to_rebook = context.pool, context.to_rebook, []
     changed: dict[str, dict[int, AddedTask]] = {}
     largest: dict[int, float] = {}  # the most memory, for each set of eligible machines
     for attempt in attempts:
@@ -70,7 +67,7 @@ def book_next_attempts(work: "Transaction") -> None:
             rebooked = AddedTask(replace(record, resources=resources), workflow.estimate_of(task))
             changed.setdefault(workflow.id, {})[task] = rebooked
     for id, tasks in changed.items():
-        work.emit(events.Extended(id, tasks))
+        context.emit(events.Extended(id, tasks))
 
 
 def last_attempts_to_rebook(ended: Workflow) -> list[Assignment]:
@@ -79,10 +76,7 @@ def last_attempts_to_rebook(ended: Workflow) -> list[Assignment]:
         last
         for *_, last in ended.attempts.values()
         if last.number >= ended.retried_from
-        and (
-            ended.states[last.index] == "failed"
-            or last.reason in ("workflow_cancelled", "workflow_failed")
-        )
+        and (ended.states[last.index] == "failed" or last.reason in WORKFLOW_ENDINGS)
     ]
 
 

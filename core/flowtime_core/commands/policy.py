@@ -1,11 +1,11 @@
-"""What the core asks of a planner. A planner only proposes: the core checks each proposal."""
+"""What the core asks of a policy. A policy only proposes a `Plan`, which the core then verifies."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.attempt import Assignment, Revocation
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.events import Assigned
 from flowtime_core.state.pool import Pool
@@ -22,6 +22,7 @@ class Scope(Struct, frozen=True):
     task: int | None = None
     candidates: Sequence[str] | None = None
     explain: bool = False
+    may_stop: bool = False  # Only the first plan of a call for the whole pool may have stops.
 
 
 class Considered(NamedTuple):
@@ -45,18 +46,22 @@ class Waiting(NamedTuple):
     detail: str | None = None
 
 
-Record = Callable[[Assigned, list[Considered] | None], None]
+class Plan(Struct, frozen=True):
+    """Everything that a policy wants done in one call."""
+
+    starts: Sequence[Assigned] = ()
+    stops: Sequence[Revocation] = ()
+    considered: dict[int, list[Considered]] = {}  # It explains starts, by their index.
+    # The core calls this once it has applied every start. A policy whose own copy of the pool
+    # already includes the starts learns from it that the copy is right.
+    after_starts: Callable[[], None] | None = None
 
 
 class Policy(Protocol):
     @property
     def name(self) -> str: ...
 
-    def plan(self, pool: Pool, scope: Scope, record: Record) -> None:
-        """Give `record` each proposal in turn. It applies the proposal to the pool, or raises."""
+    def plan(self, pool: Pool, scope: Scope) -> Plan: ...
 
     def first_ready(self, pool: Pool, scope: Scope) -> tuple[list[tuple[Workflow, int, bool]], int]:
-        """The first ready tasks in scope, each with whether it could start, and how many in all."""
-
-    def moves(self, pool: Pool, limit: int) -> list[Assignment]:
-        """Queued tasks that another machine would finish clearly sooner."""
+        """List the first ready tasks in scope, each with whether it could start, and count all."""

@@ -1,11 +1,12 @@
 """What an orchestrator says of its tasks, by assignment or by name."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from flowtime_core import limits
+from flowtime_core.commands.context import Context
 from flowtime_core.commands.endings import follow_up
 from flowtime_core.commands.next_attempt import book_next_attempts
 from flowtime_core.errors import InvalidInputError, quoted
@@ -13,9 +14,6 @@ from flowtime_core.records.attempt import OBSERVED, Assignment, Cause
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
 from flowtime_core.state.machine import Machine
-
-if TYPE_CHECKING:
-    from flowtime_core.commands.transaction import Transaction
 
 Outcome = Literal["applied", "duplicate", "stale", "unknown"]
 ReportType = Literal["started", "finished", "failed", "lost", "skipped", "declined"]
@@ -44,18 +42,18 @@ class Receipt(Struct, frozen=True, gc=False):
     detail: str | None = None
 
 
-def take_reports(work: "Transaction", reports: Sequence[Report]) -> list[Receipt]:
-    """Each report's receipt, in the order given."""
+def receive(context: Context, reports: Sequence[Report]) -> list[Receipt]:
+    """Apply the reports in the order in which they occurred. The receipts keep the given order."""
     for place, report in enumerate(reports):
         _check(place, report)
     if len(reports) == 1:
-        receipts = [_take(work, reports[0])]
+        receipts = [_take(context, reports[0])]
     else:
-        order = _order_of_occurrence(reports, work.pool.now)
-        by_place = {place: _take(work, reports[place]) for place in order}
+        order = _order_of_occurrence(reports, context.pool.now)
+        by_place = {place: _take(context, reports[place]) for place in order}
         receipts = [by_place[place] for place in range(len(reports))]
-    if work.to_rebook:
-        book_next_attempts(work)
+    if context.to_rebook:
+        book_next_attempts(context)
     return receipts
 
 
@@ -89,12 +87,12 @@ def _order_of_occurrence(reports: Sequence[Report], now: float) -> Sequence[int]
     return sorted(range(len(reports)), key=times.__getitem__)
 
 
-def _take(work: "Transaction", report: Report) -> Receipt:
+def _take(context: Context, report: Report) -> Receipt:
     if report.assignment is not None:
-        if assignment := work.find_assignment(report.assignment):
-            return _on_assignment(work, report, assignment)
+        if assignment := context.find_assignment(report.assignment):
+            return _on_assignment(context, report, assignment)
         return Receipt("unknown", report.assignment)
-    workflow = work.find_workflow(report.workflow or "")
+    workflow = context.find_workflow(report.workflow or "")
     if workflow is None:
         return Receipt("unknown", None, f"there is no workflow {quoted(report.workflow)}")
     task = workflow.places.get(report.task or "")
@@ -102,10 +100,10 @@ def _take(work: "Transaction", report: Report) -> Receipt:
         return Receipt("unknown", None, f"the workflow has no task {quoted(report.task)}")
     last = workflow.last_attempt(task)
     if workflow.states[task] not in ("blocked", "ready"):
-        return _on_assignment(work, report, last) if last else Receipt("stale")
+        return _on_assignment(context, report, last) if last else Receipt("stale")
     if last and _repeats(report, last, workflow):
         return Receipt("duplicate", last.id)
-    return _on_unassigned(work, report, workflow, task)
+    return _on_unassigned(context, report, workflow, task)
 
 
 def _repeats(report: Report, last: Assignment, workflow: Workflow) -> bool:
@@ -119,70 +117,106 @@ def _repeats(report: Report, last: Assignment, workflow: Workflow) -> bool:
     return report.pause and last.engine_retries and is_same
 
 
-def _on_assignment(work: "Transaction", report: Report, found: Assignment) -> Receipt:
-    assignment = work.pool.assignments.get(found.id)
+def _on_assignment(context: Context, report: Report, found: Assignment) -> Receipt:
+    assignment = context.pool.assignments.get(found.id)
     if assignment is None:
         return Receipt("duplicate" if found.state == report.type else "stale", found.id)
-    at, detail = _time_of(report, min(assignment.assigned_at, assignment.started_at or 1e300), work)
-    if assignment.state == "cancelled":
+    at, detail = _time_of(
+        report, min(assignment.assigned_at, assignment.started_at or 1e300), context
+    )
+    if assignment.state == "stopping":  # However it ended, its result is no longer wanted.
         if report.type != "started":
-            work.emit(events.Closed(assignment.id, "revoked", at))
+            is_withdrawn = assignment.is_withdrawn
+            context.emit(events.Closed(assignment.id, "revoked", at))
+            if not is_withdrawn:
+                follow_up(context, context.pool.workflows[assignment.workflow], assignment.index)
         return Receipt("stale", assignment.id, detail)
-    workflow, moved = work.pool.workflows[assignment.workflow], False
+    workflow, moved = context.pool.workflows[assignment.workflow], False
     if report.machine not in (None, assignment.machine) and report.type in (
         "started",
         "finished",
         "failed",
     ):
-        if (machine := _host(work, report)) is None:
+        if (machine := _host(context, report)) is None:
             detail = _no_host(report)
         else:
-            work.emit(events.Moved(assignment.id, machine.spec.id))
+            context.emit(events.Moved(assignment.id, machine.spec.id))
             moved = True
     if report.type == "started":
         if assignment.state == "running" and not moved:
             return Receipt("duplicate", assignment.id)
-        work.emit(events.Started(assignment.id, at))
+        context.emit(events.Started(assignment.id, at))
     else:
-        told = (_output_of(report), report.cause, report.detail, report.pause)
-        work.emit(events.Closed(assignment.id, report.type, at, None, *told))
-        follow_up(work, workflow, assignment.index)
+        closed = events.Closed(
+            assignment.id,
+            report.type,
+            at,
+            output_bytes=_output_of(report),
+            cause=report.cause,
+            detail=report.detail,
+            pause=report.pause,
+        )
+        context.emit(closed)
+        follow_up(context, workflow, assignment.index)
     return Receipt("applied", assignment.id, detail)
 
 
-def _on_unassigned(work: "Transaction", report: Report, workflow: Workflow, task: int) -> Receipt:
-    pool, last = work.pool, workflow.last_attempt(task)
+def _on_unassigned(context: Context, report: Report, workflow: Workflow, task: int) -> Receipt:
+    pool, last = context.pool, workflow.last_attempt(task)
     at, detail = _time_of(
-        report, workflow.submitted_at if last is None else last.ended_at or 0.0, work
+        report, workflow.submitted_at if last is None else last.ended_at or 0.0, context
     )
     if report.type == "lost" or report.type == "declined":
         if report.type == "lost" and task in workflow.paused:  # it was running on no known machine
-            work.emit(events.Paused(workflow.id, (task,), False))
+            context.emit(events.Paused(workflow.id, (task,), False))
             return Receipt("applied")
         return Receipt("stale", None, "the task has no assignment")
     if report.type != "started":
-        told = (_output_of(report), report.cause, report.detail, report.pause)
-        work.emit(events.Settled(workflow.id, task, report.type, at, report.machine, *told))
-        follow_up(work, workflow, task)
-    elif machine := _host(work, report):
-        book_next_attempts(work)  # its last attempt may have ended in this same batch
+        settled = events.Settled(
+            workflow.id,
+            task,
+            report.type,
+            at,
+            report.machine,
+            output_bytes=_output_of(report),
+            cause=report.cause,
+            detail=report.detail,
+            pause=report.pause,
+        )
+        context.emit(settled)
+        follow_up(context, workflow, task)
+    elif machine := _host(context, report):
+        book_next_attempts(context)  # its last attempt may have ended in this same batch
         runtime, source = pool.runtime_of(workflow, task)
         kind_run, price = machine.terms_for(workflow.task(task))
         finish = at + (runtime / machine.speed if kind_run is None else kind_run)
-        where = (workflow.id, task, machine.spec.id, runtime, source, at, finish, workflow.bound)
-        terms = (kind_run, price, machine.spec.default_cpu)
-        work.emit(events.Assigned(*where, OBSERVED, None, None, 0.0, *terms))
-        work.emit(events.Started(workflow.attempts[task][-1].id, at))
+        observed = events.Assigned(
+            workflow=workflow.id,
+            task=task,
+            machine=machine.spec.id,
+            runtime=runtime,
+            runtime_source=source,
+            expected_start=at,
+            expected_finish=finish,
+            bound=workflow.bound,
+            policy=OBSERVED,
+            model=None,
+            kind_run=kind_run,
+            price=price,
+            default_cpu=machine.spec.default_cpu,
+        )
+        context.emit(observed)
+        context.emit(events.Started(workflow.attempts[task][-1].id, at))
     else:
         if task not in workflow.paused:
-            work.emit(events.Paused(workflow.id, (task,), True))
+            context.emit(events.Paused(workflow.id, (task,), True))
         return Receipt("applied", None, f"{_no_host(report)}, so the task is paused until it ends")
     return Receipt("applied", workflow.attempts[task][-1].id, detail)
 
 
-def _time_of(report: Report, earliest: float, work: "Transaction") -> tuple[float, str | None]:
+def _time_of(report: Report, earliest: float, context: Context) -> tuple[float, str | None]:
     """When it happened, and a note if the time reported cannot be right."""
-    now, told = work.pool.now, report.occurred_at
+    now, told = context.pool.now, report.occurred_at
     if told is None or now <= told <= now + _FUTURE_LEEWAY:
         return now, None
     if earliest <= told < now:
@@ -197,8 +231,8 @@ def _output_of(report: Report) -> float | None:
     return float(round(report.output_bytes))
 
 
-def _host(work: "Transaction", report: Report) -> Machine | None:
-    machine = work.pool.machines.get(report.machine or "")
+def _host(context: Context, report: Report) -> Machine | None:
+    machine = context.pool.machines.get(report.machine or "")
     return None if machine is None or machine.state == "down" else machine
 
 

@@ -1,16 +1,18 @@
-"""The checks on a planner's proposals. They share no code with the planner."""
+"""The checks on a policy's plan. They share no code with the planner, so they catch its faults."""
+
+from collections.abc import Sequence
 
 from flowtime_core.commands.policy import Scope
 from flowtime_core.errors import InvariantError
-from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.attempt import Revocation
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import not_before
 
 
-def verify_placement(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflow:
-    """The workflow of a proposal that may be recorded."""
+def verify_start(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflow:
+    """Raise unless the task may start on that machine, and return the task's workflow."""
     workflow, task = pool.workflows.get(proposal.workflow), proposal.task
     machine = pool.machines.get(proposal.machine)
     if workflow is None or workflow.states[task : task + 1] != ["ready"]:
@@ -40,7 +42,23 @@ def verify_placement(pool: Pool, scope: Scope, proposal: events.Assigned) -> Wor
     )
 
 
-def verify_move(assignment: Assignment) -> Assignment:
-    if assignment.started_at is not None or not assignment.is_open:
-        raise InvariantError(f"a policy proposed to move {assignment.id}, which is not in a queue")
-    return assignment
+def verify_stops(pool: Pool, scope: Scope, stops: Sequence[Revocation]) -> None:
+    seen = set()
+    for stop in stops:
+        attempt = pool.assignments.get(stop.assignment)
+        if not scope.may_stop:
+            fault = "this call may stop nothing"
+        elif attempt is None:
+            fault = "it is not open"
+        elif attempt.state == "stopping" or attempt.id in seen:
+            fault = "it is already being stopped"
+        elif stop.reason not in ("rebalanced", "preempted"):
+            fault = "a policy may not give that reason"
+        elif stop.reason == "rebalanced" and attempt.started_at is not None:
+            fault = "it is not in a queue"
+        else:
+            seen.add(attempt.id)
+            continue
+        raise InvariantError(
+            f"a policy proposed to stop {stop.assignment} as {stop.reason}, but {fault}"
+        )

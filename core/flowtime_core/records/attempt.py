@@ -1,4 +1,15 @@
-"""One attempt at a task, which the API calls an assignment."""
+"""One attempt at a task, which the API calls an assignment.
+
+    assigned -> running -> stopping -> revoked
+        +----------+-> finished, failed, lost, revoked, skipped or declined
+
+An attempt is open in the first three states. An `assigned` attempt waits in its machine's queue, or
+has a slot and is assumed to have started. It is `running` only once its start has been reported.
+
+A `stopping` attempt is no longer wanted, but keeps its room until its end is reported. If its
+workflow is still live, its task then waits again and is charged no attempt. If its workflow has
+ended, the attempt is called withdrawn, and users see its state as `cancelled`.
+"""
 
 from typing import Literal
 
@@ -8,11 +19,10 @@ from flowtime_core.records.amounts import Requests
 from flowtime_core.records.stored import Stored
 
 RuntimeSource = Literal["given", "type_mean", "pool_mean", "default", "corrected"]
-# The first three are open. A `cancelled` one was withdrawn while it ran, and still holds its slot.
 AssignmentState = Literal[
     "assigned",
     "running",
-    "cancelled",
+    "stopping",
     "finished",
     "failed",
     "lost",
@@ -20,6 +30,7 @@ AssignmentState = Literal[
     "skipped",
     "declined",
 ]
+PublicState = Literal[AssignmentState, "cancelled"]
 RevokeReason = Literal[
     "machine_down",
     "machine_deleted",
@@ -29,6 +40,7 @@ RevokeReason = Literal[
     "no_queue",
     "timeout",
     "rebalanced",
+    "preempted",
 ]
 # Why an attempt failed. `task` and `out_of_memory` never count against its machine.
 Cause = Literal["machine", "task", "out_of_memory"]
@@ -38,6 +50,7 @@ Usage = tuple[float, float, float, float]
 OBSERVED = "observed"  # the policy of an assignment that the orchestrator made by itself
 NO_MACHINE = ""  # of an attempt that was only reported to have ended
 
+WORKFLOW_ENDINGS = frozenset({"workflow_cancelled", "workflow_failed"})
 _LOSSES = frozenset({"machine_down", "machine_deleted", "heartbeat_timeout"})
 
 
@@ -60,7 +73,7 @@ class Assignment(Stored, gc=False):
     policy: str
     model: str | None
     state: AssignmentState = "assigned"
-    started_at: float | None = None  # as reported, else when it reached a free slot
+    started_at: float | None = None  # This is only assumed, unless `is_start_reported`.
     due: float = 0.0  # the expected finish, once it has a slot
     ended_at: float | None = None
     reason: RevokeReason | None = None
@@ -73,8 +86,9 @@ class Assignment(Stored, gc=False):
     detail: str | None = None  # the orchestrator's own words on that failure
     engine_retries: bool = False  # its failure paused the task, so the pool does not retry it
     next_resources: Requests | None = None  # the task's request, if it changed during this attempt
-    withdrawn_at: float | None = None  # when its workflow ended while it ran
+    stopping_since: float | None = None
     is_given_back: bool = False  # it failed through its machine's fault, and costs its task nothing
+    is_start_reported: bool = False  # Otherwise `started_at` is when it reached a free slot.
 
     @property
     def duration(self) -> float:
@@ -83,8 +97,8 @@ class Assignment(Stored, gc=False):
 
     @property
     def cost(self) -> float:
-        """A withdrawn attempt is paid for until then, since its end may never be reported."""
-        until = self.ended_at if self.withdrawn_at is None else self.withdrawn_at
+        """A stopped attempt is paid for until its stop was requested, as no report may follow."""
+        until = self.ended_at if self.stopping_since is None else self.stopping_since
         if self.started_at is None or until is None:
             return 0.0
         return self.price * max(0.0, until - self.started_at)
@@ -92,6 +106,16 @@ class Assignment(Stored, gc=False):
     @property
     def is_open(self) -> bool:
         return self.ended_at is None
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether it is stopping and its workflow has ended."""
+        return self.state == "stopping" and self.reason in WORKFLOW_ENDINGS
+
+    @property
+    def public_state(self) -> PublicState:
+        """The state as the API and traces show it."""
+        return "cancelled" if self.is_withdrawn else self.state
 
     @property
     def is_charged(self) -> bool:

@@ -88,8 +88,8 @@ class Closed(_Event, frozen=True, tag=9):
     pause: bool = False  # a failed task waits as paused
 
 
-class Withdrawn(_Event, frozen=True, tag=10):
-    """A running task is no longer wanted, but holds its slot until it is reported."""
+class StopRequested(_Event, frozen=True, tag=10):
+    """A running attempt becomes `stopping`. One that is stopping already takes the new reason."""
 
     assignment: str
     reason: RevokeReason
@@ -196,7 +196,7 @@ Event = (
     | Assigned
     | Started
     | Closed
-    | Withdrawn
+    | StopRequested
     | Abandoned
     | Ended
     | Noted

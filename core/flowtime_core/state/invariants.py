@@ -58,7 +58,8 @@ def _validate_task(pool: Pool, workflow: Workflow, task: int) -> None:
         _require(attempts[-1].is_charged or attempts[-1].is_loss, f"{name} never failed")
     _require(not any(a.is_open for a in attempts[:-1]), f"{name} has an old attempt open")
     if state in ("assigned", "running", "finished", "skipped") and task not in workflow.omitted:
-        _require(bool(attempts) and attempts[-1].state == state, f"{name} lacks that attempt")
+        allowed = ("running", "stopping") if state == "running" else (state,)
+        _require(bool(attempts) and attempts[-1].state in allowed, f"{name} lacks that attempt")
     is_open = bool(attempts) and pool.assignments.get(attempts[-1].id) is attempts[-1]
     _require(is_open == (state in ("assigned", "running")), f"{name} is wrongly open or closed")
 
@@ -93,7 +94,9 @@ def _validate_assignments(pool: Pool) -> None:
         workflow = pool.workflows.get(assignment.workflow)
         wanted = workflow is not None and workflow.last_attempt(assignment.index) is assignment
         _require(assignment.is_open, f"assignment {assignment.id} is closed, but queued")
-        _require(wanted != (assignment.state == "cancelled"), f"{assignment.id} has no task")
+        _require(wanted != assignment.is_withdrawn, f"{assignment.id} has no task")
+        is_consistent = assignment.is_start_reported == (assignment.state != "assigned")
+        _require(is_consistent, f"{assignment.id} confuses an assumed start with a reported one")
 
 
 def _validate_indexes(pool: Pool) -> None:

@@ -63,12 +63,14 @@ class _Final(Journal):
     def __init__(self) -> None:
         self._steps = deque(maxlen=0)
 
-    # Built-ins cost a fraction of a method. `format` takes any arguments, and does nothing.
+    # Simulations make millions of changes, and a built-in is much cheaper to call than a method.
     set = staticmethod(setattr)  # type: ignore[assignment]
     put = staticmethod(setitem)  # type: ignore[assignment]
     pop = staticmethod(delitem)  # type: ignore[assignment]
-    on_undo = staticmethod("".format)  # type: ignore[assignment]
     now_and_on_undo: Any = staticmethod(call)
+
+    def on_undo(self, step: Callable[..., object], *arguments: object) -> None:
+        pass
 
     def insert_sorted(self, items: list[V], item: V, key: Callable[[V], int]) -> None:
         insort(items, item, key=key)

@@ -123,7 +123,7 @@ class Pool:
         if (changes := self.changes) is not None:
             changes.queues.add(machine)
             for assignment in assignments:
-                if assignment.state == "cancelled":
+                if assignment.is_withdrawn:
                     changes.withdrawn.add(assignment.id)
                 else:
                     self.touch_task(workflow_key_of(assignment.id), assignment.index)

@@ -15,7 +15,7 @@ _OF_ATTEMPTS = (
     "started_at",
     "due",
     "ended_at",
-    "withdrawn_at",
+    "stopping_since",
 )
 
 
@@ -43,7 +43,7 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
         speed = machine.speed_record
         runs = tuple(replace(run, started_at=back(run.started_at)) for run in speed.runs)
         undo.set(machine, "speed_record", replace(speed, runs=runs, used_at=back(speed.used_at)))
-        for withdrawn in (a for a in machine.occupants if a.state == "cancelled"):
+        for withdrawn in (a for a in machine.occupants if a.is_withdrawn):
             move(withdrawn, *_OF_ATTEMPTS)
     types = pool.runtimes.types
     for name in [name for name, record in types.items() if record.by_machine]:

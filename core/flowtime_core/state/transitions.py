@@ -187,6 +187,7 @@ def _start(pool: Pool, event: events.Started, undo: Journal) -> None:
     moved = pool.machines[assignment.machine].start(assignment, event.at, undo)
     _touch(pool, assignment.machine, [assignment, *moved], undo)
     undo.set(assignment, "state", "running")
+    undo.set(assignment, "is_start_reported", True)
     tasks.move(pool, pool.workflows[assignment.workflow], assignment.index, "running", undo)
 
 
@@ -197,9 +198,18 @@ def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
     _touch(pool, assignment.machine, moved, undo)
     task = pool.workflows[assignment.workflow].task(assignment.index)
     kind_run, price = machine.terms_for(task)
-    changes = {"machine": event.machine, "policy": OBSERVED, "model": None, "started_at": None}
-    undo.set(assignment, "resources", machine.spec.held_by(task.resources))
-    for name, value in (changes | {"kind_run": kind_run, "price": price, "fetch": 0.0}).items():
+    changes = {
+        "machine": event.machine,
+        "policy": OBSERVED,
+        "model": None,
+        "started_at": None,
+        "is_start_reported": False,
+        "resources": machine.spec.held_by(task.resources),
+        "kind_run": kind_run,
+        "price": price,
+        "fetch": 0.0,
+    }
+    for name, value in changes.items():
         undo.set(assignment, name, value)
     undo.insert_sorted(machine.waiting, assignment, by_number)
     _touch(pool, event.machine, [assignment], undo)
@@ -207,22 +217,23 @@ def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
 
 def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
     assignment = pool.assignments[event.assignment]
-    withdrawn = assignment.state == "cancelled"
+    was_stopping = assignment.state == "stopping"
+    was_withdrawn = was_stopping and assignment.is_withdrawn
     undo.pop(pool.assignments, assignment.id)
     moved = pool.machines[assignment.machine].release(assignment, event.at, undo)
-    _touch(pool, assignment.machine, [assignment, *moved] if withdrawn else moved, undo)
+    _touch(pool, assignment.machine, [assignment, *moved] if was_withdrawn else moved, undo)
     undo.set(assignment, "state", event.state)
     undo.set(assignment, "ended_at", event.at)
-    workflow = None if withdrawn else pool.workflows[assignment.workflow]
-    if assignment.price and assignment.withdrawn_at is None:
-        _charge(pool, workflow, assignment, undo)
+    workflow = None if was_withdrawn else pool.workflows[assignment.workflow]
+    if assignment.price and assignment.stopping_since is None:
+        _add_cost(pool, workflow, assignment, undo)
     if workflow is not None:
-        if event.reason is not None:
+        if event.reason is not None and not was_stopping:
             undo.set(assignment, "reason", event.reason)
         _end_attempt(pool, workflow, assignment, event, undo)
 
 
-def _charge(pool: Pool, workflow: Workflow | None, attempt: Assignment, undo: Journal) -> None:
+def _add_cost(pool: Pool, workflow: Workflow | None, attempt: Assignment, undo: Journal) -> None:
     undo.set(pool.totals, "cost", pool.totals.cost + attempt.cost)
     if workflow is not None:
         undo.set(workflow, "cost", workflow.cost + attempt.cost)
@@ -284,12 +295,13 @@ def _record_failure(
         _set_paused(pool, workflow, attempt.index, True, undo)
 
 
-def _withdraw(pool: Pool, event: events.Withdrawn, undo: Journal) -> None:
+def _request_stop(pool: Pool, event: events.StopRequested, undo: Journal) -> None:
     assignment = pool.assignments[event.assignment]
-    undo.set(assignment, "state", "cancelled")
     undo.set(assignment, "reason", event.reason)
-    undo.set(assignment, "withdrawn_at", pool.now)
-    _charge(pool, pool.workflows[assignment.workflow], assignment, undo)
+    if assignment.state != "stopping":
+        undo.set(assignment, "state", "stopping")
+        undo.set(assignment, "stopping_since", pool.now)
+        _add_cost(pool, pool.workflows[assignment.workflow], assignment, undo)
     _touch(pool, assignment.machine, [assignment], undo)
 
 
@@ -320,7 +332,7 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
     undo.set(pool.totals, workflow.state, getattr(pool.totals, workflow.state) - 1)
     for last in (attempts[-1] for attempts in workflow.attempts.values() if attempts[-1].is_open):
         last.state, last.ended_at = "revoked", workflow.retained_from
-        if last.withdrawn_at is None:  # before format 3, a withdrawn attempt was not charged
+        if last.stopping_since is None:  # before format 3, a withdrawn attempt was not charged
             workflow.cost += last.cost
     again = tasks_to_retry(workflow)
     workflow.omitted.difference_update(again)
@@ -365,7 +377,7 @@ _TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
     events.Assigned: _assign,
     events.Started: _start,
     events.Closed: _close,
-    events.Withdrawn: _withdraw,
+    events.StopRequested: _request_stop,
     events.Abandoned: _abandon,
     events.Ended: _end,
     events.Noted: _note,

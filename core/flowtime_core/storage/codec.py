@@ -146,7 +146,7 @@ def facts_of(pool: Pool) -> _Checkpoint:
             for m in machines
         ],
         sorted(pool.workflows.values(), key=by_number),
-        [a for machine in machines for a in machine.occupants if a.state == "cancelled"],
+        [a for machine in machines for a in machine.occupants if a.is_withdrawn],
         pool.totals,
         pool.traffic,
         pool.runtimes,

@@ -10,6 +10,7 @@ from typing import Any
 from flowtime_core.learning.health import ANY, Failure, Health, failing_traits
 from flowtime_core.learning.runtimes import NO_TYPE, RUNS_KEPT, TypeRecord
 from flowtime_core.learning.speed import OddRun, SpeedRecord
+from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.task import Task
 from flowtime_core.records.workflow import AddedTask
 
@@ -17,8 +18,9 @@ Record = list[Any]
 
 _SUBMITTED, _ASSIGNED, _EXTENDED, _REOPENED = 6, 7, 15, 20  # events' tags
 _SAMPLE = 11  # a field of `Assigned` that only format 1 used
-_NOW, _MACHINES, _WORKFLOWS, _RUNTIMES = 3, 4, 5, 9  # a checkpoint's fields
-_SPEC, _ADDED = 3, 17  # a workflow's fields
+_NOW, _MACHINES, _WORKFLOWS, _WITHDRAWN, _RUNTIMES = 3, 4, 5, 6, 9  # a checkpoint's fields
+_SPEC, _ATTEMPTS, _ADDED = 3, 7, 17  # a workflow's fields
+_STATE = 15  # an attempt's field
 _NO_NEEDS: Record = [(), (), (), (), None]
 
 
@@ -37,14 +39,29 @@ def events(stored: list[Record]) -> None:
 def checkpoint(stored: Record) -> None:
     stored[_MACHINES] = [_machine(machine, stored[_NOW]) for machine in stored[_MACHINES]]
     stored[_RUNTIMES] = _runtimes(*stored[_RUNTIMES])
+    stored[_WITHDRAWN] = list(map(_attempt, stored[_WITHDRAWN]))
     for live in stored[_WORKFLOWS]:
         workflow(live)
 
 
 def workflow(stored: Record) -> None:
     stored[_SPEC] = _workflow_spec(*stored[_SPEC])
+    for attempts in stored[_ATTEMPTS].values():
+        attempts[:] = map(_attempt, attempts)
     if len(stored) > _ADDED:
         stored[_ADDED] = _added_tasks(stored[_ADDED])
+
+
+def _attempt(stored: Record) -> Assignment:
+    """Formats 1 and 2 called `stopping` `cancelled`, and only their states show a reported start.
+
+    The start of an attempt that had already ended therefore counts as assumed.
+    """
+    attempt = Assignment(*stored)
+    if stored[_STATE] == "cancelled":
+        attempt.state = "stopping"
+    attempt.is_start_reported = attempt.state in ("running", "stopping")
+    return attempt
 
 
 def _workflow_spec(*stored: Any) -> Record:

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from flowtime_core.limits import MAX_TIME
-from flowtime_core.records.attempt import AssignmentState
+from flowtime_core.records.attempt import PublicState
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
 
@@ -25,7 +25,7 @@ class ObservedAttempt(Struct, frozen=True, omit_defaults=True):
     """One that another scheduler placed. What was not reported is left out."""
 
     task: str
-    state: AssignmentState
+    state: PublicState
     machine: str | None = None
     started_at: Seconds | None = None
     ended_at: Seconds | None = None

@@ -51,7 +51,7 @@ def encode_trace(
 
 def _observed(workflow: Workflow) -> Observed:
     attempts = [
-        ObservedAttempt(a.task, a.state, a.machine or None, a.started_at, a.ended_at)
+        ObservedAttempt(a.task, a.public_state, a.machine or None, a.started_at, a.ended_at)
         for each in workflow.attempts.values()
         for a in each
         if a.policy == OBSERVED

@@ -43,7 +43,7 @@ class Mirror:
         self._by_arrival = by_arrival
         self._avoided = 0
         self._known_types = pool.runtimes.types
-        withdrawn = {id for id, one in pool.assignments.items() if one.state == "cancelled"}
+        withdrawn = {id for id, one in pool.assignments.items() if one.is_withdrawn}
         everything = Changes(set(pool.workflows_by_key), {}, withdrawn, set(), set(pool.machines))
         self.loader.review_types()
         self.loader.review_doubts(pool.doubted)
@@ -180,7 +180,7 @@ class Mirror:
         if id in self.row_of:
             updates.remove_workflow(self.state, self.row_of.pop(id), NONE)
         assignment = pool.assignments.get(id)
-        if assignment is not None and assignment.state == "cancelled":
+        if assignment is not None and assignment.is_withdrawn:
             packed = self.loader.pack(_ONE_TASK, _ONE_TASK.shape)
             packed.sketches["profile"] = self.loader.profile(
                 Profile(resources=assignment.resources)

@@ -15,8 +15,9 @@ from prometheus_client import (
 )
 from starlette.types import Scope
 
+from flowtime_core.commands.assigning import Request
 from flowtime_core.commands.policy import Placement, Policy
-from flowtime_core.commands.transaction import Request, Transaction
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.attempt import OBSERVED
 from flowtime_core.state import events
 from flowtime_service.store.pools import Store

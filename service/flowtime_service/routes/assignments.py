@@ -19,9 +19,10 @@ from flowtime_client.api.assignments import (
     Result,
     Waiting,
 )
-from flowtime_core.commands import transaction
+from flowtime_core.commands import assigning
 from flowtime_core.commands.policy import Placement, Policy
 from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
 from flowtime_core.records import attempt
 from flowtime_core.state.machine import by_number
@@ -146,7 +147,7 @@ async def _answer(service: Service, turn: Turn, body: AssignRequest) -> AssignRe
         await turn.recall_workflow(body.workflow)
     results = await _apply_reports(turn, body.events)
     policy = await service.policies.for_pool(turn.pool)
-    asked = transaction.Request(body.limit, body.workflow, body.task, body.candidates, body.explain)
+    asked = assigning.Request(body.limit, body.workflow, body.task, body.candidates, body.explain)
     placed = await _assign_in_slices(work, policy, asked, service.metrics)
     made = [assignment_view(one.assignment, one.considered) for one in placed]
     if body.dry_run:
@@ -159,7 +160,7 @@ async def _answer(service: Service, turn: Turn, body: AssignRequest) -> AssignRe
 
 
 async def _assign_in_slices(
-    work: transaction.Transaction, policy: Policy, asked: transaction.Request, metrics: Recorder
+    work: Transaction, policy: Policy, asked: assigning.Request, metrics: Recorder
 ) -> list[Placement]:
     """As if the caller asked again after each full slice. Other pools are served in between."""
     placed: list[Placement] = []

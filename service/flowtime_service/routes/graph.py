@@ -74,7 +74,7 @@ def _machine_order(pool: Pool, places: list[Place]) -> list[Edge]:
     shown = {attempt.id: attempt.machine for attempt in attempts if attempt and attempt.is_open}
     edges = []
     for machine in dict.fromkeys(shown.values()):
-        queue = [one for one in pool.machines[machine].assignments() if one.state != "cancelled"]
+        queue = [one for one in pool.machines[machine].assignments() if not one.is_withdrawn]
         edges += [Edge(_name(a), _name(b)) for a, b in pairwise(queue) if b.id in shown]
     return edges
 

@@ -19,6 +19,7 @@ _BY_REASON: dict[str | None, tuple[Look, str]] = {
     "no_queue": ("revoked", "its machine was given a capacity, and so has no queue"),
     "timeout": ("failed", "it ran past the pool's task_timeout"),
     "rebalanced": ("revoked", "it was moved to another machine"),
+    "preempted": ("revoked", "it was stopped to make room for another task"),
 }
 _BY_STATE: dict[str, tuple[Look, str]] = {
     "finished": ("finished", ""),

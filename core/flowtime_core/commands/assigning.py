@@ -1,0 +1,120 @@
+"""A call for assignments: the core asks a policy for a plan, verifies it, and carries it out.
+
+A plan's starts come first. Each is verified against the pool as the earlier ones left it, so no
+start can count on room that the same plan frees. Then come the stops. An attempt that was reported
+as started keeps its room until its end is reported. Any other attempt ends at once, and the policy
+is then asked for a second plan, so that those tasks can be placed again in the same call.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flowtime_core.commands import endings
+from flowtime_core.commands.context import Context
+from flowtime_core.commands.policy import Placement, Plan, Policy, Scope, Waiting
+from flowtime_core.commands.verification import verify_start, verify_stops
+from flowtime_core.errors import ConflictError, InvalidInputError, NotFoundError, quoted
+from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.state import events
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import WaitingReason, why_waiting
+
+
+class Request(Struct, frozen=True):
+    """A call for assignments."""
+
+    limit: int = 256
+    workflow: str | None = None
+    task: str | None = None
+    candidates: Sequence[str] | None = None
+    explain: bool = False
+
+
+def assign(context: Context, policy: Policy, scope: Scope) -> list[Placement]:
+    """Assign ready tasks, and add to `context.revoked` what no earlier call has announced."""
+    pool, workflow, task = context.pool, scope.workflow, scope.task
+    placements: list[Placement] = []
+    if workflow is not None and task is not None and workflow.states[task] != "ready":
+        placements.append(Placement(_open_attempt(workflow, task)))
+    elif pool.task_counts["ready"] or (scope.may_stop and pool.settings.rebalance):
+        plan = policy.plan(pool, scope)
+        placements = _carry_out(context, scope, plan)
+        if plan.stops and any(stop.assignment not in pool.assignments for stop in plan.stops):
+            rest = replace(scope, limit=scope.limit - len(placements), may_stop=False)
+            placements += _carry_out(context, rest, policy.plan(pool, rest))
+        if workflow is None and scope.candidates is None and len(placements) < scope.limit:
+            pool.outlook.asked_at = pool.now
+    if pool.unannounced:
+        context.revoked = list(dict.fromkeys(chain(pool.unannounced, context.revoked)))
+        context.emit(events.Announced())
+    return placements
+
+
+def _carry_out(context: Context, scope: Scope, plan: Plan) -> list[Placement]:
+    """Verify and apply a plan. Nothing else lets a policy change the pool."""
+    pool, placements = context.pool, []
+    for index, start in enumerate(plan.starts):
+        workflow = verify_start(pool, scope, start)
+        context.emit(start)
+        placements.append(Placement(workflow.attempts[start.task][-1], plan.considered.get(index)))
+    if plan.after_starts is not None:
+        plan.after_starts()
+    if plan.stops:
+        verify_stops(pool, scope, plan.stops)
+        endings.stop(context, plan.stops)
+    return placements
+
+
+def _open_attempt(workflow: Workflow, task: int) -> Assignment:
+    """A call for a task that is already assigned gets the same assignment again."""
+    attempt = workflow.last_attempt(task)
+    if attempt is not None and attempt.state in ("assigned", "running"):
+        return attempt
+    is_stopping = attempt is not None and workflow.states[task] == "running"
+    state = "stopping" if is_stopping else workflow.states[task]
+    raise ConflictError(
+        f"task {quoted(workflow.task(task).id)} is {state}, not ready", code="task_not_ready"
+    )
+
+
+def list_waiting(
+    pool: Pool, policy: Policy, scope: Scope, limit_reached: bool
+) -> tuple[list[Waiting], int]:
+    """List the first tasks that a call left ready, with their reasons, and count them all."""
+    if scope.workflow and scope.task is not None and scope.workflow.states[scope.task] != "ready":
+        return [], 0
+    first, total = policy.first_ready(pool, scope)
+    among = -1 if scope.candidates is None else pool.fleet.named(scope.candidates)
+    listed = []
+    known: dict[object, tuple[WaitingReason, str | None]] = {}
+    for workflow, task, could_start in first:
+        has_own_reason = task in workflow.attempts or task in workflow.paused
+        case = (workflow.key, task) if has_own_reason else workflow.spec.profiles[task]
+        if case not in known:
+            known[case] = why_waiting(pool, workflow, task, among, was_asked=True)
+        reason, detail = known[case]
+        if reason == "busy" and limit_reached and could_start:
+            reason = "limit"
+        listed.append(Waiting(workflow.id, workflow.spec.ids[task], reason, detail))
+    return listed, total
+
+
+def scope_of(context: Context, request: Request) -> Scope:
+    workflow, task = None, None
+    if request.workflow is not None:
+        workflow = context.workflow(request.workflow)
+    if request.task is not None:
+        if workflow is None:
+            raise InvalidInputError("`task` needs `workflow`, to say whose task it is")
+        task = workflow.places.get(request.task)
+        if task is None:
+            raise NotFoundError(
+                f"workflow {quoted(workflow.id)} has no task {quoted(request.task)}",
+                code="task_not_found",
+            )
+    may_stop = workflow is None and request.candidates is None
+    return Scope(request.limit, workflow, task, request.candidates, request.explain, may_stop)

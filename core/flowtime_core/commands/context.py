@@ -1,0 +1,62 @@
+"""What a command works with: the pool, a way to change it, and look-ups by id."""
+
+from collections.abc import Mapping
+from itertools import chain
+
+from flowtime_core.errors import NotFoundError, quoted
+from flowtime_core.records.attempt import Assignment, Revocation, workflow_key_of
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.state import events
+from flowtime_core.state.journal import FINAL, Journal
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.transitions import apply
+
+_NO_ARCHIVE: Mapping[str, Workflow] = {}
+
+
+class Context:
+    """`archive` maps keys to the ended workflows that the request names.
+
+    A `final` context keeps no undo journal, so it is faster and cannot be rolled back.
+    """
+
+    def __init__(
+        self, pool: Pool, archive: Mapping[str, Workflow] = _NO_ARCHIVE, *, final: bool = False
+    ) -> None:
+        self.pool = pool
+        self.events: list[events.Event] = []
+        self.ended: list[Workflow] = []  # The caller adds these to the archive.
+        self.reopened: list[Workflow] = []  # The caller drops these from the archive.
+        self.revoked: list[Revocation] = []  # The reply to this request lists these.
+        self.to_rebook: list[Assignment] = []  # `book_next_attempts` consumes these.
+        self._archive = archive
+        self._undo = FINAL if final else Journal()
+
+    def emit(self, event: events.Event) -> None:
+        """Apply the event to the pool at once, and keep it to be stored."""
+        apply(self.pool, event, self._undo)
+        self.events.append(event)
+
+    def workflow(self, id: str) -> Workflow:
+        if workflow := self.find_workflow(id):
+            return workflow
+        raise NotFoundError(
+            f"pool {quoted(self.pool.name)} has no workflow {quoted(id)}", code="workflow_not_found"
+        )
+
+    def find_workflow(self, id: str) -> Workflow | None:
+        return self.pool.workflows.get(id) or next(
+            (w for w in chain(self.ended, self._archive.values()) if w.id == id), None
+        )
+
+    def find_assignment(self, id: str) -> Assignment | None:
+        """Find an assignment, whether it is open or has ended."""
+        if id in self.pool.assignments:
+            return self.pool.assignments[id]
+        key = workflow_key_of(id)
+        workflow = (
+            self.pool.workflows_by_key.get(key)
+            or self._archive.get(key)
+            or next((w for w in self.ended if w.key == key), None)
+        )
+        return None if workflow is None else workflow.assignment(id)

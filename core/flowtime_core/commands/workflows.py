@@ -1,0 +1,97 @@
+"""The commands that submit, change, retry and cancel workflows."""
+
+from collections.abc import Collection, Sequence
+
+from flowtime_core import limits
+from flowtime_core.commands import endings
+from flowtime_core.commands.context import Context
+from flowtime_core.commands.growth import TaskChange, changed_tasks
+from flowtime_core.commands.next_attempt import (
+    book_next_attempts,
+    defer_requests,
+    last_attempts_to_rebook,
+)
+from flowtime_core.errors import ConflictError, InvalidInputError, quoted
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.state import events
+
+
+def submit(
+    context: Context,
+    id: str,
+    key: str,
+    spec: WorkflowSpec,
+    *,
+    is_open: bool = False,
+    paused: Collection[str] = (),
+) -> tuple[Workflow, bool]:
+    """Return the workflow and whether it is new. `key` must be alphanumeric and unused so far."""
+    limits.check_id("workflow", id)
+    places = tuple(sorted(spec.index_of[task] for task in paused))
+    if known := context.find_workflow(id):
+        if not known.was_submitted_as(spec, is_open, places):
+            raise ConflictError(
+                f"workflow {quoted(id)} exists with other content", code="workflow_exists"
+            )
+        return known, False
+    if not (spec.ids or is_open):
+        raise InvalidInputError("the workflow has no tasks", code="empty_workflow")
+    context.emit(
+        events.Submitted(id, key, spec, context.pool.runtimes.estimates(spec), is_open, places)
+    )
+    return context.pool.workflows[id], True
+
+
+def add_tasks(
+    context: Context, id: str, tasks: Sequence[TaskChange], *, close: bool = False
+) -> Workflow:
+    """Add tasks, or change the given fields of waiting tasks. A repeat changes nothing.
+
+    A task that is assigned or running may change its `resources`, for its next attempt.
+    """
+    workflow = context.workflow(id)
+    tasks = defer_requests(context, workflow, tasks)
+    if tasks and (changed := changed_tasks(context.pool, workflow, tasks)):
+        context.emit(events.Extended(id, changed))
+    if workflow.state != "running":
+        return workflow
+    for is_paused in (True, False):
+        named = (workflow.places[task["id"]] for task in tasks if task.get("paused") is is_paused)
+        waiting = (task for task in named if workflow.states[task] in ("blocked", "ready"))
+        if places := tuple(task for task in waiting if (task in workflow.paused) != is_paused):
+            context.emit(events.Paused(id, places, is_paused))
+    if close and workflow.is_open:
+        context.emit(events.Sealed(id))
+    endings.end_if_over(context, workflow)
+    return workflow
+
+
+def retry(context: Context, id: str, changes: Sequence[TaskChange] = ()) -> Workflow:
+    """Run an ended workflow's failed and cancelled tasks again, with these changes to them."""
+    workflow = context.workflow(id)
+    if workflow.state == "running" and "failed" in workflow.states:
+        raise ConflictError(
+            f"workflow {quoted(id)} is still running: wait for its end, or cancel it",
+            code="workflow_running",
+        )
+    if workflow.state in ("running", "finished"):
+        return add_tasks(context, id, changes)
+    for attempts in workflow.attempts.values():
+        if attempts[-1].id in context.pool.assignments:  # Its stop was never reported.
+            context.emit(events.Closed(attempts[-1].id, "revoked", context.pool.now))
+    context.emit(events.Reopened(workflow))
+    context.ended = [ended for ended in context.ended if ended is not workflow]
+    context.reopened.append(workflow)
+    context.to_rebook += last_attempts_to_rebook(workflow)
+    book_next_attempts(context)
+    return add_tasks(context, id, changes)
+
+
+def cancel(context: Context, id: str) -> Workflow:
+    """Cancel a workflow. A workflow that has already ended stays as it is."""
+    workflow = context.workflow(id)
+    if workflow.state == "running":
+        endings.withdraw_all(context, workflow, "workflow_cancelled")
+        endings.end(context, workflow, events.Ended(id, "cancelled", context.pool.now, None))
+    return workflow
