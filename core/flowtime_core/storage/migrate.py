@@ -10,7 +10,7 @@ from typing import Any
 from flowtime_core.learning.health import ANY, Failure, Health, failing_traits
 from flowtime_core.learning.runtimes import NO_TYPE, RUNS_KEPT, TypeRecord
 from flowtime_core.learning.speed import OddRun, SpeedRecord
-from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.attempt import OBSERVED, Assignment
 from flowtime_core.records.task import Task
 from flowtime_core.records.workflow import AddedTask
 
@@ -53,14 +53,16 @@ def workflow(stored: Record) -> None:
 
 
 def _attempt(stored: Record) -> Assignment:
-    """Formats 1 and 2 called `stopping` `cancelled`, and only their states show a reported start.
+    """Formats 1 and 2 said `cancelled` for `stopping`, and did not record how a start was known.
 
-    The start of an attempt that had already ended therefore counts as assumed.
+    The state shows that for an open attempt, and an observed start was always reported. Any other
+    start counts as assumed.
     """
     attempt = Assignment(*stored)
     if stored[_STATE] == "cancelled":
         attempt.state = "stopping"
-    attempt.is_start_reported = attempt.state in ("running", "stopping")
+    was_observed = attempt.policy == OBSERVED and attempt.started_at is not None
+    attempt.is_start_reported = was_observed or attempt.state in ("running", "stopping")
     return attempt
 
 
