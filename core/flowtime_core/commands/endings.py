@@ -1,4 +1,4 @@
-"""Taking assignments back, and what the end of an attempt means for its task and its workflow."""
+"""Stops and revokes attempts, and ends the tasks and workflows that can go no further."""
 
 from collections.abc import Sequence
 from math import inf

@@ -43,15 +43,15 @@ def changed_tasks(
 
 
 def _merged(workflow: Workflow, change: TaskChange) -> TaskSpec:
-    """Lay the change over the task as it is, if it exists."""
+    """Apply the change to the existing task, or make a new task of it."""
     fields = {name: value for name, value in change.items() if name != "paused"}
     if (place := workflow.places.get(change["id"])) is None:
         return TaskSpec(**fields)
     old = workflow.task_spec(place)
     parents = set(fields.get("parents", old.parents))
-    for name in BY_PARENT:  # what was said of a parent goes when that parent goes
-        said = getattr(old, name) or {}
-        fields.setdefault(name, {id: value for id, value in said.items() if id in parents})
+    for name in BY_PARENT:  # A parent that is removed takes its entries with it.
+        by_parent = getattr(old, name) or {}
+        fields.setdefault(name, {id: value for id, value in by_parent.items() if id in parents})
     return replace(old, **fields)
 
 

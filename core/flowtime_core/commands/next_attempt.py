@@ -1,4 +1,4 @@
-"""The resources that a task's next attempt is booked, where they differ from its last one's.
+"""Changes the resources that a task's next attempt will get.
 
 An open attempt keeps what it holds, so a request that changes meanwhile is stored on that attempt
 and takes effect when it has ended. A task that ran out of memory is booked twice as much.
@@ -71,7 +71,7 @@ def book_next_attempts(context: Context) -> None:
 
 
 def last_attempts_to_rebook(ended: Workflow) -> list[Assignment]:
-    """For a retry: the attempts after which no other was booked, as the task or workflow ended."""
+    """List the attempts that `retry` must rebook, because their task or workflow ended first."""
     return [
         last
         for *_, last in ended.attempts.values()
@@ -81,7 +81,7 @@ def last_attempts_to_rebook(ended: Workflow) -> list[Assignment]:
 
 
 def _largest_memory(fleet: Fleet, machines: int) -> float:
-    """What others occupy is left out: a task that was booked that too might never start."""
+    """Find the most memory of any of these machines, less what others occupy and may never free."""
     return max(
         (
             _MOST_MEMORY

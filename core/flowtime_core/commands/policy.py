@@ -15,7 +15,7 @@ MAX_WAITING_LISTED = 100
 
 
 class Scope(Struct, frozen=True):
-    """What one call may assign."""
+    """The limits on what one call may start or stop."""
 
     limit: int
     workflow: Workflow | None = None
@@ -26,11 +26,13 @@ class Scope(Struct, frozen=True):
 
 
 class Considered(NamedTuple):
+    """A machine that a policy considered for a task."""
+
     machine: str
     score: float  # lower is better
     expected_start: float
     expected_finish: float
-    fetch: float = 0.0  # seconds of it spent on fetching inputs
+    fetch: float = 0.0  # seconds spent on fetching inputs
     cost: float = 0.0
 
 

@@ -1,4 +1,10 @@
-"""What an orchestrator says of its tasks, by assignment or by name."""
+"""Applies an orchestrator's reports on its tasks.
+
+A report names an assignment, or else a workflow and a task. A report by name applies to the task's
+open attempt. If there is none, the orchestrator ran the task by itself, and the pool records an
+observed attempt. Reports may come late or twice, so each gets a receipt and none is an error unless
+it is malformed.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -22,7 +28,7 @@ _FUTURE_LEEWAY = 1.0
 
 
 class Report(Struct, frozen=True, forbid_unknown_fields=True):
-    """It names an `assignment`, or else a `workflow` and a `task`."""
+    """A report names an `assignment`, or else a `workflow` and a `task`."""
 
     type: ReportType
     assignment: str | None = None
@@ -30,7 +36,7 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     output_bytes: Annotated[float, Meta(ge=0, le=limits.MAX_BYTES)] | None = None
     workflow: str | None = None
     task: str | None = None
-    machine: str | None = None  # where it really runs, or ran
+    machine: str | None = None  # This is where the task really runs or ran.
     cause: Annotated[Cause, Meta(description="Why it failed.")] | None = None
     detail: Annotated[str, Meta(description="Text on the failure, up to 1 KiB.")] | None = None
     pause: Annotated[bool, Meta(description="The failed task waits until you unpause it.")] = False
@@ -47,10 +53,10 @@ def receive(context: Context, reports: Sequence[Report]) -> list[Receipt]:
     for place, report in enumerate(reports):
         _check(place, report)
     if len(reports) == 1:
-        receipts = [_take(context, reports[0])]
+        receipts = [_apply(context, reports[0])]
     else:
         order = _order_of_occurrence(reports, context.pool.now)
-        by_place = {place: _take(context, reports[place]) for place in order}
+        by_place = {place: _apply(context, reports[place]) for place in order}
         receipts = [by_place[place] for place in range(len(reports))]
     if context.to_rebook:
         book_next_attempts(context)
@@ -74,20 +80,20 @@ def _check(place: int, report: Report) -> None:
 
 
 def _order_of_occurrence(reports: Sequence[Report], now: float) -> Sequence[int]:
-    """Each finish starts the next task in its queue, so the order decides measured runtimes."""
+    """Sort by time. Each finish starts the next queued task, so order affects measured runtimes."""
     times, earlier = [], dict[object, float]()
     for report in reports:
         at = now if report.occurred_at is None else min(report.occurred_at, now)
-        if report.assignment is None:  # a name stands for each attempt in turn, so keep their order
+        if report.assignment is None:  # These may concern successive attempts, so keep their order.
             name = (report.workflow, report.task)
             at = earlier[name] = max(at, earlier.get(name, at))
-        elif report.type != "started":  # the first one listed still wins
+        elif report.type != "started":  # Of two ends of one attempt, the first listed counts.
             at = max(at, earlier.setdefault(report.assignment, at))
         times.append(at)
     return sorted(range(len(reports)), key=times.__getitem__)
 
 
-def _take(context: Context, report: Report) -> Receipt:
+def _apply(context: Context, report: Report) -> Receipt:
     if report.assignment is not None:
         if assignment := context.find_assignment(report.assignment):
             return _on_assignment(context, report, assignment)
@@ -107,7 +113,7 @@ def _take(context: Context, report: Report) -> Receipt:
 
 
 def _repeats(report: Report, last: Assignment, workflow: Workflow) -> bool:
-    """Whether a report on a waiting task tells of its last attempt again, and not of a new one."""
+    """Whether a report on a waiting task repeats the report that ended its last attempt."""
     if last.state != report.type or last.number < workflow.retried_from:
         return False
     if last.index not in workflow.paused:
@@ -137,8 +143,8 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
         "finished",
         "failed",
     ):
-        if (machine := _host(context, report)) is None:
-            detail = _no_host(report)
+        if (machine := _reported_machine(context, report)) is None:
+            detail = _why_no_machine(report)
         else:
             context.emit(events.Moved(assignment.id, machine.spec.id))
             moved = True
@@ -167,7 +173,7 @@ def _on_unassigned(context: Context, report: Report, workflow: Workflow, task: i
         report, workflow.submitted_at if last is None else last.ended_at or 0.0, context
     )
     if report.type == "lost" or report.type == "declined":
-        if report.type == "lost" and task in workflow.paused:  # it was running on no known machine
+        if report.type == "lost" and task in workflow.paused:  # It ran on an unknown machine.
             context.emit(events.Paused(workflow.id, (task,), False))
             return Receipt("applied")
         return Receipt("stale", None, "the task has no assignment")
@@ -185,8 +191,8 @@ def _on_unassigned(context: Context, report: Report, workflow: Workflow, task: i
         )
         context.emit(settled)
         follow_up(context, workflow, task)
-    elif machine := _host(context, report):
-        book_next_attempts(context)  # its last attempt may have ended in this same batch
+    elif machine := _reported_machine(context, report):
+        book_next_attempts(context)  # Its last attempt may have ended in this same batch.
         runtime, source = pool.runtime_of(workflow, task)
         kind_run, price = machine.terms_for(workflow.task(task))
         finish = at + (runtime / machine.speed if kind_run is None else kind_run)
@@ -210,18 +216,20 @@ def _on_unassigned(context: Context, report: Report, workflow: Workflow, task: i
     else:
         if task not in workflow.paused:
             context.emit(events.Paused(workflow.id, (task,), True))
-        return Receipt("applied", None, f"{_no_host(report)}, so the task is paused until it ends")
+        return Receipt(
+            "applied", None, f"{_why_no_machine(report)}, so the task is paused until it ends"
+        )
     return Receipt("applied", workflow.attempts[task][-1].id, detail)
 
 
 def _time_of(report: Report, earliest: float, context: Context) -> tuple[float, str | None]:
-    """When it happened, and a note if the time reported cannot be right."""
-    now, told = context.pool.now, report.occurred_at
-    if told is None or now <= told <= now + _FUTURE_LEEWAY:
+    """Return the time of the report, and a note if the reported time cannot be right."""
+    now, reported = context.pool.now, report.occurred_at
+    if reported is None or now <= reported <= now + _FUTURE_LEEWAY:
         return now, None
-    if earliest <= told < now:
-        return float(told), None
-    wrong = "is in the future" if told > now else "is before the task was assigned or submitted"
+    if earliest <= reported < now:
+        return float(reported), None
+    wrong = "is in the future" if reported > now else "is before the task was assigned or submitted"
     return now, f"`occurred_at` {wrong}, so it was set aside"
 
 
@@ -231,12 +239,12 @@ def _output_of(report: Report) -> float | None:
     return float(round(report.output_bytes))
 
 
-def _host(context: Context, report: Report) -> Machine | None:
+def _reported_machine(context: Context, report: Report) -> Machine | None:
     machine = context.pool.machines.get(report.machine or "")
     return None if machine is None or machine.state == "down" else machine
 
 
-def _no_host(report: Report) -> str:
+def _why_no_machine(report: Report) -> str:
     if report.machine is None:
         return "no `machine` was given"
     return f"machine {quoted(report.machine)} is down or not registered"

@@ -44,11 +44,11 @@ RevokeReason = Literal[
 ]
 # Why an attempt failed. `task` and `out_of_memory` never count against its machine.
 Cause = Literal["machine", "task", "out_of_memory"]
-# The planner's memory of a machine's recent assignments. The core only keeps it.
+# The planner's summary of a machine's recent assignments. The core stores it and does not use it.
 Usage = tuple[float, float, float, float]
 
 OBSERVED = "observed"  # the policy of an assignment that the orchestrator made by itself
-NO_MACHINE = ""  # of an attempt that was only reported to have ended
+NO_MACHINE = ""  # the machine of an attempt that was only reported to have ended
 
 WORKFLOW_ENDINGS = frozenset({"workflow_cancelled", "workflow_failed"})
 _LOSSES = frozenset({"machine_down", "machine_deleted", "heartbeat_timeout"})
@@ -58,7 +58,7 @@ class Assignment(Stored, gc=False):
     """One attempt at a task, on one machine."""
 
     id: str
-    number: int  # counts up through the pool's life: the order of every machine's queue
+    number: int  # It counts up through the pool's life, and orders every machine's queue.
     workflow: str
     task: str
     index: int  # the task's place in its workflow
@@ -80,19 +80,19 @@ class Assignment(Stored, gc=False):
     resources: Requests = ()
     fetch: float = 0.0  # seconds expected for fetching its inputs
     kind_run: float | None = None  # seconds on this kind of machine, in place of runtime / speed
-    price: float = 0.0  # for each second that it holds its share of the machine
+    price: float = 0.0  # per second, for its share of the machine
     output_bytes: float | None = None
-    cause: Cause | None = None  # of a failure, if its report gave one
+    cause: Cause | None = None  # why it failed, if the report said so
     detail: str | None = None  # the orchestrator's own words on that failure
-    engine_retries: bool = False  # its failure paused the task, so the pool does not retry it
+    engine_retries: bool = False  # Its failure paused the task, so the pool does not retry it.
     next_resources: Requests | None = None  # the task's request, if it changed during this attempt
     stopping_since: float | None = None
-    is_given_back: bool = False  # it failed through its machine's fault, and costs its task nothing
+    is_given_back: bool = False  # Its machine was at fault, so its task is not charged.
     is_start_reported: bool = False  # Otherwise `started_at` is when it reached a free slot.
 
     @property
     def duration(self) -> float:
-        """How long it is expected to hold its slot."""
+        """The seconds for which it is expected to occupy its slot."""
         return self.fetch + (self.runtime / self.speed if self.kind_run is None else self.kind_run)
 
     @property

@@ -15,7 +15,7 @@ class Shape(NamedTuple):
     """A graph's indexes under one set of runtimes. Neighbours come highest rank first."""
 
     runtimes: list[float]
-    order: list[int]  # parents before children; short of the tasks on or after a cycle
+    order: list[int]  # Parents come before children. Tasks on or after a cycle are left out.
     parents: list[tuple[int, ...]]
     children: list[tuple[int, ...]]
     ranks: list[float]  # a task's runtime plus its tail
@@ -65,7 +65,7 @@ def check_acyclic(ids: Sequence[str], parents: Edges, shape: Shape) -> None:
 
 
 def find_cycle(parents: Edges, order: Sequence[int]) -> list[int]:
-    """One cycle, parent before child, among the tasks that `order` could not reach."""
+    """Find one cycle among the tasks that `order` left out, and list it parent before child."""
     reached = set(order)
     task = next(task for task in range(len(parents)) if task not in reached)
     walked: dict[int, int] = {}

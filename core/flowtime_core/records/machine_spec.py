@@ -43,7 +43,7 @@ class MachineSpec(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
 
     @property
     def default_cpu(self) -> int:
-        """What a task that names no resources holds here: one cpu, or all if there is less."""
+        """A task that names no resources takes one cpu here, or all there is if that is less."""
         return min(ONE, dict(self.capacity).get("cpu", 0)) if self.capacity else 0
 
     def held_by(self, resources: Requests) -> Requests:
@@ -51,7 +51,7 @@ class MachineSpec(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
         return resources or cpu_request(self.default_cpu)
 
     def price_of(self, resources: Requests) -> float:
-        """Of a second of a task: it pays for its largest share of the slots or of any resource."""
+        """Price one second of a task, which pays for its largest share of slots or any resource."""
         capacity, resources = dict(self.capacity or ()), self.held_by(resources)
         shares = [need / capacity[name] for name, need in resources if capacity.get(name)]
         return min(1.0, max([1 / self.slots, *shares])) * (self.price or 0.0) / 3600

@@ -1,4 +1,4 @@
-"""What a pool remembers of work that has passed through it."""
+"""A pool's running totals, and its statistics of arrivals."""
 
 from msgspec import Struct
 

@@ -4,4 +4,4 @@ from msgspec import Struct
 
 
 class Stored(Struct, array_like=True, forbid_unknown_fields=True):
-    """It is stored as an array. One with more fields than this release knows is refused."""
+    """A record is stored as an array. One with more fields than this release knows is refused."""

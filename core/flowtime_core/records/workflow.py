@@ -35,10 +35,10 @@ class Workflow(Stored, dict=True):
     """A submitted workflow, live or ended. Task columns follow the order of `spec.ids`."""
 
     id: str
-    key: str  # never used again, unlike the id; it starts each of its assignments' ids
+    key: str  # Unlike the id, it is never reused. Each assignment's id starts with it.
     number: int  # the order of submission
     submitted: WorkflowSpec
-    estimates: tuple[float, ...] | None  # of those tasks, unless all are as given
+    estimates: tuple[float, ...] | None  # the submitted tasks' runtimes, unless all were given
     submitted_at: float
     states: list[TaskState]
     attempts: dict[int, tuple[Assignment, ...]]
@@ -50,12 +50,12 @@ class Workflow(Stored, dict=True):
     state: WorkflowState = "running"
     finished_at: float | None = None
     lower_bound: float | None = None
-    cost: float = 0.0  # of its attempts that have ended
+    cost: float = 0.0  # the cost of its attempts that have ended or were stopped
     added: dict[int, AddedTask] = {}  # tasks that were added or changed since it was submitted
-    is_open: bool = False  # it may get more tasks, and does not end
-    expected_work: float = 0.0  # of an open one in all, from earlier ones of its type
+    is_open: bool = False  # It may get more tasks, and does not end until it is closed.
+    expected_work: float = 0.0  # an open workflow's total work, estimated from its type
     paused: set[int] = set()
-    retried_from: int = 0  # attempts before this assignment's number are not counted any more
+    retried_from: int = 0  # Attempts with a lower number came before a retry, and do not count.
     omitted: set[int] = set()  # tasks that were skipped because their condition could not hold
     submitted_open: bool | None = None  # None in records that were stored before format 3
     submitted_paused: tuple[int, ...] = ()
@@ -63,7 +63,7 @@ class Workflow(Stored, dict=True):
 
     @cached_property
     def spec(self) -> WorkflowSpec:
-        """Its tasks as they are now. This and `shape` are made again after any were added."""
+        """Its tasks as they are now. This and `shape` are rebuilt after any task changes."""
         if not self.added:
             return self.submitted
         return replace(self.submitted, tasks=tuple(map(self.task, range(len(self.states)))))
@@ -91,18 +91,18 @@ class Workflow(Stored, dict=True):
 
     @cached_property
     def has_conditions(self) -> bool:
-        """False only if no task has any. It spares most workflows the work of looking."""
+        """Whether a task may have a condition. Most workflows have none, and skip those checks."""
         return self.spec.has_conditions
 
     def was_ruled_out(self, task: int) -> bool:
         return self.states[task] == "cancelled" or task in self.omitted
 
-    def holds_back(self, task: int) -> bool:
-        """Whether its children must still wait for it, or for what it was waiting for."""
+    def blocks_children(self, task: int) -> bool:
+        """Whether the task's children must wait for it, or for its parents if it was ruled out."""
         return self.states[task] not in ENDED or (self.was_ruled_out(task) and self.unmet[task] > 0)
 
     def request_of(self, task: int) -> Requests:
-        """What the task asks for from now on. Its open attempt may hold something else."""
+        """Return the task's current request, which may differ from what its open attempt has."""
         if self.states[task] in ("assigned", "running"):
             changed = self.attempts[task][-1].next_resources
             if changed is not None:
@@ -120,12 +120,12 @@ class Workflow(Stored, dict=True):
 
     @property
     def unknown_work(self) -> float:
-        """What an open one has yet to add: what is expected of it, or else as much again."""
+        """The work that an open workflow will yet add. With no estimate, its work doubles."""
         return abs(self.expected_work - self.shape.total_runtime) if self.is_open else 0.0
 
     @property
     def group(self) -> str:
-        """Workflows that name no group share one."""
+        """Its group's name. Workflows that name no group share the empty name."""
         return self.submitted.group or ""
 
     @cached_property
@@ -136,7 +136,7 @@ class Workflow(Stored, dict=True):
 
     @cached_property
     def unmet(self) -> list[int]:
-        """How many of each task's parents still hold it back."""
+        """For each task, the number of parents that still block it."""
         unmet = list(map(len, self.spec.parents))
         if ENDED.isdisjoint(self.states):
             return unmet
@@ -154,7 +154,7 @@ class Workflow(Stored, dict=True):
         return self.finished_at - self.submitted_at
 
     def used_work(self) -> float:
-        """What its finished tasks took at speed 1, or were expected to where that is not known."""
+        """Sum its finished tasks' runtimes at speed 1, with estimates for those not measured."""
         done = [a[-1] for task, a in self.attempts.items() if self.states[task] == "finished"]
         runs = [a.runtime if a.measured_runtime is None else a.measured_runtime for a in done]
         return fsum(runs)
@@ -167,7 +167,7 @@ class Workflow(Stored, dict=True):
         return self.task(task).max_attempts or otherwise
 
     def charged(self, task: int) -> list[Assignment]:
-        """The failed attempts. All but those that were given back count towards `max_attempts`."""
+        """List the failed attempts. Those that were not given back count towards `max_attempts`."""
         attempts = self.attempts.get(task, ())
         return [a for a in attempts if a.is_charged and a.number >= self.retried_from]
 

@@ -1,4 +1,4 @@
-"""A workflow as it was described: checked once, and never changed."""
+"""A workflow as the user described it. It is checked once, and never changes."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -57,7 +57,7 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
 
     @cached_property
     def is_choosy(self) -> bool:
-        """Whether machines differ to any task in more than their speed."""
+        """Whether any task cares about more of a machine than its speed."""
         return any(
             task.resources or task.requires or task.avoids or task.tolerates or task.runtimes
             for task in self.tasks

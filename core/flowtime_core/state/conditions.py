@@ -55,14 +55,14 @@ def first_fatal_failure(workflow: Workflow) -> int | None:
 def _ends_a_branch(workflow: Workflow, failed: int, seen: set[int]) -> bool:
     """`seen` holds the tasks at which other failures were found to be harmless."""
     reached = [failed]
-    for task in reached:  # the list grows on the way
+    for task in reached:  # The loop appends to this list.
         children = workflow.shape.children[task]
         branches = [child for child in children if not workflow.task(child).exit_handler]
         if not branches:
             return True
         for child in branches:
             if workflow.states[child] not in ("cancelled", "skipped"):
-                if workflow.task(child).condition_on(task) is None:  # it ran against the graph
+                if workflow.task(child).condition_on(task) is None:  # It was forced to run.
                     return True
             elif child not in seen:
                 seen.add(child)
@@ -88,21 +88,21 @@ def tasks_to_retry(workflow: Workflow) -> list[int]:
 
 def will_not_run(workflow: Workflow) -> list[int]:
     """The tasks that will be ruled out if nothing more fails, or that were and still wait."""
-    states, doomed = workflow.states, set[int]()
+    states, unreachable = workflow.states, set[int]()
     for task in workflow.shape.order:
         if states[task] != "blocked":
             continue
         for parent in workflow.spec.parents[task]:
             condition = workflow.task(task).condition_on(parent)
             lacks_failure = condition == "failed" and states[parent] != "failed"
-            if lacks_failure or (parent in doomed and condition != "ended"):
-                doomed.add(task)
+            if lacks_failure or (parent in unreachable and condition != "ended"):
+                unreachable.add(task)
     waiting = (task for task, unmet in enumerate(workflow.unmet) if unmet)
-    return sorted(doomed.union(filter(workflow.was_ruled_out, waiting)))
+    return sorted(unreachable.union(filter(workflow.was_ruled_out, waiting)))
 
 
 def why_omitted(workflow: Workflow, task: int) -> str:
-    """In words, for a task that was skipped because its condition could not hold."""
+    """Explain to a user why a task's condition could not be met."""
     for parent in workflow.spec.parents[task]:
         if ruled_out_by(workflow, parent, task) == "skipped":
             name = workflow.spec.ids[parent]

@@ -32,7 +32,7 @@ class Configured(_Event, frozen=True, tag=2):
 class MachinePut(_Event, frozen=True, tag=3):
     spec: MachineSpec
     state: MachineState
-    is_heard: bool = True  # unless the pool itself found it silent
+    is_heard: bool = True  # This is false when the pool itself found the machine silent.
 
 
 class MachineRemoved(_Event, frozen=True, tag=4):
@@ -63,11 +63,11 @@ class Assigned(_Event, frozen=True, tag=7):
     bound: float  # the earliest that the workflow can end after this
     policy: str
     model: str | None
-    usage: Usage | None = None  # the machine's, after this
+    usage: Usage | None = None  # the machine's usage after this assignment
     fetch: float = 0.0
     kind_run: float | None = None
     price: float = 0.0
-    default_cpu: int = 0  # the thousandths that it holds if its task names no resources
+    default_cpu: int = 0  # the thousandths of a cpu for a task that names no resources
 
 
 class Started(_Event, frozen=True, tag=8):
@@ -76,7 +76,7 @@ class Started(_Event, frozen=True, tag=8):
 
 
 class Closed(_Event, frozen=True, tag=9):
-    """The slot is free. A task that did not finish is ready again."""
+    """An attempt has ended, and its room is free. A task that did not finish waits again."""
 
     assignment: str
     state: Literal["finished", "failed", "lost", "revoked", "skipped", "declined"]
@@ -112,13 +112,13 @@ class Ended(_Event, frozen=True, tag=12):
 
 
 class Noted(_Event, frozen=True, tag=13):
-    """Revocations that the next call for assignments must tell of."""
+    """The next call for assignments must announce these revocations."""
 
     revocations: tuple[Revocation, ...]
 
 
 class Announced(_Event, frozen=True, tag=14):
-    """The noted revocations have been told."""
+    """A call for assignments has announced the noted revocations."""
 
 
 class Extended(_Event, frozen=True, tag=15):
@@ -155,14 +155,14 @@ class Settled(_Event, frozen=True, tag=18):
 
 
 class Moved(_Event, frozen=True, tag=19):
-    """The task is on another machine than it was given."""
+    """The task runs on a different machine from the one that it was assigned."""
 
     assignment: str
     machine: str
 
 
 class Reopened(_Event, frozen=True, tag=20):
-    """An ended workflow, as it was, comes back to run its failed and cancelled tasks."""
+    """An ended workflow returns from the archive to run its failed and cancelled tasks."""
 
     record: Workflow
 

@@ -17,7 +17,7 @@ from flowtime_core.records.workflow_spec import WorkflowSpec
 K = TypeVar("K")
 
 _MISMATCHES_KEPT = 1024
-_SPEED = None  # stands beside the names of resources
+_SPEED = None  # Speeds are indexed like a resource, under this key.
 
 
 class Fleet:
@@ -32,7 +32,7 @@ class Fleet:
         self._taints: dict[Hashable, int] = {}
         self._kinds: dict[Hashable, int] = {}
         self._amounts: dict[str | None, dict[float, int]] = {}
-        self._ladders: dict[str | None, tuple[list[float], list[int]]] = {}
+        self._thresholds: dict[str | None, tuple[list[float], list[int]]] = {}
         self._mismatches: dict[tuple[Profile, int], str | None] = {}
         for spec, up in machines:
             self.put(spec, up)
@@ -57,7 +57,7 @@ class Fleet:
 
     @property
     def plain_top_speed(self) -> float:
-        """Of the machines that a task with no needs may use."""
+        """The highest speed among the machines that a task with no constraints may use."""
         return self._fastest(self.eligible(ANYWHERE))
 
     def largest(self, resource: str) -> float:
@@ -68,14 +68,14 @@ class Fleet:
         return sum({1 << self.row_of[id] for id in ids if id in self.row_of})
 
     def eligible(self, profile: Profile) -> int:
-        """The machines that are up and could run such a task, were they empty."""
+        """Return the machines that are up and could run such a task if they were empty."""
         machines = self.up
         for passing, _ in self._conditions(profile):
             machines &= passing
         return machines
 
     def mismatch(self, profile: Profile, among: int = -1) -> str | None:
-        """The condition that the last of these machines fails, if none is eligible."""
+        """If none of these machines is eligible, describe the condition that excluded the last."""
         if (profile, among) not in self._mismatches:
             if len(self._mismatches) >= _MISMATCHES_KEPT:
                 self._mismatches.clear()
@@ -121,7 +121,10 @@ class Fleet:
         return shape_of(spec.parents, runs).critical_path
 
     def _conditions(self, profile: Profile) -> Iterator[tuple[int, Callable[[], str]]]:
-        """The machines that pass each one, and its words. Use those before taking the next."""
+        """Yield the machines that meet each condition, and a function that describes it.
+
+        The function is valid only until the next condition is yielded.
+        """
         name = ""
         values: tuple[str, ...] = ()
 
@@ -167,26 +170,26 @@ class Fleet:
             self.with_capacity ^= bit
         for name, amount in ((_SPEED, spec.speed), *(spec.capacity or ())):
             _flip(self._amounts.setdefault(name, {}), amount, bit)
-            self._ladders.pop(name, None)
+            self._thresholds.pop(name, None)
             if not self._amounts[name]:
                 del self._amounts[name]
 
-    def _ladder(self, name: str | None) -> tuple[list[float], list[int]]:
-        """The distinct amounts, rising, and for each the machines with that much or more."""
+    def _thresholds_of(self, name: str | None) -> tuple[list[float], list[int]]:
+        """Return the distinct amounts in order, and for each the machines with at least that."""
         if name not in self._amounts:
             return [], [0]
-        if name not in self._ladders:
+        if name not in self._thresholds:
             amounts = sorted(self._amounts[name])
             from_top = accumulate((self._amounts[name][a] for a in amounts[::-1]), or_, initial=0)
-            self._ladders[name] = amounts, list(from_top)[::-1]
-        return self._ladders[name]
+            self._thresholds[name] = amounts, list(from_top)[::-1]
+        return self._thresholds[name]
 
     def _at_least(self, name: str, amount: float) -> int:
-        amounts, machines = self._ladder(name)
+        amounts, machines = self._thresholds_of(name)
         return machines[bisect_left(amounts, amount)]
 
     def _fastest(self, among: int) -> float:
-        speeds, machines = self._ladder(_SPEED)
+        speeds, machines = self._thresholds_of(_SPEED)
         too_fast = bisect_left(machines, True, key=lambda faster: not faster & among)
         return speeds[too_fast - 1] if too_fast else 0.0
 

@@ -44,12 +44,12 @@ def _validate_workflow(pool: Pool, workflow: Workflow) -> None:
 def _validate_task(pool: Pool, workflow: Workflow, task: int) -> None:
     state, attempts = workflow.states[task], workflow.attempts.get(task, ())
     parents = [workflow.states[parent] for parent in workflow.spec.parents[task]]
-    story = ", ".join(f"{attempt.state} on {attempt.machine}" for attempt in attempts)
-    name = f"task {workflow.spec.ids[task]!r} of {workflow.id!r} ({state}; attempts: {story})"
-    unmet = sum(map(workflow.holds_back, workflow.spec.parents[task]))
+    history = ", ".join(f"{attempt.state} on {attempt.machine}" for attempt in attempts)
+    name = f"task {workflow.spec.ids[task]!r} of {workflow.id!r} ({state}; attempts: {history})"
+    unmet = sum(map(workflow.blocks_children, workflow.spec.parents[task]))
     _require(workflow.unmet[task] == unmet, f"{name} miscounts the parents that hold it back")
     verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.spec.parents[task]}
-    if state in ("blocked", "ready"):  # any other may be what the orchestrator did by itself
+    if state in ("blocked", "ready"):  # An orchestrator may force any other state.
         _require((state == "blocked") == (unmet > 0), f"{name} has {unmet} such parents")
         _require(verdicts <= {None}, f"{name} has parents {parents}")
     elif workflow.was_ruled_out(task):
@@ -71,7 +71,10 @@ def _validate_machine(pool: Pool, machine: Machine) -> None:
         _require(queue == sorted(queue, key=by_number), f"{name} has its queue out of order")
     _require(machine.state != "down" or not occupants, f"{name} is down, but has work")
     _require(not (waiting and machine.idle_slots), f"{name} has tasks waiting for an idle slot")
-    _require(all(a.started_at is not None for a in occupants), f"{name} seats an unstarted task")
+    _require(
+        all(a.started_at is not None for a in occupants),
+        f"{name} has a slot taken by an unstarted task",
+    )
     unstarted = all(a.started_at is None and a.state == "assigned" for a in waiting)
     _require(unstarted, f"{name} has a started task waiting")
     assumed = any(a.state == "assigned" for a in occupants)
@@ -82,7 +85,9 @@ def _validate_machine(pool: Pool, machine: Machine) -> None:
     )
     held = sum((Counter({r: parts(n) for r, n in a.resources}) for a in occupants), Counter[str]())
     _require(machine.held_parts == held, f"{name} counts {machine.held_parts} as held, not {held}")
-    _require(all(a.machine == machine.spec.id for a in occupants + waiting), f"{name} has strays")
+    _require(
+        all(a.machine == machine.spec.id for a in occupants + waiting), f"{name} has another's task"
+    )
     _require(machine.last_seen <= pool.now, f"{name} was seen in the future")
 
 
@@ -127,6 +132,6 @@ def _validate_indexes(pool: Pool) -> None:
     _require(same and fleet.up == up, "the index of machines is out of date")
 
 
-def _require(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise InvariantError(otherwise)
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise InvariantError(message)

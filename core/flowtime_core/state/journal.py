@@ -1,4 +1,8 @@
-"""The undo journal: each change to a pool is made through it, or leaves its inverse in it."""
+"""The undo journal, which lets a transaction roll back without copying the pool.
+
+Every change to a pool is made through the journal, or registers its inverse with `on_undo`. `undo`
+runs the inverses, latest first. `FINAL` makes the same changes and records nothing.
+"""
 
 from bisect import bisect_left, insort
 from collections import deque
@@ -22,7 +26,7 @@ class Journal:
         self._steps.append((step, *arguments))
 
     def now_and_on_undo(self, step: Callable[..., object], *arguments: object) -> None:
-        """For a step that only tells of a change, which its undoing is too."""
+        """Notify now, and again on rollback."""
         step(*arguments)
         self._steps.append((step, *arguments))
 
@@ -56,7 +60,7 @@ class Journal:
 
 
 class _Final(Journal):
-    """Makes the changes, and remembers none."""
+    """A journal that makes the changes but cannot undo them."""
 
     __slots__ = ()
 

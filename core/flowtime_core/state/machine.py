@@ -1,4 +1,10 @@
-"""Who is on one machine, and what they hold of it."""
+"""One machine's running and queued attempts, and the resources that they take.
+
+An orchestrator need not report starts. So an attempt is assumed to start when it reaches a free
+slot, and the end of one attempt starts the next in the queue. A reported start overrides that: if
+the machine is full, the latest assumed starts go back to the queue. A machine with a capacity has
+no queue, so its attempts are assumed to start at once.
+"""
 
 from operator import attrgetter
 
@@ -15,9 +21,9 @@ by_number = attrgetter("number")
 
 
 class Machine:
-    """`occupants` hold the slots, and `waiting` follow them. Both are in queue order.
+    """`occupants` have the slots, and `waiting` are queued. Both are in order of assignment.
 
-    A method that changes who waits gives the other assignments that it moved.
+    A method that changes the queue returns the other attempts that it moved in or out.
     """
 
     __slots__ = (
@@ -40,7 +46,7 @@ class Machine:
         self.spec = spec
         self.state = state
         self.number = number  # the order of registration, which breaks ties
-        self.first_assignment = 0  # earlier ones ran on a deleted machine of the same name
+        self.first_assignment = 0  # Earlier assignments ran on a deleted machine of this name.
         self.up_from = 0  # the number of the pool's first assignment since it last came up
         self.last_seen = now
         self.idle_since = 0.0  # when a slot was last given up
@@ -60,7 +66,7 @@ class Machine:
 
     @property
     def speed(self) -> float:
-        """What it is planned at."""
+        """The speed that plans use: the measured one if there is one, or else the declared one."""
         return self.spec.speed if self.speed_record.slowness == 1 else self.measured_speed or 0.0
 
     @property
@@ -112,7 +118,7 @@ class Machine:
         }
 
     def terms_for(self, task: Task) -> tuple[float | None, float]:
-        """An observed task's seconds on this kind of machine, and the price of each."""
+        """Return the task's runtime on this kind of machine, if given, and its price per second."""
         return dict(task.runtimes).get(self.spec.kind or ""), self.spec.price_of(task.resources)
 
     def assignments(self) -> list[Assignment]:
@@ -120,32 +126,32 @@ class Machine:
 
     def enqueue(self, assignment: Assignment, now: float, undo: Journal) -> None:
         if self.idle_slots or self.spec.capacity is not None:
-            self._seat(assignment, now, undo)
+            self._occupy(assignment, now, undo)
         else:
             undo.insert_sorted(self.waiting, assignment, by_number)
 
     def start(self, assignment: Assignment, at: float, undo: Journal) -> list[Assignment]:
-        """Take a reported start over the assumed one."""
+        """Record a reported start, which replaces any assumed one."""
         if assignment.started_at is not None:
-            self._unseat(assignment, undo)
+            self._vacate(assignment, undo)
         else:
             undo.remove_sorted(self.waiting, assignment, by_number)
-        moved = self._make_way(self.spec.slots - 1, undo)
-        self._seat(assignment, at, undo)
+        moved = self._requeue_assumed(self.spec.slots - 1, undo)
+        self._occupy(assignment, at, undo)
         return moved
 
     def release(self, assignment: Assignment, at: float, undo: Journal) -> list[Assignment]:
         if assignment.started_at is None:
             undo.remove_sorted(self.waiting, assignment, by_number)
             return []
-        self._unseat(assignment, undo)
+        self._vacate(assignment, undo)
         undo.set(self, "idle_since", at)
         return self._fill_slots(at, undo) if self.waiting else []
 
     def resize(self, spec: MachineSpec, now: float, undo: Journal) -> list[Assignment]:
-        """Take a new speed or number of slots. Tasks that have started keep their due times."""
+        """Apply a new speed or number of slots. Tasks that have started keep their due times."""
         undo.set(self, "spec", spec)
-        return self._make_way(spec.slots, undo) + self._fill_slots(now, undo)
+        return self._requeue_assumed(spec.slots, undo) + self._fill_slots(now, undo)
 
     def count_held(self, resources: Requests, sign: int) -> None:
         for name, amount in resources:
@@ -154,7 +160,7 @@ class Machine:
             else:
                 self.held_parts.pop(name, None)
 
-    def _seat(self, assignment: Assignment, at: float, undo: Journal) -> None:
+    def _occupy(self, assignment: Assignment, at: float, undo: Journal) -> None:
         undo.insert_sorted(self.occupants, assignment, by_number)
         if assignment.speed != (speed := self.speed):
             undo.set(assignment, "speed", speed)
@@ -164,27 +170,27 @@ class Machine:
             self.count_held(assignment.resources, 1)
             undo.on_undo(self.count_held, assignment.resources, -1)
 
-    def _unseat(self, assignment: Assignment, undo: Journal) -> None:
+    def _vacate(self, assignment: Assignment, undo: Journal) -> None:
         undo.remove_sorted(self.occupants, assignment, by_number)
         if assignment.resources:
             self.count_held(assignment.resources, -1)
             undo.on_undo(self.count_held, assignment.resources, 1)
 
-    def _make_way(self, most: int, undo: Journal) -> list[Assignment]:
-        """Put the last tasks that were only assumed to run back in the queue, down to `most`."""
+    def _requeue_assumed(self, most: int, undo: Journal) -> list[Assignment]:
+        """Requeue the latest attempts with an assumed start, until `most` occupants remain."""
         excess = len(self.occupants) - most
         if excess <= 0 or self.spec.capacity is not None:
             return []
         assumed = [a for a in self.occupants if not a.is_start_reported][-excess:]
         for assignment in assumed:
-            self._unseat(assignment, undo)
+            self._vacate(assignment, undo)
             undo.insert_sorted(self.waiting, assignment, by_number)
             undo.set(assignment, "started_at", None)
         return assumed
 
     def _fill_slots(self, at: float, undo: Journal) -> list[Assignment]:
-        seated = self.waiting[: self.idle_slots]
-        for first in seated:
+        started = self.waiting[: self.idle_slots]
+        for first in started:
             undo.remove_sorted(self.waiting, first, by_number)
-            self._seat(first, max(at, first.assigned_at), undo)
-        return seated
+            self._occupy(first, max(at, first.assigned_at), undo)
+        return started

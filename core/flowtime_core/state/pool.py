@@ -1,4 +1,9 @@
-"""A pool's state. Only `transitions.apply` changes it; everything here reads."""
+"""A pool's state, which only `transitions.apply` changes.
+
+A pool has facts, which a checkpoint stores, and indexes, which follow from the facts. The planner
+keeps a copy of the pool, called the mirror. Each `touch_*` method notes in `changes` what the
+mirror must read again, and drops the caches that the change makes wrong.
+"""
 
 from collections import Counter
 from math import inf
@@ -16,25 +21,25 @@ from flowtime_core.records.workflow import TASK_STATES, TaskState, Workflow
 from flowtime_core.state.fleet import Fleet
 from flowtime_core.state.machine import Machine, by_number
 
-# A copy that is further behind than this, beyond the pool's own size, is quicker to load afresh.
+# Once this many more entries are stale than twice the pool's size, rebuilding a copy is quicker.
 _MOST_STALE = 1024
 
 
 class Changes(Struct):
     """What has changed, or been rolled back, since a planner last read the pool."""
 
-    workflows: set[str] = set()  # by key: came, went, or has other tasks
+    workflows: set[str] = set()  # the keys of those that were added, removed or extended
     tasks: dict[str, set[int]] = {}
     withdrawn: set[str] = set()  # assignments that outlive their workflows
-    machines: set[str] = set()  # their specs or states
+    machines: set[str] = set()  # those whose spec or state changed
     queues: set[str] = set()
     types: set[str | None] = set()
     corrections: bool = False  # some of those types have a new factor or comparison
-    doubts: bool = False
+    doubts: bool = False  # the set of machines that wait for a trial changed
 
 
 class Outlook(Struct):
-    """What is known of the ready tasks' chances until a task or a machine next changes."""
+    """A cache for explaining why tasks wait. Any change to a task or a machine drops it."""
 
     asked_at: float = -inf  # when a call for assignments handed out all that it could
     has_room: dict[Profile, bool] = {}  # whether some machine could start such a task
@@ -63,9 +68,7 @@ class Pool:
         self.task_counts: dict[TaskState, int] = dict.fromkeys(TASK_STATES, 0)  # in live workflows
         self.group_sizes: Counter[str] = Counter()
         self.ready_needs: Counter[Requests] = Counter()  # of ready tasks that are not paused
-        self.retries: set[tuple[str, int]] = (
-            set()
-        )  # ready tasks that have been tried: key and place
+        self.retries: set[tuple[str, int]] = set()  # ready tasks with attempts, by key and place
         self.doubted: set[str] = set()  # machines that wait for a trial
         self.first_due = -inf  # no running task is due before this
         self._fleet: Fleet | None = None
@@ -165,6 +168,6 @@ class Pool:
             self.changes.machines.add(id)
 
     def forget_indexes(self) -> None:
-        """Those that are made again when they are next needed."""
+        """Drop the caches, which are built again when they are next needed."""
         self._fleet = self._outlook = self.changes = None
         self.first_due = -inf

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from flowtime_core.state.journal import Journal
 from flowtime_core.state.pool import Pool
 
-# A clock that is behind the pool by less than this is waited for.
+# If the clock is behind the pool by less than this many seconds, the pool waits for it.
 TOLERANCE = 60.0
 
-_OF_ATTEMPTS = (
+_ATTEMPT_TIMES = (
     "assigned_at",
     "expected_start",
     "expected_finish",
@@ -20,7 +20,7 @@ _OF_ATTEMPTS = (
 
 
 def rewind(pool: Pool, to: float, undo: Journal) -> None:
-    """What happened after `to` happened then, and what was expected keeps its distance from now."""
+    """Clamp past times to `to`, and shift future times by the clock's jump."""
     wrong_now = pool.now
 
     def back(time: float) -> float:
@@ -44,7 +44,7 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
         runs = tuple(replace(run, started_at=back(run.started_at)) for run in speed.runs)
         undo.set(machine, "speed_record", replace(speed, runs=runs, used_at=back(speed.used_at)))
         for withdrawn in (a for a in machine.occupants if a.is_withdrawn):
-            move(withdrawn, *_OF_ATTEMPTS)
+            move(withdrawn, *_ATTEMPT_TIMES)
     types = pool.runtimes.types
     for name in [name for name, record in types.items() if record.by_machine]:
         last_runs = tuple(replace(r, ended_at=back(r.ended_at)) for r in types[name].by_machine)
@@ -52,11 +52,11 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
     for workflow in pool.workflows.values():
         move(workflow, "submitted_at", "bound", "last_report_at")
         for attempt in (one for attempts in workflow.attempts.values() for one in attempts):
-            move(attempt, *_OF_ATTEMPTS)
+            move(attempt, *_ATTEMPT_TIMES)
     for assignment in pool.assignments.values():
         if assignment.started_at is not None:
             undo.set(assignment, "due", assignment.started_at + assignment.duration)
-    if pool.traffic.last_arrival > to:  # its mean gap holds the jump, so count afresh
+    if pool.traffic.last_arrival > to:  # The mean gap includes the jump, so start it again.
         undo.set(pool, "traffic", replace(pool.traffic, count=1, gap=0.0, last_arrival=to))
     undo.set(pool, "now", to)
     pool.forget_indexes()

@@ -1,4 +1,4 @@
-"""How a workflow's tasks change state, with the counts and sums that follow.
+"""Changes the states of a workflow's tasks, and keeps the counts and sums that depend on them.
 
     blocked -> ready -> assigned -> running -> finished
                  ^---------+-----------+       failed, lost, declined or revoked: waiting again
@@ -6,6 +6,7 @@
     blocked -> cancelled or skipped, when a parent's end rules it out (see `conditions`)
 
 A report by name may take a task from blocked or ready straight to running, finished or skipped.
+A task stays running while its attempt is stopping.
 A workflow's end cancels every task that has not ended.
 """
 
@@ -19,16 +20,16 @@ def admit(pool: Pool, workflow: Workflow, undo: Journal) -> None:
     """Index a workflow that is new to this pool, or read from a checkpoint."""
     undo.put(pool.workflows, workflow.id, workflow)
     undo.put(pool.workflows_by_key, workflow.key, workflow)
-    _count_in(pool, workflow, 1)
-    undo.on_undo(_count_in, pool, workflow, -1)
-    _ = workflow.unmet, workflow.has_conditions  # worked out now, while no change is half made
+    _count_workflow(pool, workflow, 1)
+    undo.on_undo(_count_workflow, pool, workflow, -1)
+    _ = workflow.unmet, workflow.has_conditions  # Cache these before any change is under way.
 
 
 def dismiss(pool: Pool, workflow: Workflow, undo: Journal) -> None:
     undo.pop(pool.workflows, workflow.id)
     undo.pop(pool.workflows_by_key, workflow.key)
-    _count_in(pool, workflow, -1)
-    undo.on_undo(_count_in, pool, workflow, 1)
+    _count_workflow(pool, workflow, -1)
+    undo.on_undo(_count_workflow, pool, workflow, 1)
     if workflow.group in pool.served and workflow.group not in pool.group_sizes:
         undo.pop(pool.served, workflow.group)
     # An empty pool starts again from 0, so that rounding errors do not pile up.
@@ -51,7 +52,7 @@ def make_ready(pool: Pool, workflow: Workflow, tasks: list[int], undo: Journal) 
 
 
 def take(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
-    """A task that was blocked or ready waits no more."""
+    """Move a blocked or ready task to `state`, and subtract it from the waiting work."""
     runtime = workflow.estimate_of(task)
     if workflow.states[task] == "ready":
         undo.set(workflow, "ready_work", workflow.ready_work - runtime)
@@ -60,7 +61,7 @@ def take(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Jour
 
 
 def put_back(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
-    """A task waits again, unless it never can run."""
+    """Make a task wait again after an attempt, unless its parents have ruled it out."""
     add_unassigned(pool, workflow, workflow.estimate_of(task), undo)
     move(pool, workflow, task, "blocked", undo)
     review(pool, workflow, [task], undo)
@@ -91,7 +92,7 @@ def complete(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: 
 
 
 def give_up(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
-    """A waiting task has failed for good."""
+    """Fail a waiting task for good."""
     _end_waiting(pool, workflow, task, "failed", undo)
     _follow_ends(pool, workflow, [task], undo)
 
@@ -113,9 +114,9 @@ def set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool) -> No
 
 
 def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Journal) -> None:
-    """Add tasks, or replace waiting ones. Nothing here may ask for `spec` or `shape`."""
+    """Add tasks, or replace waiting ones. This must not read `spec` or `shape`, which are slow."""
     places, edges, unmet, states = workflow.places, workflow.edges, workflow.unmet, workflow.states
-    undo.on_undo(_reshape, pool, workflow)
+    undo.on_undo(_drop_cached_graph, pool, workflow)
     for task, added in sorted(tasks.items()):
         if task < len(states):
             edges -= len(workflow.task(task).parents)
@@ -131,10 +132,10 @@ def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Jo
             undo.set(workflow, "has_conditions", True)
         add_unassigned(pool, workflow, added.estimate, undo)
     undo.set(workflow, "edges", edges)
-    _reshape(pool, workflow)
+    _drop_cached_graph(pool, workflow)
     for task, added in tasks.items():
         undo.on_undo(unmet.__setitem__, task, unmet[task])
-        unmet[task] = sum(map(workflow.holds_back, added.task.parents))
+        unmet[task] = sum(map(workflow.blocks_children, added.task.parents))
     review(pool, workflow, sorted(tasks), undo)
 
 
@@ -154,9 +155,9 @@ def _end_waiting(
 
 
 def _follow_ends(pool: Pool, workflow: Workflow, ended: list[int], undo: Journal) -> None:
-    """Rule out the descendants that these ends leave no chance, and release the others."""
-    released = [task for task in ended if not workflow.holds_back(task)]
-    for parent in ended:  # the list grows on the way
+    """Rule out the descendants that can no longer run, and release the others."""
+    released = [task for task in ended if not workflow.blocks_children(task)]
+    for parent in ended:  # The loop appends to this list.
         for child in workflow.shape.children[parent]:
             if workflow.states[child] != "blocked":
                 continue
@@ -168,7 +169,7 @@ def _follow_ends(pool: Pool, workflow: Workflow, ended: list[int], undo: Journal
 
 def _release_children(pool: Pool, workflow: Workflow, parents: list[int], undo: Journal) -> None:
     unmet, states, freed = workflow.unmet, workflow.states, []
-    for parent in parents:  # the list grows on the way
+    for parent in parents:  # The loop appends to this list.
         if children := workflow.shape.children[parent]:
             _shift_unmet(unmet, children, -1)
             undo.on_undo(_shift_unmet, unmet, children, 1)
@@ -208,7 +209,7 @@ def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
             del pool.ready_needs[resources]
 
 
-def _count_in(pool: Pool, workflow: Workflow, sign: int) -> None:
+def _count_workflow(pool: Pool, workflow: Workflow, sign: int) -> None:
     present = set(workflow.states)
     for state in present:
         pool.task_counts[state] += sign * workflow.states.count(state)
@@ -232,9 +233,9 @@ def _drop_last(pool: Pool, workflow: Workflow) -> None:
     workflow.unmet.pop()
 
 
-def _reshape(pool: Pool, workflow: Workflow) -> None:
-    for made_again in ("spec", "shape"):
-        vars(workflow).pop(made_again, None)
+def _drop_cached_graph(pool: Pool, workflow: Workflow) -> None:
+    for name in ("spec", "shape"):
+        vars(workflow).pop(name, None)
     pool.touch_workflow(workflow.key)
 
 

@@ -1,4 +1,9 @@
-"""`apply` is the only thing that changes a pool."""
+"""What each event does to a pool. `apply` is the only thing that changes one.
+
+A command has checked the event already, so a transition refuses nothing. It depends only on the
+pool and the event, so replaying the log gives the same pool. It makes every change through the undo
+journal, and calls the pool's `touch_*` methods so that the planner's mirror reads the change.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +24,7 @@ from flowtime_core.state.rewind import rewind
 
 
 def apply(pool: Pool, event: events.Event, undo: Journal = FINAL) -> None:
-    """Make `event` true of the pool. It must follow the events that were applied before."""
+    """Apply one event. Events must be applied in the order in which they were emitted."""
     _TRANSITIONS[type(event)](pool, event, undo)
 
 
@@ -55,12 +60,12 @@ def _put_machine(pool: Pool, event: events.MachinePut, undo: Journal) -> None:
         undo.set(machine, "state", event.state)
         if event.spec.speed != machine.spec.speed:
             updates.set_speed(pool, machine, AS_DECLARED, undo)
-        _touch(pool, id, machine.resize(event.spec, pool.now, undo), undo)
+        _touch_queue(pool, id, machine.resize(event.spec, pool.now, undo), undo)
     pool.touch_machine(id)
 
 
 def _remove_machine(pool: Pool, event: events.MachineRemoved, undo: Journal) -> None:
-    undo.on_undo(pool.forget_indexes)  # it would come back to a row that is out of order
+    undo.on_undo(pool.forget_indexes)  # On rollback, its new row would be out of order.
     undo.on_undo(pool.touch_doubts, event.machine)
     undo.pop(pool.machines, event.machine)
     pool.touch_machine(event.machine)
@@ -138,17 +143,17 @@ def _seal(pool: Pool, event: events.Sealed, undo: Journal) -> None:
 
 def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
     workflow, machine = pool.workflows[event.workflow], pool.machines[event.machine]
-    assignment = _attempt(pool, workflow, event, machine.speed, undo)
+    assignment = _new_attempt(pool, workflow, event, machine.speed, undo)
     undo.put(pool.assignments, assignment.id, assignment)
     undo.set(workflow, "bound", event.bound)
     machine.enqueue(assignment, pool.now, undo)
     undo.put(pool.served, workflow.group, assignment.number)
     undo.set(machine, "usage", event.usage or machine.usage)
-    _touch(pool, event.machine, [assignment], undo)
+    _touch_queue(pool, event.machine, [assignment], undo)
     updates.note_assignment(pool, workflow, assignment, undo)
 
 
-def _attempt(
+def _new_attempt(
     pool: Pool, workflow: Workflow, event: events.Assigned, speed: float, undo: Journal
 ) -> Assignment:
     task = event.task
@@ -185,17 +190,17 @@ def _attempt(
 def _start(pool: Pool, event: events.Started, undo: Journal) -> None:
     assignment = pool.assignments[event.assignment]
     moved = pool.machines[assignment.machine].start(assignment, event.at, undo)
-    _touch(pool, assignment.machine, [assignment, *moved], undo)
+    _touch_queue(pool, assignment.machine, [assignment, *moved], undo)
     undo.set(assignment, "state", "running")
     undo.set(assignment, "is_start_reported", True)
     tasks.move(pool, pool.workflows[assignment.workflow], assignment.index, "running", undo)
 
 
 def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
-    """It waits there until it is reported to have started, so no wrong runtime is measured."""
+    """Queue the attempt on its new machine with no start time, so no wrong runtime is measured."""
     assignment, machine = pool.assignments[event.assignment], pool.machines[event.machine]
     moved = pool.machines[assignment.machine].release(assignment, pool.now, undo)
-    _touch(pool, assignment.machine, moved, undo)
+    _touch_queue(pool, assignment.machine, moved, undo)
     task = pool.workflows[assignment.workflow].task(assignment.index)
     kind_run, price = machine.terms_for(task)
     changes = {
@@ -212,7 +217,7 @@ def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
     for name, value in changes.items():
         undo.set(assignment, name, value)
     undo.insert_sorted(machine.waiting, assignment, by_number)
-    _touch(pool, event.machine, [assignment], undo)
+    _touch_queue(pool, event.machine, [assignment], undo)
 
 
 def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
@@ -221,7 +226,7 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
     was_withdrawn = was_stopping and assignment.is_withdrawn
     undo.pop(pool.assignments, assignment.id)
     moved = pool.machines[assignment.machine].release(assignment, event.at, undo)
-    _touch(pool, assignment.machine, [assignment, *moved] if was_withdrawn else moved, undo)
+    _touch_queue(pool, assignment.machine, [assignment, *moved] if was_withdrawn else moved, undo)
     undo.set(assignment, "state", event.state)
     undo.set(assignment, "ended_at", event.at)
     workflow = None if was_withdrawn else pool.workflows[assignment.workflow]
@@ -251,7 +256,7 @@ def _settle(pool: Pool, event: events.Settled, undo: Journal) -> None:
     made = events.Assigned(
         workflow.id, event.task, name, runtime, source, at, at, workflow.bound, OBSERVED, None
     )
-    attempt = _attempt(pool, workflow, made, speed, undo)
+    attempt = _new_attempt(pool, workflow, made, speed, undo)
     attempt.state, attempt.ended_at = event.state, at
     _end_attempt(pool, workflow, attempt, event, undo)
 
@@ -302,7 +307,7 @@ def _request_stop(pool: Pool, event: events.StopRequested, undo: Journal) -> Non
         undo.set(assignment, "state", "stopping")
         undo.set(assignment, "stopping_since", pool.now)
         _add_cost(pool, pool.workflows[assignment.workflow], assignment, undo)
-    _touch(pool, assignment.machine, [assignment], undo)
+    _touch_queue(pool, assignment.machine, [assignment], undo)
 
 
 def _abandon(pool: Pool, event: events.Abandoned, undo: Journal) -> None:
@@ -326,13 +331,12 @@ def _end(pool: Pool, event: events.Ended, undo: Journal) -> None:
 
 
 def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
-    workflow = msgpack.decode(
-        msgpack.encode(event.record), type=Workflow
-    )  # the event stays as it is
+    # The record is copied, because the event must not change before it is stored.
+    workflow = msgpack.decode(msgpack.encode(event.record), type=Workflow)
     undo.set(pool.totals, workflow.state, getattr(pool.totals, workflow.state) - 1)
     for last in (attempts[-1] for attempts in workflow.attempts.values() if attempts[-1].is_open):
         last.state, last.ended_at = "revoked", workflow.retained_from
-        if last.stopping_since is None:  # before format 3, a withdrawn attempt was not charged
+        if last.stopping_since is None:  # Formats 1 and 2 did not add its cost when it stopped.
             workflow.cost += last.cost
     again = tasks_to_retry(workflow)
     workflow.omitted.difference_update(again)
@@ -358,8 +362,8 @@ def _announce(pool: Pool, event: events.Announced, undo: Journal) -> None:
     undo.set(pool, "unannounced", ())
 
 
-def _touch(pool: Pool, machine: str, moved: list[Assignment], undo: Journal) -> None:
-    """Tell the planner of a queue that changed, and look out for its tasks' timeouts."""
+def _touch_queue(pool: Pool, machine: str, moved: list[Assignment], undo: Journal) -> None:
+    """Tell the planner that a queue changed, and keep `first_due` right for timeouts."""
     undo.now_and_on_undo(pool.touch_assignments, machine, moved)
     for assignment in moved:
         if assignment.started_at is not None and assignment.due < pool.first_due:

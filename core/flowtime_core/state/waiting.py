@@ -11,16 +11,16 @@ from flowtime_core.state.pool import Pool
 
 WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "paused"]
 
-# A task keeps off a machine that declined it for this long. Under `hold`, it keeps off those that
-# it failed on for this long or for ten of its runs, and those that it lost for this long or for one
-# run. Without that limit it could wait for ever beside an idle machine.
+# For this many seconds, a task avoids a machine that declined it. Under `hold`, it also avoids one
+# that it failed on (or for ten of its runs, if that is longer) and one that it lost (or for one
+# run). Without a time limit, it could wait for ever beside an idle machine.
 PATIENCE = 60.0
 LONGEST_BACKOFF = 1024  # times `retry_delay`
 _SOON = 1.0  # a wall clock's timeouts are applied within this
 
 
 def not_before(pool: Pool, workflow: Workflow, task: int) -> float:
-    """When a ready task may be handed out."""
+    """Return the earliest time at which a ready task may be assigned."""
     if task in workflow.paused:
         return inf
     if pool.settings.retry_delay and (failed := workflow.charged(task)):
@@ -37,7 +37,7 @@ def declined_until(workflow: Workflow, task: int) -> float:
 
 
 def setbacks(workflow: Workflow, task: int) -> list[Assignment]:
-    """The attempts whose machines the task keeps off. A single loss is taken for bad luck."""
+    """List the attempts whose machines the task avoids. A single loss counts as bad luck."""
     is_losing = workflow.losses(task) > 1
     attempts = (a for a in workflow.attempts.get(task, ()) if a.number >= workflow.retried_from)
     return [a for a in attempts if a.is_charged or (is_losing and a.is_loss)]
@@ -51,7 +51,7 @@ def avoids_until(workflow: Workflow, task: int) -> float:
 
 
 def next_change(pool: Pool) -> float:
-    """The next time at which a call may have something new to say though nothing was reported."""
+    """Return the next time at which a timer ends, so that a call could get a different answer."""
     if not (pool.retries or pool.doubted) and pool.settings.task_timeout is None:
         return inf
     times = [] if pool.next_timeout == inf else [_next_timeout(pool)]
@@ -66,7 +66,7 @@ def next_change(pool: Pool) -> float:
 
 
 def _next_timeout(pool: Pool) -> float:
-    """Exact on a manual clock, so that a run does not depend on what the pool had cached."""
+    """This is exact on a manual clock, so that a run does not depend on what the pool cached."""
     if pool.settings.clock == "manual" or pool.next_timeout <= pool.now:
         running = (a for a in pool.assignments.values() if a.started_at is not None)
         pool.first_due = min((assignment.due for assignment in running), default=inf)

@@ -2,8 +2,8 @@
 
 Records are arrays, so a new field goes last, with a default, and older data reads as it is. Any
 other change needs a conversion in `migrate`. A release that stores anything new raises
-`FORMAT_VERSION`, and older releases then refuse its data as newer. A test holds the stored types to
-their version.
+`FORMAT_VERSION`, and older releases then refuse its data as newer. A test fails if a stored type
+changes and the version does not.
 """
 
 from collections.abc import Callable, Sequence
@@ -57,7 +57,7 @@ class _Checkpoint(Stored):
     now: float
     machines: list[_StoredMachine]
     workflows: list[Workflow]
-    withdrawn: list[Assignment]  # still in a slot, though their workflows have ended
+    withdrawn: list[Assignment]  # attempts that are still stopping after their workflows ended
     totals: Totals
     traffic: Traffic
     runtimes: RuntimeBook
@@ -123,7 +123,7 @@ def decode_checkpoint(data: bytes) -> Pool:
 
 
 def facts_of(pool: Pool) -> _Checkpoint:
-    """All that a checkpoint holds, not copied. Two pools are equal when their facts are."""
+    """Gather what a checkpoint stores, without copying. Pools are equal when their facts are."""
     machines = sorted(pool.machines.values(), key=by_number)
     return _Checkpoint(
         pool.name,

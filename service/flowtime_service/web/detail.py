@@ -118,7 +118,7 @@ def _row(pool: Pool, workflow: Workflow, task: int, state: str) -> TaskRow:
     if state in ("ready", "stuck"):
         why = wait_of(pool, workflow, task)
     elif state == "blocked":
-        unmet = [p for p in workflow.spec.parents[task] if workflow.holds_back(p)]
+        unmet = [p for p in workflow.spec.parents[task] if workflow.blocks_children(p)]
         more = f" and {len(unmet) - 1:,} more" if len(unmet) > 1 else ""
         why = f"it waits for {ids[unmet[0]]}{more}" if unmet else "it is paused"
     elif task in workflow.omitted:
