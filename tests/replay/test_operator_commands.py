@@ -10,8 +10,8 @@ import pytest
 
 from flowtime_cli.printing import amount, duration
 from flowtime_client import Client, Event
-from tests.readers.test_argo import dag
-from tests.readers.test_argo_references import LIBRARY, template, uses
+from tests.formats.test_argo import dag
+from tests.formats.test_argo_references import LIBRARY, template, uses
 from tests.servers import wait_for
 from tests.shared_data import ROOT
 

@@ -6,7 +6,7 @@ from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.files import read_trace
 from flowtime_formats.workflows import read_workflow, read_workflow_file
 from flowtime_simulator.simulation import simulate
-from tests.readers.test_real_files import FOLDER, READABLE
+from tests.formats.test_real_files import FOLDER, READABLE
 from tests.shared_data import ROOT, needs_shared
 
 every_policy = pytest.mark.parametrize("policy", POLICIES)

@@ -8,7 +8,7 @@ import yaml
 from flowtime_core.errors import InvalidInputError
 from flowtime_formats.workflows import read_workflow
 from flowtime_formats.workflows.template_files import bundle, read_templates
-from tests.readers.test_argo import POD, call, dag, given, workflow
+from tests.formats.test_argo import POD, call, dag, given, workflow
 
 TIMED = POD | {"metadata": {"annotations": {"flowtime.io/runtime": "5"}}}
 SECRET = {"apiVersion": "v1", "kind": "Secret"}

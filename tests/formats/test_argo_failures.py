@@ -4,7 +4,7 @@ import pytest
 
 from flowtime_formats.workflows.argo import read_argo
 from tests.core.test_conditions import pool_of, work_through
-from tests.readers.test_argo import call, dag, graph, workflow
+from tests.formats.test_argo import call, dag, graph, workflow
 
 GO_ON = {"continueOn": {"failed": True}}
 PAIR = {"name": "pair", "steps": [[call("x")], [call("y")]]}

@@ -12,7 +12,7 @@ from flowtime_core.errors import InvalidInputError, TooLargeError
 from flowtime_formats.documents import bounds
 from flowtime_formats.workflows import read_workflow, read_workflow_file
 from flowtime_formats.workflows.argo import expansion, read_argo, task_of_node
-from tests.readers.test_mutated_files import check_workflow, mutate, outcome
+from tests.formats.test_mutated_files import check_workflow, mutate, outcome
 from tests.shared_data import ROOT, SHARED, needs_shared
 
 EXAMPLE = ROOT / "examples" / "workflows" / "render.argo.yaml"
