@@ -24,7 +24,7 @@ WORKFLOWS = {path.name: path.read_bytes() for path in sorted((EXAMPLES / "workfl
 WORKFLOWS["old.wfformat.json"] = b"""{"workflow": {"jobs": [
  {"name": "a", "id": "1", "runtime": 2, "cores": 2, "files": [{"link": "output", "name": "f"}]},
  {"name": "b", "id": "2", "parents": [], "files": [{"link": "input", "name": "f"}]}]}}"""
-POOL_TRACE = ROOT / "tests" / "readers" / "samples" / "pool-trace-v1.json"
+POOL_TRACE = ROOT / "tests" / "formats" / "samples" / "pool-trace-v1.json"
 MUTANTS = 600
 TOKENS = [
     *(bytes([byte]) for byte in b"\x00\x1b\xff\n\r\t\"'{}[]<>&*!,;:#-.%?|\\"),
