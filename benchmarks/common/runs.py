@@ -14,8 +14,8 @@ from flowtime_core.errors import FlowtimeError
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.workflows import read_workflow_file
 from flowtime_model.actor import actor_of
-from flowtime_model.games import run
 from flowtime_model.model_file import Model, read_model
+from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import BASELINES, RULES
 from flowtime_planner.tables.rows import Floats

@@ -10,7 +10,7 @@ from benchmarks.common.tables import print_table
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.files import read_trace
 from flowtime_model.actor import actor_of
-from flowtime_model.games import run
+from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import BASELINES, RULES
 from tests.shared_data import SHARED

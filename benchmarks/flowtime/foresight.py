@@ -9,7 +9,7 @@ from benchmarks.common.inputs import require_reference_data
 from benchmarks.common.tables import print_table
 from benchmarks.flowtime.clusters import clusters
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_model.games import run
+from flowtime_model.rollouts import run
 from flowtime_planner.policy import BASELINES, RULES
 from flowtime_planner.simulate.forecast import Forecast
 from flowtime_simulator.orchestrator import orchestrate

@@ -12,7 +12,7 @@ from benchmarks.common.tables import print_table
 from benchmarks.flowtime.clusters import actor_cell
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_model.actor import actor_of
-from flowtime_model.games import run
+from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.policy import RULES

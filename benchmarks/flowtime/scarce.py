@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from benchmarks.common.checks import Checks
 from benchmarks.common.tables import print_table
 from benchmarks.learning.workloads import changing_pool
-from flowtime_model.games import game_of
+from flowtime_model.rollouts import rollout_of
 from flowtime_planner.policy import RULES
 from flowtime_simulator.results import lower_bound
 
@@ -17,10 +17,12 @@ GPU_SPEEDS = (6.0, 4.0)  # the fastest of the other machines has speed 4
 
 def means(scenario, dispatch):
     """Give each rule's mean flowtime after the first quarter of the trace."""
-    game = game_of(scenario._replace(dispatch=dispatch))
-    found = {name: game.play(rule).flowtimes[COUNT // 4 :].mean() for name, rule in RULES.items()}
-    game.state.pool.has_scarce = False
-    return found | {"slack, no charge": game.play(RULES["slack"]).flowtimes[COUNT // 4 :].mean()}
+    rollout = rollout_of(scenario._replace(dispatch=dispatch))
+    found = {
+        name: rollout.play(rule).flowtimes[COUNT // 4 :].mean() for name, rule in RULES.items()
+    }
+    rollout.state.pool.has_scarce = False
+    return found | {"slack, no charge": rollout.play(RULES["slack"]).flowtimes[COUNT // 4 :].mean()}
 
 
 def rows():

@@ -20,8 +20,8 @@ from flowtime_model.actor import actor_of
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch
 from flowtime_model.executors import InProcess
-from flowtime_model.games import run as play
 from flowtime_model.model_file import Model, read_model
+from flowtime_model.rollouts import run as play
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.progress import show_row
 from flowtime_model.training.recipe import Recipe, read_recipe

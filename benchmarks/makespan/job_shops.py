@@ -11,7 +11,7 @@ from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.workflows import read_job_shop_file
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch
-from flowtime_model.games import run
+from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from tests.batch.feasibility import assert_feasible

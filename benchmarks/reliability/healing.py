@@ -10,7 +10,7 @@ from benchmarks.common.checks import Checks
 from benchmarks.common.tables import print_table
 from flowtime_core.learning import updates
 from flowtime_formats.fleets import read_fleet
-from flowtime_model.games import run
+from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.policy import RULES

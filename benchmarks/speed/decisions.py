@@ -12,12 +12,12 @@ from benchmarks.speed import Line
 from flowtime_core.commands.reports import Report
 from flowtime_formats.fleets import read_fleet
 from flowtime_model.actor import load_actor
-from flowtime_model.games import game_of
 from flowtime_model.model_file import read_model
 from flowtime_model.network import ActorNetwork, batch_of, graphs_of
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_simulator.generator import generate_trace, generate_workflows
 from flowtime_simulator.simulation import LocalScheduler, simulate
 
@@ -31,7 +31,7 @@ def against_torch():
     mix = generate_workflows(300, np.random.default_rng(0))
     trace = generate_trace(rate_for_load(0.6, mix, fleet), 300, 0, mix)
     network = ActorNetwork(read_model().weights).eval()
-    decisions = game.decisions(game_of(Scenario(trace, fleet, "queue")).start(actor))
+    decisions = rollout.decisions(rollout_of(Scenario(trace, fleet, "queue")).start(actor))
     batches = [batch_of([graphs_of(one.observation())]) for one in islice(decisions, 0, 5000, 5)]
     whole, forward = [], []
     for _ in range(TURNS):

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_planner.actor import layout
-from flowtime_planner.names import SORTS
+from flowtime_planner.names import DECISION_KINDS
 from flowtime_planner.tables.rows import Float32s
 
 FORMAT_VERSION = 2
@@ -147,8 +147,10 @@ def _about(metadata: dict[str, str]) -> dict[str, Any]:
             f"its candidates {quoted(about['candidates'])} are not speeds or varied"
         )
     sorts = about.setdefault("left_to_rule", _UNKNOWN_TO_FORMAT_1 if version == 1 else [])
-    if not isinstance(sorts, list) or any(sort not in list(SORTS) for sort in sorts):
-        raise BadModelError(f"its left_to_rule {quoted(sorts)} is not a list of {', '.join(SORTS)}")
+    if not isinstance(sorts, list) or any(sort not in list(DECISION_KINDS) for sort in sorts):
+        raise BadModelError(
+            f"its left_to_rule {quoted(sorts)} is not a list of {', '.join(DECISION_KINDS)}"
+        )
     if not isinstance(about.get("recipe"), dict):
         raise BadModelError("it does not record its recipe")
     return about

@@ -88,7 +88,7 @@ def _gather(s: State, cap: int) -> list[int]:
     rows = [NONE]
     for row in range(s.pool.machines):
         machine = s.machines[row]
-        _include(s, rows, machine.last_waiting if machine.waiting else machine.last_occupant, cap)
+        _include(s, rows, machine.last_queued if machine.queued else machine.last_occupant, cap)
     place = 1
     while place < len(rows) < cap:
         task = s.tasks[rows[place]]
@@ -125,7 +125,7 @@ def _summarise(s: State, at: float, summary: Float32s) -> None:
             task = s.tasks[row]
             share = s.profiles[task.profile].weight / WHOLE / mean_speed / unit
             if task.status == ASSIGNED:
-                seconds = max(task.due - at, 0.0) if task.is_seated else duration(task, task.speed)
+                seconds = max(task.due - at, 0.0) if task.is_running else duration(task, task.speed)
                 held, fastness = seconds * task.speed * share, (task.speed / pool.top_speed) ** 2
                 begun, on_fast = begun + held, on_fast + held * fastness
                 lasting += held * fastness * min(max(task.due - at, 0.0) / unit, 4.0)

@@ -12,7 +12,7 @@ So a state that is loaded afresh decides as one that has lived through every eve
     reserve  queues.py, timelines.py  book that machine, now or for when it has room
 
 The service hands the proposals to the core, which checks and records them (`policy`). Training,
-the gate and `compare` use `play` in its place: an event loop around the same `plan` (`game`).
+the gate and `compare` use `play` in its place: an event loop around the same `plan` (`rollout`).
 
 Importing `plan`, `play` or anything that uses them compiles them, or loads them from the cache.
 """

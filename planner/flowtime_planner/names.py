@@ -7,9 +7,11 @@ POOL_RULES = {"slack": SLACK, "heft": HEFT, "peft": PEFT, "est": EST}
 PAPER_RULES = {"paper-heft": HEFT, "paper-peft": PEFT, "paper-est": EST}
 RULE_CODES = POOL_RULES | PAPER_RULES | {"kube": KUBE}
 
+SLACK_TERMS = ("delay", "lateness", "fast_machine", "data", "price", "scarcity")
+
 # The sorts of decision that a model may leave to `slack`, as bits.
 CAPACITIES, DATA, KINDS, PRICES, SCARCITY = (1 << bit for bit in range(5))
-SORTS = {
+DECISION_KINDS = {
     "capacities": CAPACITIES,
     "data": DATA,
     "kinds": KINDS,

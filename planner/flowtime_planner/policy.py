@@ -166,7 +166,7 @@ class ActorPlanner(Planner):
         self.name, self.version = "actor", version
         self._weights = np.ascontiguousarray(weights, np.float32)
         self._temperature, self._neighbours = temperature, neighbours
-        self._left_to_rule = sum({names.SORTS[sort] for sort in left_to_rule})
+        self._left_to_rule = sum({names.DECISION_KINDS[sort] for sort in left_to_rule})
 
     def set_up(self, s: State, neighbours: int = layout.NEIGHBOURS) -> None:
         super().set_up(s, self._neighbours)
@@ -185,15 +185,16 @@ def _id(spec: MachineSpec | None) -> str:
 
 
 def _explain(mirror: Mirror) -> list[Considered]:
+    """List the machines that the paused decision scored, best first."""
     s, decision = mirror.state, Decision(mirror.state)
-    offers = decision.offers[decision.candidates] if decision.by_actor else decision.offers
-    scores = decision.scores if decision.by_actor else offers["score"]
-    if decision.by_actor and s.own[len(offers) - 1].gives_way:
-        offers, scores = offers[:-1], scores[:-1]
+    offers, terms = decision.offers.tolist(), decision.slack_terms()
+    scores = dict(enumerate(decision.offers["score"].tolist()))
+    if decision.by_actor:
+        scored = zip(decision.candidates.tolist(), decision.scores.tolist(), strict=True)
+        scores = {at: score for c, (at, score) in enumerate(scored) if not s.own[c].gives_way}
     considered = []
-    for (row, start, fetch, run, finish, _), score in zip(
-        offers.tolist(), scores.tolist(), strict=True
-    ):
+    for at, score in scores.items():
+        row, start, fetch, run, finish, _ = offers[at]
         machine, cost = _id(mirror.loader.fleet.specs[row]), plan.price(s, row) * (fetch + run)
-        considered.append(Considered(machine, score, start, finish, fetch, cost))
+        considered.append(Considered(machine, score, start, finish, fetch, cost, terms[at]))
     return sorted(considered, key=lambda one: (one.score, one.expected_finish))

@@ -8,8 +8,8 @@ import pytest
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch
-from flowtime_model.games import run
 from flowtime_model.model_file import write_model
+from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from flowtime_simulator import generator

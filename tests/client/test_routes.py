@@ -36,6 +36,7 @@ def test_a_workflow_runs_from_submission_to_its_flowtime(pool):
     (first,) = pool.assign(explain=True).assignments
     assert (first.task, first.machine, first.expected_finish) == ("a", "fast", 6)
     assert {each.machine: each.expected_finish for each in first.explain} == {"slow": 11, "fast": 6}
+    assert {each.machine: each.terms["delay"] for each in first.explain} == {"slow": 5, "fast": 0}
     assert pool.assignment(first.id).task == "a"
     assert [each.id for each in pool.heartbeat("fast").assignments] == [first.id]
 

@@ -17,7 +17,7 @@ from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.export import encode_trace
 from flowtime_formats.workflows import read_workflow, write_workflow
 from flowtime_model.batch.search import plan_batch
-from flowtime_model.games import can_be_played, game_of, run
+from flowtime_model.rollouts import can_be_played, rollout_of, run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from flowtime_planner.simulate.forecast import Forecast
@@ -228,7 +228,7 @@ def test_play_and_the_simulator_agree(seed):
     assert seed % 2 or can_be_played(scenario)
     simulated = simulate(trace, fleet, RULES["slack"], scenario.dispatch)
     assert run(scenario, RULES["slack"]).flowtimes == pytest.approx(simulated.flowtimes)
-    assert game_of(scenario).play(RULES["slack"]).decisions == simulated.decisions
+    assert rollout_of(scenario).play(RULES["slack"]).decisions == simulated.decisions
     assert simulated.lower_bound <= simulated.mean_flowtime
 
 

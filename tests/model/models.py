@@ -11,5 +11,5 @@ def random_model(seed=0, **fields):
     return Model(weights.astype(np.float32), **fields)
 
 
-def play(game, model, explore_seed=None):
-    return game.play(actor_of(model), explore_seed=explore_seed)
+def play(rollout, model, explore_seed=None):
+    return rollout.play(actor_of(model), explore_seed=explore_seed)

@@ -8,7 +8,6 @@ from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of, load_actor
-from flowtime_model.games import game_of, run
 from flowtime_model.model_file import (
     Model,
     decode_model,
@@ -16,10 +15,11 @@ from flowtime_model.model_file import (
     read_model,
     weights_like_slack,
 )
+from flowtime_model.rollouts import rollout_of, run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.actor import layout
 from flowtime_planner.policy import RULES
-from flowtime_planner.simulate.game import decisions
+from flowtime_planner.simulate.rollout import decisions
 from flowtime_simulator.generator import generate_trace
 from flowtime_simulator.simulation import simulate
 from tests.core.pools import Driver, independent, workflow
@@ -75,7 +75,7 @@ def test_the_actor_is_greedy_in_a_pool_that_learns():
 
 def decided(workflows, fleet, model=None, dispatch="queue"):
     scenario = Scenario([Arrival(0.0, one) for one in workflows], fleet, dispatch)
-    return decisions(game_of(scenario).start(actor_of(model or Model(weights_like_slack(0)))))
+    return decisions(rollout_of(scenario).start(actor_of(model or Model(weights_like_slack(0)))))
 
 
 def test_on_equal_speeds_the_actor_still_has_a_choice():

@@ -9,13 +9,13 @@ import torch
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of
-from flowtime_model.games import game_of
 from flowtime_model.model_file import read_model
 from flowtime_model.network import ActorNetwork, batch_of, graphs_of
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import GeneratedScenarios
 from flowtime_planner.actor import layout
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.state import ASSIGNED, ENDED, READY
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.generator import generate_fleet, generate_trace, with_data
@@ -23,7 +23,7 @@ from tests.model.models import random_model
 
 
 def decisions(scenario, model):
-    return game.decisions(game_of(scenario).start(actor_of(model)))
+    return rollout.decisions(rollout_of(scenario).start(actor_of(model)))
 
 
 def assert_close(ours, theirs):

@@ -8,8 +8,8 @@ import safetensors.numpy
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
-from flowtime_model.games import game_of
 from flowtime_model.model_file import BadModelError, decode_model, read_model, write_model
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_planner.actor import layout
 from flowtime_simulator.generator import generate_trace
@@ -80,8 +80,8 @@ def test_a_file_that_lacks_a_feature_and_lists_the_rest_backwards_decides_the_sa
     names = [layout.FEATURES[part][column] for column in kept]
     read = decode_model(saved(stored, features=layout.FEATURES | {part: names}))
 
-    game = game_of(Scenario(generate_trace(60, 20, seed=0), read_fleet("5x2")))
-    same, again, other = (play(game, one).flowtimes.tolist() for one in (model, read, whole))
+    rollout = rollout_of(Scenario(generate_trace(60, 20, seed=0), read_fleet("5x2")))
+    same, again, other = (play(rollout, one).flowtimes.tolist() for one in (model, read, whole))
     assert same == again != other
 
 

@@ -11,11 +11,11 @@ from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of, load_actor
-from flowtime_model.games import game_of, run
+from flowtime_model.rollouts import rollout_of, run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.actor import layout
 from flowtime_planner.policy import BASELINES, RULES
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.simulation import simulate
 from tests.core.pools import Driver, independent, workflow
@@ -126,21 +126,21 @@ def plain_scenario():
 
 def test_exploring_follows_its_seed():
     queued = plain_scenario()._replace(dispatch="queue")  # then every task has a choice to make
-    played, actor = game_of(queued), actor_of(random_model(temperature=5.0))
+    played, actor = rollout_of(queued), actor_of(random_model(temperature=5.0))
     first, again, other = (played.play(actor, explore_seed=n).flowtimes.tolist() for n in (1, 1, 2))
     assert first == again != other
 
 
 def test_a_branch_goes_on_as_its_original_does_and_leaves_it_alone():
-    played = game_of(plain_scenario())
+    played = rollout_of(plain_scenario())
     state = played.start(RULES["slack"])
-    for number, decision in enumerate(game.decisions(state)):
+    for number, decision in enumerate(rollout.decisions(state)):
         if number == 50:
-            same, other = game.branch(state), game.branch(state)
+            same, other = rollout.branch(state), rollout.branch(state)
             other.call.choice = (state.call.choice + 1) % len(decision.offers)
             for branch in (same, other):
                 branch.policy.pauses = False
-                game.advance(branch)
+                rollout.advance(branch)
     assert same.ends.tolist() == state.ends.tolist() != other.ends.tolist()
 
 
@@ -149,9 +149,9 @@ def test_a_live_pool_is_played_from_where_it_is():
     driver.submit(workflow(a=10, b=(5, "a")), "first")
     driver.assign()
     driver.submit(workflow(c=2), "second", at=4)
-    assert game.Game(driver.pool).play(RULES["heft"]).flowtimes.tolist() == [17, 8]
+    assert rollout.Rollout(driver.pool).play(RULES["heft"]).flowtimes.tolist() == [17, 8]
 
 
 def test_what_cannot_be_played_is_refused():
     with pytest.raises(InvalidInputError, match="failures"):
-        game_of(plain_scenario()._replace(disturbances=Disturbances(failure_rate=0.1)))
+        rollout_of(plain_scenario()._replace(disturbances=Disturbances(failure_rate=0.1)))

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.flowtime.clusters import KUBE_TOLERANCE, SLACK_TOLERANCE, clusters
-from flowtime_model.games import run
+from flowtime_model.rollouts import run
 from flowtime_planner.policy import BASELINES, RULES
 from tests.shared_data import needs_shared
 

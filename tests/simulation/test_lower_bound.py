@@ -9,7 +9,7 @@ from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_model import games
+from flowtime_model import rollouts
 from flowtime_model.compare.cases import Case
 from flowtime_model.compare.comparison import compare, judge
 from flowtime_model.compare.contenders import Contender, Run
@@ -31,7 +31,7 @@ def trace_of(finishing, stuck):
 @pytest.mark.parametrize(("finishing", "stuck", "bound"), [(1, 1, 10), (5, 2, 10), (0, 2, None)])
 def test_unfinished_workflows_are_left_out(finishing, stuck, bound):
     trace, rule = trace_of(finishing, stuck), RULES["slack"]
-    for result in (simulate(trace, FLEET, rule), games.run(Scenario(trace, FLEET), rule)):
+    for result in (simulate(trace, FLEET, rule), rollouts.run(Scenario(trace, FLEET), rule)):
         summary = result.summary()
         assert (summary["mean_flowtime"], summary["lower_bound"]) == (bound, bound)
 

@@ -4,19 +4,19 @@ import pytest
 
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.critic import Critic, system_batch
-from flowtime_model.games import game_of
 from flowtime_model.model_file import decode_model, encode_model
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.system_graph import MAX_NODES, system_graph
 from flowtime_planner.policy import RULES
-from flowtime_planner.simulate.game import advance
+from flowtime_planner.simulate.rollout import advance
 from tests.training.toys import FLEET, always_slowest, chain, fork
 
 
 def graph_of(*workflows, at=0.0, cap=MAX_NODES):
     """These arrive together and queue at one machine of speed 1."""
     scenario = Scenario([Arrival(0.0, workflow) for workflow in workflows], FLEET[:1], "queue")
-    s = game_of(scenario).start(RULES["heft"])
+    s = rollout_of(scenario).start(RULES["heft"])
     advance(s, at)
     return system_graph(s, at, cap)
 

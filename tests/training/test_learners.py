@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_model.games import game_of
 from flowtime_model.model_file import fresh_weights, read_model, write_model
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.calibration import with_small_scores
 from flowtime_model.training.run_folder import RunFolder
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 # Each chain has the fleet to itself, so the one best policy runs everything on the fastest machine.
 LONE_CHAINS = Workload([chain(4.0, 12.0, 8.0), chain(6.0, 2.0)], fleet=FLEET, rate=0.01)
-UNSEEN = game_of(Scenario([Arrival(0.0, chain(8.0, 8.0, 4.0))], FLEET))
+UNSEEN = rollout_of(Scenario([Arrival(0.0, chain(8.0, 8.0, 4.0))], FLEET))
 PPO = "ppo:rounds=8,scenarios=3,epochs=3,critic_epochs=1,learning_rate=0.01,entropy=0,max_kl=1"
 PPO += ",effort=200"
 DQN = "dqn:rounds=4,scenarios=3,updates=30,target_every=10,batch=32,learning_rate=0.01"
@@ -113,7 +113,7 @@ def test_imitation_can_leave_the_graph_alone(tmp_path, graph):
 def test_calibration_finds_where_exploring_begins_to_cost(tmp_path):
     fastest = replace(always_slowest(), weights=-always_slowest().weights)
     model = run_of(tmp_path, ["calibrate:cost=0.1,scenarios=80"], LONE_CHAINS, fastest).train()
-    world = game_of(LONE_CHAINS.split(3000)[0].draw(0))
+    world = rollout_of(LONE_CHAINS.split(3000)[0].draw(0))
 
     def extra(temperature):
         exploring = play(world, replace(model, temperature=temperature), explore_seed=1)
@@ -124,7 +124,7 @@ def test_calibration_finds_where_exploring_begins_to_cost(tmp_path):
 
 
 def test_shrinking_the_scores_changes_no_decision():
-    hot, world = replace(random_model(1), temperature=12.4), game_of(BUSY.split(300)[0].draw(0))
+    hot, world = replace(random_model(1), temperature=12.4), rollout_of(BUSY.split(300)[0].draw(0))
     small = with_small_scores(hot)
     assert small.temperature == 12.4 / 16
     for seed in (None, 1):

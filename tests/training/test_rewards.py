@@ -5,13 +5,13 @@ import pytest
 from pytest import approx
 
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_model.games import game_of
 from flowtime_model.model_file import BadModelError
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.costs import cost_so_far
 from flowtime_model.training.experience import Recording, record
 from flowtime_planner.policy import RULES
-from flowtime_planner.simulate.game import advance
+from flowtime_planner.simulate.rollout import advance
 from flowtime_simulator.disturbances import Disturbances
 from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_slow
 
@@ -34,8 +34,8 @@ def test_dense_rewards_come_with_their_cause_and_the_papers_at_the_end(objective
 def test_costs_sum_to_the_objective(objective, reward, noise):
     disturbances = Disturbances(noise=noise, seed=1)
     scenario = BUSY.split(200)[0].draw(3)._replace(disturbances=disturbances)
-    game = game_of(scenario)
-    played, s = game.play(RULES["est"]), game.start(RULES["est"])
+    rollout = rollout_of(scenario)
+    played, s = rollout.play(RULES["est"]), rollout.start(RULES["est"])
     advance(s)
     total = cost_so_far(s, s.pool.now, reward, objective)
     told = [disturbances.as_submitted(n, spec) for n, (_, spec) in enumerate(scenario.trace)]
@@ -48,7 +48,7 @@ def test_costs_sum_to_the_objective(objective, reward, noise):
 
 def test_a_held_task_is_charged_while_it_waits():
     trace = [Arrival(0.0, chain(40.0))] * 2
-    s = game_of(Scenario(trace, FLEET[2:], "hold")).start(RULES["slack"])
+    s = rollout_of(Scenario(trace, FLEET[2:], "hold")).start(RULES["slack"])
     advance(s, 3.0)
     assert cost_so_far(s, 3.0, "dense", "flowtime") == 3
 

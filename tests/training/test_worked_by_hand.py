@@ -9,9 +9,9 @@ from pytest import approx
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.batch.bound import least_makespan
-from flowtime_model.games import game_of
 from flowtime_model.model_file import read_model
 from flowtime_model.network import log_probabilities
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.branches import forks_in
 from flowtime_model.training.dqn import shortfall_of, targets_of, transitions_of
@@ -23,8 +23,8 @@ from tests.training.toys import FLEET, always_slowest, chain, fork, leaning_to_s
 
 
 def only_fork(objective="flowtime", **settings):
-    game = game_of(Scenario([Arrival(0.0, chain(8.0))], FLEET))
-    (found,) = forks_in(game, leaning_to_slow(), Ppo(**settings), objective, seed=0)
+    rollout = rollout_of(Scenario([Arrival(0.0, chain(8.0))], FLEET))
+    (found,) = forks_in(rollout, leaning_to_slow(), Ppo(**settings), objective, seed=0)
     return found
 
 
@@ -44,8 +44,8 @@ def test_without_dense_rewards_a_branch_pays_only_for_the_time_that_has_passed()
 @pytest.mark.parametrize(("handover", "delays"), [(1, [6, 8, 6]), (0.6, [6, 2, 6]), (0, [0, 2, 6])])
 def test_after_the_handover_the_rule_plays_a_branch_on(handover, delays):
     """The first task ends at 2, 4 or 8 s. On the second, only the actor loses 6 s."""
-    game = game_of(Scenario([Arrival(0.0, chain(8.0, 8.0))], FLEET))
-    found = forks_in(game, leaning_to_slow(), Ppo(handover=handover), "flowtime", seed=0)[0]
+    rollout = rollout_of(Scenario([Arrival(0.0, chain(8.0, 8.0))], FLEET))
+    found = forks_in(rollout, leaning_to_slow(), Ppo(handover=handover), "flowtime", seed=0)[0]
     at_four_seconds = np.array(delays)[found.tried]
     assert found.costs[:, 0] == approx(at_four_seconds - at_four_seconds.mean())
 
@@ -53,11 +53,11 @@ def test_after_the_handover_the_rule_plays_a_branch_on(handover, delays):
 def test_sifting_leaves_out_choices_between_ways_to_wait_that_end_alike():
     # The slow machine is never worth taking, so most tasks wait beside it, call after call.
     fleet = [MachineSpec("slow", 0.01), *FLEET[1:]]
-    game = game_of(Scenario([Arrival(0.0, fork(*range(20, 32)))], fleet, "hold"))
+    rollout = rollout_of(Scenario([Arrival(0.0, fork(*range(20, 32)))], fleet, "hold"))
 
     def share_alike(sifted):
         model, ppo = replace(read_model(), temperature=5.0), Ppo(sifted=sifted, effort=10_000)
-        runs = (forks_in(game, model, ppo, "makespan", seed) for seed in range(10))
+        runs = (forks_in(rollout, model, ppo, "makespan", seed) for seed in range(10))
         return np.mean([not found.costs.round(9).any() for run in runs for found in run])
 
     assert share_alike(sifted=True) < share_alike(sifted=False) / 2

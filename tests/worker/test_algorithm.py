@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flowtime_model.games import game_of
 from flowtime_model.online.learner import Learner
 from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import Progress, decode_state, encode_state
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.optimiser import GradientControl
 from flowtime_planner.policy import RULES
@@ -64,14 +64,14 @@ def test_the_first_branches_are_from_the_pool_as_it_is(live, dispatch, monkeypat
     scheduler.submit(500, "running", MIX[0])
     scheduler.assign(500, [], 100)
     monkeypatch.setattr(
-        "flowtime_model.online.learner.forks_in", lambda game, *_: started.append(game) or []
+        "flowtime_model.online.learner.forks_in", lambda rollout, *_: started.append(rollout) or []
     )
     learner_with().branch(scheduler.pool, live[1])
-    (game,) = started
-    assert [workflow.id for workflow in game.live] == ["running"]
-    assert game.state.run.running > 0
-    assert game.state.arrivals[0].at >= 500
-    assert game.state.pool.hold == (dispatch == "hold")
+    (rollout,) = started
+    assert [workflow.id for workflow in rollout.live] == ["running"]
+    assert rollout.state.run.running > 0
+    assert rollout.state.arrivals[0].at >= 500
+    assert rollout.state.pool.hold == (dispatch == "hold")
 
 
 def test_ppo_alone_improves_a_poor_actor(live):
@@ -79,8 +79,8 @@ def test_ppo_alone_improves_a_poor_actor(live):
     for _ in range(8):
         learn_a_window(learner, *live)
 
-    game = game_of(Scenario(traffic(100, seed=9), FLEET))
-    before, after = (play(game, model).flowtimes.mean() for model in (poor(), learner.candidate))
+    rollout = rollout_of(Scenario(traffic(100, seed=9), FLEET))
+    before, after = (play(rollout, model).flowtimes.mean() for model in (poor(), learner.candidate))
     assert after < 0.8 * before
 
 

@@ -8,12 +8,12 @@ from scipy import stats
 
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_model.games import game_of
 from flowtime_model.online import gate
 from flowtime_model.online.learner import Learner
 from flowtime_model.online.scenarios import ScenarioMaker
 from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import Progress
+from flowtime_model.rollouts import rollout_of
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.generator import generate_trace
@@ -131,7 +131,7 @@ def test_the_gate_has_workflows_of_its_own_at_the_pools_load():
 def test_simulated_tasks_take_their_measured_time_while_the_actor_sees_the_estimate():
     trace = traffic(6)
     supply = split_after(trace, Disturbances(noise=0.5, missing=0.3)).training
-    tasks = game_of(supply.draw(0)).state.arrays["sketches"]
+    tasks = rollout_of(supply.draw(0)).state.arrays["static_tasks"]
     true = {round(run, 5) for _, workflow in trace for run in workflow.runtimes}
     assert {round(run, 5) for run in tasks["true_runtime"].tolist()} <= true
     assert (tasks["runtime"] != tasks["true_runtime"]).all()

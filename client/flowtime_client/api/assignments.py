@@ -77,6 +77,10 @@ class Candidate(Struct, frozen=True):
     expected_finish: float
     fetch: Annotated[float, Meta(description="Seconds spent on fetching inputs there.")]
     cost: Annotated[float, Meta(description="The task's price there.")]
+    terms: Annotated[
+        dict[str, float],
+        Meta(description="The parts of `slack`'s score, by name. Empty under another rule."),
+    ] = {}
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):

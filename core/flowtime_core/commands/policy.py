@@ -32,8 +32,9 @@ class Considered(NamedTuple):
     score: float  # lower is better
     expected_start: float
     expected_finish: float
-    fetch: float = 0.0  # seconds spent on fetching inputs
-    cost: float = 0.0
+    fetch: float  # seconds spent on fetching inputs
+    cost: float
+    terms: dict[str, float]  # the parts of `slack`'s score, by name; empty under another rule
 
 
 class Placement(Struct, frozen=True):

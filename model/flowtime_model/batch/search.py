@@ -17,11 +17,11 @@ from flowtime_core.records.settings import Dispatch
 from flowtime_core.records.task import Task
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_model.games import game_of
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import Planner
 from flowtime_planner.schedule.decision import Decision
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.state import NONE, State
 from flowtime_simulator.results import Span
 
@@ -54,7 +54,7 @@ def plan_batch(
     best = Schedule(inf, [], [])
     for dispatch, batch in batches.items():
         scenario = Scenario([Arrival(0.0, workflow) for workflow in batch], fleet, dispatch)
-        played = game_of(scenario, keep_spans=True)
+        played = rollout_of(scenario, keep_spans=True)
         for planner in planners:
             searches = (_look_ahead(played.start(planner), weight) for weight in FINISH_WEIGHTS)
             for s in chain.from_iterable(searches):
@@ -68,14 +68,14 @@ def plan_batch(
 
 def _look_ahead(s: State, finish_weight: float) -> Iterator[State]:
     """Each branch that ran every task. It holds until the next is asked for."""
-    branch, decision = game.branch(s), Decision(s)
+    branch, decision = rollout.branch(s), Decision(s)
 
     def play_out(choice: int | None) -> float:
         branch.become(s)
         branch.policy.pauses = False
         if choice is not None:
             _take(branch, choice)
-        game.advance(branch)
+        rollout.advance(branch)
         if branch.pool.live:
             return inf
         return float(branch.run.last_end + finish_weight * branch.arrays["spans"]["finish"].mean())
@@ -85,7 +85,7 @@ def _look_ahead(s: State, finish_weight: float) -> Iterator[State]:
     looks = int(branch.call.version if s.pool.hold else branch.run.decisions)
     stride = looks * looks * MACHINES_TRIED // (2 * EFFORT) + 1
     s.policy.pauses, count = True, 0
-    while game.advance(s):
+    while rollout.advance(s):
         if (count := count + 1) % stride:
             continue
         taken = None
@@ -114,8 +114,8 @@ def _take(s: State, choice: int) -> None:
 
 
 def _deciders(s: State, planner: Planner) -> list[str]:
-    own = [planner.name] if s.run.stand_ins < s.run.decisions else []
-    return own + ([planner.rule] if s.run.stand_ins else [])
+    own = [planner.name] if s.run.fallbacks < s.run.decisions else []
+    return own + ([planner.rule] if s.run.fallbacks else [])
 
 
 def _as_one(workflows: Sequence[WorkflowSpec]) -> WorkflowSpec:

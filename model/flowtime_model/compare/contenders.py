@@ -37,12 +37,12 @@ class Contender(NamedTuple):
         return self.name == OBSERVED
 
     def run(self, scenario: Scenario, keep_spans: bool = False) -> Run:
-        from flowtime_model import games
+        from flowtime_model import rollouts
         from flowtime_model.actor import actor_of
         from flowtime_planner.policy import BASELINES, RULES
 
         planner = (RULES | BASELINES)[self.name] if self.model is None else actor_of(self.model)
-        result = games.run(scenario, planner, keep_spans)
+        result = rollouts.run(scenario, planner, keep_spans)
         return Run(result, frozenset(result.deciders.keys() - {planner.name}))
 
 

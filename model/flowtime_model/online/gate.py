@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from flowtime_model.actor import actor_of
-from flowtime_model.games import cost_of, game_of
 from flowtime_model.model_file import BadModelError, Model, decode_model, encode_model
 from flowtime_model.online.trial import check_answers
+from flowtime_model.rollouts import cost_of, rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 
@@ -69,8 +69,11 @@ def fault_of(candidate: Model) -> Verdict | None:
 
 def play(scenario: Scenario, active: Model, candidate: Model) -> list[float]:
     """The mean flowtimes of the two and of `slack`, each with the weighted price of its tasks."""
-    game, planners = game_of(scenario), (actor_of(active), actor_of(candidate), RULES["slack"])
-    return [cost_of(game, planner, "flowtime") for planner in planners]
+    rollout, planners = (
+        rollout_of(scenario),
+        (actor_of(active), actor_of(candidate), RULES["slack"]),
+    )
+    return [cost_of(rollout, planner, "flowtime") for planner in planners]
 
 
 def judge(

@@ -8,18 +8,18 @@ import numpy as np
 
 from flowtime_core.state.pool import Pool
 from flowtime_model.actor import actor_of
-from flowtime_model.games import coming_of
 from flowtime_model.model_file import Model, making_every_decision
 from flowtime_model.online import gate
 from flowtime_model.online.scenarios import ScenarioSplit
 from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import Progress, under, within
+from flowtime_model.rollouts import future_workflows
 from flowtime_model.training.branches import Fork, forks_in
 from flowtime_model.training.evolution import Evolution, EvolutionSettings
 from flowtime_model.training.learner import Figures, temperature_for
 from flowtime_model.training.stages import Ppo
 from flowtime_planner.actor.layout import reads_graph
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.rows import Float32s
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class Learner:
     def branch(self, pool: Pool, split: ScenarioSplit) -> Figures | None:
         """Play on from the pool as it is, and branch. If that fills a window, learn from it."""
         seed = self.progress.runs = self.progress.runs + 1
-        live = game.Game(pool, coming_of(split.training.draw(seed), delay=pool.now))
+        live = rollout.Rollout(pool, future_workflows(split.training.draw(seed), delay=pool.now))
         ppo = self._ppo = self._ppo or self._new_ppo(live)
         ppo.go_on_from(self._evolution.average)
         self._window.append(forks_in(live, ppo.explorer, self._stage, "flowtime", seed))
@@ -139,12 +139,12 @@ class Learner:
             self._start_again()
         return candidate, verdict
 
-    def _new_ppo(self, live: game.Game) -> "ProximalPolicy":
+    def _new_ppo(self, live: rollout.Rollout) -> "ProximalPolicy":
         from flowtime_model.training.optimiser import GradientControl
         from flowtime_model.training.ppo import ProximalPolicy
 
         if not self._ppo_arrays:  # a policy too sharp is never in doubt
-            watched = game.decisions(live.start(actor_of(self.candidate)))
+            watched = rollout.decisions(live.start(actor_of(self.candidate)))
             if scores := [decision.scores for decision in islice(watched, _DECISIONS_WATCHED)]:
                 least = temperature_for(scores, self._stage.entropy)
                 self.progress.temperature = max(self._active.temperature, least)

@@ -18,7 +18,7 @@ from flowtime_model.training.costs import charges
 from flowtime_model.training.experience import finite_scores
 from flowtime_model.training.stages import Ppo
 from flowtime_planner.schedule.decision import Decision, Observation
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.compiler import compile_entries, entry
 from flowtime_planner.tables.rows import Float32s, Floats, Ints
 from flowtime_planner.tables.state import State
@@ -41,17 +41,19 @@ class Fork(NamedTuple):
     units: Floats  # of the critic's values at each stop
 
 
-def forks_in(played: game.Game, model: Model, ppo: Ppo, goal: Objective, seed: int) -> list[Fork]:
+def forks_in(
+    played: rollout.Rollout, model: Model, ppo: Ppo, goal: Objective, seed: int
+) -> list[Fork]:
     """Play greedily, and spend up to `ppo.effort` decisions on branches for each one."""
     s, rng, forks = played.start(actor_of(model)), np.random.default_rng(seed), list[Fork]()
-    spare, arrivals = game.branch(s), s.arrays["arrivals"][: s.run.arrivals]
+    spare, arrivals = rollout.branch(s), s.arrays["arrivals"][: s.run.arrivals]
     # Once arrivals have stopped, a pool is unlike one that goes on.
     until = arrivals["at"][-1] if goal == "flowtime" and np.ptp(arrivals["at"]) else inf
     least_gap, decision = arrivals["task_count"].sum() / ppo.steps, Decision(s)
     due, wait = 0.0, rng.exponential()  # in decisions, and in stakes
     sifts = ppo.sifted and s.pool.hold
     s.policy.pauses = s.policy.observes = True
-    while len(forks) < ppo.steps and game.advance(s, until):
+    while len(forks) < ppo.steps and rollout.advance(s, until):
         wait -= _stake(s, model.temperature, due, 0.15 if sifts else 0.05)
         if wait <= 0:
             tried = _worth_trying(decision, model.temperature, rng)
@@ -109,7 +111,7 @@ def _take(s: State, candidate: int, branch: State) -> None:
 def _placed_after(s: State, candidate: int, branch: State) -> bytes:
     """What runs where once the call has ended. A plan for a task that waits leaves no trace."""
     _take(s, candidate, branch)
-    game.advance(branch, s.pool.now)
+    rollout.advance(branch, s.pool.now)
     rows = np.sort(branch.arrays["running"]["row"][: branch.run.running])
     return np.array([rows, branch.arrays["tasks"]["machine"][rows]]).tobytes()
 
@@ -123,13 +125,13 @@ def _branch_out(
     for candidate in tried:
         _take(s, candidate, branch)
         if ppo.handover < 1:
-            game.advance(branch, now + ppo.handover * horizon)
+            rollout.advance(branch, now + ppo.handover * horizon)
             branch.policy.is_actor = False
         if goal == "makespan":
-            game.advance(branch)
+            rollout.advance(branch)
             costs += [branch.run.last_end] * len(STOPS)
         for at in (now + stop * horizon for stop in STOPS if goal == "flowtime"):
-            game.advance(branch, at)
+            rollout.advance(branch, at)
             delay, flowtimes, waited, _ = charges(branch, at)
             costs.append(delay if ppo.reward == "dense" else flowtimes + waited)
             left.append(system_graph(branch, at, ppo.critic_nodes))

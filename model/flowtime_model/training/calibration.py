@@ -7,8 +7,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from flowtime_model.actor import actor_of
-from flowtime_model.games import cost_of, game_of
 from flowtime_model.model_file import Model
+from flowtime_model.rollouts import cost_of, rollout_of
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.learner import COLDEST, HOTTEST, Figures, StageContext, State
 from flowtime_model.training.stages import Calibrate
@@ -68,7 +68,7 @@ def _cost(
 ) -> float:
     scenario = scenarios.draw(seed)
     has_capacities = any(machine.capacity for machine in scenario.fleet)
-    game = game_of(scenario if has_capacities else scenario._replace(dispatch="queue"))
+    rollout = rollout_of(scenario if has_capacities else scenario._replace(dispatch="queue"))
     if temperature is None:
-        return cost_of(game, actor_of(model), objective)
-    return cost_of(game, actor_of(replace(model, temperature=temperature)), objective, seed)
+        return cost_of(rollout, actor_of(model), objective)
+    return cost_of(rollout, actor_of(replace(model, temperature=temperature)), objective, seed)

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from flowtime_model.actor import actor_of
-from flowtime_model.games import cost_of, game_of
 from flowtime_model.model_file import Model
+from flowtime_model.rollouts import cost_of, rollout_of
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.directions import Directions, contests_in, directions_for
 from flowtime_model.training.ranges import Amount, Count, Seed, SmallCount
@@ -102,7 +102,7 @@ def _probe(
     seed: int,
 ) -> tuple[Float32s, float]:
     """The direction in which this scenario's cost rises, with about unit variance for each pair."""
-    game = game_of(scenarios.draw(seed))
+    rollout = rollout_of(scenarios.draw(seed))
     noise = np.random.default_rng(seed).standard_normal((settings.pairs, WEIGHT_COUNT), np.float32)
     changes = np.array([directions.shaped(one) for one in noise])
     if not settings.graph:
@@ -110,7 +110,7 @@ def _probe(
     differences = np.zeros(settings.pairs, np.float32)
     for pair, change in enumerate(np.float32(settings.sigma) * changes):
         more, less = (
-            cost_of(game, actor_of(replace(centre, weights=weights)), settings.objective)
+            cost_of(rollout, actor_of(replace(centre, weights=weights)), settings.objective)
             for weights in (centre.weights + change, centre.weights - change)
         )
         differences[pair] = np.log(more / less) if more > 0 and less > 0 else 0.0

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from flowtime_model.actor import actor_of
-from flowtime_model.games import game_of
 from flowtime_model.model_file import BadModelError, Model
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Objective, Scenario, Scenarios
 from flowtime_model.system_graph import time_unit
 from flowtime_model.training.costs import Reward, cost_so_far
 from flowtime_planner.policy import Planner
 from flowtime_planner.schedule.decision import Decision, Observation
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.rows import Float32s
 
 
@@ -41,7 +41,7 @@ class Recording:
 
 def record(scenario: Scenario, model: Model, recording: Recording, seed: int) -> Trajectory:
     """Let the model explore."""
-    s = game_of(scenario).start(actor_of(model))
+    s = rollout_of(scenario).start(actor_of(model))
     rng, steps, paid = np.random.default_rng(seed), list[Step](), 0.0
 
     def charge_last_step() -> None:
@@ -51,7 +51,7 @@ def record(scenario: Scenario, model: Model, recording: Recording, seed: int) ->
             # Workflows that were all said to take no time give no unit but the cost itself.
             steps[-1].reward = (before - paid) / max(time_unit(s), abs(paid - before) / 1e3)
 
-    for decision in game.decisions(s):
+    for decision in rollout.decisions(s):
         charge_last_step()
         scores, is_random = finite_scores(decision), rng.random() < recording.epsilon
         action = rng.integers(len(scores)) if is_random else scores.argmin()
@@ -70,7 +70,7 @@ def record_drawn(scenarios: Scenarios, model: Model, recording: Recording, seed:
 
 
 def watch(scenario: Scenario, planner: Planner, max_steps: int) -> Iterator[Decision]:
-    return islice(game.decisions(game_of(scenario).start(planner)), max_steps)
+    return islice(rollout.decisions(rollout_of(scenario).start(planner)), max_steps)
 
 
 def finite_scores(decision: Decision) -> Float32s:

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from flowtime_model.actor import actor_of
-from flowtime_model.games import game_of
 from flowtime_model.model_file import Model, making_every_decision
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.branches import Fork, forks_in
 from flowtime_model.training.calibration import Calibration
@@ -76,7 +76,7 @@ def _forks(
         return []
     if rng.random() < stage.shrunk:
         scenario = on_few_machines(scenario, rng)
-    return forks_in(game_of(scenario), model, stage, objective, seed)
+    return forks_in(rollout_of(scenario), model, stage, objective, seed)
 
 
 class _Evolving:

@@ -10,13 +10,13 @@ import numpy as np
 
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_model.actor import actor_of
-from flowtime_model.games import game_of
 from flowtime_model.model_file import Model, making_every_decision, read_model
+from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenarios
 from flowtime_model.training.stages import Imitate
 from flowtime_planner.policy import RULES, Planner
 from flowtime_planner.schedule.decision import Decision, Observation
-from flowtime_planner.simulate import game
+from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.rows import Float32s
 
 
@@ -43,11 +43,11 @@ def lessons_of(
         if isinstance(teacher, str)
         else actor_of(replace(teacher, neighbours=neighbours))
     )
-    s = game_of(scenarios.draw(seed)).start(planner)
+    s = rollout_of(scenarios.draw(seed)).start(planner)
     planner.set_up(s, neighbours)
     return [
         Lesson(each.observation(), each.scores if each.by_actor else _regrets(each))
-        for each in islice(game.decisions(s), 0, stage.steps, stage.stride)
+        for each in islice(rollout.decisions(s), 0, stage.steps, stage.stride)
     ]
 
 

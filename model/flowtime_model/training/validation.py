@@ -9,8 +9,8 @@ import numpy as np
 
 from flowtime_model.actor import actor_of
 from flowtime_model.batch.bound import least_makespan
-from flowtime_model.games import cost_of, game_of
 from flowtime_model.model_file import Model
+from flowtime_model.rollouts import cost_of, rollout_of
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_planner.policy import RULES
 from flowtime_simulator.results import lower_bound
@@ -45,13 +45,13 @@ def geometric_mean(costs: Iterable[float]) -> float:
 
 
 def _model_cost(scenarios: Scenarios, model: Model, objective: Objective, seed: int) -> float:
-    return cost_of(game_of(scenarios.draw(seed)), actor_of(model), objective)
+    return cost_of(rollout_of(scenarios.draw(seed)), actor_of(model), objective)
 
 
 def _baselines(scenarios: Scenarios, objective: Objective, seed: int) -> dict[str, float]:
     scenario = scenarios.draw(seed)
-    game = game_of(scenario)
-    costs = {rule: cost_of(game, RULES[rule], objective) for rule in _RULES[objective]}
+    rollout = rollout_of(scenario)
+    costs = {rule: cost_of(rollout, RULES[rule], objective) for rule in _RULES[objective]}
     if objective == "makespan":
         return costs | {"lower_bound": least_makespan(scenario.trace, scenario.fleet)}
     return costs | {"lower_bound": lower_bound(scenario.trace, scenario.fleet)}

@@ -1,4 +1,4 @@
-"""Which offers the actor scores: the rule's best of each speed, and the best in some other way."""
+"""Picks the offers that the actor scores: the best by `slack` of each speed, and a few others."""
 
 from math import inf
 
@@ -7,7 +7,7 @@ from flowtime_planner.schedule import cost, rules, scarcity
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import NONE, Offer, State, TaskRow
 
-_LATER, _NOW, _NEAR_DATA, _CHEAP, _UNWANTED, _SMALL, _ROOMY, _WAYS = range(8)
+_LATER, _NOW, _NEAR_DATA, _CHEAP, _UNWANTED, _SMALL, _ROOMY, _CRITERIA = range(8)
 
 
 @compiled
@@ -26,9 +26,9 @@ def gather(s: State, task: TaskRow) -> None:
             faster_soonest = min(faster_soonest, tier.soonest)
             s.candidates[count] = tier.offer
             count += 1
-    for way in range(_WAYS):
-        if count < min(call.offers, MAX_CANDIDATES - 1) and _differ(s, task, way):
-            s.candidates[count] = found = _best(s, task, way)
+    for criterion in range(_CRITERIA):
+        if count < min(call.offers, MAX_CANDIDATES - 1) and _differ(s, task, criterion):
+            s.candidates[count] = found = _best(s, task, criterion)
             is_new = True
             for c in range(count):
                 is_new &= s.candidates[c] != found
@@ -42,21 +42,21 @@ def _scan_tiers(s: State, task: TaskRow) -> None:
         tier = s.tiers[at]
         tier.offer, tier.slots, tier.idle = NONE, 0.0, 0.0
         tier.score = tier.soonest = tier.second = inf
-    for at in range(s.call.shortlists):
+    for at in range(s.call.summed_shortlists):
         rest = s.shortlists[at]
         s.tiers[s.machines[rest.first].tier].slots += rest.slots
         s.tiers[s.machines[rest.first].tier].idle += rest.idle
     for at in range(s.call.offers):
         offer = s.offers[at]
         machine = s.machines[offer.machine]
-        machine.places = machine.slots
-        machine.free_places = max(machine.slots - machine.occupants, 0)
+        machine.max_tasks = machine.slots
+        machine.free_tasks = max(machine.slots - machine.occupants, 0)
         if machine.has_capacity:
             _count_places(s, task, offer.machine)
-        tier, idle = s.tiers[machine.tier], machine.free_places
+        tier, idle = s.tiers[machine.tier], machine.free_tasks
         if offer.score < tier.score:
             tier.offer, tier.score = at, offer.score
-        tier.slots += machine.places
+        tier.slots += machine.max_tasks
         tier.idle += idle
         tier.second = min(tier.second, offer.start if idle > 1 else max(offer.start, tier.soonest))
         tier.soonest = min(tier.soonest, offer.start)
@@ -68,55 +68,61 @@ def _count_places(s: State, task: TaskRow, row: int) -> None:
     for resource in range(1, count):
         need, at = cost.need(s, task.profile, row, resource), row * count + resource
         if need:
-            machine.places = min(machine.places, max(s.capacities[at] / need, 1.0))
-            machine.free_places = min(machine.free_places, max(s.free[at], 0) / need)
+            machine.max_tasks = min(machine.max_tasks, max(s.capacities[at] / need, 1.0))
+            machine.free_tasks = min(machine.free_tasks, max(s.free[at], 0) / need)
 
 
 @compiled
-def _differ(s: State, task: TaskRow, way: int) -> bool:
+def _differ(s: State, task: TaskRow, criterion: int) -> bool:
     pool = s.pool
-    if way == _LATER:
+    if criterion == _LATER:
         return not task.attempts  # one that is moved or retried has lost time already
-    if way == _NOW:
+    if criterion == _NOW:
         return s.offers[s.call.choice].start > pool.now and (
             pool.has_capacities or pool.has_bandwidths
         )
-    if way == _NEAR_DATA:
+    if criterion == _NEAR_DATA:
         return pool.has_bandwidths
-    if way == _CHEAP:
+    if criterion == _CHEAP:
         return pool.has_prices and pool.cost_weight > 0
-    if way == _UNWANTED:
+    if criterion == _UNWANTED:
         return pool.has_scarce
     return pool.has_capacities
 
 
 @compiled
-def _best(s: State, task: TaskRow, way: int) -> int:
-    """The offer that is lowest in this way, and then by the rule."""
-    rules_own = s.offers[s.call.choice]
-    best, tier = s.call.choice, s.machines[rules_own.machine].tier
-    lowest = inf if way == _LATER else _measure(s, task, rules_own, way)
+def _best(s: State, task: TaskRow, criterion: int) -> int:
+    """The offer that is lowest in this criterion, and then by the rule."""
+    rule_choice = s.offers[s.call.choice]
+    best, tier = s.call.choice, s.machines[rule_choice.machine].tier
+    lowest = inf if criterion == _LATER else _measure(s, task, rule_choice, criterion)
     for at in range(s.call.offers):
         offer = s.offers[at]
-        if way == _LATER:  # it leaves the rule's machine for another task
-            is_later = offer.start > rules_own.start and s.machines[offer.machine].tier == tier
+        if criterion == _LATER:  # it leaves the rule's machine for another task
+            is_later = offer.start > rule_choice.start and s.machines[offer.machine].tier == tier
             measure = 0.0 if is_later else inf
         else:
-            measure = _measure(s, task, offer, way)
+            measure = _measure(s, task, offer, criterion)
         if measure < lowest or (measure == lowest < inf and offer.score < s.offers[best].score):
             best, lowest = at, measure
     return best
 
 
 @compiled
-def _measure(s: State, task: TaskRow, offer: Offer, way: int) -> float:
+def _measure(s: State, task: TaskRow, offer: Offer, criterion: int) -> float:
     machine = s.machines[offer.machine]
-    if way == _NEAR_DATA:
+    if criterion == _NEAR_DATA:
         return offer.fetch - machine.kept_bytes / machine.bandwidth
-    if way == _CHEAP:
+    if criterion == _CHEAP:
         return cost.price(s, task, offer.machine) * (offer.fetch + offer.run)
-    if way == _UNWANTED:
+    if criterion == _UNWANTED:
         return scarcity.pressure(s, machine)
     if offer.start > s.pool.now:
         return inf
-    return machine.places if way == _SMALL else -machine.free_places if way == _ROOMY else 0.0
+    return (
+        machine.max_tasks
+        if criterion == _SMALL
+        else -machine.free_tasks
+        if criterion == _ROOMY
+        else 0.0
+    )

@@ -15,7 +15,7 @@ _MOST_HELD_BY_ACTOR = 2
 
 
 @compiled
-def is_routine(s: State) -> bool:
+def must_wait(s: State) -> bool:
     """Whether the task must wait, behind others that do. The rule forecasts where it will run."""
     if s.call.held < _MOST_HELD_BY_ACTOR:
         return False
@@ -32,7 +32,7 @@ def choose(s: State, task: TaskRow) -> bool:
     answers = policy.is_actor and not (policy.left_to_rule and _is_left_to_rule(s, task))
     if not (answers or policy.observes):
         return False
-    rules.score_by_slack(s, task)
+    rules.score_by_slack(s, task, False)
     candidates.gather(s, task)
     features.describe(s, task)
     if policy.reads_graph or policy.observes:
@@ -71,7 +71,7 @@ def _draw(s: State, task: TaskRow, best: int) -> int:
     call, temperature, lowest, total = s.call, s.policy.temperature, np.float64(s.scores[best]), 0.0
     for c in range(call.candidates):
         total += exp((lowest - s.scores[c]) / temperature)
-    left, picked = _chance(s, task) * total, best
+    left, picked = _uniform(s, task) * total, best
     for c in range(call.candidates):
         left -= exp((lowest - s.scores[c]) / temperature)
         if left < 0:
@@ -81,7 +81,7 @@ def _draw(s: State, task: TaskRow, best: int) -> int:
 
 
 @compiled
-def _chance(s: State, task: TaskRow) -> float:
+def _uniform(s: State, task: TaskRow) -> float:
     """A number in [0, 1) that any process gives for this attempt at this task. It is SplitMix64."""
     workflow, mixed = s.workflows[task.workflow], np.uint64(s.pool.salt)
     for part in (workflow.number, s.call.task - workflow.first, task.attempts):

@@ -33,9 +33,9 @@ def units(s: State) -> tuple[float, float]:
 @compiled
 def describe(s: State, task: TaskRow) -> None:
     """Work out the candidates' features. If the task may give way, that is one more candidate."""
-    call, rules_own = s.call, 0
+    call, rule_choice = s.call, 0
     if not call.power:
-        _weigh_pool(s)
+        _measure_power(s)
     _describe_shared(s, task)
     unit, pool_unit = units(s)
     for c in range(call.candidates):
@@ -50,28 +50,28 @@ def describe(s: State, task: TaskRow) -> None:
         own.tier_idle = np.float32(tier.idle / tier.slots)
         own.faster_idle = scaled(min(tier.faster_idle, 32.0))
         own.is_rules_choice = np.float32(s.candidates[c] == call.choice)
-        rules_own = c if own.is_rules_choice else rules_own
+        rule_choice = c if own.is_rules_choice else rule_choice
         own.gives_way = own.rival_work = own.rival_path = _ZERO
         own.rival_spare = own.rival_runtime = own.rival_need = _ZERO
     rival = order.rival(s, s.workflows[task.workflow])
     if rival != NONE:
-        s.candidates[call.candidates], s.own[call.candidates] = call.choice, s.own[rules_own]
+        s.candidates[call.candidates], s.own[call.candidates] = call.choice, s.own[rule_choice]
         _describe_rival(s, task, s.tasks[rival], s.own[call.candidates])
         call.candidates += 1
 
 
 @compiled
-def _weigh_pool(s: State) -> None:
+def _measure_power(s: State) -> None:
     """With capacities, the pool's power depends on how much room its live tasks take."""
-    pool, call, work, held = s.pool, s.call, 0, 0
+    pool, call, work, area = s.pool, s.call, 0, 0
     call.power, call.ready = pool.power, 0
     for at in range(pool.profiles):
         profile = s.profiles[at]
         call.ready += profile.ready
         work += profile.work
-        held += int(profile.work * (profile.weight / WHOLE) * pool.up)  # whole, for any order
-    if pool.has_capacities and held:
-        call.power = pool.speeds * work / held
+        area += int(profile.work * (profile.weight / WHOLE) * pool.up)  # whole, for any order
+    if pool.has_capacities and area:
+        call.power = pool.speeds * work / area
 
 
 @compiled
@@ -115,9 +115,9 @@ def _describe_needs(s: State, task: TaskRow, offer: Offer, own: CandidateFeature
     if pool.has_scarce:
         own.scarcity = np.float32(2 * scarcity.pressure(s, machine))
     if machine.has_capacity:
-        own.share = np.float32(1 / machine.places)
-        own.room_left = np.float32((machine.free_places - 1) / machine.places)
-        size = machine.places * s.profiles[task.profile].weight / WHOLE * pool.up
+        own.share = np.float32(1 / machine.max_tasks)
+        own.room_left = np.float32((machine.free_tasks - 1) / machine.max_tasks)
+        size = machine.max_tasks * s.profiles[task.profile].weight / WHOLE * pool.up
         own.machine_size = scaled(4 * size)
 
 
@@ -137,8 +137,8 @@ def _describe_offer(s: State, task: TaskRow, offer: Offer, own: CandidateFeature
     own.wait_in_pool = scaled(wait / pool_unit)
     own.run_in_pool = scaled(offer.run / pool_unit)
     own.delay_in_pool = scaled(delay / pool_unit)
-    own.is_idle = np.float32(machine.free_places >= 1)
-    own.queue = scaled(min((machine.occupants + machine.waiting) / machine.places, 16.0))
+    own.is_idle = np.float32(machine.free_tasks >= 1)
+    own.queue = scaled(min((machine.occupants + machine.queued) / machine.max_tasks, 16.0))
     own.utilisation = np.float32(min(1.0, machine.work / machine.span) if machine.span > 0 else 0.0)
 
 
@@ -148,12 +148,12 @@ def _describe_shared(s: State, task: TaskRow) -> None:
     power = idle_power = backlog = slots = fetch = 0.0
     for at in range(call.offers):
         machine = s.machines[s.offers[at].machine]
-        power += machine.speed * machine.places
-        slots += machine.places
-        idle_power += machine.speed * machine.free_places
-        backlog += machine.speed * machine.places * (s.offers[at].start - pool.now)
+        power += machine.speed * machine.max_tasks
+        slots += machine.max_tasks
+        idle_power += machine.speed * machine.free_tasks
+        backlog += machine.speed * machine.max_tasks * (s.offers[at].start - pool.now)
         fetch = max(fetch, s.offers[at].fetch)
-    for at in range(call.shortlists):
+    for at in range(call.summed_shortlists):
         rest = s.shortlists[at]
         speed = s.machines[rest.first].speed
         power, slots = power + speed * rest.slots, slots + rest.slots
@@ -182,5 +182,5 @@ def _describe_shared(s: State, task: TaskRow) -> None:
     shared.inputs = scaled(fetch / unit)
     shared.estimate_error, shared.rival_fits = np.float32(3 * pool.error), _ZERO
     shared.held = np.float32(min(call.held, 16) / 16)
-    shared.waiting_workflows = scaled(min(pool.in_line - 1.0, 64.0))
+    shared.waiting_workflows = scaled(min(pool.queued_workflows - 1.0, 64.0))
     shared.ready_tasks = scaled(min((call.ready - call.placed - 1) / slots, 64.0))

@@ -45,8 +45,8 @@ def gather(s: State, task: TaskRow) -> None:
     for c in range(count):
         machine = s.machines[s.offers[s.candidates[c]].machine]
         if cap and machine.occupants:
-            head = machine.last_waiting if machine.waiting else machine.last_occupant
-            second = machine.last_occupant if machine.waiting == 1 else s.tasks[head].before
+            head = machine.last_queued if machine.queued else machine.last_occupant
+            second = machine.last_occupant if machine.queued == 1 else s.tasks[head].before
             size = _add(s, head, size)
             if second != NONE:
                 size = _add(s, second, size)

@@ -48,7 +48,7 @@ class _Vectors:
         return builder.extract_element(vector, ir.IntType(32)(0))
 
 
-def _defined(write: Callable[..., Any], *kinds: Any, gives: Any = types.void) -> Any:
+def _intrinsic(write: Callable[..., Any], *kinds: Any, gives: Any = types.void) -> Any:
     """An intrinsic whose last argument is the width. `write` gets tables as pointers."""
     if not isinstance(kinds[-1], types.IntegerLiteral):
         return None
@@ -67,11 +67,11 @@ def _defined(write: Callable[..., Any], *kinds: Any, gives: Any = types.void) ->
 
 
 def _copy(_: Any, out: Any, source: Any, width: Any) -> Any:
-    return _defined(lambda v, out, source: v.store(out, v.load(source)), out, source, width)
+    return _intrinsic(lambda v, out, source: v.store(out, v.load(source)), out, source, width)
 
 
 def _clear(_: Any, out: Any, width: Any) -> Any:
-    return _defined(lambda v, out: v.store(out, v.type(None)), out, width)
+    return _intrinsic(lambda v, out: v.store(out, v.type(None)), out, width)
 
 
 def _relu(_: Any, out: Any, width: Any) -> Any:
@@ -79,7 +79,7 @@ def _relu(_: Any, out: Any, width: Any) -> Any:
         vector, zero = v.load(out), v.type(None)
         v.store(out, v.builder.select(v.builder.fcmp_ordered("<", vector, zero), zero, vector))
 
-    return _defined(write, out, width)
+    return _intrinsic(write, out, width)
 
 
 def _scale_add(_: Any, out: Any, factor: Any, source: Any, width: Any) -> Any:
@@ -88,7 +88,7 @@ def _scale_add(_: Any, out: Any, factor: Any, source: Any, width: Any) -> Any:
     def write(v: _Vectors, out: Any, factor: Any, source: Any) -> None:
         v.store(out, v.add_scaled(v.load(out), factor, v.load(source)))
 
-    return _defined(write, out, factor, source, width)
+    return _intrinsic(write, out, factor, source, width)
 
 
 def _multiply_add(_: Any, out: Any, values: Any, matrix: Any, rows: Any, width: Any) -> Any:
@@ -102,14 +102,14 @@ def _multiply_add(_: Any, out: Any, values: Any, matrix: Any, rows: Any, width: 
             total = v.add_scaled(total, factor, line)
         v.store(out, total)
 
-    return _defined(write, out, values, matrix, rows, width)
+    return _intrinsic(write, out, values, matrix, rows, width)
 
 
 def _dot(_: Any, left: Any, right: Any, width: Any) -> Any:
     def write(v: _Vectors, left: Any, right: Any) -> Any:
         return v.sum(v.builder.fmul(v.load(left), v.load(right)))
 
-    return _defined(write, left, right, width, gives=types.float32)
+    return _intrinsic(write, left, right, width, gives=types.float32)
 
 
 copy, clear, relu, scale_add, multiply_add, dot = map(

@@ -20,7 +20,7 @@ def reset(s: State) -> None:
     for row in range(s.pool.machines if s.call.held else 0):
         machine = s.machines[row]
         if machine.reservations:
-            machine.is_held, machine.is_draining, machine.is_stale = False, False, True
+            machine.is_reserved, machine.is_draining, machine.is_stale = False, False, True
         machine.reservations = machine.contenders = 0
 
 
@@ -36,9 +36,9 @@ def claim(s: State, task: TaskRow, offer: Offer) -> None:
             timelines.reserve(s, offer.machine, task.profile, offer.start, offer.finish)
         if nearer != NONE:
             _drain(s, task, s.offers[nearer])
-            eligible.review_machine(s, s.offers[nearer].machine)
+            eligible.refresh_machine(s, s.offers[nearer].machine)
     else:
-        queues.hold(s, machine, offer.fetch + offer.run)
+        queues.reserve(s, machine, offer.fetch + offer.run)
     _count_contender(s)
 
 
@@ -87,5 +87,5 @@ def _count_contender(s: State) -> None:
     while row < end:
         s.machines[row].contenders += 1
         if s.machines[row].contenders == MAX_RESERVATIONS:
-            set_bit(s.awaitable, row, False)
+            set_bit(s.reservable, row, False)
         row = next_bit(s.allowed, row + 1, end)

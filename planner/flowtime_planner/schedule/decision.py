@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowtime_planner.actor.layout import CANDIDATE_FEATURES, IS_HERE, NODE_FEATURES
+from flowtime_planner.names import SLACK, SLACK_TERMS
+from flowtime_planner.schedule import plan
 from flowtime_planner.tables.rows import Float32s, Ints
 from flowtime_planner.tables.state import State
 
@@ -42,6 +44,18 @@ class Decision:
     def scores(self) -> Float32s:
         """The actor's, for each candidate; lower is better."""
         return self.state.arrays["scores"][: self.state.call.candidates].copy()
+
+    def slack_terms(self) -> list[dict[str, float]]:
+        """Return `slack`'s terms by name for each offer. They are empty under another rule."""
+        s, width = self.state, len(SLACK_TERMS)
+        if s.policy.rule != SLACK:
+            return [{} for _ in self.offers]
+        terms = s.reserve("terms", s.call.offers * width)[: s.call.offers * width]
+        terms.fill(0.0)
+        plan.record_terms(s)
+        return [
+            dict(zip(SLACK_TERMS, row, strict=True)) for row in terms.reshape(-1, width).tolist()
+        ]
 
     def observation(self) -> Observation:
         arrays, count = self.state.arrays, int(self.state.call.candidates)

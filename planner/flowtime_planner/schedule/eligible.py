@@ -17,47 +17,47 @@ _STEADY, _UNLIKE, _PROVEN, _SLOWER = range(4)
 
 
 @compiled
-def survey(s: State) -> None:
+def start_call(s: State) -> None:
     """Find the open machines, and the profiles of ready tasks that one of them could take."""
     pool, call = s.pool, s.call
     call.version += 1
     if pool.has_capacities:
         _find_least_need(s)
     for word in range(pool.words):
-        s.open[word] = s.awaitable[word] = s.up[word]
+        s.with_room[word] = s.reservable[word] = s.up[word]
     if pool.hold:
         for row in range(pool.machines):
             if not _has_room(s, s.machines[row], row):
-                set_bit(s.open, row, False)
+                set_bit(s.with_room, row, False)
     if pool.has_failures:
         for row in range(pool.machines):
-            _review_health(s, s.machines[row], row)
-    call.hopeful = 0
+            _refresh_health(s, s.machines[row], row)
+    call.schedulable = 0
     for at in range(pool.profiles):
         if s.profiles[at].ready:
-            call.hopeful += 1
+            call.schedulable += 1
             s.profiles[at].may_wait, s.masks[s.profiles[at].mask].decided = True, 0
-            review_profile(s, at)
+            refresh_profile(s, at)
 
 
 @compiled
-def review_machine(s: State, row: int) -> None:
+def refresh_machine(s: State, row: int) -> None:
     """After a machine was given a task, or reserved."""
     if s.pool.has_failures:
-        _review_health(s, s.machines[row], row)
+        _refresh_health(s, s.machines[row], row)
     if s.pool.hold:
         s.call.version += 1
         if not _has_room(s, s.machines[row], row):
-            set_bit(s.open, row, False)
+            set_bit(s.with_room, row, False)
 
 
 @compiled
-def review_profile(s: State, at: int) -> None:
+def refresh_profile(s: State, at: int) -> None:
     pool, profile = s.pool, s.profiles[at]
     longest = -1.0
     allow(s, profile)
     for word in range(pool.words):
-        rows = s.allowed[word] & s.open[word]
+        rows = s.allowed[word] & s.with_room[word]
         while rows and longest < inf:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
@@ -67,15 +67,15 @@ def review_profile(s: State, at: int) -> None:
                 longest = max(longest, seconds * machine.speed * _ROUNDING)
     profile.longest, profile.checked = longest, s.call.version
     if longest < 0:
-        s.call.hopeful -= 1
+        s.call.schedulable -= 1
 
 
 @compiled
-def give_up(s: State, profile: ProfileRow) -> None:
+def mark_unschedulable(s: State, profile: ProfileRow) -> None:
     """No more of these tasks will be placed in this call."""
     if profile.longest >= 0:
         profile.longest = -1.0
-        s.call.hopeful -= 1
+        s.call.schedulable -= 1
 
 
 @compiled
@@ -85,7 +85,7 @@ def allow(s: State, profile: ProfileRow) -> None:
     for word in range(s.pool.words):
         s.allowed[word] = members[word] & s.named[word] if s.call.is_restricted else members[word]
     if s.pool.has_failures:
-        prefer(s, s.welcome)
+        prefer(s, s.not_set_aside)
 
 
 @compiled
@@ -104,7 +104,7 @@ def avoid_failures(s: State, task: TaskRow) -> None:
         if prefer(s, s.narrowed):
             break
     if pool.has_failures:
-        prefer(s, s.trusted)
+        prefer(s, s.last_succeeded)
     if task.avoided_count - task.declined_count > 1:
         _prefer_safer(s, task, left)
 
@@ -117,7 +117,7 @@ def _prefer_safer(s: State, task: TaskRow, left: Table[int]) -> None:
     """
     for test in (_STEADY, _UNLIKE, _PROVEN, _SLOWER):
         for word in range(s.pool.words):
-            s.narrowed[word], rows = 0, s.allowed[word] & s.open[word]
+            s.narrowed[word], rows = 0, s.allowed[word] & s.with_room[word]
             while rows:
                 row = 64 * word + trailing_zeros(rows)
                 rows &= rows - 1
@@ -164,10 +164,10 @@ def prefer(s: State, preferred: Table[int]) -> bool:
 
 
 @compiled
-def _review_health(s: State, machine: MachineRow, row: int) -> None:
+def _refresh_health(s: State, machine: MachineRow, row: int) -> None:
     """One that is set aside is given a single task, on trial, when its time has come."""
-    set_bit(s.welcome, row, s.pool.now >= machine.trial_at)
-    set_bit(s.trusted, row, not machine.has_failed)
+    set_bit(s.not_set_aside, row, s.pool.now >= machine.trial_at)
+    set_bit(s.last_succeeded, row, not machine.has_failed)
 
 
 @compiled

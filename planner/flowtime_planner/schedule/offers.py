@@ -2,7 +2,7 @@
 
 from math import inf, nan
 
-from flowtime_planner.schedule import cost, thinning, timelines
+from flowtime_planner.schedule import cost, filters, timelines
 from flowtime_planner.tables.bits import has_bit
 from flowtime_planner.tables.compiler import compiled, trailing_zeros
 from flowtime_planner.tables.state import MachineRow, State, TaskRow, WorkflowRow
@@ -16,7 +16,9 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
     inputs = cost.locate_inputs(s, task) if pool.has_bandwidths else 0.0
     count, best, has_kinds = 0, inf, cost.varies_by_kind(s, task)
     for word in range(pool.words):
-        rows = s.allowed[word] & (s.open[word] | s.awaitable[word] if may_wait else s.open[word])
+        rows = s.allowed[word] & (
+            s.with_room[word] | s.reservable[word] if may_wait else s.with_room[word]
+        )
         while rows:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
@@ -27,7 +29,7 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
             start = machine.start
             if machine.has_capacity:
                 start = timelines.earliest(s, row, task.profile, fetch + run)
-            if start == now or (may_wait and start < inf and has_bit(s.awaitable, row)):
+            if start == now or (may_wait and start < inf and has_bit(s.reservable, row)):
                 finish = start + (fetch + run)
                 offer.machine, offer.start, offer.finish = row, start, finish
                 offer.fetch, offer.run = fetch, run
@@ -36,7 +38,7 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
         cost.forget_inputs(s, task)
     call.offers, call.best_finish = count, best
     if pool.has_capacities:
-        thinning.thin(s, task)
+        filters.drop_offers(s, task)
         best = inf
         for at in range(call.offers):
             best = min(best, s.offers[at].finish)
@@ -63,7 +65,7 @@ def _spread(s: State) -> None:
 
 @compiled
 def _rounds(machine: MachineRow) -> float:
-    return float((machine.occupants + machine.waiting) // machine.slots)
+    return float((machine.occupants + machine.queued) // machine.slots)
 
 
 @compiled

@@ -1,7 +1,7 @@
 """Which ready task is next.
 
-Workflows with ready tasks stand in one line, sorted by group, priority, lead and arrival. A call
-walks it with a heap of cursors, one at the head of each group, so it costs only what it looks at.
+Workflows with ready tasks are in one queue, sorted by group, priority, sort key and arrival. A
+call walks it with a heap of cursors, one at the head of each group, and stops as early as it can.
 A workflow that changes is noted, and moves in the line when the next walk begins.
 """
 
@@ -23,27 +23,27 @@ _MOST_GIVING_WAY = 6  # in one call
 
 
 @compiled
-def unsettle(s: State, row: int) -> None:
-    if not s.workflows[row].is_unsettled:
-        s.workflows[row].is_unsettled = True
-        s.unsettled[s.pool.unsettled] = row
-        s.pool.unsettled += 1
+def mark_dirty(s: State, row: int) -> None:
+    if not s.workflows[row].is_dirty:
+        s.workflows[row].is_dirty = True
+        s.dirty[s.pool.dirty] = row
+        s.pool.dirty += 1
 
 
 @compiled
-def leave_line(s: State, workflow: WorkflowRow) -> None:
-    if workflow.is_in_line:
-        workflow.is_in_line = False
+def dequeue(s: State, workflow: WorkflowRow) -> None:
+    if workflow.is_queued:
+        workflow.is_queued = False
         found = _position(s, workflow)
-        s.pool.in_line -= 1
-        for at in range(found, s.pool.in_line):
-            s.line[at] = s.line[at + 1]
+        s.pool.queued_workflows -= 1
+        for at in range(found, s.pool.queued_workflows):
+            s.workflow_queue[at] = s.workflow_queue[at + 1]
 
 
 @compiled
 def start_walk(s: State) -> None:
     pool, call = s.pool, s.call
-    _settle(s)
+    _requeue_dirty(s)
     call.cursors, call.is_fair, call.gave_way = 0, False, 0
     if call.only_task != NONE:
         if s.tasks[call.only_task].status == READY:
@@ -51,14 +51,14 @@ def start_walk(s: State) -> None:
     elif call.only_workflow != NONE:
         _push_from(s, s.workflows[call.only_workflow], 0, NONE)
     elif pool.by_arrival:
-        for at in range(pool.in_line):
-            _push_all(s, s.workflows[s.line[at]])
-    elif pool.in_line:
-        call.is_fair = _group_at(s, 0) != _group_at(s, pool.in_line - 1)
+        for at in range(pool.queued_workflows):
+            _push_all(s, s.workflows[s.workflow_queue[at]])
+    elif pool.queued_workflows:
+        call.is_fair = _group_at(s, 0) != _group_at(s, pool.queued_workflows - 1)
         at = 0
-        while at < pool.in_line:
-            _push_from(s, s.workflows[s.line[at]], 0, at + 1)
-            at = _next_group(s, at) if call.is_fair else pool.in_line
+        while at < pool.queued_workflows:
+            _push_from(s, s.workflows[s.workflow_queue[at]], 0, at + 1)
+            at = _next_group(s, at) if call.is_fair else pool.queued_workflows
 
 
 @compiled
@@ -77,8 +77,10 @@ def next_task(s: State) -> int:
         if following != NONE:
             s.groups[workflow.group].upcoming = following
         goes_on = call.only_task == NONE and not (s.pool.by_arrival and call.only_workflow == NONE)
-        sibling = _first_ready(s, workflow, task.place + 1) if goes_on else NONE
-        if sibling != NONE and s.pool.hold:  # a workflow's tasks share its lead, so it stays first
+        sibling = _first_ready(s, workflow, task.position + 1) if goes_on else NONE
+        if (
+            sibling != NONE and s.pool.hold
+        ):  # a workflow's tasks share its sort_key, so it stays first
             top.row, top.following = sibling, NONE
         else:
             call.cursors = heaps.pop(s.cursors, call.cursors)
@@ -86,10 +88,10 @@ def next_task(s: State) -> int:
                 _push(s, sibling, NONE)
         if (
             goes_on
-            and 0 <= following < s.pool.in_line
+            and 0 <= following < s.pool.queued_workflows
             and _group_at(s, following) == workflow.group
         ):
-            _push_from(s, s.workflows[s.line[following]], 0, following + 1)
+            _push_from(s, s.workflows[s.workflow_queue[following]], 0, following + 1)
         return row
     return NONE
 
@@ -99,18 +101,18 @@ def rival(s: State, workflow: WorkflowRow) -> int:
     """The first ready task of the workflow that the actor may let go before this one, or NONE.
 
     That is the next of its group and priority, unless this one has waited so long that it would
-    lead even if the other had no work left. So ageing bounds a wait as it does for the rule.
+    sort_key even if the other had no work left. So ageing bounds a wait as it does for the rule.
     """
     pool, call, at = s.pool, s.call, s.groups[workflow.group].upcoming
     if not pool.hold or pool.by_arrival or call.only_workflow != NONE:
         return NONE
-    if at >= pool.in_line or call.gave_way == _MOST_GIVING_WAY:
+    if at >= pool.queued_workflows or call.gave_way == _MOST_GIVING_WAY:
         return NONE
-    other = s.workflows[s.line[at]]
+    other = s.workflows[s.workflow_queue[at]]
     if other.group != workflow.group or other.priority != workflow.priority:
         return NONE
     ageing = AREA_AGEING if pool.has_capacities else AGEING
-    return _first_ready(s, other, 0) if ageing * other.submitted_at <= workflow.lead else NONE
+    return _first_ready(s, other, 0) if ageing * other.submitted_at <= workflow.sort_key else NONE
 
 
 @compiled
@@ -120,36 +122,36 @@ def give_way(s: State) -> None:
     if s.tasks[s.cursors[0].row].workflow == row:
         call.cursors = heaps.pop(s.cursors, call.cursors)
     workflow = s.workflows[row]
-    other = s.workflows[s.line[s.groups[workflow.group].upcoming]]
-    workflow.turn = np.nextafter(other.lead, inf)
+    other = s.workflows[s.workflow_queue[s.groups[workflow.group].upcoming]]
+    workflow.call_key = np.nextafter(other.sort_key, inf)
     call.gave_way += 1
     _push(s, call.task, NONE)
 
 
 @compiled
-def _settle(s: State) -> None:
+def _requeue_dirty(s: State) -> None:
     pool = s.pool
-    for noted in range(pool.unsettled):
-        row = s.unsettled[noted]
+    for noted in range(pool.dirty):
+        row = s.dirty[noted]
         workflow = s.workflows[row]
-        workflow.is_unsettled = False
-        leave_line(s, workflow)
+        workflow.is_dirty = False
+        dequeue(s, workflow)
         if workflow.ready:
-            workflow.is_in_line, workflow.lead = True, _lead(s, workflow)
+            workflow.is_queued, workflow.sort_key = True, _sort_key(s, workflow)
             found = _position(s, workflow)
-            for at in range(pool.in_line, found, -1):
-                s.line[at] = s.line[at - 1]
-            s.line[found] = row
-            pool.in_line += 1
-    pool.unsettled = 0
+            for at in range(pool.queued_workflows, found, -1):
+                s.workflow_queue[at] = s.workflow_queue[at - 1]
+            s.workflow_queue[found] = row
+            pool.queued_workflows += 1
+    pool.dirty = 0
 
 
 @compiled
-def _lead(s: State, workflow: WorkflowRow) -> float:
-    """Waiting lowers every workflow's lead at the same rate, so only arrivals differ."""
+def _sort_key(s: State, workflow: WorkflowRow) -> float:
+    """Waiting lowers every workflow's sort_key at the same rate, so only arrivals differ."""
     pool = s.pool
     if not pool.hold:
-        return _rank_lead(s, s.tasks[_first_ready(s, workflow, 0)])
+        return _rank_key(s, s.tasks[_first_ready(s, workflow, 0)])
     if not pool.has_capacities:
         return workflow.unassigned_work + workflow.unknown_work + AGEING * workflow.submitted_at
     known = workflow.area / WHOLE_AREA * workflow.total_work
@@ -158,22 +160,22 @@ def _lead(s: State, workflow: WorkflowRow) -> float:
 
 
 @compiled
-def _rank_lead(s: State, task: TaskRow) -> float:
+def _rank_key(s: State, task: TaskRow) -> float:
     return -(task.runtime + task.tail) if s.pool.by_rank else 0.0
 
 
 @compiled
 def _position(s: State, workflow: WorkflowRow) -> int:
-    low, high = 0, s.pool.in_line
+    low, high = 0, s.pool.queued_workflows
     while low < high:
         middle = (low + high) >> 1
-        other = s.workflows[s.line[middle]]
+        other = s.workflows[s.workflow_queue[middle]]
         if other.group != workflow.group:
             is_ahead = other.group < workflow.group
         elif other.priority != workflow.priority:
             is_ahead = other.priority > workflow.priority
-        elif other.lead != workflow.lead:
-            is_ahead = other.lead < workflow.lead
+        elif other.sort_key != workflow.sort_key:
+            is_ahead = other.sort_key < workflow.sort_key
         else:
             is_ahead = other.number < workflow.number
         low, high = (middle + 1, high) if is_ahead else (low, middle)
@@ -182,12 +184,12 @@ def _position(s: State, workflow: WorkflowRow) -> int:
 
 @compiled
 def _group_at(s: State, at: int) -> int:
-    return s.workflows[s.line[at]].group
+    return s.workflows[s.workflow_queue[at]].group
 
 
 @compiled
 def _next_group(s: State, at: int) -> int:
-    low, high = at + 1, s.pool.in_line
+    low, high = at + 1, s.pool.queued_workflows
     while low < high:
         middle = (low + high) >> 1
         if _group_at(s, middle) == _group_at(s, at):
@@ -198,15 +200,15 @@ def _next_group(s: State, at: int) -> int:
 
 
 @compiled
-def _first_ready(s: State, workflow: WorkflowRow, place: int) -> int:
+def _first_ready(s: State, workflow: WorkflowRow, position: int) -> int:
     end = workflow.first + workflow.task_count
-    found = next_bit(s.ready, workflow.first + place, end)
-    return workflow.first + s.tasks[found].by_place if found < end else NONE
+    found = next_bit(s.ready, workflow.first + position, end)
+    return workflow.first + s.tasks[found].by_position if found < end else NONE
 
 
 @compiled
-def _push_from(s: State, workflow: WorkflowRow, place: int, following: int) -> None:
-    row = _first_ready(s, workflow, place)
+def _push_from(s: State, workflow: WorkflowRow, position: int, following: int) -> None:
+    row = _first_ready(s, workflow, position)
     if row != NONE:
         _push(s, row, following)
 
@@ -217,13 +219,13 @@ def _push(s: State, row: int, following: int) -> None:
     call, task = s.call, s.tasks[row]
     workflow = s.workflows[task.workflow]
     if following != NONE:
-        workflow.turn = workflow.lead
-    lead = workflow.turn if s.pool.hold else _rank_lead(s, task)
-    cursor = heaps.draft(s.cursors, call.cursors, lead, workflow.number, task.place, row)
+        workflow.call_key = workflow.sort_key
+    sort_key = workflow.call_key if s.pool.hold else _rank_key(s, task)
+    cursor = heaps.new_entry(s.cursors, call.cursors, sort_key, workflow.number, task.position, row)
     cursor.priority, cursor.following = workflow.priority, following
     if call.is_fair:
         group = s.groups[workflow.group]
-        cursor.share, cursor.served = group.held / group.share, group.served
+        cursor.share, cursor.served = group.allocated / group.share, group.served
     call.cursors = heaps.push(s.cursors, call.cursors, cursor)
 
 
@@ -232,6 +234,6 @@ def _push_all(s: State, workflow: WorkflowRow) -> None:
     call, row = s.call, _first_ready(s, workflow, 0)
     while row != NONE:
         task = s.tasks[row]
-        cursor = heaps.draft(s.cursors, call.cursors, task.ready_at, workflow.number, row, row)
+        cursor = heaps.new_entry(s.cursors, call.cursors, task.ready_at, workflow.number, row, row)
         call.cursors = heaps.push(s.cursors, call.cursors, cursor)
-        row = _first_ready(s, workflow, task.place + 1)
+        row = _first_ready(s, workflow, task.position + 1)

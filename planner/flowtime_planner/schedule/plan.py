@@ -42,8 +42,8 @@ def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -
     call.limit, call.only_workflow, call.only_task = limit, workflow, task
     call.is_restricted, call.task, call.placed, call.held = is_restricted, NONE, 0, 0
     call.power = 0.0
-    eligible.survey(s)
-    if call.hopeful:
+    eligible.start_call(s)
+    if call.schedulable:
         order.start_walk(s)
         forecast(s)
 
@@ -52,11 +52,11 @@ def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -
 def forecast(s: State) -> None:
     for row in range(s.pool.machines):
         if not s.machines[row].has_capacity:
-            queues.review_start(s, s.machines[row])
+            queues.refresh_start(s, s.machines[row])
     for at in range(s.pool.shortlists):
         s.shortlists[at].is_stale = True
     if s.pool.has_scarce:
-        scarcity.weigh_demand(s)
+        scarcity.refresh_demand(s)
 
 
 @entry
@@ -70,14 +70,14 @@ def plan(s: State) -> int:
             if call.gives_way:
                 order.give_way(s)
             elif s.pool.hold and offer.start > s.pool.now:
-                _keep_back(s, task, offer)
+                _hold_back(s, task, offer)
             else:
                 _place(s, task, offer)
-            eligible.review_machine(s, offer.machine)
+            eligible.refresh_machine(s, offer.machine)
             if s.pool.shortlists:
                 s.shortlists[s.machines[offer.machine].shortlist].is_stale = True
             call.task = NONE
-        if not call.hopeful or call.placed == call.limit:
+        if not call.schedulable or call.placed == call.limit:
             return DONE
         if occupancy.is_short_of_room(s):
             return NEEDS_ROOM
@@ -86,11 +86,11 @@ def plan(s: State) -> int:
             return DONE
         if _find_offers(s, s.tasks[row]):
             call.task, call.by_actor, call.gives_way = row, False, False
-            is_routine = choice.is_routine(s)
-            if is_routine or not choice.choose(s, s.tasks[row]):
+            must_wait = choice.must_wait(s)
+            if must_wait or not choice.choose(s, s.tasks[row]):
                 rules.score(s, s.tasks[row])
                 call.choice = rules.best_offer(s)
-            if s.policy.pauses and not is_routine:
+            if s.policy.pauses and not must_wait:
                 return PAUSED
 
 
@@ -114,20 +114,26 @@ def price(s: State, machine: int) -> float:
     return cost.price(s, s.tasks[s.call.task], machine)
 
 
+@entry
+def record_terms(s: State) -> None:
+    """Score the paused decision by `slack` again, and add its terms to `s.terms`."""
+    rules.score_by_slack(s, s.tasks[s.call.task], True)
+
+
 @compiled
 def _find_offers(s: State, task: TaskRow) -> bool:
     pool, call, profile = s.pool, s.call, s.profiles[task.profile]
     if task.not_before > pool.now:
         return False
     if profile.longest >= 0 and profile.checked != call.version:
-        eligible.review_profile(s, task.profile)
+        eligible.refresh_profile(s, task.profile)
     call.runtime = cost.estimate(s, task)
     may_wait = s.policy.rule != KUBE and profile.may_wait
     reserves = may_wait and pool.has_capacities
     if not reserves and profile.longest < (0.0 if cost.varies_by_kind(s, task) else call.runtime):
         return False
     eligible.allow(s, profile)
-    if reserves and not eligible.allows_any(s, s.awaitable):
+    if reserves and not eligible.allows_any(s, s.reservable):
         may_wait = reserves = profile.may_wait = False
     is_steered = trials.avoid_doubted(s, task)
     if task.avoided_count:
@@ -135,8 +141,8 @@ def _find_offers(s: State, task: TaskRow) -> bool:
     else:
         is_steered |= trials.steer(s, task)
     if is_steered or task.avoided_count:
-        call.shortlists = 0
-        if not reserves and not eligible.allows_any(s, s.open):
+        call.summed_shortlists = 0
+        if not reserves and not eligible.allows_any(s, s.with_room):
             return False
     else:
         shortlists.narrow(s, task)
@@ -145,15 +151,15 @@ def _find_offers(s: State, task: TaskRow) -> bool:
 
 
 @compiled
-def _keep_back(s: State, task: TaskRow, offer: Offer) -> None:
+def _hold_back(s: State, task: TaskRow, offer: Offer) -> None:
     s.call.held += 1
     if s.pool.has_capacities:
         backfill.claim(s, task, offer)
         return
-    queues.hold(s, s.machines[offer.machine], offer.fetch + offer.run)
+    queues.reserve(s, s.machines[offer.machine], offer.fetch + offer.run)
     profile = s.profiles[task.profile]
     if s.masks[profile.mask].decided >= HOLD_LOOKAHEAD:
-        eligible.give_up(s, profile)
+        eligible.mark_unschedulable(s, profile)
 
 
 @compiled
@@ -168,7 +174,7 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
     move(s, task, ASSIGNED)
     trials.note_placement(s, task)
     if not profile.ready:
-        eligible.give_up(s, profile)
+        eligible.mark_unschedulable(s, profile)
     s.groups[workflow.group].served = pool.assignments
     pool.assignments += 1
     known_end = offers.earliest_end(s, workflow)
@@ -179,24 +185,26 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
     pool.unassigned_work -= task.runtime
 
     seconds = offer.fetch + offer.run
-    task.is_seated = machine.has_capacity or machine.occupants < machine.slots
+    task.is_running = machine.has_capacity or machine.occupants < machine.slots
     occupancy.join(s, call.task)
-    task.due = pool.now + seconds if task.is_seated else queues.extend(s, machine, seconds)
+    task.due = pool.now + seconds if task.is_running else queues.extend(s, machine, seconds)
     share = cost.machine_share(s, task.profile, offer.machine)
     if machine.has_capacity:
         seconds *= share * machine.slots
     else:
-        queues.review_start(s, machine)
-    _remember_use(machine, seconds, task.due, 1 - s.masks[profile.mask].share)
+        queues.refresh_start(s, machine)
+    _record_usage(machine, seconds, task.due, 1 - s.masks[profile.mask].share)
     _propose(s, task, offer, machine.price * share)
 
 
 @compiled
-def _remember_use(machine: MachineRow, seconds: float, finish: float, choosiness: float) -> None:
+def _record_usage(machine: MachineRow, seconds: float, finish: float, selectivity: float) -> None:
     machine.work = USAGE_MEMORY * machine.work + seconds
-    machine.needed = USAGE_MEMORY * machine.needed + seconds * choosiness
-    machine.span = USAGE_MEMORY * machine.span + machine.slots * max(0.0, finish - machine.reach)
-    machine.reach = max(machine.reach, finish)
+    machine.constrained_work = USAGE_MEMORY * machine.constrained_work + seconds * selectivity
+    machine.span = USAGE_MEMORY * machine.span + machine.slots * max(
+        0.0, finish - machine.busy_until
+    )
+    machine.busy_until = max(machine.busy_until, finish)
 
 
 @compiled
@@ -208,7 +216,7 @@ def _propose(s: State, task: TaskRow, offer: Offer, price: float) -> None:
     proposal.bound, proposal.price = workflow.bound, price
     proposal.fetch, proposal.kind_run = offer.fetch, task.kind_run
     proposal.work, proposal.span = machine.work, machine.span
-    proposal.reach, proposal.needed = machine.reach, machine.needed
+    proposal.busy_until, proposal.constrained_work = machine.busy_until, machine.constrained_work
     proposal.by_actor = call.by_actor
     call.placed += 1
 

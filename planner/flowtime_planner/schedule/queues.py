@@ -8,7 +8,7 @@ from math import inf
 
 from flowtime_planner.schedule.cost import duration, grace, just_after, revised_due
 from flowtime_planner.tables.compiler import compiled
-from flowtime_planner.tables.heaps import sink
+from flowtime_planner.tables.heaps import sift_down
 from flowtime_planner.tables.rows import Table
 from flowtime_planner.tables.state import NONE, MachineRow, State
 
@@ -17,15 +17,15 @@ _LONGEST_EXACT = 16
 
 
 @compiled
-def review_start(s: State, machine: MachineRow) -> None:
+def refresh_start(s: State, machine: MachineRow) -> None:
     """Set `machine.start`."""
-    now, machine.is_held = s.pool.now, False
+    now, machine.is_reserved = s.pool.now, False
     if machine.occupants < machine.slots:
         machine.start = now
         return
     lanes = s.times[machine.steps :]
     if machine.is_stale:
-        machine.is_stale, machine.valid_until = False, _fold(s, machine, lanes, -inf)
+        machine.is_stale, machine.valid_until = False, _fill_lanes(s, machine, lanes, -inf)
     start = lanes[0]
     if machine.valid_until < now:
         if machine.occupants == 1:
@@ -41,29 +41,29 @@ def extend(s: State, machine: MachineRow, seconds: float) -> float:
     """Count one more task in a forecast that was up to date, and give that task's finish."""
     lanes = s.times[machine.steps :]
     finish = lanes[0] + seconds
-    sink(lanes, machine.slots, 0, finish)
+    sift_down(lanes, machine.slots, 0, finish)
     machine.is_stale = False
     return finish
 
 
 @compiled
-def hold(s: State, machine: MachineRow, seconds: float) -> None:
+def reserve(s: State, machine: MachineRow, seconds: float) -> None:
     """Count a task that is kept back against the busy machine that it waits for."""
     lanes = s.times[machine.steps + machine.slots :]
-    if not machine.is_held:
-        machine.is_held = True
+    if not machine.is_reserved:
+        machine.is_reserved = True
         _revised_lanes(s, machine)
         for lane in range(machine.slots):
             lanes[lane] = max(lanes[lane], just_after(s.pool.now))
-    sink(lanes, machine.slots, 0, lanes[0] + seconds)
+    sift_down(lanes, machine.slots, 0, lanes[0] + seconds)
     machine.start = lanes[0]
 
 
 @compiled
 def _revised_lanes(s: State, machine: MachineRow) -> Table[float]:
     now, lanes = s.pool.now, s.times[machine.steps + machine.slots :]
-    if machine.waiting <= _LONGEST_EXACT:
-        _fold(s, machine, lanes, now)
+    if machine.queued <= _LONGEST_EXACT:
+        _fill_lanes(s, machine, lanes, now)
         return lanes
     overrun, row = 0.0, machine.last_occupant
     while row != NONE:
@@ -75,7 +75,7 @@ def _revised_lanes(s: State, machine: MachineRow) -> Table[float]:
 
 
 @compiled
-def _fold(s: State, machine: MachineRow, lanes: Table[float], now: float) -> float:
+def _fill_lanes(s: State, machine: MachineRow, lanes: Table[float], now: float) -> float:
     """Fill the lanes of a full machine, and give the time at which its first task is due."""
     first_due, row, lane = inf, machine.last_occupant, machine.slots
     while row != NONE:
@@ -83,12 +83,12 @@ def _fold(s: State, machine: MachineRow, lanes: Table[float], now: float) -> flo
         due, first_due = revised_due(task, now), min(first_due, task.due)
         if lane:
             lane -= 1
-            sink(lanes, machine.slots, lane, due)
+            sift_down(lanes, machine.slots, lane, due)
         elif due > lanes[0]:  # with more running than it has slots, only the last to end free one
-            sink(lanes, machine.slots, 0, due)
+            sift_down(lanes, machine.slots, 0, due)
         row = task.before
-    row = machine.first_waiting
+    row = machine.first_queued
     while row != NONE:
-        sink(lanes, machine.slots, 0, lanes[0] + duration(s.tasks[row], machine.speed))
+        sift_down(lanes, machine.slots, 0, lanes[0] + duration(s.tasks[row], machine.speed))
         row = s.tasks[row].after
     return first_due

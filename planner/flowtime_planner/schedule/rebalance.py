@@ -14,7 +14,7 @@ from flowtime_planner.tables.state import NONE, MachineRow, Offer, State, TaskRo
 CLEARLY_SOONER = 0.75  # of the time that the task has left where it is
 LEAST_GAIN = 1.0
 _MOST_ATTEMPTS = 8  # so that no task goes to and fro
-_MOST_LEFT = 16  # once this many have been looked at and left, the rest are too
+_MOST_KEPT = 16  # once this many have been looked at and left, the rest are too
 
 
 @entry
@@ -23,9 +23,9 @@ def find_moves(s: State, limit: int) -> int:
     forecast(s)
     for row in range(s.pool.machines):
         machine = s.machines[row]
-        machine.movable, machine.backlog = machine.last_waiting, machine.start
+        machine.movable, machine.backlog = machine.last_queued, machine.start
     found = left = 0
-    while found < limit and left < _MOST_LEFT:
+    while found < limit and left < _MOST_KEPT:
         row = _longest_queue(s)
         if row == NONE:
             break

@@ -5,7 +5,7 @@ A tie goes to the machine with the fewest free cores, and then to the one regist
 
 from math import inf
 
-from flowtime_planner.names import EST, KUBE, PEFT, SLACK
+from flowtime_planner.names import EST, KUBE, PEFT, SLACK, SLACK_TERMS
 from flowtime_planner.schedule import cost, scarcity
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import CPU, MEMORY, MachineRow, Offer, State, TaskRow
@@ -17,62 +17,62 @@ _TOLERATED_ERROR = 0.05
 SCARCITY_WEIGHT = 6.0
 SHARED_SCARCITY_WEIGHT = 0.5  # with capacities, a task takes only a part of its machine
 
+_TERM_COUNT = len(SLACK_TERMS)
+_DELAY, _LATENESS, _FAST, _DATA, _PRICE, _SCARCITY = range(_TERM_COUNT)
+
 
 @compiled
-def score_by_slack(s: State, task: TaskRow) -> None:
-    """Pay for delaying the workflow, a little for lateness, and for using up a fast machine."""
-    top, best, end = s.pool.top_speed, s.call.best_finish, s.call.end
+def score_by_slack(s: State, task: TaskRow, explains: bool) -> None:
+    """Score each offer by `slack`. With `explains`, also add each term to `s.terms`."""
+    pool, top, best, end = s.pool, s.pool.top_speed, s.call.best_finish, s.call.end
     tail = task.tail / top
     for at in range(s.call.offers):
         offer = s.offers[at]
         share = s.machines[offer.machine].speed / top
         offer.score = (
-            max(offer.finish + tail - end, 0.0)
-            + LATENESS_WEIGHT * (offer.finish - best)
-            + FAST_MACHINE_WEIGHT * offer.run * (share * share)
+            _term(s, explains, at, _DELAY, max(offer.finish + tail - end, 0.0))
+            + _term(s, explains, at, _LATENESS, LATENESS_WEIGHT * (offer.finish - best))
+            + _term(s, explains, at, _FAST, FAST_MACHINE_WEIGHT * offer.run * (share * share))
         )
-    if s.pool.has_bandwidths or s.pool.cost_weight:
-        charge_for_data_and_price(s, task)
-    if s.pool.error > _TOLERATED_ERROR:
-        charge_for_doubt(s)
-    if s.pool.has_scarce:
-        charge_for_scarcity(s)
-
-
-@compiled
-def charge_for_data_and_price(s: State, task: TaskRow) -> None:
-    pool = s.pool
     if pool.has_bandwidths:
         cost.locate_outputs(s, task)
-    for at in range(s.call.offers):
-        offer = s.offers[at]
-        machine = s.machines[offer.machine]
-        if pool.has_bandwidths:
-            offer.score += offer.fetch - KEPT_WEIGHT * machine.kept_bytes / machine.bandwidth
-        if pool.cost_weight:
-            price = cost.price(s, task, offer.machine)
-            offer.score += pool.cost_weight * price * (offer.fetch + offer.run)
+        for at in range(s.call.offers):
+            offer, machine = s.offers[at], s.machines[s.offers[at].machine]
+            saved = KEPT_WEIGHT * machine.kept_bytes / machine.bandwidth
+            offer.score += _term(s, explains, at, _DATA, offer.fetch - saved)
+    if pool.cost_weight:
+        for at in range(s.call.offers):
+            offer = s.offers[at]
+            rate = pool.cost_weight * cost.price(s, task, offer.machine)
+            offer.score += _term(s, explains, at, _PRICE, rate * (offer.fetch + offer.run))
+    if pool.error > _TOLERATED_ERROR:  # Wrong estimates make spare time unreliable.
+        weight = pool.error - _TOLERATED_ERROR
+        for at in range(s.call.offers):
+            offer = s.offers[at]
+            offer.score += _term(s, explains, at, _LATENESS, weight * (offer.finish - best))
+    if pool.has_scarce:
+        _charge_for_scarcity(s, explains)
 
 
 @compiled
-def charge_for_doubt(s: State) -> None:
-    """With wrong estimates, time to spare is not to be trusted, so lateness weighs more."""
-    weight = s.pool.error - _TOLERATED_ERROR
-    for at in range(s.call.offers):
-        s.offers[at].score += weight * (s.offers[at].finish - s.call.best_finish)
+def _term(s: State, explains: bool, offer: int, term: int, value: float) -> float:
+    """Return the value, and record it under its term if the score is being explained."""
+    if explains:
+        s.terms[offer * _TERM_COUNT + term] += value
+    return value
 
 
 @compiled
-def charge_for_scarcity(s: State) -> None:
-    """Pay for time on a machine that is more wanted than the least wanted one on offer."""
+def _charge_for_scarcity(s: State, explains: bool) -> None:
+    """Charge for time on a machine by how far its pressure is above the lowest on offer."""
     weight = SHARED_SCARCITY_WEIGHT if s.pool.has_capacities else SCARCITY_WEIGHT
     least = inf
     for at in range(s.call.offers):
         least = min(least, scarcity.pressure(s, s.machines[s.offers[at].machine]))
     for at in range(s.call.offers):
         offer = s.offers[at]
-        excess = scarcity.pressure(s, s.machines[offer.machine]) - least
-        offer.score += weight * excess * (offer.fetch + offer.run)
+        rate = weight * (scarcity.pressure(s, s.machines[offer.machine]) - least)
+        offer.score += _term(s, explains, at, _SCARCITY, rate * (offer.fetch + offer.run))
 
 
 @compiled
@@ -80,7 +80,7 @@ def score(s: State, task: TaskRow) -> None:
     """Give each offer the score of the policy's rule."""
     rule = s.policy.rule
     if rule == SLACK:
-        score_by_slack(s, task)
+        score_by_slack(s, task, False)
         return
     for at in range(s.call.offers):
         offer = s.offers[at]

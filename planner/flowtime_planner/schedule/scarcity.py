@@ -15,7 +15,7 @@ _MOST_DEMAND = 2.0**44
 
 
 @compiled
-def weigh_demand(s: State) -> None:
+def refresh_demand(s: State) -> None:
     """Bring each machine's `demand` up to date."""
     pool = s.pool
     for at in range(pool.profiles):
@@ -41,6 +41,6 @@ def pressure(s: State, machine: MachineRow) -> float:
     """From 0, where no choosy task needs the machine, towards 1."""
     pool = s.pool
     live = machine.demand / (1000 * _TICKS * max(pool.typical_path, 1e-30))
-    span = machine.span + machine.slots * max(0.0, pool.now - machine.reach)
-    wanted = _LIVE_WEIGHT * live + (machine.needed / span if span > 0 else 0.0)
+    span = machine.span + machine.slots * max(0.0, pool.now - machine.busy_until)
+    wanted = _LIVE_WEIGHT * live + (machine.constrained_work / span if span > 0 else 0.0)
     return wanted / (1 + wanted)

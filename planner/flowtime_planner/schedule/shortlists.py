@@ -18,7 +18,7 @@ from flowtime_planner.tables.state import NONE, Shortlist, State, TaskRow
 def narrow(s: State, task: TaskRow) -> None:
     """Leave only the shortlists in `s.allowed`, if nothing but its speed tells machines apart."""
     pool, policy = s.pool, s.policy
-    s.call.shortlists = 0
+    s.call.summed_shortlists = 0
     if not pool.shortlists or pool.has_scarce or pool.has_failures or s.call.is_restricted:
         return
     if policy.pauses or policy.from_last_finish or policy.rule == KUBE:
@@ -27,7 +27,7 @@ def narrow(s: State, task: TaskRow) -> None:
         return
     if not s.masks[s.profiles[task.profile].mask].share:
         return
-    s.call.shortlists = pool.shortlists
+    s.call.summed_shortlists = pool.shortlists
     for word in range(pool.words):
         s.allowed[word] = 0
     for at in range(pool.shortlists):

@@ -30,7 +30,7 @@ def earliest(s: State, row: int, profile: int, seconds: float) -> float:
     """The first time from which such a task fits for so long, or infinity."""
     machine, now, count = s.machines[row], s.pool.now, s.pool.resources
     need, cpu = s.needs[profile * count :], cost.default_cpu(s, profile, row)
-    if not machine.is_held and fits(need, cpu, s.free[row * count :], count):
+    if not machine.is_reserved and fits(need, cpu, s.free[row * count :], count):
         return now
     if not machine.occupants:
         return inf
@@ -43,7 +43,7 @@ def earliest(s: State, row: int, profile: int, seconds: float) -> float:
             start = inf
         elif start == inf:
             start = now if step == machine.steps else max(s.times[step], just_after(now))
-            if not machine.is_held:  # so room only grows
+            if not machine.is_reserved:  # so room only grows
                 break
     return start
 
@@ -55,7 +55,7 @@ def longest_now(s: State, row: int, profile: int) -> float:
     need, cpu = s.needs[profile * count :], cost.default_cpu(s, profile, row)
     if not fits(need, cpu, s.free[row * count :], count):
         return -1.0
-    if machine.is_held:
+    if machine.is_reserved:
         _refresh(s, machine, row)
         for step in range(machine.steps, machine.steps + machine.step_count):
             if not fits(need, cpu, s.rooms[step * count :], count):
@@ -85,7 +85,7 @@ def reserve(s: State, row: int, profile: int, start: float, finish: float) -> No
     reservation.profile = profile
     reservation.start, reservation.finish = start, max(finish, just_after(start))
     machine.reservations += 1
-    machine.is_held = machine.is_stale = True
+    machine.is_reserved = machine.is_stale = True
 
 
 @compiled
@@ -112,9 +112,9 @@ def _rebuild(s: State, machine: MachineRow, row: int) -> None:
         s.rooms[step * count + resource] = s.free[row * count + resource]
     while size:
         change, before = changes[0], step
-        if change.lead > s.times[step]:
+        if change.sort_key > s.times[step]:
             step += 1
-            s.times[step] = change.lead
+            s.times[step] = change.sort_key
         for resource in range(count):
             freed = change.tie * s.needs[change.row * count + resource]
             if s.overdrafts[row * count + resource]:  # it is too overfull to foresee any room
@@ -136,17 +136,19 @@ def _list_changes(s: State, machine: MachineRow, row: int) -> int:
     occupant = machine.last_occupant
     while occupant != NONE:
         task = s.tasks[occupant]
-        end = holds_until = task.due
+        end = valid_until = task.due
         if end < now:
             extra = _allowance(task, now)
-            end, holds_until, machine.valid_from = task.due + _GUESS * extra, task.due + extra, now
-        machine.valid_until = min(machine.valid_until, holds_until)
-        freed = heaps.draft(changes, size, end, task.default_cpu, 1, task.profile)
+            end, valid_until, machine.valid_from = task.due + _GUESS * extra, task.due + extra, now
+        machine.valid_until = min(machine.valid_until, valid_until)
+        freed = heaps.new_entry(changes, size, end, task.default_cpu, 1, task.profile)
         size = heaps.push(changes, size, freed)
         occupant = task.before
     for at in range(2 * machine.reservations):
         one = s.reservations[row * MAX_RESERVATIONS + (at >> 1)]
         time, sign = (one.finish, 1) if at & 1 else (one.start, -1)
         cpu = cost.default_cpu(s, one.profile, row)
-        size = heaps.push(changes, size, heaps.draft(changes, size, time, cpu, sign, one.profile))
+        size = heaps.push(
+            changes, size, heaps.new_entry(changes, size, time, cpu, sign, one.profile)
+        )
     return size

@@ -47,7 +47,7 @@ def steer(s: State, task: TaskRow) -> bool:
     if compared == NONE:
         return False
     for word in range(s.pool.words):
-        s.narrowed[word], rows = 0, s.allowed[word] & s.open[word]
+        s.narrowed[word], rows = 0, s.allowed[word] & s.with_room[word]
         while rows:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
@@ -88,7 +88,7 @@ def fails(s: State, task: TaskRow, machine: int) -> bool:
 
 @compiled
 def _is_partial(doubt: Doubt) -> bool:
-    """A machine that fails all tasks is left out earlier, by `State.welcome`."""
+    """A machine that fails all tasks is left out earlier, by `State.not_set_aside`."""
     return doubt.type != NONE or doubt.need != 0
 
 
@@ -104,8 +104,8 @@ def _suits(s: State, doubt: Doubt, task: TaskRow) -> bool:
         return _concerns(s, doubt, task)
     run = s.call.runtime / s.machines[doubt.machine].speed
     rest = min(_REST_PER_SECOND * run, _LONGEST_REST) * doubt.backoff
-    is_telling = run >= _SHORTEST_TRIAL and not cost.varies_by_kind(s, task)
-    return is_telling and s.pool.now >= doubt.used_at + rest
+    is_informative = run >= _SHORTEST_TRIAL and not cost.varies_by_kind(s, task)
+    return is_informative and s.pool.now >= doubt.used_at + rest
 
 
 @compiled

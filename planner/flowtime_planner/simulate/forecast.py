@@ -5,7 +5,7 @@ from math import isnan
 from flowtime_core.state.pool import Pool
 from flowtime_planner.policy import Planner
 from flowtime_planner.schedule import plan
-from flowtime_planner.simulate import game, play
+from flowtime_planner.simulate import play, rollout
 from flowtime_planner.tables.mirror import mirror_of
 from flowtime_planner.tables.state import NONE
 
@@ -16,7 +16,7 @@ class Forecast:
     def __init__(self, pool: Pool, planner: Planner, now: float | None = None) -> None:
         mirror = mirror_of(pool)
         self._state = s = mirror.state.copy()
-        self._ids = [workflow.id for workflow in game.make_playable(s, mirror)]
+        self._ids = [workflow.id for workflow in rollout.make_playable(s, mirror)]
         planner.set_up(s)
         s.policy.explores = s.policy.pauses = s.policy.observes = False
         s.pool.now = max(pool.now, now or 0.0)
@@ -25,8 +25,8 @@ class Forecast:
     def ends(self) -> dict[str, float]:
         """By id, of the tasks known so far. One with a task that fits no machine is left out."""
         s = self._state
-        play.set_going(s)
+        play.resume(s)
         plan.begin(s, play.CALL_LIMIT, NONE, NONE, False)
-        game.advance(s)
+        rollout.advance(s)
         ends = zip(self._ids, s.arrays["ends"].tolist(), strict=False)
         return {id: end for id, end in ends if not isnan(end)}

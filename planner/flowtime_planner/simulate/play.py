@@ -37,14 +37,14 @@ def play(s: State, until: float) -> int:
             for at in range(call.placed):
                 proposal = s.proposals[at]
                 row = s.workflows[proposal.workflow].first + proposal.task
-                run.stand_ins += s.policy.is_actor and not proposal.by_actor
-                if s.tasks[row].is_seated:
+                run.fallbacks += s.policy.is_actor and not proposal.by_actor
+                if s.tasks[row].is_running:
                     _start(s, row)
             run.decisions += call.placed
             run.is_calling = call.placed == CALL_LIMIT
             if run.is_calling:
                 begin(s, CALL_LIMIT, NONE, NONE, False)
-        ends = s.running[0].lead if run.running else inf
+        ends = s.running[0].sort_key if run.running else inf
         arrives = s.arrivals[run.arrived].at if run.arrived < run.arrivals else inf
         if min(ends, arrives) > until or min(ends, arrives) == inf:
             return DONE
@@ -52,23 +52,23 @@ def play(s: State, until: float) -> int:
             _finish(s)
         elif not _arrive(s):
             return NEEDS_ROOM
-        if s.pool.in_line or s.pool.unsettled:
+        if s.pool.queued_workflows or s.pool.dirty:
             run.is_calling = True
             begin(s, CALL_LIMIT, NONE, NONE, False)
 
 
 @entry
-def set_going(s: State) -> None:
+def resume(s: State) -> None:
     """Make a pool's state playable: running tasks end when they are expected to."""
     for at in range(s.pool.workflows):
         workflow = s.workflows[at]
         for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
             task = s.tasks[row]
-            task.unmet, task.not_before, task.avoided_count = 0, -inf, 0
+            task.open_parents, task.not_before, task.avoided_count = 0, -inf, 0
             for link in range(task.child_count, task.child_count + task.parent_count):
                 parent = s.tasks[workflow.first + s.links[task.links + link].target]
-                task.unmet += parent.status != ENDED
-            if task.status == ASSIGNED and task.is_seated:
+                task.open_parents += parent.status != ENDED
+            if task.status == ASSIGNED and task.is_running:
                 task.started_at = task.due - cost.duration(task, task.speed)
                 _expect_end(s, row, cost.revised_due(task, s.pool.now))
     s.run.is_calling = True
@@ -87,7 +87,7 @@ def _arrive(s: State) -> bool:
     pool.unassigned_work += arrival.total_work
     workflow = s.workflows[row]
     for at in range(workflow.first, workflow.first + workflow.task_count):
-        if not s.tasks[at].unmet:
+        if not s.tasks[at].open_parents:
             _make_ready(s, workflow, s.tasks[at])
     return True
 
@@ -111,22 +111,22 @@ def _start(s: State, row: int) -> None:
 @compiled
 def _expect_end(s: State, row: int, ends: float) -> None:
     run, outcome = s.run, s.workflows[s.tasks[row].workflow].outcome
-    end = heaps.draft(s.running, run.running, ends, outcome, row, row)
+    end = heaps.new_entry(s.running, run.running, ends, outcome, row, row)
     run.running = heaps.push(s.running, run.running, end)
 
 
 @compiled
 def _finish(s: State) -> None:
     pool, row = s.pool, s.running[0].row
-    pool.now = s.run.last_end = s.running[0].lead
+    pool.now = s.run.last_end = s.running[0].sort_key
     s.run.running = heaps.pop(s.running, s.run.running)
     task = s.tasks[row]
     machine, workflow = s.machines[task.machine], s.workflows[task.workflow]
     occupancy.leave(s, row)
     machine.idle_since, machine.trial_at, machine.has_failed = pool.now, -inf, False
     _learn_error(s, task)
-    if machine.waiting and machine.occupants < machine.slots:
-        _seat(s, machine.first_waiting)
+    if machine.queued and machine.occupants < machine.slots:
+        _start_queued(s, machine.first_queued)
     tasks.move(s, task, ENDED)
     _release_children(s, workflow, row)
     if not workflow.remaining:
@@ -137,22 +137,22 @@ def _finish(s: State) -> None:
 
 @compiled
 def _release_children(s: State, workflow: WorkflowRow, row: int) -> None:
-    """Tasks that will not run end here too. They wait their turn in a stack, linked by `unmet`."""
-    s.tasks[row].unmet = NONE
+    """Make children ready. Skipped ones end at once, through a stack linked by `open_parents`."""
+    s.tasks[row].open_parents = NONE
     while row != NONE:
         task = s.tasks[row]
-        row = task.unmet
+        row = task.open_parents
         for link in range(task.links, task.links + task.child_count):
             at = workflow.first + s.links[link].target
             child = s.tasks[at]
-            child.unmet -= 1
-            if child.unmet or child.status != BLOCKED:
+            child.open_parents -= 1
+            if child.open_parents or child.status != BLOCKED:
                 continue
-            if child.is_passed:
+            if child.is_skipped:
                 tasks.move(s, child, ENDED)
                 workflow.unassigned_work -= child.runtime
                 s.pool.unassigned_work -= child.runtime
-                child.unmet, row = row, at
+                child.open_parents, row = row, at
             else:
                 _make_ready(s, workflow, child)
 
@@ -168,10 +168,10 @@ def _learn_error(s: State, task: TaskRow) -> None:
 
 
 @compiled
-def _seat(s: State, row: int) -> None:
+def _start_queued(s: State, row: int) -> None:
     task = s.tasks[row]
     occupancy.leave(s, row)
-    task.is_seated, task.speed = True, s.machines[task.machine].speed
+    task.is_running, task.speed = True, s.machines[task.machine].speed
     task.due = s.pool.now + cost.duration(task, task.speed)
     occupancy.join(s, row)
     _start(s, row)

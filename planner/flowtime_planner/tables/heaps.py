@@ -2,33 +2,35 @@
 
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.rows import Table
-from flowtime_planner.tables.state import Entry
+from flowtime_planner.tables.state import HeapEntry
 
 
 @compiled
-def _precedes(a: Entry, b: Entry) -> bool:
+def _precedes(a: HeapEntry, b: HeapEntry) -> bool:
     if a.priority != b.priority:
         return a.priority > b.priority
     if a.share != b.share:
         return a.share < b.share
     if a.served != b.served:
         return a.served < b.served
-    if a.lead != b.lead:
-        return a.lead < b.lead
+    if a.sort_key != b.sort_key:
+        return a.sort_key < b.sort_key
     return a.number < b.number if a.number != b.number else a.tie < b.tie
 
 
 @compiled
-def draft(heap: Table[Entry], size: int, lead: float, number: int, tie: int, row: int) -> Entry:
+def new_entry(
+    heap: Table[HeapEntry], size: int, sort_key: float, number: int, tie: int, row: int
+) -> HeapEntry:
     """An entry to `push`. It lies past the heap's end, which needs two spare rows."""
     entry = heap[size + 1]
     entry.priority, entry.share, entry.served = 0, 0.0, 0
-    entry.lead, entry.number, entry.tie, entry.row = lead, number, tie, row
+    entry.sort_key, entry.number, entry.tie, entry.row = sort_key, number, tie, row
     return entry
 
 
 @compiled
-def push(heap: Table[Entry], size: int, entry: Entry) -> int:
+def push(heap: Table[HeapEntry], size: int, entry: HeapEntry) -> int:
     """Gives the new size, as `pop` does."""
     at = size
     while at and _precedes(entry, heap[(at - 1) >> 1]):
@@ -39,7 +41,7 @@ def push(heap: Table[Entry], size: int, entry: Entry) -> int:
 
 
 @compiled
-def pop(heap: Table[Entry], size: int) -> int:
+def pop(heap: Table[HeapEntry], size: int) -> int:
     size -= 1
     last, at = heap[size], 0
     while 2 * at + 1 < size:
@@ -55,7 +57,7 @@ def pop(heap: Table[Entry], size: int) -> int:
 
 
 @compiled
-def sink(times: Table[float], size: int, at: int, time: float) -> None:
+def sift_down(times: Table[float], size: int, at: int, time: float) -> None:
     """Put `time` in place of the one `at` this place, and restore the order below it."""
     while 2 * at + 1 < size:
         child = 2 * at + 1

@@ -27,8 +27,8 @@ from flowtime_planner.tables.state import (
     MEMORY,
     NONE,
     Link,
-    Sketch,
     State,
+    StaticTask,
 )
 
 NO_GROUP = 0  # for tasks whose workflows have ended
@@ -39,7 +39,7 @@ _RESOURCE_BITS = 63
 
 
 class Packed(NamedTuple):
-    sketches: NDArray[Any]
+    static_tasks: NDArray[Any]
     links: NDArray[Any]
 
 
@@ -88,7 +88,7 @@ class Loader:
     def put_machines(self, ids: Iterable[str]) -> None:
         s, count, width = self.state, len(self.fleet.specs), len(self._columns)
         machines = s.reserve("machines", count)
-        for end in ("last_occupant", "first_waiting", "last_waiting"):
+        for end in ("last_occupant", "first_queued", "last_queued"):
             machines[end][s.pool.machines : count] = NONE
         s.pool.machines, s.pool.words = count, count // 64 + 1
         rows = [self.fleet.row_of[id] for id in ids if id in self.fleet.row_of]
@@ -114,38 +114,40 @@ class Loader:
             usable = [a - b for a, b in zip(whole, self._vector(0, spec.occupied), strict=True)]
             free[here] += np.subtract(usable, self._specs[row][1]) if row in self._specs else usable
             self._specs[row] = spec, usable
-        self._review_fleet()
+        self._refresh_fleet()
 
-    def pack(self, spec: WorkflowSpec, shape: Shape, truth: WorkflowSpec | None = None) -> Packed:
-        """`truth` is the same workflow with the runtimes that its tasks will really take."""
+    def pack(self, spec: WorkflowSpec, shape: Shape, actual: WorkflowSpec | None = None) -> Packed:
+        """`actual` is the same workflow with the runtimes that its tasks will really take."""
         size = len(spec.ids)
         if not self.has_missing and None in spec.nominal_runtimes:
             self.has_missing = True
-            self.review_types()
-        sketches = np.zeros(size, dtype_of(Sketch))
-        sketches["runtime"], sketches["tail"] = shape.runtimes, shape.tails
-        sketches["true_runtime"] = nan if truth is None else truth.shape.runtimes
-        sketches["shortest_tail"] = shape.shortest_tails
-        sketches["by_place"] = shape.by_rank if self.settings.order == "rank" else range(size)
-        sketches["child_count"] = list(map(len, shape.children))
-        sketches["parent_count"] = list(map(len, shape.parents))
+            self.refresh_types()
+        static_tasks = np.zeros(size, dtype_of(StaticTask))
+        static_tasks["runtime"], static_tasks["tail"] = shape.runtimes, shape.tails
+        static_tasks["true_runtime"] = nan if actual is None else actual.shape.runtimes
+        static_tasks["shortest_tail"] = shape.shortest_tails
+        static_tasks["by_position"] = (
+            shape.by_rank if self.settings.order == "rank" else range(size)
+        )
+        static_tasks["child_count"] = list(map(len, shape.children))
+        static_tasks["parent_count"] = list(map(len, shape.parents))
         if spec.contingent:
-            sketches["is_passed"][list(spec.contingent)] = True
+            static_tasks["is_skipped"][list(spec.contingent)] = True
         profiles = list(map(self.profile, spec.profiles)) if spec.is_choosy else None
-        sketches["profile"] = profiles or self.profile(ANYWHERE)
-        sketches["given"] = [nan if given is None else given for given in spec.nominal_runtimes]
+        static_tasks["profile"] = profiles or self.profile(ANYWHERE)
+        static_tasks["given"] = [nan if given is None else given for given in spec.nominal_runtimes]
         types = {name: self._type(name) for name in set(spec.types)}
-        sketches["type"] = list(map(types.__getitem__, spec.types))
+        static_tasks["type"] = list(map(types.__getitem__, spec.types))
         if spec.moves_data or spec.has_kind_runtimes:
-            sketches["kind_count"] = [len(task.runtimes) for task in spec.tasks]
-            links = self._links_with_amounts(spec, shape, truth or spec)
-            return Packed(sketches, np.array(links, dtype_of(Link)))
+            static_tasks["kind_count"] = [len(task.runtimes) for task in spec.tasks]
+            links = self._links_with_amounts(spec, shape, actual or spec)
+            return Packed(static_tasks, np.array(links, dtype_of(Link)))
         # A generator lets other threads run while millions of edges are read.
         near = (side for sides in zip(shape.children, shape.parents, strict=True) for side in sides)
         targets = np.fromiter(chain.from_iterable(near), np.int32)
         edges = np.empty(len(targets), dtype_of(Link))
         edges["target"], edges["amount"] = targets, nan
-        return Packed(sketches, edges)
+        return Packed(static_tasks, edges)
 
     def profile(self, profile: Profile) -> int:
         row = self._profiles.get(profile)
@@ -177,7 +179,7 @@ class Loader:
             group.share, group.served = self.settings.shares.get(name, 1.0), NONE
         return self._groups[name]
 
-    def review_types(self, names: Iterable[str | None] | None = None) -> None:
+    def refresh_types(self, names: Iterable[str | None] | None = None) -> None:
         """Take the pool's estimates for these types, or for all."""
         s, book = self.state, self._book
         if self.has_missing:
@@ -197,7 +199,7 @@ class Loader:
                 kinds = s.reserve("type_kinds", (row + 1) * MAX_KINDS_LEARNT)
                 kinds[row * MAX_KINDS_LEARNT :][: len(by_kind)] = by_kind
 
-    def review_doubts(self, ids: Iterable[str]) -> None:
+    def refresh_doubts(self, ids: Iterable[str]) -> None:
         """List the doubts about these machines, in place of the earlier list."""
         doubts = []
         for row, id in sorted((self.fleet.row_of[id], id) for id in ids):
@@ -216,17 +218,17 @@ class Loader:
     def words(self, machines: int) -> Ints:
         return np.frombuffer(machines.to_bytes(8 * int(self.state.pool.words), "little"), np.int64)
 
-    def _review_fleet(self) -> None:
+    def _refresh_fleet(self) -> None:
         s, pool, width = self.state, self.state.pool, len(self._columns)
         for name in (
             "up",
             "named",
-            "open",
-            "awaitable",
+            "with_room",
+            "reservable",
             "allowed",
             "narrowed",
-            "welcome",
-            "trusted",
+            "not_set_aside",
+            "last_succeeded",
         ):
             s.reserve(name, pool.words)
         s.reserve("offers", pool.machines + 1)
@@ -246,7 +248,7 @@ class Loader:
         pool.has_scarce_resources = bool(scarce.any())
         s.reserve("reservations", MAX_RESERVATIONS * pool.machines * pool.has_capacities)
 
-        self._review_shortlists(up, speeds)
+        self._refresh_shortlists(up, speeds)
 
         self._masks.clear()
         s.arrays["masks"].view(np.uint8).fill(0)
@@ -254,9 +256,9 @@ class Loader:
         profiles["mask"] = list(map(self._mask, self._profiles))
         profiles["weight"] = self._weights(0)
         s.make_room()
-        updates.reweigh(s, len(self._groups))
+        updates.recount_weights(s, len(self._groups))
 
-    def _review_shortlists(self, up: Ints, speeds: Floats) -> None:
+    def _refresh_shortlists(self, up: Ints, speeds: Floats) -> None:
         s, pool = self.state, self.state.pool
         distinct, places = np.unique(speeds, return_inverse=True)
         differ = pool.has_capacities or pool.has_bandwidths or pool.cost_weight
@@ -311,11 +313,11 @@ class Loader:
         if name not in self._types:
             self._types[name] = len(self._types)
             self.state.reserve("types", len(self._types))
-            self.review_types([name])
+            self.refresh_types([name])
         return self._types[name]
 
     def _links_with_amounts(
-        self, spec: WorkflowSpec, shape: Shape, truth: WorkflowSpec
+        self, spec: WorkflowSpec, shape: Shape, actual: WorkflowSpec
     ) -> list[tuple[int, float]]:
         edges = (zip(task.parents, task.input_bytes, strict=False) for task in spec.tasks)
         sizes = [{parent: size for parent, size in own if size is not None} for own in edges]
@@ -323,7 +325,7 @@ class Loader:
         for task, own in enumerate(sizes):
             links += [(child, sizes[child].get(task, nan)) for child in shape.children[task]]
             links += [(parent, own.get(parent, nan)) for parent in shape.parents[task]]
-            runtimes = spec.tasks[task].runtimes + truth.tasks[task].runtimes
+            runtimes = spec.tasks[task].runtimes + actual.tasks[task].runtimes
             links += [(self._kind(kind), seconds) for kind, seconds in runtimes]
         return links
 

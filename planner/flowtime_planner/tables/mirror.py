@@ -45,8 +45,8 @@ class Mirror:
         self._known_types = pool.runtimes.types
         withdrawn = {id for id, one in pool.assignments.items() if one.is_withdrawn}
         everything = Changes(set(pool.workflows_by_key), {}, withdrawn, set(), set(pool.machines))
-        self.loader.review_types()
-        self.loader.review_doubts(pool.doubted)
+        self.loader.refresh_types()
+        self.loader.refresh_doubts(pool.doubted)
         self.follow(pool, everything)
 
     def can_follow(self, pool: Pool, changes: Changes, by_arrival: bool) -> bool:
@@ -72,11 +72,11 @@ class Mirror:
         if changes.types:
             all_changed = self._known_types is not pool.runtimes.types
             if all_changed or changes.corrections or self.loader.has_missing:
-                self.loader.review_types(None if all_changed else changes.types)
+                self.loader.refresh_types(None if all_changed else changes.types)
             self._known_types, changes.corrections = pool.runtimes.types, False
             changes.types.clear()
         if changes.doubts:
-            self.loader.review_doubts(pool.doubted)
+            self.loader.refresh_doubts(pool.doubted)
             changes.doubts = False
         while changes.workflows:
             self._reload(pool, changes.workflows.pop(), changes)
@@ -127,9 +127,9 @@ class Mirror:
             changes.tasks[key] = moved
 
     def _add(self, packed: Packed, at: float, facts: tuple[float, float, int, int, int]) -> int:
-        s, size, links = self.state, len(packed.sketches), len(packed.links)
-        s.attach("sketches", packed.sketches)
-        s.attach("sketch_links", packed.links)
+        s, size, links = self.state, len(packed.static_tasks), len(packed.links)
+        s.attach("static_tasks", packed.static_tasks)
+        s.attach("static_links", packed.links)
         s.arrays["arrivals"][0] = (at, 0, size, 0, links, *facts, 0.0, 0.0, NONE, NONE)
         while (row := updates.add_workflow(s)) == NONE:
             s.make_room(size, links)
@@ -153,11 +153,11 @@ class Mirror:
                     s, row, task, _STATUSES.get(state, ENDED), len(attempts), NONE, 0.0
                 )
                 if state == "ready" and (attempts or self._by_arrival or task in workflow.paused):
-                    self._read_past(pool, workflow, task)
+                    self._read_history(pool, workflow, task)
         work = (workflow.unassigned_work, workflow.ready_work, workflow.unknown_work)
         updates.set_workflow(s, row, *work, workflow.bound, pool.served.get(workflow.group, NONE))
 
-    def _read_past(self, pool: Pool, workflow: Workflow, task: int) -> None:
+    def _read_history(self, pool: Pool, workflow: Workflow, task: int) -> None:
         """Since when a task has been ready, until when it waits, and where it should not go."""
         s, attempts = self.state, workflow.attempts.get(task, ())
         row = s.tasks[s.workflows[self.row_of[workflow.key]].first + task]
@@ -182,7 +182,7 @@ class Mirror:
         assignment = pool.assignments.get(id)
         if assignment is not None and assignment.is_withdrawn:
             packed = self.loader.pack(_ONE_TASK, _ONE_TASK.shape)
-            packed.sketches["profile"] = self.loader.profile(
+            packed.static_tasks["profile"] = self.loader.profile(
                 Profile(resources=assignment.resources)
             )
             row = self.row_of[id] = self._add(packed, 0.0, (0.0, 0.0, 0, NO_GROUP, 0))

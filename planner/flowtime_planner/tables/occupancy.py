@@ -13,7 +13,7 @@ def join(s: State, row: int) -> None:
     """Add a task to its machine's occupants if it is seated, else to the queue."""
     task = s.tasks[row]
     machine = s.machines[task.machine]
-    before, after = machine.last_occupant if task.is_seated else machine.last_waiting, NONE
+    before, after = machine.last_occupant if task.is_running else machine.last_queued, NONE
     while before != NONE and s.tasks[before].number > task.number:
         before, after = s.tasks[before].before, before
     task.before, task.after = before, after
@@ -41,22 +41,22 @@ def _relink(s: State, task: TaskRow, after_before: int, before_after: int) -> No
     machine = s.machines[task.machine]
     if task.before != NONE:
         s.tasks[task.before].after = after_before
-    elif not task.is_seated:
-        machine.first_waiting = after_before
+    elif not task.is_running:
+        machine.first_queued = after_before
     if task.after != NONE:
         s.tasks[task.after].before = before_after
-    elif task.is_seated:
+    elif task.is_running:
         machine.last_occupant = before_after
     else:
-        machine.last_waiting = before_after
+        machine.last_queued = before_after
 
 
 @compiled
 def _count(s: State, task: TaskRow, sign: int) -> None:
     machine, count = s.machines[task.machine], s.pool.resources
     machine.is_stale = True
-    if not task.is_seated:
-        machine.waiting += sign
+    if not task.is_running:
+        machine.queued += sign
         return
     machine.occupants += sign
     if machine.has_capacity:

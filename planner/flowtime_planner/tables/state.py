@@ -14,21 +14,21 @@ MAX_RESERVATIONS = 16  # on one machine
 BLOCK_SIZES = 32  # a workflow's rows are blocks of tasks and of links, each a power of two long
 
 
-class Sketch(Row):
+class StaticTask(Row):
     """What is known of a task before it runs."""
 
     runtime: float
     true_runtime: float  # what `play` makes it take, or NaN for its estimate
     tail: float
     shortest_tail: float
-    by_place: int  # the task that is taken in this place of its workflow's order
+    by_position: int  # the task that is taken in this place of its workflow's order
     profile: int
     type: int
     given: float  # its runtime as it was given, or NaN
     child_count: int
     parent_count: int
     kind_count: int
-    is_passed: bool
+    is_skipped: bool
 
 
 class Link(Row):
@@ -56,22 +56,22 @@ class TaskRow(Row):
     number: int  # of its assignment
     default_cpu: int  # what it holds of its machine because it names no resources
     machine: int  # where it is, or where it finished
-    is_seated: bool
+    is_running: bool
     given: float
     workflow: int
     runtime: float
     true_runtime: float
     tail: float
     shortest_tail: float
-    place: int
-    by_place: int
+    position: int
+    by_position: int
     type: int
     links: int
     child_count: int
     parent_count: int
     kind_count: int
-    unmet: int  # parents yet to finish; only `play` keeps this
-    is_passed: bool  # it will not run, so `play` ends it as soon as its parents have ended
+    open_parents: int  # parents yet to finish; only `play` keeps this
+    is_skipped: bool  # it will not run, so `play` ends it as soon as its parents have ended
     output_bytes: float
     ready_at: float
     not_before: float
@@ -90,11 +90,11 @@ class TaskRow(Row):
 class WorkflowRow(Row):
     group: int
     priority: int
-    lead: float  # where it stands in the line: lower goes first
-    turn: float  # the same in this call, unless it has given way
+    sort_key: float  # where it stands in the line: lower goes first
+    call_key: float  # the same in this call, unless it has given way
     number: int
-    is_in_line: bool
-    is_unsettled: bool
+    is_queued: bool
+    is_dirty: bool
     is_live: bool
     first: int
     task_count: int
@@ -124,7 +124,7 @@ class MachineRow(Row):
     shortlist: int
     has_capacity: bool
     is_stale: bool  # its forecast must be made again
-    is_held: bool  # a task waits for it in this call
+    is_reserved: bool  # a task waits for it in this call
     is_draining: bool  # a reservation on it has slipped, so nothing is backfilled in this call
     reservations: int  # in this call
     contenders: int  # the tasks that this call has kept back, and that could have used it
@@ -138,8 +138,8 @@ class MachineRow(Row):
     bandwidth: float
     local_bytes: float  # of the task in hand: its inputs that are here
     kept_bytes: float  # and its outputs that could stay here
-    places: float  # how many such tasks it could hold,
-    free_places: float  # and how many more
+    max_tasks: float  # how many such tasks it could hold,
+    free_tasks: float  # and how many more
     kind: int
     price: float  # a second
     trial_at: float  # it is set aside until then; minus infinity if it is not
@@ -148,16 +148,16 @@ class MachineRow(Row):
     movable: int  # see `rebalance`
     backlog: float
     demand: int  # see `scarcity`
-    waiting: int
+    queued: int
     last_occupant: int
-    first_waiting: int
-    last_waiting: int
+    first_queued: int
+    last_queued: int
     most_steps: int
     idle_since: float
     work: float  # fading sums over its recent assignments: their runs,
     span: float  # the slot time that they were spread over,
-    reach: float  # when the last of them ends,
-    needed: float  # and the runs of those that had few other machines
+    busy_until: float  # when the last of them ends,
+    constrained_work: float  # and the runs of those that had few other machines
 
 
 class ProfileRow(Row):
@@ -188,7 +188,7 @@ class MaskRow(Row):
 
 class GroupRow(Row):
     share: float
-    held: int
+    allocated: int
     served: int  # its last assignment's number
     live: int
     upcoming: int  # the first place in the line that this call's walk has not reached
@@ -212,13 +212,13 @@ class Doubt(Row):
     used_at: float
 
 
-class Entry(Row):
+class HeapEntry(Row):
     """In a heap, ordered by its first six fields."""
 
     priority: int
     share: float
     served: int
-    lead: float
+    sort_key: float
     number: int
     tie: int
     row: int
@@ -266,8 +266,8 @@ class Proposal(Row):
     price: float
     work: float  # this and the next three are the machine's, afterwards
     span: float
-    reach: float
-    needed: float
+    busy_until: float
+    constrained_work: float
     by_actor: bool
 
 
@@ -292,7 +292,7 @@ class Tier(Row):
 
 class ArrivalRow(Row):
     at: float
-    sketches: int
+    static_tasks: int
     task_count: int
     links: int
     link_count: int
@@ -357,8 +357,8 @@ class PoolRow(Row):
     task_room: int
     link_room: int
     workflow_room: int
-    in_line: int
-    unsettled: int
+    queued_workflows: int
+    dirty: int
 
 
 class PolicyRow(Row):
@@ -366,7 +366,7 @@ class PolicyRow(Row):
     from_last_finish: bool
     is_actor: bool
     reads_graph: bool
-    left_to_rule: int  # see `names.SORTS`
+    left_to_rule: int  # see `names.DECISION_KINDS`
     neighbours: int
     temperature: float
     explores: bool
@@ -382,7 +382,7 @@ class CallRow(Row):
     is_fair: bool  # several groups are waiting
     cursors: int
     version: int  # rises whenever room changes
-    hopeful: int  # profiles that may still be given a machine
+    schedulable: int  # profiles that may still be given a machine
     placed: int
     held: int
     gave_way: int
@@ -392,7 +392,7 @@ class CallRow(Row):
     task: int  # in hand, or NONE
     runtime: float
     offers: int
-    shortlists: int  # that stand for the machines that made none
+    summed_shortlists: int  # that stand for the machines that made none
     best_finish: float
     end: float  # the earliest that its workflow could end
     choice: int  # among the offers
@@ -411,7 +411,7 @@ class RunRow(Row):
     arrived: int
     running: int
     decisions: int
-    stand_ins: int  # decisions that the actor left to the rule
+    fallbacks: int  # decisions that the actor left to the rule
     last_end: float
     cost: float
     delay: float  # how much later the workflows end than they could have, as far as is known
@@ -445,23 +445,24 @@ class State(Tables):
     rooms: Table[int]  # for each of those times, each resource
 
     ready: Table[int]  # a bit for each place in each workflow's order
-    line: Table[int]
-    unsettled: Table[int]
-    cursors: Table[Entry]
-    sorting: Table[Entry]
+    workflow_queue: Table[int]
+    dirty: Table[int]
+    cursors: Table[HeapEntry]
+    sorting: Table[HeapEntry]
 
     named: Table[int]
-    open: Table[int]  # the machines that may have room for some ready task
-    awaitable: Table[int]  # those that one more task may wait for
+    with_room: Table[int]  # the machines that may have room for some ready task
+    reservable: Table[int]  # those that one more task may wait for
     doubts: Table[Doubt]
-    welcome: Table[int]  # those that are not set aside
-    trusted: Table[int]  # those whose last task did not fail
+    not_set_aside: Table[int]  # those that are not set aside
+    last_succeeded: Table[int]  # those whose last task did not fail
     allowed: Table[int]
     narrowed: Table[int]
     least_need: Table[int]
     shortlists: Table[Shortlist]
     speed_bits: Table[int]  # for each shortlist, all the machines of its speed
     offers: Table[Offer]
+    terms: Table[float]  # each of `names.SLACK_TERMS` for each offer, filled only to explain
     reservations: Table[Reservation]  # `MAX_RESERVATIONS` rows for each machine
     proposals: Table[Proposal]
     waiting: Table[WaitingRow]
@@ -478,10 +479,10 @@ class State(Tables):
     sources: Table[int]
     scores: Table[np.float32]
 
-    sketches: Table[Sketch]
-    sketch_links: Table[Link]
+    static_tasks: Table[StaticTask]
+    static_links: Table[Link]
     arrivals: Table[ArrivalRow]
-    running: Table[Entry]
+    running: Table[HeapEntry]
     ends: Table[float]
     spans: Table[SpanRow]
 
@@ -495,8 +496,8 @@ class State(Tables):
         pool.sorting_room = len(self.reserve("sorting", 4 * pool.largest_forecast + 64))
         for name, length in (
             ("ready", pool.task_room // 64 + 1),
-            ("line", pool.workflow_room),
-            ("unsettled", pool.workflow_room),
+            ("workflow_queue", pool.workflow_room),
+            ("dirty", pool.workflow_room),
             ("cursors", pool.task_room + 2 if pool.by_arrival else 2 * pool.workflow_room + 2),
             ("rooms", pool.step_room * pool.resources if pool.has_capacities else 0),
             ("running", pool.task_room + 2 if pool.is_played else 0),

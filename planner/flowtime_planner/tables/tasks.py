@@ -30,9 +30,11 @@ def move(s: State, task: TaskRow, status: int) -> None:
     if readied:
         profile.ready += readied
         workflow.ready += readied
-        set_bit(s.ready, workflow.first + task.place, readied > 0)
-        order.unsettle(s, task.workflow)
-    s.groups[workflow.group].held += ((status == ASSIGNED) - (before == ASSIGNED)) * profile.weight
+        set_bit(s.ready, workflow.first + task.position, readied > 0)
+        order.mark_dirty(s, task.workflow)
+    s.groups[workflow.group].allocated += (
+        (status == ASSIGNED) - (before == ASSIGNED)
+    ) * profile.weight
     if s.pool.has_capacities and (status < ASSIGNED) != (before < ASSIGNED):
         workflow.area += area(s, task) if status < ASSIGNED else -area(s, task)
     unended = (status != ENDED) - (before != ENDED)
@@ -61,20 +63,20 @@ def admit(s: State, arrival: ArrivalRow) -> int:
     workflow.outcome, workflow.first_span = arrival.outcome, arrival.first_span
     s.groups[workflow.group].live += 1
     for link in range(arrival.link_count):
-        s.links[workflow.links + link] = s.sketch_links[arrival.links + link]
+        s.links[workflow.links + link] = s.static_links[arrival.links + link]
     links = workflow.links
     for index in range(arrival.task_count):
-        task, sketch = s.tasks[workflow.first + index], s.sketches[arrival.sketches + index]
-        task.workflow, task.profile, task.type = row, sketch.profile, sketch.type
-        task.runtime, task.true_runtime = sketch.runtime, sketch.true_runtime
-        task.given, task.by_place = sketch.given, sketch.by_place
-        task.tail, task.shortest_tail = sketch.tail, sketch.shortest_tail
-        task.links, task.kind_count = links, sketch.kind_count
-        task.child_count, task.parent_count = sketch.child_count, sketch.parent_count
-        task.status, task.machine, task.unmet = ENDED, NONE, sketch.parent_count
-        task.is_passed = sketch.is_passed
+        task, static = s.tasks[workflow.first + index], s.static_tasks[arrival.static_tasks + index]
+        task.workflow, task.profile, task.type = row, static.profile, static.type
+        task.runtime, task.true_runtime = static.runtime, static.true_runtime
+        task.given, task.by_position = static.given, static.by_position
+        task.tail, task.shortest_tail = static.tail, static.shortest_tail
+        task.links, task.kind_count = links, static.kind_count
+        task.child_count, task.parent_count = static.child_count, static.parent_count
+        task.status, task.machine, task.open_parents = ENDED, NONE, static.parent_count
+        task.is_skipped = static.is_skipped
         task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
-        s.tasks[workflow.first + sketch.by_place].place = index
+        s.tasks[workflow.first + static.by_position].position = index
         links += task.child_count + task.parent_count + 2 * task.kind_count
         move(s, task, BLOCKED)
     return row
@@ -89,7 +91,7 @@ def retire(s: State, row: int) -> None:
             occupancy.leave(s, at)
         move(s, s.tasks[at], ENDED)
         at += 1
-    order.leave_line(s, workflow)
+    order.dequeue(s, workflow)
     s.groups[workflow.group].live -= 1
     workflow.is_live, workflow.next_free = False, s.free_blocks[workflow.block]
     s.free_blocks[workflow.block] = row

@@ -28,7 +28,7 @@ def set_workflow(
     workflow.unassigned_work, workflow.ready_work = unassigned, ready
     workflow.unknown_work, workflow.bound = unknown, bound
     s.groups[workflow.group].served = served
-    order.unsettle(s, row)
+    order.mark_dirty(s, row)
 
 
 @quick_entry
@@ -53,7 +53,7 @@ def set_assigned(
     machine: int,
     number: int,
     attempts: int,
-    is_seated: bool,
+    is_running: bool,
     first_amount: int,
     estimate: float,
     kind_run: float,
@@ -72,7 +72,7 @@ def set_assigned(
     if task.status == ASSIGNED:
         occupancy.leave(s, row)
     tasks.move(s, task, ASSIGNED)
-    task.machine, task.number, task.is_seated = machine, number, is_seated
+    task.machine, task.number, task.is_running = machine, number, is_running
     task.attempts = attempts
     task.default_cpu = first_amount if s.profiles[task.profile].names_nothing else 0
     task.estimate, task.kind_run, task.fetch, task.speed = estimate, kind_run, fetch, speed
@@ -90,14 +90,14 @@ def set_history(
     idle_since: float,
     work: float,
     span: float,
-    reach: float,
-    needed: float,
+    busy_until: float,
+    constrained_work: float,
 ) -> None:
     machine = s.machines[row]
     machine.idle_since, machine.work, machine.span = idle_since, work, span
-    machine.reach, machine.needed = reach, needed
+    machine.busy_until, machine.constrained_work = busy_until, constrained_work
     machine.trial_at, machine.has_failed = trial_at, has_failed
-    s.pool.has_scarce |= needed > 0
+    s.pool.has_scarce |= constrained_work > 0
     s.pool.has_failures |= has_failed
 
 
@@ -119,17 +119,17 @@ def set_pool(
 
 
 @quick_entry
-def reweigh(s: State, groups: int) -> None:
+def recount_weights(s: State, groups: int) -> None:
     """Count areas and holdings again, after the profiles' weights have changed."""
     for group in range(groups):
-        s.groups[group].held = 0
+        s.groups[group].allocated = 0
     for at in range(s.pool.workflows):
         workflow = s.workflows[at]
         workflow.area = 0
         for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
             task = s.tasks[row]
             if task.status == ASSIGNED:
-                s.groups[workflow.group].held += s.profiles[task.profile].weight
+                s.groups[workflow.group].allocated += s.profiles[task.profile].weight
             elif task.status < ASSIGNED and s.pool.has_capacities:
                 workflow.area += cost.area(s, task)
-        order.unsettle(s, at)
+        order.mark_dirty(s, at)

@@ -16,7 +16,7 @@ TOLERATED_DELAY = 0.2
 
 
 @compiled
-def thin(s: State, task: TaskRow) -> None:
+def drop_offers(s: State, task: TaskRow) -> None:
     """Shorten `s.offers`. At least one offer is left, if there was any."""
     if not s.needs[task.profile * s.pool.resources + CPU]:
         _drop_crowded(s, task)

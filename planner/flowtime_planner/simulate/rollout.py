@@ -23,62 +23,62 @@ from flowtime_planner.tables.state import BLOCKED, NONE, ArrivalRow, State
 
 # Playing changes none of these, so copies share them, and a copy costs what the live work does.
 _FIXED = frozenset(
-    {"sketches", "sketch_links", "arrivals", "weights", "needs", "mask_bits", "capacities"}
+    {"static_tasks", "static_links", "arrivals", "weights", "needs", "mask_bits", "capacities"}
 )
 
 
-class Coming(NamedTuple):
+class FutureWorkflow(NamedTuple):
     at: float
-    told: WorkflowSpec  # every task must have a runtime
-    truth: WorkflowSpec  # the same graph, with the runtimes that it will really take
+    estimated: WorkflowSpec  # every task must have a runtime
+    actual: WorkflowSpec  # the same graph, with the runtimes that it will really take
 
 
-class Played(NamedTuple):
-    flowtimes: Floats  # of the pool's live workflows, then the coming; NaN if one did not end
+class RolloutResult(NamedTuple):
+    flowtimes: Floats  # of the pool's live workflows, then the future; NaN if one did not end
     makespan: float  # from the pool's present to the last task's end
     cost: float
     decisions: int
-    stand_ins: int  # how many of them the rule made for the actor
-    spans: NDArray[Any]  # if kept, a `SpanRow` for each task of the coming workflows, in order
+    fallbacks: int  # how many of them the rule made for the actor
+    spans: NDArray[Any]  # if kept, a `SpanRow` for each task of the future workflows, in order
 
 
-class Game:
+class Rollout:
     """The pool is left as it is. Its running tasks end when they are expected to."""
 
     def __init__(
         self,
         pool: Pool,
-        coming: Sequence[Coming] = (),
+        future: Sequence[FutureWorkflow] = (),
         *,
         by_arrival: bool = False,
         keep_spans: bool = False,
     ) -> None:
         mirror = Mirror(pool, by_arrival)
         self.state = s = mirror.state
-        self.live = make_playable(s, mirror, len(coming))
-        self._submitted = np.array([w.submitted_at for w in self.live] + [c.at for c in coming])
-        if coming:
-            _schedule(mirror.loader, pool, coming)
+        self.live = make_playable(s, mirror, len(future))
+        self._submitted = np.array([w.submitted_at for w in self.live] + [c.at for c in future])
+        if future:
+            _schedule(mirror.loader, pool, future)
         if keep_spans:
             s.run.keeps_spans = True
-            s.reserve("spans", sum(len(one.told.ids) for one in coming))["machine"] = NONE
+            s.reserve("spans", sum(len(one.estimated.ids) for one in future))["machine"] = NONE
         s.run.last_end = pool.now
         s.make_room()
-        play.set_going(s)
+        play.resume(s)
 
-    def play(self, planner: Planner, *, explore_seed: int | None = None) -> Played:
+    def play(self, planner: Planner, *, explore_seed: int | None = None) -> RolloutResult:
         """Play a copy to its end. With a seed, an actor draws its machines under `queue`."""
         s = self.start(planner, explore_seed=explore_seed)
         advance(s)
-        counts = int(s.run.decisions), int(s.run.stand_ins)
+        counts = int(s.run.decisions), int(s.run.fallbacks)
         flowtimes = s.arrays["ends"][: len(self._submitted)] - self._submitted
         makespan = float(s.run.last_end - self.state.pool.now)
-        return Played(flowtimes, makespan, float(s.run.cost), *counts, s.arrays["spans"])
+        return RolloutResult(flowtimes, makespan, float(s.run.cost), *counts, s.arrays["spans"])
 
     def start(self, planner: Planner, *, explore_seed: int | None = None) -> State:
         """A copy that plans this way, to `advance` or to watch."""
         if planner.by_arrival != self.state.pool.by_arrival:
-            raise ValueError(f"this game's order is not that of {planner.name}")
+            raise ValueError(f"this rollout's order is not that of {planner.name}")
         s = branch(self.state)
         planner.set_up(s)
         if explore_seed is not None:
@@ -87,16 +87,16 @@ class Game:
         return s
 
 
-def make_playable(s: State, mirror: Mirror, coming: int = 0) -> list[Workflow]:
+def make_playable(s: State, mirror: Mirror, future: int = 0) -> list[Workflow]:
     """For the mirror's state or a copy. Gives the live workflows, in the order of `s.ends`."""
     rows = sorted(mirror.workflows, key=lambda row: mirror.workflows[row].number)
     s.arrays["workflows"]["outcome"][rows] = range(len(rows))
-    s.reserve("ends", len(rows) + coming).fill(nan)
+    s.reserve("ends", len(rows) + future).fill(nan)
     s.reserve("proposals", play.CALL_LIMIT)
     s.pool.is_played = True
     for row in rows:
         if mirror.workflows[row].has_conditions:
-            _mark_passed(s, row, mirror.workflows[row])
+            _mark_skipped(s, row, mirror.workflows[row])
     return [mirror.workflows[row] for row in rows]
 
 
@@ -123,40 +123,46 @@ def decisions(s: State) -> Iterator[Decision]:
         yield Decision(s)
 
 
-def _mark_passed(s: State, row: int, workflow: Workflow) -> None:
+def _mark_skipped(s: State, row: int, workflow: Workflow) -> None:
     """Tasks that will not run still pass their parents' ends on to their children."""
     tasks = s.arrays["tasks"][s.workflows[row].first :][: len(workflow.states)]
-    passed = will_not_run(workflow)
-    tasks["is_passed"] = False
-    tasks["is_passed"][passed] = True
-    for task in filter(workflow.was_ruled_out, passed):
+    skipped = will_not_run(workflow)
+    tasks["is_skipped"] = False
+    tasks["is_skipped"][skipped] = True
+    for task in filter(workflow.was_ruled_out, skipped):
         tasks["runtime"][task] = 0.0  # the core has already taken it off the unassigned work
         updates.set_task(s, row, task, BLOCKED, 0, NONE, 0.0)
 
 
-def _schedule(loader: Loader, pool: Pool, coming: Sequence[Coming]) -> None:
+def _schedule(loader: Loader, pool: Pool, future: Sequence[FutureWorkflow]) -> None:
     packed: list[Packed] = []
     placed: dict[tuple[int, int], tuple[Any, ...]] = {}  # traces repeat their workflows
-    sketches = links = spans = 0
+    static_tasks = links = spans = 0
     listed: list[tuple[float, int, int, WorkflowSpec]] = []
-    for at, told, truth in coming:
-        if (id(told), id(truth)) not in placed:
-            packed.append(one := loader.pack(told, told.shape, truth))
-            rows = (sketches, len(one.sketches), links, len(one.links))
-            facts = (told.shape.critical_path, told.shape.total_runtime, told.priority)
-            placed[id(told), id(truth)] = (*rows, *facts, loader.group(told.group or ""))
-            sketches, links = sketches + len(one.sketches), links + len(one.links)
-        listed.append((at, len(pool.workflows) + len(listed), spans, told))
-        spans += len(told.ids)
+    for at, estimated, actual in future:
+        if (id(estimated), id(actual)) not in placed:
+            packed.append(one := loader.pack(estimated, estimated.shape, actual))
+            rows = (static_tasks, len(one.static_tasks), links, len(one.links))
+            facts = (
+                estimated.shape.critical_path,
+                estimated.shape.total_runtime,
+                estimated.priority,
+            )
+            placed[id(estimated), id(actual)] = (*rows, *facts, loader.group(estimated.group or ""))
+            static_tasks, links = static_tasks + len(one.static_tasks), links + len(one.links)
+        listed.append((at, len(pool.workflows) + len(listed), spans, estimated))
+        spans += len(estimated.ids)
     arrivals, traffic = [], pool.traffic
-    for number, (at, outcome, span, told) in enumerate(sorted(listed), pool.totals.submitted):
-        traffic = traffic.after(at, told.shape.critical_path, told.shape.total_runtime)
-        about = placed[id(told), id(coming[outcome - len(pool.workflows)].truth)]
+    for number, (at, outcome, span, estimated) in enumerate(sorted(listed), pool.totals.submitted):
+        traffic = traffic.after(at, estimated.shape.critical_path, estimated.shape.total_runtime)
+        about = placed[id(estimated), id(future[outcome - len(pool.workflows)].actual)]
         arrivals.append(
             (at, *about, number, traffic.critical_path, traffic.work_rate, outcome, span)
         )
     s = loader.state
     s.attach("arrivals", np.array(arrivals, dtype_of(ArrivalRow)))
-    for name, parts in zip(("sketches", "sketch_links"), zip(*packed, strict=True), strict=True):
+    for name, parts in zip(
+        ("static_tasks", "static_links"), zip(*packed, strict=True), strict=True
+    ):
         s.attach(name, np.frombuffer(bytearray().join(parts), parts[0].dtype))
     s.run.arrivals = len(arrivals)

@@ -9,12 +9,14 @@ from flowtime_core.learning.evidence import CLEARLY_OFF
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.scenario import Objective, Scenario
 from flowtime_planner.policy import RULES, Planner
-from flowtime_planner.simulate.game import Coming, Game, Played
+from flowtime_planner.simulate.rollout import FutureWorkflow, Rollout, RolloutResult
 from flowtime_simulator.results import Result, Span, lower_bound_of_finished
 from flowtime_simulator.simulation import LocalScheduler, simulate
 
 
-def game_of(scenario: Scenario, *, by_arrival: bool = False, keep_spans: bool = False) -> Game:
+def rollout_of(
+    scenario: Scenario, *, by_arrival: bool = False, keep_spans: bool = False
+) -> Rollout:
     """Of the disturbances, only noise is played. A missing runtime counts as 0."""
     trace, fleet, dispatch, order, disturbances, settings = scenario
     if not disturbances.is_only_noise:
@@ -23,24 +25,28 @@ def game_of(scenario: Scenario, *, by_arrival: bool = False, keep_spans: bool = 
     began = min(arrival.at for arrival in trace)
     for machine in fleet:
         scheduler.put_machine(began, machine, "up")
-    return Game(scheduler.pool, coming_of(scenario), by_arrival=by_arrival, keep_spans=keep_spans)
+    return Rollout(
+        scheduler.pool, future_workflows(scenario), by_arrival=by_arrival, keep_spans=keep_spans
+    )
 
 
-def coming_of(scenario: Scenario, delay: float = 0.0) -> list[Coming]:
+def future_workflows(scenario: Scenario, delay: float = 0.0) -> list[FutureWorkflow]:
     filled = {key: _filled(spec) for key, spec in {id(w): w for _, w in scenario.trace}.items()}
     tell = scenario.disturbances.as_submitted
     return [
-        Coming(at + delay, tell(number, filled[id(spec)]), filled[id(spec)])
+        FutureWorkflow(at + delay, tell(number, filled[id(spec)]), filled[id(spec)])
         for number, (at, spec) in enumerate(scenario.trace)
     ]
 
 
-def cost_of(game: Game, planner: Planner, objective: Objective, seed: int | None = None) -> float:
+def cost_of(
+    rollout: Rollout, planner: Planner, objective: Objective, seed: int | None = None
+) -> float:
     """The makespan, or the mean of flowtime plus weighted price. With a seed, an actor explores."""
-    played = game.play(planner, explore_seed=seed)
+    played = rollout.play(planner, explore_seed=seed)
     if objective == "makespan":
         return played.makespan
-    price = game.state.pool.cost_weight * played.cost / len(played.flowtimes)
+    price = rollout.state.pool.cost_weight * played.cost / len(played.flowtimes)
     return float(np.nanmean(played.flowtimes) + price)
 
 
@@ -59,9 +65,11 @@ def run(scenario: Scenario, planner: Planner, keep_spans: bool = False) -> Resul
             keep_spans=keep_spans,
         )
     started = time.perf_counter()
-    played = game_of(scenario, by_arrival=planner.by_arrival, keep_spans=keep_spans).play(planner)
-    deciders = {planner.rule: played.stand_ins} if played.stand_ins else {}
-    if own := played.decisions - played.stand_ins:
+    played = rollout_of(scenario, by_arrival=planner.by_arrival, keep_spans=keep_spans).play(
+        planner
+    )
+    deciders = {planner.rule: played.fallbacks} if played.fallbacks else {}
+    if own := played.decisions - played.fallbacks:
         deciders[planner.name] = own
     flowtimes = [None if np.isnan(one) else one for one in played.flowtimes.tolist()]
     return Result(
@@ -99,7 +107,7 @@ def _filled(spec: WorkflowSpec) -> WorkflowSpec:
     return spec.with_column("runtime", (0.0 if known is None else own for own, known in pairs))
 
 
-def _spans(scenario: Scenario, played: Played) -> list[Span]:
+def _spans(scenario: Scenario, played: RolloutResult) -> list[Span]:
     tasks = ((n, task) for n, (_, w) in enumerate(scenario.trace) for task in range(len(w.ids)))
     return [
         Span(scenario.fleet[machine].id, number, task, start, finish)
