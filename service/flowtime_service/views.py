@@ -118,7 +118,8 @@ def size_view(workflow: Workflow) -> workflows.WorkflowSize:
 def standing_attempt(workflow: Workflow, task: int) -> Assignment | None:
     """The task's last attempt, unless the task has been taken off that machine since."""
     attempt = workflow.last_attempt(task)
-    return attempt if attempt is not None and attempt.state == workflow.states[task] else None
+    is_standing = attempt is not None and attempt.state in (workflow.states[task], "stopping")
+    return attempt if is_standing else None
 
 
 def task_view(pool: Pool, workflow: Workflow, task: int) -> workflows.TaskStatus:
