@@ -20,7 +20,6 @@ from flowtime_service.routes import (
     graph,
     health,
     machines,
-    metrics,
     models,
     pools,
     trace,
@@ -51,7 +50,7 @@ def create_app(service: Service) -> ASGIApp:
     _add_plain_route(app, "/v1/pools/{pool}/events", assignments.report)
     _add_plain_route(app, "/v1/pools/{pool}/workflows", workflows.submit_workflow)
     of_a_pool = (machines, workflows, assignments, graph, trace, models)
-    for module in (health, metrics, *of_a_pool, pools, dlt):
+    for module in (health, *of_a_pool, pools, dlt):
         app.include_router(module.router)
     add_pages(app)
     answer_errors_with_problems(app)

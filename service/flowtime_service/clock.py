@@ -20,7 +20,7 @@ class ClockWatch:
         self._doubted_until: float | None = None
 
     def doubtful_lead(self) -> float:
-        """The seconds by which the clock has jumped ahead, until it has stayed there for long."""
+        """Return the seconds by which the clock jumped ahead, or 0 once that is an hour old."""
         steady = time.monotonic()
         lead = time.time() - steady - self._trusted_offset
         if lead > TOLERANCE:

@@ -1,4 +1,4 @@
-"""When running workflows are expected to finish, from playing their pool forward in a thread."""
+"""Forecasts when running workflows will finish, by simulating their pool in a thread."""
 
 import asyncio
 import time
@@ -12,9 +12,9 @@ from flowtime_core.state.pool import Pool
 from flowtime_service.large_work import off_loop
 from flowtime_service.policies import Policies
 from flowtime_service.store.archive import time_of
+from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.store.log import Position
 from flowtime_service.store.pools import Store
-from flowtime_service.store.turn import Turn
 
 if TYPE_CHECKING:
     from flowtime_planner.policy import Planner
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 MAX_TASKS = 200_000  # a pool with more in its running workflows has no forecast
 
 _SHARE = 0.1  # of one core, for all pools
-_BURST_SECONDS = 0.5  # that may be spent at once before the share holds
-_PATIENCE_SECONDS = 0.5  # after which a request makes do with the forecast before
+_BURST_SECONDS = 0.5  # that may be spent at once before the share applies
+_WAIT_SECONDS = 0.5  # after which a request gets the previous forecast
 _FRESH_SECONDS = 1.0  # on a wall clock, which moves without a commit
 
 
@@ -38,7 +38,7 @@ class _Latest:
 
 
 class Forecasts:
-    """Made when asked for, and kept until the pool changes or for as long as the share demands."""
+    """A forecast is made on demand. It is reused until the pool changes and the budget allows."""
 
     def __init__(self, store: Store, policies: Policies) -> None:
         self._store, self._policies = store, policies
@@ -47,31 +47,31 @@ class Forecasts:
         self._paid_off_at = 0.0  # when the share will have covered the time spent so far
 
     async def ends(
-        self, pool: str, if_running: str | None = None, age_a_task: float = 0.0
+        self, pool: str, if_running: str | None = None, age_per_task: float = 0.0
     ) -> Mapping[int, float]:
-        """By workflows' numbers. None is worked out unless the workflow named is running.
+        """Map workflows' numbers to expected finishes, unless `if_running` names an ended one.
 
-        One that is younger than `age_a_task` seconds for each of the pool's tasks will do.
+        A forecast is reused while it is under `age_per_task` seconds old for each task in the pool.
         """
 
-        async def view(turn: Turn) -> _Latest:
-            running = turn.pool.workflows
+        async def view(locked: LockedPool) -> _Latest:
+            running = locked.pool.workflows
             is_wanted = bool(running) if if_running is None else if_running in running
-            return await self._refreshed(turn.pool, age_a_task) if is_wanted else _Latest()
+            return await self._refreshed(locked.pool, age_per_task) if is_wanted else _Latest()
 
         latest = await self._store.read(pool, view)
         if latest.playing is not None:
-            await asyncio.wait([latest.playing], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([latest.playing], timeout=_WAIT_SECONDS)
         return latest.ends
 
-    async def _refreshed(self, pool: Pool, age_a_task: float) -> _Latest:
+    async def _refreshed(self, pool: Pool, age_per_task: float) -> _Latest:
         tasks = sum(pool.task_counts.values())
         if tasks > MAX_TASKS:
             return _Latest()
         latest = self._latest.setdefault(pool, _Latest())
         position, now = self._store.position_of(pool.name), time_of(pool)
         is_fresh = latest.position == position and abs(now - latest.at) < _FRESH_SECONDS
-        is_fresh |= time.monotonic() - latest.made < age_a_task * tasks
+        is_fresh |= time.monotonic() - latest.made < age_per_task * tasks
         in_debt = self._paid_off_at - time.monotonic() > _BURST_SECONDS / _SHARE
         if not (is_fresh or in_debt or latest.playing):
             planner = cast("Planner", await self._policies.for_pool(pool))

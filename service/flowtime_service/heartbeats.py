@@ -7,8 +7,8 @@ from collections import deque
 
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.rewind import TOLERANCE
+from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 from flowtime_service.store.pools import Store
-from flowtime_service.store.turn import Reply, Turn, Write
 
 SWEEP_SECONDS = 0.2
 
@@ -66,11 +66,11 @@ class HeartbeatSweep:
                 write = self._store.write(pool.name, Write(self._expire))
                 self._writes[pool.name] = asyncio.ensure_future(write)
 
-    async def _expire(self, turn: Turn) -> Reply:
-        if turn.pool.configured and turn.pool.settings.clock == "wall":
+    async def _expire(self, locked: LockedPool) -> Reply:
+        if locked.pool.configured and locked.pool.settings.clock == "wall":
             self._check_for_outage()
             self._presence.note_time(time.time())
-            turn.begin().expire_silent(self._presence.awake_since(_shortest_timeout(turn.pool)))
+            locked.begin().expire_silent(self._presence.awake_since(_shortest_timeout(locked.pool)))
         return Reply(200, b"")
 
     def _check_for_outage(self) -> None:

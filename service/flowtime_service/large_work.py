@@ -27,7 +27,7 @@ waiting_tasks: set[asyncio.Task[Any] | None] = set()
 
 
 async def off_loop(tasks: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Call `work`, in a thread if it is on many `tasks`. A pool's turn lasts until it returns."""
+    """Call `work`, in a thread if it is on many `tasks`. The pool stays locked meanwhile."""
     if tasks < LARGE_TASKS:
         return work(*arguments)
     waiting_tasks.add(asyncio.current_task())
@@ -42,7 +42,7 @@ async def off_loop(tasks: int, work: Callable[[*Arguments], T], *arguments: *Arg
 
 
 def json_list(items: Iterable[Any]) -> Any:
-    """The items already encoded, to stand for their list in a reply."""
+    """Encode the items as a JSON list, in parts, for use inside a reply."""
     rest, text = iter(items), bytearray(b"[")
     while some := list(islice(rest, 200)):
         text += b"," * (len(text) > 1) + msgspec.json.encode(some)[1:-1]

@@ -17,7 +17,7 @@ from flowtime_service.store.models import ModelStore
 
 log = logging.getLogger(__name__)
 
-# A pin counts at once. A promotion is looked for this often, so that few requests pay for the look.
+# A pin applies at once. Redis is checked for a promotion only this often, to keep requests cheap.
 _FRESH_SECONDS = 0.25
 
 
@@ -41,7 +41,7 @@ class Policies:
         self._link = link
         self._rules: Mapping[str, Policy] = {}
         self._shipped: Policy | None = None
-        # By the object and not by name: a pool that is deleted and made again is another object.
+        # The key is the object, so that a pool that is deleted and made again starts afresh.
         self._serving: WeakKeyDictionary[Pool, _Serving] = WeakKeyDictionary()
 
     def prepare(self) -> None:
@@ -74,7 +74,7 @@ class Policies:
         return serving.actor or self._rules["slack"]
 
     def live_version(self, pool: Pool) -> str | None:
-        """The model that answers, as of a few seconds ago at most. None where a rule does."""
+        """Name the model that decides, as of a few seconds ago, or None if a rule decides."""
         serving = self._serving.get(pool) or _Serving(SHIPPED, self._shipped)
         by_rule = pool.settings.policy != "actor" or serving.actor is None
         return None if by_rule else serving.version

@@ -1,7 +1,7 @@
 """Calls for assignments that wait until there is something to hand out or revoke.
 
-While a pool has any, one blocking read of its stream tells this process of every commit. The polls
-then ask in turn, oldest first, and one that gets nothing stands for all that ask the same.
+While a pool has such polls, one blocking read of its stream tells this process of every commit. The
+polls then ask one by one, oldest first. If one gets nothing, others with its scope are skipped.
 """
 
 import asyncio
@@ -20,27 +20,27 @@ from flowtime_core.errors import FlowtimeError
 from flowtime_service.metrics.recorder import SECONDS_WAITED
 from flowtime_service.rest.protocol import MAY_HAVE_GONE
 from flowtime_service.store.link import UnavailableError
+from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 from flowtime_service.store.log import PoolLog, Position
 from flowtime_service.store.pools import Store
-from flowtime_service.store.turn import Reply, Turn, Write
 
-Answer = Callable[[Turn], Awaitable[AssignReply]]
+Answer = Callable[[LockedPool], Awaitable[AssignReply]]
 
-_BLOCK_SECONDS = 2.0  # under the link's patience. A deleted pool is noticed after this
-_MOST_BLOCKED_READS = 128  # each holds a connection, so further pools are looked at now and then
-_LOOK_SECONDS = 0.25
+_BLOCK_SECONDS = 2.0  # under the link's timeout. A deleted pool is noticed after this
+_MOST_BLOCKED_READS = 128  # each holds a connection, so further pools are checked now and then
+_CHECK_SECONDS = 0.25
 _LEAST_REST_SECONDS = 0.005
-_REST_PER_SECOND = 4  # of asking in vain, which so takes at most a fifth of the time
+_REST_PER_SECOND = 4  # so that fruitless asking takes at most a fifth of the time
 # No header holds a line break, so no client can choose such a key.
 _LATER = b"\nlater"
 
 
 class _NothingYetError(FlowtimeError):
-    """Ends a turn with nothing stored, so that the idempotency key stays unused."""
+    """Ends a write with nothing stored, so that the idempotency key stays unused."""
 
 
 class _Poll:
-    """What follows a first reply that was empty. That one applied the request's events."""
+    """A waiting request. Its first write applied its events, and found nothing to hand out."""
 
     def __init__(
         self, body: AssignRequest, first: Write, empty: AssignReply, answer: Answer
@@ -49,13 +49,13 @@ class _Poll:
         self.scope: Hashable = (body.workflow, body.task, candidates, body.limit > 0)
         self.asked_at: Position | None = None
         self.again_at = empty.ask_again_at or inf
-        self.asking: asyncio.Future[Reply] | None = None  # kept, if it has the reply
+        self.asking: asyncio.Future[Reply] | None = None  # kept once it holds the reply
         self.over = asyncio.Event()
         self._first, self._results, self._answer = first, empty.results, answer
 
     def write(self, *, is_last: bool = False) -> Write:
-        async def decide(turn: Turn) -> Reply:
-            found = await self._answer(turn)
+        async def decide(locked: LockedPool) -> Reply:
+            found = await self._answer(locked)
             if not (found.assignments or found.revoked or is_last):
                 self.again_at = found.ask_again_at or inf
                 raise _NothingYetError("there is nothing to hand out or revoke")
@@ -78,7 +78,7 @@ class Polls:
     async def poll(
         self, request: Request, pool: str, body: AssignRequest, first: Write, answer: Answer
     ) -> Reply:
-        """The reply to `first` unless it is empty, else the first `answer` that is not."""
+        """Run `first`. If its reply is empty, repeat `answer` until one is not, or time is up."""
         deadline = time.monotonic() + body.wait
         reply = await self._store.write(pool, first)
         found = msgspec.json.decode(reply.body, type=AssignReply)
@@ -119,7 +119,7 @@ class Polls:
             self._watches[pool] = _Watch(self._store, pool, blocks)
         watch = self._watches[pool]
         watch.polls[poll] = None
-        watch.stirred.set()
+        watch.woken.set()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -136,10 +136,10 @@ class _Watch:
 
     def __init__(self, store: Store, pool: str, blocks: bool) -> None:
         self.polls: dict[_Poll, None] = {}
-        self.stirred = asyncio.Event()
+        self.woken = asyncio.Event()
         self.blocks = blocks
         self._store, self._pool = store, pool
-        self._looked = asyncio.Event()
+        self._has_asked = asyncio.Event()
         self._tasks = [
             asyncio.create_task(work, context=Context()) for work in (self._follow(), self._serve())
         ]
@@ -151,36 +151,36 @@ class _Watch:
     async def _follow(self) -> None:
         log = PoolLog(self._store.link, self._pool)
         while True:
-            await self._looked.wait()
+            await self._has_asked.wait()
             position, began = self._store.position_of(self._pool), time.monotonic()
             with contextlib.suppress(UnavailableError):
                 if not (self.blocks and await log.has_commit_after(position, _BLOCK_SECONDS)):
-                    await asyncio.sleep(began + _LOOK_SECONDS - time.monotonic())
-            self._looked.clear()
-            self.stirred.set()
+                    await asyncio.sleep(began + _CHECK_SECONDS - time.monotonic())
+            self._has_asked.clear()
+            self.woken.set()
 
     async def _serve(self) -> None:
         again_at = inf
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(again_at - time.time(), _BLOCK_SECONDS)):
-                    await self.stirred.wait()
-            self.stirred.clear()
+                    await self.woken.wait()
+            self.woken.clear()
             try:
-                again_at, in_vain = await self._ask_in_turn()
+                again_at, wasted = await self._ask_each()
             except Exception:  # each poll's last call meets the same error, and tells of it
-                again_at, in_vain = inf, 0.0
+                again_at, wasted = inf, 0.0
                 for poll in self.polls:
                     poll.over.set()
-            self._looked.set()
-            await asyncio.sleep(max(_LEAST_REST_SECONDS, _REST_PER_SECOND * in_vain))
+            self._has_asked.set()
+            await asyncio.sleep(max(_LEAST_REST_SECONDS, _REST_PER_SECOND * wasted))
 
-    async def _ask_in_turn(self) -> tuple[float, float]:
-        """When to ask again though nothing is committed, and the seconds spent in vain."""
-        position, may_have_news, is_wall = await self._store.read(self._pool, self._look)
+    async def _ask_each(self) -> tuple[float, float]:
+        """Return when to ask again if nothing is committed, and the seconds that gave nothing."""
+        position, may_have_news, is_wall = await self._store.read(self._pool, self._check)
         if not may_have_news:
             return inf, 0.0
-        now, in_vain = time.time() if is_wall else -inf, 0.0
+        now, wasted = time.time() if is_wall else -inf, 0.0
         empty: dict[Hashable, _Poll] = {}
         for poll in list(self.polls):
             if poll.over.is_set():
@@ -191,25 +191,25 @@ class _Watch:
             if poll.asked_at != position or poll.again_at <= now:
                 began = time.monotonic()
                 if await self._ask(poll):
-                    if not (await self._store.read(self._pool, self._look))[1]:
+                    if not (await self._store.read(self._pool, self._check))[1]:
                         break
                     continue
-                poll.asked_at, in_vain = position, in_vain + time.monotonic() - began
+                poll.asked_at, wasted = position, wasted + time.monotonic() - began
             empty[poll.scope] = poll
         again_at = min((poll.again_at for poll in empty.values()), default=inf)
-        return again_at if is_wall else inf, in_vain
+        return again_at if is_wall else inf, wasted
 
-    async def _look(self, turn: Turn) -> tuple[Position, bool, bool]:
-        turn.require_pool()
-        pool, settings = turn.pool, turn.pool.settings
+    async def _check(self, locked: LockedPool) -> tuple[Position, bool, bool]:
+        locked.require_pool()
+        pool, settings = locked.pool, locked.pool.settings
         may_move = settings.rebalance and settings.dispatch == "queue" and pool.assignments
         may_have_news = bool(pool.task_counts["ready"] or pool.unannounced or may_move)
         return self._store.position_of(self._pool), may_have_news, settings.clock == "wall"
 
     async def _ask(self, poll: _Poll) -> bool:
-        """Whether it got its reply, or a refusal."""
+        """Ask for one poll, and say whether that ended it with a reply or a refusal."""
         asking = poll.asking = asyncio.ensure_future(self._store.write(self._pool, poll.write()))
-        await asyncio.wait([asking])  # which a cancellation leaves to finish
+        await asyncio.wait([asking])  # unlike `await`, this does not cancel the write
         if isinstance(asking.exception(), _NothingYetError):
             poll.asking = None
             return False

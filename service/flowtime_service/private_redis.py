@@ -192,7 +192,7 @@ class _Server:
     def _spawn(self) -> subprocess.Popen[bytes]:
         options = {**_OPTIONS, "unixsocket": str(self._socket), "pidfile": "redis.pid"}
         arguments = [word for name, value in options.items() for word in (f"--{name}", value)]
-        # In a session of its own, so that Ctrl-C leaves it up while the service drains.
+        # It runs in a session of its own, so that Ctrl-C leaves it up while the service drains.
         return subprocess.Popen(
             [self._program, *arguments],
             cwd=self._folder,

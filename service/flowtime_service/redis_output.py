@@ -27,7 +27,7 @@ class RedisOutput:
         self._reader.start()
 
     def last_words(self) -> str:
-        """Why a server that has ended did so, as far as can be told."""
+        """Explain why the server ended, from its last lines of output and the free disk space."""
         if self._reader is not None:
             self._reader.join(1)
         words = f"{' / '.join(self._last_lines)} (see {self._file})"

@@ -80,7 +80,7 @@ async def _serve(
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     service.policies.prepare()
-    _spare_the_collector()
+    _tune_garbage_collection()
     sys.setswitchinterval(0.001)  # the longest that the event loop waits for a thread of ours
     async with service.running():
         with _named_failure(settings):  # two processes can both bind; only one can listen
@@ -108,7 +108,7 @@ def _connection_limit(settings: ServerSettings) -> int:
     return limit
 
 
-def _spare_the_collector() -> None:
+def _tune_garbage_collection() -> None:
     """Keep the imported modules out of every collection, and collect less often."""
     gc.collect()
     gc.freeze()

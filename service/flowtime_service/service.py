@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _UPKEEP_SECONDS = 5.0
 _POOLS_AT_ONCE = 8
-_SLOW_POOL_SECONDS = 1.0  # after which the next pool no longer waits for it
+_SLOW_POOL_SECONDS = 1.0  # the longest that a slow pool delays the next ones
 _LOADING_SECONDS = 10.0  # after which the service starts, and a slow pool's own requests wait
 
 
@@ -119,9 +119,11 @@ class Service:
     async def _keep_pool(self, name: str) -> None:
         """Catch up with other processes' writes, and delete what has expired."""
         try:
-            await self.store.read(name, lambda turn: self.policies.for_pool(turn.pool))
+            await self.store.read(name, lambda locked: self.policies.for_pool(locked.pool))
             self.unreadable.discard(name)
-            await self.store.read(name, lambda turn: turn.archive.prune(self._clock.doubtful_lead))
+            await self.store.read(
+                name, lambda locked: locked.archive.prune(self._clock.doubtful_lead)
+            )
         except UnreadableDataError as error:
             if name not in self.unreadable:
                 log.error(f"a pool cannot be read: {error.detail}", extra={"pool": name})

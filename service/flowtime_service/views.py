@@ -42,21 +42,16 @@ def pool_view(pool: Pool) -> pools.PoolStatus:
 
 def machine_view(machine: Machine) -> machines.MachineStatus:
     spec, health = machine.spec, machine.health or Health()
+    amounts = {
+        "capacity": None if spec.capacity is None else write_amounts(spec.capacity),
+        "occupied": write_amounts(spec.occupied),
+        "free": None if spec.capacity is None else write_amounts(tuple(machine.free.items())),
+    }
     return machines.MachineStatus(
-        id=spec.id,
-        speed=spec.speed,
-        slots=spec.slots,
-        labels=spec.labels,
+        **structs.asdict(spec) | amounts | {"taints": list(spec.taints)},
         state=machine.state,
         open_assignments=len(machine.occupants) + len(machine.waiting),
         last_seen=machine.last_seen,
-        capacity=None if spec.capacity is None else write_amounts(spec.capacity),
-        occupied=write_amounts(spec.occupied),
-        free=None if spec.capacity is None else write_amounts(tuple(machine.free.items())),
-        bandwidth=spec.bandwidth,
-        kind=spec.kind,
-        price=spec.price,
-        taints=list(spec.taints),
         health=machines.MachineHealth(health.state, health.reason, health.trial_at),
         measured_speed=machine.measured_speed,
     )
@@ -97,7 +92,7 @@ def result_view(receipt: Receipt) -> assignments.Result:
 def summary_view(
     pool: Pool, summary: Summary, ends: Mapping[int, float]
 ) -> workflows.WorkflowSummary:
-    """`ends` are the expected finishes, by workflows' numbers."""
+    """`ends` maps each workflow's number to its expected finish."""
     live = pool.workflows.get(summary.id) if summary.state == "running" else None
     end = ends.get(summary.number) if live else None
     fields = structs.asdict(summary)

@@ -11,9 +11,9 @@ from flowtime_core.state import events
 from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.large_work import LARGE_TASKS
 from flowtime_service.store.link import Link, UnavailableError
+from flowtime_service.store.locked_pool import Reply, Write
 from flowtime_service.store.log import PoolLog, pool_key
 from flowtime_service.store.replica import Replica
-from flowtime_service.store.turn import Reply, Write
 
 ONE_TASK = {"tasks": [{"id": "a", "runtime": 1}]}
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
@@ -21,7 +21,7 @@ _NEWEST_VERSION = 3
 _OBJECT = re.compile(r'\s*+\{\s*+"')
 
 
-class _Machine(Struct):
+class TraceMachine(Struct):
     id: str
     speed: float
     slots: int | None = None
@@ -54,8 +54,22 @@ class _Workflow(NativeWorkflow):
     arrival: float
 
 
+class TraceWorkflow(_Workflow):
+    observed: Annotated[
+        Observed | None, Meta(description="Only where another scheduler placed some task.")
+    ] = None
+
+
+class PoolTrace(Struct):
+    """Save it as a file: `simulate` and `compare` take it as both the trace and the fleet."""
+
+    version: int
+    machines: list[TraceMachine]
+    workflows: list[TraceWorkflow]
+
+
 class _Fleet(Struct):
-    machines: list[_Machine]
+    machines: list[TraceMachine]
 
 
 class _Trace(Struct):

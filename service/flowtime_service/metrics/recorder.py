@@ -20,8 +20,8 @@ from flowtime_core.commands.policy import Placement, Policy
 from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.attempt import OBSERVED
 from flowtime_core.state import events
+from flowtime_service.store.locked_pool import DEFAULT_POOL
 from flowtime_service.store.pools import Store
-from flowtime_service.store.turn import DEFAULT_POOL
 
 # fmt: off
 _FLOWTIME_BOUNDS = (
@@ -32,9 +32,8 @@ _DECISION_BOUNDS = (25e-6, 50e-6, 1e-4, 2e-4, 4e-4, 8e-4, 0.0016, 0.005, 0.025, 
 _REQUEST_BOUNDS = (25e-5, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 # fmt: on
 
-SECONDS_WAITED = (
-    "flowtime.seconds_waited"  # in the scope of a long poll, and no part of its latency
-)
+# A long poll puts its waiting time in the scope under this key, so that it is not taken as latency.
+SECONDS_WAITED = "flowtime.seconds_waited"
 
 _NO_CALL = ("", 0.0, 0)  # the policy asked for, the seconds taken, and the decisions made
 _UNROUTED = ("other", "other")
@@ -185,7 +184,7 @@ class Recorder:
             self._dlt.labels(kind, status).inc()
 
     def choose_pools(self, names: Sequence[str]) -> list[str]:
-        """The pools that have series: `default` and the first by name, in every process alike."""
+        """Choose the pools that have series: `default`, then by name, so all processes agree."""
         chosen = sorted(names, key=lambda name: (name != DEFAULT_POOL, name))[: self._most_pools]
         for pool in self.pools.keys() - set(chosen):
             self._forget(pool)

@@ -11,11 +11,13 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_service.large_work import off_loop
 from flowtime_service.rest.queries import WriteQuery
 from flowtime_service.service import service_of
-from flowtime_service.store.turn import Reply, Turn, Write
+from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 
 MAX_KEY_LENGTH = 256
 
 _QUOTED_KEY = re.compile(rb'"((?:[^"\\]|\\["\\])+)"')  # a string, as RFC 8941 writes one
+
+Decide = Callable[[LockedPool], Awaitable[Reply]]
 
 _encode = msgspec.json.Encoder().encode
 
@@ -30,40 +32,26 @@ def respond(answer: Reply) -> Response:
 
 
 async def read(
-    request: Request, pool: str, view: Callable[[Turn], Awaitable[msgspec.Struct]]
+    request: Request, pool: str, view: Callable[[LockedPool], Awaitable[msgspec.Struct]]
 ) -> Response:
     """Respond with a view of the pool, or with 404 if it does not exist."""
 
-    async def encoded(turn: Turn) -> Reply:
-        turn.require_pool()
-        return reply(await view(turn))
+    async def encoded(locked: LockedPool) -> Reply:
+        locked.require_pool()
+        return reply(await view(locked))
 
     return respond(await service_of(request).store.read(pool, encoded))
 
 
 async def write(
-    request: Request,
-    pool: str,
-    query: WriteQuery,
-    decide: Callable[[Turn], Awaitable[Reply]],
-    *,
-    dry_run: bool = False,
-    drops_pool: bool = False,
-    even_if_unreadable: bool = False,
+    request: Request, pool: str, query: WriteQuery, decide: Decide, **options: bool
 ) -> Response:
     """Run `decide`, store its changes and respond. A repeated key gets its first reply."""
-    work = await write_of(request, query, decide, dry_run, drops_pool, even_if_unreadable)
+    work = await write_of(request, query, decide, **options)
     return respond(await service_of(request).store.write(pool, work))
 
 
-async def write_of(
-    request: Request,
-    query: WriteQuery,
-    decide: Callable[[Turn], Awaitable[Reply]],
-    dry_run: bool = False,
-    drops_pool: bool = False,
-    even_if_unreadable: bool = False,
-) -> Write:
+async def write_of(request: Request, query: WriteQuery, decide: Decide, **options: bool) -> Write:
     key, fingerprint = _idempotency_key(request), b""
     if key is not None:
         head = (request.method, request.scope["path"], query.fingerprinted())
@@ -71,7 +59,7 @@ async def write_of(
         body = await request.body()
         await off_loop(len(body) // 1000, digest.update, body)
         fingerprint = digest.digest()[:16]
-    return Write(decide, query.at, key, fingerprint, dry_run, drops_pool, even_if_unreadable)
+    return Write(decide, query.at, key, fingerprint, **options)
 
 
 def _idempotency_key(request: Request) -> bytes | None:

@@ -39,7 +39,6 @@ def documented(
     query: type = NoQuery,
     body: type | None = None,
     examples: Mapping[str, Any] = {},
-    reply_example: Any = None,
     statuses: Mapping[int, str] = {200: "Done."},
     also_accepts: Mapping[str, Json] = {},
 ) -> Json:
@@ -47,7 +46,7 @@ def documented(
     (reply_schema, body_schema), schemas = msgspec.json.schema_components(
         (reply, body), ref_template=_REFERENCE
     )
-    sent = {"schema": reply_schema} | ({"example": reply_example} if reply_example else {})
+    sent = {"schema": reply_schema}
     operation: Json = {
         _SCHEMAS_KEY: schemas,
         "parameters": _parameters(query),

@@ -69,3 +69,7 @@ class TasksQuery(PageQuery):
 class GraphQuery(PageQuery):
     limit: Limit = MAX_PAGE
     workflow: str | None = None
+
+
+class TraceQuery(Body):
+    limit: Annotated[int, Meta(ge=1, description=f"The most workflows, up to {MAX_PAGE:,}.")] = 1000

@@ -4,7 +4,7 @@ from functools import partial
 from math import inf
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import Path, Request, Response
 from msgspec import convert
 from msgspec.structs import replace
 
@@ -30,16 +30,17 @@ from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import next_change
 from flowtime_service.large_work import off_loop, tasks_reported_on, tasks_to_load
 from flowtime_service.metrics.recorder import Recorder
-from flowtime_service.rest.calls import read, reply, respond, write, write_of
+from flowtime_service.rest.calls import reply, respond, write, write_of
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.rest.queries import AssignmentsQuery, NoQuery, WriteQuery
+from flowtime_service.rest.queries import AssignmentsQuery, WriteQuery
+from flowtime_service.rest.router import PoolRouter
 from flowtime_service.service import Service, service_of
-from flowtime_service.store.turn import Reply, Turn
+from flowtime_service.store.locked_pool import LockedPool, Reply
 from flowtime_service.views import assignment_view, result_view, revoked_view
 
-router = APIRouter(prefix="/v1/pools/{pool}", tags=["assignments"])
+router = PoolRouter(prefix="/v1/pools/{pool}", tags=["assignments"])
 
 _SLICE = 256
 
@@ -63,12 +64,7 @@ _ASSIGN = documented(
         "Ask why, and store nothing": {"dry_run": True, "explain": True, "limit": 1},
     },
 )
-_REPORT = documented(
-    ReportReply,
-    query=WriteQuery,
-    body=ReportRequest,
-    examples={"A finish": _FINISHED, "Where a task really runs": _OBSERVED},
-)
+_REPORTS = {"A finish": _FINISHED, "Where a task really runs": _OBSERVED}
 
 
 @router.post("/assignments", **_ASSIGN)
@@ -81,8 +77,8 @@ async def assign(request: Request, pool: PoolId) -> Response:
     query, body = read_query(request, WriteQuery), read_json(await request.body(), AssignRequest)
     service = service_of(request)
 
-    async def decide(turn: Turn) -> Reply:
-        return reply(await _answer(service, turn, body))
+    async def decide(locked: LockedPool) -> Reply:
+        return reply(await _answer(service, locked, body))
 
     if not body.wait:
         return await write(request, pool, query, decide, dry_run=body.dry_run)
@@ -93,66 +89,49 @@ async def assign(request: Request, pool: PoolId) -> Response:
     return respond(await service.polls.poll(request, pool, body, first, answer))
 
 
-@router.post("/events", **_REPORT)
-async def report(request: Request, pool: PoolId) -> Response:
+@router.locked("POST", "/events", examples=_REPORTS)
+async def report(locked: LockedPool, body: ReportRequest) -> ReportReply:
     """Report on assignments, or on tasks by name, in any order. No outcome fails the batch."""
-    query, body = read_query(request, WriteQuery), read_json(await request.body(), ReportRequest)
-
-    async def decide(turn: Turn) -> Reply:
-        work = turn.begin()
-        results = await _apply_reports(turn, body.events)
-        return reply(ReportReply(results, revoked_view(work.revoked)))
-
-    return await write(request, pool, query, decide)
+    work = locked.begin()
+    results = await _apply_reports(locked, body.events)
+    return ReportReply(results, revoked_view(work.revoked))
 
 
-@router.get("/assignments", **documented(AssignmentPage, query=AssignmentsQuery))
-async def list_assignments(request: Request, pool: PoolId) -> Response:
+@router.locked("GET", "/assignments")
+async def list_assignments(locked: LockedPool, query: AssignmentsQuery) -> AssignmentPage:
     """The open assignments in queue order: what an orchestrator needs after a restart."""
-    query = read_query(request, AssignmentsQuery)
-
-    async def view(turn: Turn) -> AssignmentPage:
-        found, next_cursor = page(_open_assignments(turn.pool, query), by_number, int, query)
-        return AssignmentPage([assignment_view(one) for one in found], next_cursor)
-
-    return await read(request, pool, view)
+    found, next_cursor = page(_open_assignments(locked.pool, query), by_number, int, query)
+    return AssignmentPage([assignment_view(one) for one in found], next_cursor)
 
 
-@router.get("/assignments/{assignment}", **documented(Assignment))
-async def get_assignment(
-    request: Request, pool: PoolId, assignment: Annotated[str, _AN_ID]
-) -> Response:
+@router.locked("GET", "/assignments/{assignment}")
+async def get_assignment(locked: LockedPool, assignment: Annotated[str, _AN_ID]) -> Assignment:
     """One assignment, open or not, for as long as its workflow is retained."""
-    read_query(request, NoQuery)
-
-    async def view(turn: Turn) -> Assignment:
-        await turn.recall_assignments([assignment])
-        if found := turn.transaction.find_assignment(assignment):
-            shown = assignment_view(found)
-            if found.is_open and found.id not in turn.pool.assignments:
-                # It gave up its slot after its workflow was archived.
-                return replace(shown, state="revoked")
-            return shown
-        raise NotFoundError(
-            f"pool {quoted(pool)} has no assignment {quoted(assignment)}",
-            code="assignment_not_found",
-        )
-
-    return await read(request, pool, view)
+    await locked.recall_assignments([assignment])
+    if found := locked.transaction.find_assignment(assignment):
+        shown = assignment_view(found)
+        if found.is_open and found.id not in locked.pool.assignments:
+            # It gave up its slot after its workflow was archived.
+            return replace(shown, state="revoked")
+        return shown
+    raise NotFoundError(
+        f"pool {quoted(locked.pool.name)} has no assignment {quoted(assignment)}",
+        code="assignment_not_found",
+    )
 
 
-async def _answer(service: Service, turn: Turn, body: AssignRequest) -> AssignReply:
-    work = turn.begin()
+async def _answer(service: Service, locked: LockedPool, body: AssignRequest) -> AssignReply:
+    work = locked.begin()
     if body.workflow is not None:
-        await turn.recall_workflow(body.workflow)
-    results = await _apply_reports(turn, body.events)
-    policy = await service.policies.for_pool(turn.pool)
+        await locked.recall_workflow(body.workflow)
+    results = await _apply_reports(locked, body.events)
+    policy = await service.policies.for_pool(locked.pool)
     asked = assigning.Request(body.limit, body.workflow, body.task, body.candidates, body.explain)
     placed = await _assign_in_slices(work, policy, asked, service.metrics)
     made = [assignment_view(one.assignment, one.considered) for one in placed]
     if body.dry_run:
         made = [replace(assignment, id=None) for assignment in made]
-    (listed, total), again_at = work.waiting(), next_change(turn.pool)
+    (listed, total), again_at = work.waiting(), next_change(locked.pool)
     waiting, revoked = [Waiting(*one) for one in listed], revoked_view(work.revoked)
     return AssignReply(
         made, results, revoked, waiting, total, None if again_at == inf else again_at
@@ -162,7 +141,7 @@ async def _answer(service: Service, turn: Turn, body: AssignRequest) -> AssignRe
 async def _assign_in_slices(
     work: Transaction, policy: Policy, asked: assigning.Request, metrics: Recorder
 ) -> list[Placement]:
-    """As if the caller asked again after each full slice. Other pools are served in between."""
+    """Assign a slice at a time, as repeated calls would, and serve other pools in between."""
     placed: list[Placement] = []
     while True:
         size = min(asked.limit - len(placed), _SLICE)
@@ -174,13 +153,13 @@ async def _assign_in_slices(
         await asyncio.sleep(0)
 
 
-async def _apply_reports(turn: Turn, events: list[Event]) -> list[Result]:
+async def _apply_reports(locked: LockedPool, events: list[Event]) -> list[Result]:
     if not events:
         return []
     reports = convert(events, list[Report], from_attributes=True)
-    await turn.recall_reported(reports)
-    size = tasks_reported_on(turn.pool, reports)
-    return list(map(result_view, await off_loop(size, turn.transaction.receive, reports)))
+    await locked.recall_reported(reports)
+    size = tasks_reported_on(locked.pool, reports)
+    return list(map(result_view, await off_loop(size, locked.transaction.receive, reports)))
 
 
 def _open_assignments(pool: Pool, query: AssignmentsQuery) -> Iterable[attempt.Assignment]:

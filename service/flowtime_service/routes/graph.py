@@ -1,43 +1,34 @@
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from fastapi import APIRouter, Request, Response
-
 from flowtime_client.api.graph import Edge, Graph, Node, TaskName
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.machine import by_number
 from flowtime_core.state.pool import Pool
 from flowtime_service.large_work import json_list, off_loop
-from flowtime_service.rest.calls import read
-from flowtime_service.rest.inputs import PoolId, read_query
-from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import cursor_after, cursor_key
 from flowtime_service.rest.queries import GraphQuery
-from flowtime_service.store.turn import Turn
+from flowtime_service.rest.router import PoolRouter
+from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.views import standing_attempt
 
-router = APIRouter(prefix="/v1/pools/{pool}", tags=["graph"])
+router = PoolRouter(prefix="/v1/pools/{pool}", tags=["graph"])
 
 Place = tuple[Workflow, int]
 
 
-@router.get("/graph", **documented(Graph, query=GraphQuery))
-async def get_graph(request: Request, pool: PoolId) -> Response:
+@router.locked("GET", "/graph")
+async def get_graph(locked: LockedPool, query: GraphQuery) -> Graph:
     """The live system graph: tasks, precedence edges and machine-order edges."""
-    query = read_query(request, GraphQuery)
-
-    async def view(turn: Turn) -> Graph:
-        places = list(islice(_places(turn.pool, query), query.size + 1))
-        next_cursor = None
-        if len(places) > query.size:
-            places.pop()
-            next_cursor = cursor_after((places[-1][0].number, places[-1][1]))
-        nodes = await off_loop(len(places), json_list, (_node(turn.pool, *one) for one in places))
-        edges = await off_loop(len(places), json_list, _precedence(places))
-        return Graph(nodes, edges, _machine_order(turn.pool, places), next_cursor)
-
-    return await read(request, pool, view)
+    places = list(islice(_places(locked.pool, query), query.size + 1))
+    next_cursor = None
+    if len(places) > query.size:
+        places.pop()
+        next_cursor = cursor_after((places[-1][0].number, places[-1][1]))
+    nodes = await off_loop(len(places), json_list, (_node(locked.pool, *one) for one in places))
+    edges = await off_loop(len(places), json_list, _precedence(places))
+    return Graph(nodes, edges, _machine_order(locked.pool, places), next_cursor)
 
 
 def _places(pool: Pool, query: GraphQuery) -> Iterator[Place]:

@@ -1,6 +1,8 @@
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
 
 from flowtime_client.api.common import Health
+from flowtime_service.metrics.scrape import scrape
 from flowtime_service.rest.calls import reply, respond
 from flowtime_service.rest.openapi import documented
 from flowtime_service.service import service_of
@@ -25,3 +27,9 @@ async def is_ready(request: Request) -> Response:
     """
     has_room = await service_of(request).check_ready()
     return respond(reply(Health("ready" if has_room else "redis_full")))
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def get_metrics(request: Request) -> Response:
+    """Prometheus metrics. It answers while Redis is away too."""
+    return Response(await scrape(service_of(request)), media_type="text/plain; version=0.0.4")

@@ -3,22 +3,23 @@ import time
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import Path, Request, Response
 
 from flowtime_client.api.models import Model, ModelPage, Models, UploadedModel
 from flowtime_core.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
 from flowtime_model import model_file
 from flowtime_service.catalogue import SHIPPED, Catalogue, Version
-from flowtime_service.rest.calls import read, reply, write
+from flowtime_service.rest.calls import reply, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import NoQuery, PageQuery, WriteQuery
+from flowtime_service.rest.router import PoolRouter
 from flowtime_service.service import service_of
+from flowtime_service.store.locked_pool import LockedPool, Reply
 from flowtime_service.store.models import ModelStore
-from flowtime_service.store.turn import Reply, Turn
 
-router = APIRouter(prefix="/v1/pools/{pool}/models", tags=["models"])
+router = PoolRouter(prefix="/v1/pools/{pool}/models", tags=["models"])
 
 VersionName = Annotated[str, Path(examples=[SHIPPED])]
 
@@ -29,19 +30,14 @@ _UPLOAD = documented(UploadedModel, query=WriteQuery, statuses={201: "Stored, an
 _UPLOAD["openapi_extra"]["requestBody"] = {"required": True, "content": _FILE}
 
 
-@router.get("", **documented(ModelPage, query=PageQuery))
-async def list_models(request: Request, pool: PoolId) -> Response:
+@router.locked("GET", "")
+async def list_models(locked: LockedPool, request: Request, query: PageQuery) -> ModelPage:
     """The shipped model, the active one and the last ten, each with the gate's verdict."""
-    query = read_query(request, PageQuery)
-
-    async def view(turn: Turn) -> ModelPage:
-        snapshot = await _store(request, pool).read()
-        service_of(request).policies.look_again(turn.pool)
-        listed = _view(snapshot.catalogue, turn.pool.settings.pinned_model)
-        found = page(listed.models, _age_order, tuple[bool, float, str], query)
-        return ModelPage(listed.active, listed.pinned, *found)
-
-    return await read(request, pool, view)
+    snapshot = await _store(request, locked.pool.name).read()
+    service_of(request).policies.look_again(locked.pool)
+    listed = _view(snapshot.catalogue, locked.pool.settings.pinned_model)
+    found = page(listed.models, _age_order, tuple[bool, float, str], query)
+    return ModelPage(listed.active, listed.pinned, *found)
 
 
 @router.post("", **_UPLOAD)
@@ -54,9 +50,9 @@ async def upload_model(request: Request, pool: PoolId) -> Response:
     name = f"upload-{hashlib.sha256(data).hexdigest()[:12]}"
     new, store = Version(name, "uploaded", "uploaded", time.time()), _store(request, pool)
 
-    async def decide(turn: Turn) -> Reply:
-        turn.begin()
-        pinned = turn.pool.settings.pinned_model
+    async def decide(locked: LockedPool) -> Reply:
+        locked.begin()
+        pinned = locked.pool.settings.pinned_model
         listed = _view((await store.read()).catalogue.with_version(new, pinned), pinned)
         return reply(UploadedModel(listed.active, listed.pinned, listed.models, name), 201)
 
@@ -73,8 +69,8 @@ async def download_model(request: Request, pool: PoolId, version: VersionName) -
     """A model's file, for `flowtime simulate --model` or for another pool."""
     read_query(request, NoQuery)
 
-    async def stored(turn: Turn) -> bytes | None:
-        turn.require_pool()
+    async def stored(locked: LockedPool) -> bytes | None:
+        locked.require_pool()
         if version == SHIPPED:
             return model_file.SHIPPED_FILE.read_bytes()
         return await _store(request, pool).weights(version)
@@ -92,8 +88,8 @@ async def activate_model(request: Request, pool: PoolId, version: VersionName) -
     changes = {"pinned_model": version}
     await prepare_pin(request, pool, changes)
 
-    async def decide(turn: Turn) -> Reply:
-        turn.begin().configure(changes)
+    async def decide(locked: LockedPool) -> Reply:
+        locked.begin().configure(changes)
         await check_pin(request, pool, changes, NotFoundError)
         return reply(_view((await _store(request, pool).read()).catalogue, version))
 
@@ -139,9 +135,9 @@ def _store(request: Request, pool: str) -> ModelStore:
 
 
 async def _pinned(request: Request, pool: str) -> str | None:
-    async def view(turn: Turn) -> str | None:
-        service_of(request).policies.look_again(turn.pool)
-        return turn.pool.settings.pinned_model
+    async def view(locked: LockedPool) -> str | None:
+        service_of(request).policies.look_again(locked.pool)
+        return locked.pool.settings.pinned_model
 
     return await service_of(request).store.read(pool, view)
 

@@ -1,24 +1,25 @@
 import contextlib
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from flowtime_client.api.common import as_changes
 from flowtime_client.api.pools import PoolPage, PoolStatus
 from flowtime_core.errors import ConflictError, quoted
 from flowtime_core.records.settings import PoolSettings
 from flowtime_core.storage.codec import UnreadableDataError
-from flowtime_service.rest.calls import read, reply, respond, write
+from flowtime_service.rest.calls import reply, respond, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
-from flowtime_service.rest.queries import DeletePoolQuery, NoQuery, PageQuery, WriteQuery
+from flowtime_service.rest.queries import DeletePoolQuery, PageQuery, WriteQuery
+from flowtime_service.rest.router import PoolRouter
 from flowtime_service.routes.models import check_pin, prepare_pin
 from flowtime_service.service import service_of
-from flowtime_service.store.turn import Reply, Turn
+from flowtime_service.store.locked_pool import LockedPool, Reply
 from flowtime_service.views import pool_view
 
-router = APIRouter(prefix="/v1/pools", tags=["pools"])
+router = PoolRouter(prefix="/v1/pools", tags=["pools"])
 
 PoolChanges = as_changes(
     PoolSettings,
@@ -39,8 +40,8 @@ async def list_pools(request: Request) -> Response:
     """The pools, by name."""
     query, store = read_query(request, PageQuery), service_of(request).store
 
-    async def view(turn: Turn) -> PoolStatus | None:
-        return pool_view(turn.pool) if turn.pool_exists else None
+    async def view(locked: LockedPool) -> PoolStatus | None:
+        return pool_view(locked.pool) if locked.pool_exists else None
 
     names, next_cursor = page(await store.names(), str, str, query)
     pools = []
@@ -60,23 +61,18 @@ async def put_pool(request: Request, pool: PoolId) -> Response:
     changes = msgspec.to_builtins(read_json(await request.body(), PoolChanges))
     await prepare_pin(request, pool, changes)
 
-    async def decide(turn: Turn) -> Reply:
-        turn.begin(creating=changes).configure(changes)
+    async def decide(locked: LockedPool) -> Reply:
+        locked.begin(creating=changes).configure(changes)
         await check_pin(request, pool, changes)
-        return reply(pool_view(turn.pool))
+        return reply(pool_view(locked.pool))
 
     return await write(request, pool, query, decide)
 
 
-@router.get("/{pool}", **documented(PoolStatus))
-async def get_pool(request: Request, pool: PoolId) -> Response:
+@router.locked("GET", "/{pool}")
+async def get_pool(locked: LockedPool) -> PoolStatus:
     """A pool's settings and counts, and its mean flowtime beside the lower bound."""
-    read_query(request, NoQuery)
-
-    async def view(turn: Turn) -> PoolStatus:
-        return pool_view(turn.pool)
-
-    return await read(request, pool, view)
+    return pool_view(locked.pool)
 
 
 @router.delete("/{pool}", **documented(PoolStatus, query=DeletePoolQuery))
@@ -84,15 +80,15 @@ async def delete_pool(request: Request, pool: PoolId) -> Response:
     """Delete a pool, and give it as it last was. `default` is left empty, with its defaults."""
     query = read_query(request, DeletePoolQuery)
 
-    async def decide(turn: Turn) -> Reply:
-        turn.begin()
-        if turn.pool.has_open_work and not query.force:
+    async def decide(locked: LockedPool) -> Reply:
+        locked.begin()
+        if locked.pool.has_open_work and not query.force:
             raise ConflictError(
-                f"pool {quoted(pool, 130)} has {len(turn.pool.workflows)} running workflows and "
-                f"{len(turn.pool.assignments)} open assignments: add ?force=true to delete it",
+                f"pool {quoted(pool, 130)} has {len(locked.pool.workflows)} running workflows and "
+                f"{len(locked.pool.assignments)} open assignments: add ?force=true to delete it",
                 code="pool_has_open_work",
             )
-        return reply(pool_view(turn.pool))
+        return reply(pool_view(locked.pool))
 
     return await write(
         request, pool, query, decide, drops_pool=True, even_if_unreadable=query.force

@@ -6,14 +6,15 @@ from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
 from flowtime_formats.traces.export import encode_trace, snapshot
 from flowtime_formats.traces.history import machines_up
+from flowtime_formats.traces.pool_trace import PoolTrace
 from flowtime_service.rest.calls import respond
 from flowtime_service.rest.inputs import PoolId, read_query
 from flowtime_service.rest.openapi import documented
-from flowtime_service.routes.trace_bodies import MAX_TRACE_WORKFLOWS, PoolTrace, TraceQuery
+from flowtime_service.rest.queries import MAX_PAGE, TraceQuery
 from flowtime_service.service import service_of
 from flowtime_service.store.archive import expiry_of
+from flowtime_service.store.locked_pool import LockedPool, Reply
 from flowtime_service.store.recent import latest, latest_ended
-from flowtime_service.store.turn import Reply, Turn
 
 router = APIRouter(prefix="/v1/pools/{pool}", tags=["pools"])
 
@@ -27,16 +28,18 @@ async def get_trace(request: Request, pool: PoolId) -> Response:
     100,000 tasks. If another scheduler placed some task, each workflow has `observed`, and every
     finished task has the runtime that it really took.
     """
-    count = min(read_query(request, TraceQuery).limit, MAX_TRACE_WORKFLOWS)
+    count = min(read_query(request, TraceQuery).limit, MAX_PAGE)
     store = service_of(request).store
 
-    async def view(turn: Turn) -> tuple[list[MachineSpec], dict[str, float], list[Workflow], float]:
-        turn.require_pool()
-        running = list(map(snapshot, latest(turn.pool.workflows.values(), count)))
-        speeds = {id: machine.speed for id, machine in turn.pool.machines.items()}
-        return machines_up(turn.pool), speeds, running, expiry_of(turn.pool)
+    async def view(
+        locked: LockedPool,
+    ) -> tuple[list[MachineSpec], dict[str, float], list[Workflow], float]:
+        locked.require_pool()
+        running = list(map(snapshot, latest(locked.pool.workflows.values(), count)))
+        speeds = {id: machine.speed for id, machine in locked.pool.machines.items()}
+        return machines_up(locked.pool), speeds, running, expiry_of(locked.pool)
 
-    # The archive is read outside the pool's turn, so that its decisions go on meanwhile.
+    # The archive is read outside the pool's lock, so that its decisions go on meanwhile.
     machines, speeds, running, expiry = await store.read(pool, view)
     ended = await latest_ended(store.link, pool, count, expiry)
 

@@ -13,9 +13,9 @@ from flowtime_core.storage.codec import encode_events
 from flowtime_service.large_work import off_loop, tasks_touched
 from flowtime_service.store.archive import Archive, archived
 from flowtime_service.store.link import UnavailableError
+from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 from flowtime_service.store.log import DROPPED_REPLY, Accepted, Refused
 from flowtime_service.store.replica import Replica
-from flowtime_service.store.turn import Reply, Turn, Write
 
 T = TypeVar("T")
 PendingWrite = tuple[Write, asyncio.Future[Reply]]
@@ -40,13 +40,13 @@ class Batch:
         self._drops_pool = False
 
     async def decide(self, write: Write, future: asyncio.Future[Reply]) -> None:
-        turn = Turn(self._replica.pool, self._archive, write.at)
-        transaction = turn.transaction
+        locked = LockedPool(self._replica.pool, self._archive, write.at)
+        transaction = locked.transaction
         self.transactions.append(transaction)
-        before = _new_work_counters(turn.pool)
+        before = _new_work_counters(locked.pool)
         answer: Reply | FlowtimeError
         try:
-            answer = await write.decide(turn)
+            answer = await write.decide(locked)
         except UnavailableError:
             raise
         except FlowtimeError as error:
@@ -60,7 +60,7 @@ class Batch:
             )
         if success and transaction.changed and not write.drops_pool:
             self._archive.record(transaction)
-            if _new_work_counters(turn.pool) != before:
+            if _new_work_counters(locked.pool) != before:
                 self.new_work.append(future)
         else:
             self.transactions.pop().rollback()

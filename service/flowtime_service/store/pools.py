@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from flowtime_core.state.pool import Pool
 from flowtime_service.store.link import Link
+from flowtime_service.store.locked_pool import DEFAULT_POOL, LockedPool, Reply, Write
 from flowtime_service.store.log import PoolLog, Position, pool_names
 from flowtime_service.store.replica import Replica
 from flowtime_service.store.runner import Observer, PoolRunner
-from flowtime_service.store.turn import DEFAULT_POOL, Reply, Turn, Write
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class Store:
         self._checkpoint_every = checkpoint_every
         self._runners: dict[str, PoolRunner] = {}
 
-    def read(self, pool: str, view: Callable[[Turn], Awaitable[T]]) -> Awaitable[T]:
+    def read(self, pool: str, view: Callable[[LockedPool], Awaitable[T]]) -> Awaitable[T]:
         """`view` sees every write acknowledged so far, by any process, and nothing uncommitted."""
         return self._runner(pool).read(view)
 
@@ -31,7 +31,7 @@ class Store:
         return self._runner(pool).write(write)
 
     async def names(self) -> list[str]:
-        """The sorted names. Check `Turn.pool_exists`, since one may have been deleted."""
+        """The sorted names. Check `LockedPool.pool_exists`, since one may have been deleted."""
         return sorted({DEFAULT_POOL, *await pool_names(self.link)})
 
     def cached(self) -> list[Pool]:

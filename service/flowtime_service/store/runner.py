@@ -19,9 +19,9 @@ from flowtime_service.store.archive import Archive
 from flowtime_service.store.batch import Batch, PendingWrite, settle, without_repeats
 from flowtime_service.store.checkpoints import LONG_STREAM_BYTES, Checkpointer
 from flowtime_service.store.link import RedisFullError, UnavailableError
+from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 from flowtime_service.store.log import Accepted, Lease, Refused, random_id
 from flowtime_service.store.replica import Replica
-from flowtime_service.store.turn import Reply, Turn, Write
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class PoolRunner:
         self._observers = observers
         self._when_idle = when_idle
         self._token = random_id()
-        self._reads: list[tuple[Callable[[Turn], Awaitable[Any]], asyncio.Future[Any]]] = []
+        self._reads: list[tuple[Callable[[LockedPool], Awaitable[Any]], asyncio.Future[Any]]] = []
         self._writes: deque[PendingWrite] = deque()
         self._task: asyncio.Task[None] | None = None
 
@@ -56,7 +56,7 @@ class PoolRunner:
         """Whether a thread may be changing the pool."""
         return self._task is not None and self._task in waiting_tasks
 
-    def read(self, view: Callable[[Turn], Awaitable[T]]) -> asyncio.Future[T]:
+    def read(self, view: Callable[[LockedPool], Awaitable[T]]) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._new_future()
         self._reads.append((view, future))
         return future
@@ -101,7 +101,7 @@ class PoolRunner:
             return
         for view, future in reads:
             try:
-                settle(future, await view(Turn(replica.pool, Archive(replica))))
+                settle(future, await view(LockedPool(replica.pool, Archive(replica))))
             except Exception as error:
                 settle(future, error)
 

@@ -1,4 +1,4 @@
-"""An attempt as the page tells of it: how it stands or ended, and why."""
+"""Describes an attempt for the page: its state, and the reason for it."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""A workflow's whole graph in few enough nodes to draw."""
+"""Groups a workflow's tasks into few enough nodes to draw."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ class Folding(NamedTuple):
 
 
 def fold(spec: WorkflowSpec) -> Folding:
-    """The finest folding that fits. The last one always does."""
+    """Return the finest grouping that fits. Grouping by depth always does."""
     for by, labels in _labellings(spec):
         places = {name: place for place, name in enumerate(dict.fromkeys(labels))}
         if len(places) > MOST_NODES:

@@ -1,4 +1,4 @@
-"""What the page remembers of a pool's ended workflows, so that a poll reads only the news."""
+"""Caches a pool's ended workflows for the page, so that a poll reads only the new ones."""
 
 import time
 from collections import Counter
@@ -9,7 +9,7 @@ from msgspec import Struct
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.pool import Pool
 from flowtime_service.store.archive import Summary, expiry_of
-from flowtime_service.store.turn import Turn
+from flowtime_service.store.locked_pool import LockedPool
 
 MOST_LISTED = 20_000
 
@@ -44,12 +44,12 @@ class History:
         self._tallies: dict[tuple[int, float | None], Tally] = {}
         self._count, self._reread_at = 0, 0.0
 
-    async def catch_up(self, turn: Turn) -> None:
-        pool, totals = turn.pool, turn.pool.totals
+    async def catch_up(self, locked: LockedPool) -> None:
+        pool, totals = locked.pool, locked.pool.totals
         count = totals.finished + totals.failed + totals.cancelled
         is_due = time.monotonic() >= self._reread_at
         wanted = MOST_LISTED if is_due else min(MOST_LISTED, abs(count - self._count) + _RECENT)
-        news = await turn.archive.latest(wanted)
+        news = await locked.archive.latest(wanted)
         if is_due:
             self._summaries, self._reread_at = {}, time.monotonic() + _REREAD_SECONDS
         self._count = count
@@ -61,15 +61,15 @@ class History:
             or (self.ended and self.ended[-1].retained_from < expiry)
         ):
             self._merge(news, pool, expiry)
-            await self._read_recent(turn)
+            await self._read_recent(locked)
 
-    async def tally(self, turn: Turn, summary: Summary) -> Tally:
+    async def tally(self, locked: LockedPool, summary: Summary) -> Tally:
         if summary.state == "finished":
             return Tally({"finished": summary.task_count}, None, None)
         if (name := (summary.number, summary.finished_at)) not in self._tallies:
             if len(self._tallies) >= _TALLIES_KEPT:
                 self._tallies.clear()
-            found = await turn.archive.by_keys([self._keys[summary.number]])
+            found = await locked.archive.by_keys([self._keys[summary.number]])
             self._tallies[name] = tally_of(found[0]) if found else Tally({}, None, None)
         return self._tallies[name]
 
@@ -84,23 +84,23 @@ class History:
         self._keys = {one.number: key for key, one in self._summaries.items()}
         self.ended = list(self._summaries.values())
 
-    async def _read_recent(self, turn: Turn) -> None:
-        at_hand = {(one.number, one.finished_at): one for one in self.recent}
+    async def _read_recent(self, locked: LockedPool) -> None:
+        cached = {(one.number, one.finished_at): one for one in self.recent}
         wanted, tasks = list[tuple[int, float | None]](), 0
         for summary in self.ended[:_RECENT]:
             if tasks < _RECENT_TASKS:
                 wanted.append((summary.number, summary.finished_at))
                 tasks += summary.task_count
-        unread = [self._keys[name[0]] for name in wanted if name not in at_hand]
-        for one in await turn.archive.by_keys(unread):
-            at_hand[one.number, one.finished_at] = one
-        self.recent = [at_hand[name] for name in wanted if name in at_hand]
+        unread = [self._keys[name[0]] for name in wanted if name not in cached]
+        for one in await locked.archive.by_keys(unread):
+            cached[one.number, one.finished_at] = one
+        self.recent = [cached[name] for name in wanted if name in cached]
 
 
 _histories: WeakKeyDictionary[Pool, History] = WeakKeyDictionary()
 
 
-async def history_of(turn: Turn) -> History:
-    history = _histories.setdefault(turn.pool, History())
-    await history.catch_up(turn)
+async def history_of(locked: LockedPool) -> History:
+    history = _histories.setdefault(locked.pool, History())
+    await history.catch_up(locked)
     return history

@@ -28,7 +28,7 @@ def shown_as(page: Page[T], items: list[Struct]) -> Page[Struct]:
 
 
 def matching(items: list[T], name_of: Callable[[T], str], text: str) -> list[T]:
-    """Those whose names hold the text, in any case. An exact match is first."""
+    """Keep the items whose names contain the text, ignoring case. An exact match is first."""
     if not (part := text.strip().lower()):
         return items
     found = [item for item in items if part in name_of(item).lower()]

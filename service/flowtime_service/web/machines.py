@@ -47,7 +47,7 @@ def condition_of(machine: Machine) -> Condition:
 
 
 def uses_of(fleet: Iterable[Machine], pool: Pool | None = None) -> list[Use]:
-    """A draining machine counts, since it still runs tasks."""
+    """Sum each resource's use. A draining machine counts, since it still runs tasks."""
     capacity, held, occupied = Counter[str](), Counter[str](), Counter[str]()
     slots = busy = 0
     for machine in fleet:
@@ -70,7 +70,7 @@ def uses_of(fleet: Iterable[Machine], pool: Pool | None = None) -> list[Use]:
 
 
 def open_attempts(pool: Pool, machine: Machine, now: float) -> Iterator[Attempt]:
-    """Those that hold a slot, and then the queue as it is expected to run."""
+    """Yield the attempts that occupy a slot, and then the queued ones with expected times."""
 
     def bar(one: Assignment) -> Attempt:
         workflow = pool.workflows.get(one.workflow)
@@ -88,14 +88,14 @@ def open_attempts(pool: Pool, machine: Machine, now: float) -> Iterator[Attempt]
 def past_attempts(
     pool: Pool, ids: set[str], recent: list[Workflow], since: float, now: float
 ) -> tuple[list[Attempt], bool]:
-    """Those that ended on these machines after `since`, the last first, and whether that is all."""
+    """List attempts that ended on `ids` after `since`, latest first, and say if that is all."""
     workflows = [w for w in pool.workflows.values() if w.attempts and w.last_report_at >= since]
     workflows = [*workflows[::-1], *(w for w in recent if (w.finished_at or 0.0) >= since)]
     attempts = ((w, a) for w in workflows for tries in reversed(w.attempts.values()) for a in tries)
     found = []
     for workflow, one in islice(attempts, _ATTEMPTS_SEARCHED):
         if one.machine in ids and one.started_at is not None and one.id not in pool.assignments:
-            # The archive does not hear when a withdrawn task gives up its slot.
+            # The archive does not record when a withdrawn task frees its slot.
             end = (workflow.finished_at or now) if one.ended_at is None else one.ended_at
             if end >= since:
                 found.append((end, workflow.number, one))

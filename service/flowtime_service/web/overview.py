@@ -11,7 +11,7 @@ from flowtime_core import limits
 from flowtime_core.records.workflow import Workflow, WorkflowState
 from flowtime_core.state.machine import Machine, by_number
 from flowtime_service.store.archive import Summary, time_of
-from flowtime_service.store.turn import Turn
+from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.views import machine_view, pool_view
 from flowtime_service.web import machines
 from flowtime_service.web.history import History, history_of
@@ -64,15 +64,15 @@ class Overview(Struct):
 
 
 class _Workflows:
-    """Under each filter: those in trouble first, then the running, then the last to end."""
+    """Lists the workflows for each filter: troubled, then running, then the latest to end."""
 
-    def __init__(self, turn: Turn, history: History, ends: Mapping[int, float]) -> None:
-        self._turn, self._history, self._ends = turn, history, ends
-        self._troubles = troubles_of(turn.pool)
+    def __init__(self, locked: LockedPool, history: History, ends: Mapping[int, float]) -> None:
+        self._locked, self._history, self._ends = locked, history, ends
+        self._troubles = troubles_of(locked.pool)
         names = (*get_args(TroubleKind), *get_args(WorkflowState))
         self.lists: dict[str, list[Workflow | Summary]] = {name: [] for name in names}
         troubled, others = list[Workflow](), list[Workflow]()
-        for one in sorted(turn.pool.workflows.values(), key=by_number, reverse=True):
+        for one in sorted(locked.pool.workflows.values(), key=by_number, reverse=True):
             if trouble := self._troubles.get(one.id):
                 self.lists[trouble.kind].append(one)
             (troubled if trouble else others).append(one)
@@ -83,16 +83,18 @@ class _Workflows:
 
     async def rows(self, listed: list[Workflow | Summary]) -> list[Struct]:
         return [
-            ended_row(one, await self._history.tally(self._turn, one))
+            ended_row(one, await self._history.tally(self._locked, one))
             if isinstance(one, Summary)
-            else row_of(self._turn.pool, one, self._troubles.get(one.id), self._ends)
+            else row_of(self._locked.pool, one, self._troubles.get(one.id), self._ends)
             for one in listed
         ]
 
 
-async def overview_of(turn: Turn, query: OverviewQuery, ends: Mapping[int, float]) -> Overview:
-    pool, now, history = turn.pool, time_of(turn.pool), await history_of(turn)
-    workflows, fleet = _Workflows(turn, history, ends), _by_condition(turn)
+async def overview_of(
+    locked: LockedPool, query: OverviewQuery, ends: Mapping[int, float]
+) -> Overview:
+    pool, now, history = locked.pool, time_of(locked.pool), await history_of(locked)
+    workflows, fleet = _Workflows(locked, history, ends), _by_condition(locked)
     found = matching(workflows.lists[query.workflows], lambda one: one.id, query.workflows_match)
     listed = page_of(found, query.workflows_from, _WORKFLOWS_A_PAGE)
     hosts = matching(fleet[query.machines], lambda one: one.spec.id, query.machines_match)
@@ -124,20 +126,20 @@ async def overview_of(turn: Turn, query: OverviewQuery, ends: Mapping[int, float
         workflows_cut=history.is_cut,
         lanes=shown_as(charted, [machines.lane_of(pool, m, past, now) for m in charted.items]),
         history_cut=not complete or any((one.finished_at or 0) > since for one in unread),
-        machine=_chosen(turn, history, query),
+        machine=_chosen(locked, history, query),
     )
 
 
-def _by_condition(turn: Turn) -> dict[str, list[Machine]]:
-    """The fastest first. The whole list has those that are in trouble before the rest."""
+def _by_condition(locked: LockedPool) -> dict[str, list[Machine]]:
+    """Group the machines by condition, fastest first. The key "" has all, troubled first."""
     fleet: dict[str, list[Machine]] = {name: [] for name in get_args(Condition)}
-    for one in sorted(turn.pool.machines.values(), key=lambda m: (-m.spec.speed, m.number)):
+    for one in sorted(locked.pool.machines.values(), key=lambda m: (-m.spec.speed, m.number)):
         fleet[machines.condition_of(one)].append(one)
     return fleet | {"": [one for each in fleet.values() for one in each]}
 
 
-def _chosen(turn: Turn, history: History, query: OverviewQuery) -> Chosen | None:
-    pool, now = turn.pool, time_of(turn.pool)
+def _chosen(locked: LockedPool, history: History, query: OverviewQuery) -> Chosen | None:
+    pool, now = locked.pool, time_of(locked.pool)
     if (machine := pool.machines.get(query.machine)) is None:
         return None
     past, _ = machines.past_attempts(pool, {query.machine}, history.recent, 0.0, now)

@@ -14,7 +14,7 @@ from flowtime_service.rest.calls import read, reply, respond
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_query
 from flowtime_service.rest.queries import NoQuery
 from flowtime_service.service import service_of
-from flowtime_service.store.turn import Turn
+from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.web.detail import DetailQuery, detail_of
 from flowtime_service.web.overview import OverviewQuery, overview_of
 from flowtime_service.web.replay import replay_of
@@ -58,17 +58,17 @@ async def reference() -> Response:
 @_router.get("/v1/pools/{pool}/overview")
 async def get_overview(request: Request, pool: PoolId) -> Response:
     query = read_query(request, OverviewQuery)
-    return await _timed(request, pool, None, lambda turn, ends: overview_of(turn, query, ends))
+    return await _timed(request, pool, None, lambda locked, ends: overview_of(locked, query, ends))
 
 
 @_router.get("/v1/pools/{pool}/overview/workflows/{workflow}")
 async def get_detail(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     query = read_query(request, DetailQuery)
 
-    async def view(turn: Turn, ends: Mapping[int, float]) -> Struct:
-        await turn.recall_workflow(workflow)
-        found = turn.transaction.workflow(workflow)
-        return await off_loop(len(found.states), detail_of, turn.pool, found, query, ends)
+    async def view(locked: LockedPool, ends: Mapping[int, float]) -> Struct:
+        await locked.recall_workflow(workflow)
+        found = locked.transaction.workflow(workflow)
+        return await off_loop(len(found.states), detail_of, locked.pool, found, query, ends)
 
     return await _timed(request, pool, workflow, view)
 
@@ -83,16 +83,16 @@ async def _timed(
     request: Request,
     pool: str,
     workflow: str | None,
-    view: Callable[[Turn, Mapping[int, float]], Awaitable[Struct]],
+    view: Callable[[LockedPool, Mapping[int, float]], Awaitable[Struct]],
 ) -> Response:
-    """The reply says what its view cost, and the page polls no more often than that allows."""
+    """Report the view's CPU time in a header, from which the page sets its polling rate."""
     ends = await service_of(request).forecasts.ends(pool, workflow, _FORECAST_AGE)
     seconds = 0.0
 
-    async def timed(turn: Turn) -> Struct:
+    async def timed(locked: LockedPool) -> Struct:
         nonlocal seconds
         began = time.process_time()
-        made = await view(turn, ends)
+        made = await view(locked, ends)
         seconds = time.process_time() - began
         return made
 

@@ -1,13 +1,13 @@
-"""What a pool's policy gains: its latest arrivals, simulated under it, the rules and `kube`."""
+"""Compares a pool's policy with the rules and `kube`, by simulating its latest arrivals."""
 
 import asyncio
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
+from flowtime_core.commands.policy import Policy
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.settings import PoolSettings
 from flowtime_core.records.workflow import Workflow
@@ -15,20 +15,17 @@ from flowtime_core.state.pool import Pool
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.history import as_estimated, machines_up
 from flowtime_service.service import Service
-from flowtime_service.store.turn import Turn
+from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.web.history import history_of
 from flowtime_simulator.results import Result
 from flowtime_simulator.simulation import simulate
-
-if TYPE_CHECKING:
-    from flowtime_core.commands.policy import Policy
 
 LEAST_WORKFLOWS = 5
 
 _MOST_TASKS = 2000
 _MOST_MACHINES = 1000
-_SHARE = 0.004  # of a core
-_QUICK_SECONDS = 0.3  # a pool's first replays may take this long in all before the share holds
+_CORE_SHARE = 0.004
+_QUICK_SECONDS = 0.3  # a pool's first replays may take this long before the share applies
 
 _TOO_FEW = f"Policies are compared once {LEAST_WORKFLOWS} recent workflows have finished."
 _TOO_LARGE = (
@@ -65,12 +62,17 @@ _latest: WeakKeyDictionary[Pool, _Latest] = WeakKeyDictionary()
 
 
 async def replay_of(service: Service, name: str) -> Replay:
-    """It is played outside the pool's turn, and again only when there is news and time for it."""
+    """Simulate outside the pool's lock, once more workflows finish and the CPU budget allows."""
 
-    async def gather(turn: Turn) -> tuple[Pool, list[Workflow], list[MachineSpec], "Policy"]:
-        turn.require_pool()
-        recent = (await history_of(turn)).recent
-        return turn.pool, recent, machines_up(turn.pool), await service.policies.for_pool(turn.pool)
+    async def gather(locked: LockedPool) -> tuple[Pool, list[Workflow], list[MachineSpec], Policy]:
+        locked.require_pool()
+        recent = (await history_of(locked)).recent
+        return (
+            locked.pool,
+            recent,
+            machines_up(locked.pool),
+            await service.policies.for_pool(locked.pool),
+        )
 
     pool, recent, fleet, policy = await service.store.read(name, gather)
     latest = _latest.setdefault(pool, _Latest(Replay(why_none="The replay is being made.")))
@@ -93,7 +95,7 @@ async def replay_of(service: Service, name: str) -> Replay:
     replay.made_at, latest.replay, latest.finished = pool.now, replay, finished
     latest.seconds += seconds
     if latest.seconds > _QUICK_SECONDS:
-        latest.next_at = time.monotonic() + seconds / _SHARE
+        latest.next_at = time.monotonic() + seconds / _CORE_SHARE
     return replay
 
 
@@ -108,16 +110,14 @@ def _trace(recent: list[Workflow]) -> list[Arrival]:
 
 
 def _play(
-    trace: list[Arrival], fleet: list[MachineSpec], own: "Policy", settings: PoolSettings
+    trace: list[Arrival], fleet: list[MachineSpec], own: Policy, settings: PoolSettings
 ) -> tuple[Replay, float]:
     from flowtime_planner.policy import BASELINES, RULES
 
-    began, weights = (
-        time.thread_time(),
-        {"shares": settings.shares, "cost_weight": settings.cost_weight},
-    )
+    began = time.thread_time()
+    weights = {"shares": settings.shares, "cost_weight": settings.cost_weight}
 
-    def run(policy: "Policy") -> Result:
+    def run(policy: Policy) -> Result:
         return simulate(trace, fleet, policy, settings.dispatch, settings.order, settings=weights)
 
     results = {name: run(policy) for name, policy in (RULES | {own.name: own}).items()}

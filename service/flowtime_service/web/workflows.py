@@ -35,18 +35,18 @@ class Row(Struct):
     id: str
     hue: int
     state: str
-    trouble: TroubleKind | None
     submitted_at: float
     finished_at: float | None
-    expected_finish: float | None
     tasks: int
     states: dict[str, int]
+    trouble: TroubleKind | None = None
+    expected_finish: float | None = None
     task: str | None = None  # the one that `note` is about
     note: str = ""
 
 
 def wait_of(pool: Pool, workflow: Workflow, task: int) -> str:
-    """Why a ready task waits."""
+    """Say why a ready task waits."""
     reason, detail = why_waiting(pool, workflow, task, now=time_of(pool))
     if reason == "no_match" and pool.fleet.up.bit_count() < len(pool.machines):
         return f"of those that are up, {detail}"
@@ -58,7 +58,7 @@ def is_idle(pool: Pool) -> bool:
 
 
 def stall_of(pool: Pool, workflow: Workflow) -> Trouble | None:
-    """In an idle pool: a task that could long have started, had anyone asked for assignments."""
+    """Find a task of an idle pool that has long waited only because nobody asks for work."""
     now = time_of(pool)
     if now - workflow.last_report_at > _STALLED_SECONDS:
         for task, state in enumerate(workflow.states):
@@ -73,7 +73,7 @@ def is_stuck(pool: Pool, workflow: Workflow, task: int) -> bool:
 
 
 def troubles_of(pool: Pool) -> dict[str, Trouble]:
-    """The worst of each running workflow that has any, by its id."""
+    """Map each troubled running workflow's id to its worst trouble."""
     now = time_of(pool)
     late = (one for one in pool.assignments.values() if is_overdue(one, now))
     found = {one.workflow: Trouble("overdue", one.index) for one in late}
@@ -94,17 +94,8 @@ def troubles_of(pool: Pool) -> dict[str, Trouble]:
 
 
 def ended_row(summary: Summary, tally: Tally) -> Row:
-    row = Row(
-        summary.id,
-        summary.number,
-        summary.state,
-        None,
-        summary.submitted_at,
-        summary.finished_at,
-        None,
-        summary.task_count,
-        tally.states,
-    )
+    times = (summary.submitted_at, summary.finished_at)
+    row = Row(summary.id, summary.number, summary.state, *times, summary.task_count, tally.states)
     if tally.failed_task is not None:
         row.task = tally.failed_task
         row.note = f"failed on {tally.failed_on}" if tally.failed_on else "failed"

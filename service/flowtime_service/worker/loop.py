@@ -29,7 +29,7 @@ class Worker:
         self._settings = settings
         self._trainers: dict[str, Trainer] = {}
         self._failed_at: dict[str, float] = {}
-        self._held: set[str] = set()
+        self._leased: set[str] = set()
 
     async def run(self, stopping: asyncio.Event) -> None:
         redis_away, renewing = False, asyncio.create_task(self._renew_leases())
@@ -51,8 +51,8 @@ class Worker:
     async def visit_pools(self, stopping: asyncio.Event) -> bool:
         """Do one slice of work on each pool. Returns whether there was any."""
         names, busy = await pool_names(self._link), False
-        for name in self._held - set(names):
-            self._let_go(name)
+        for name in self._leased - set(names):
+            self._forget_pool(name)
         for name in names:
             if not stopping.is_set():
                 busy |= await self._visit(name)
@@ -62,7 +62,7 @@ class Worker:
         """Save what is unsaved, and let another worker take the pools at once."""
         for trainer in self._trainers.values():
             await trainer.save()
-        for name in self._held:
+        for name in self._leased:
             await self._store(name).release()
 
     async def _renew_leases(self) -> None:
@@ -70,16 +70,16 @@ class Worker:
         while True:
             await asyncio.sleep(_LEASE_SECONDS / 6)
             with contextlib.suppress(UnavailableError):
-                for name in list(self._held):
+                for name in list(self._leased):
                     await self._store(name).renew(_LEASE_SECONDS)
 
     async def _visit(self, name: str) -> bool:
         if (claim := await self._store(name).claim(_LEASE_SECONDS)) is None:
-            self._let_go(name)
+            self._forget_pool(name)
             return False
-        if not claim.held_before or name not in self._held:
-            self._let_go(name)
-            self._held.add(name)
+        if not claim.held_before or name not in self._leased:
+            self._forget_pool(name)
+            self._leased.add(name)
             metrics.add_pool(name)
         if name not in self._trainers:
             if time.monotonic() - self._failed_at.get(name, -1e9) < _AFTER_ERROR_SECONDS:
@@ -103,9 +103,9 @@ class Worker:
         metrics.ERRORS.labels(name).inc()
         self._failed_at[name] = time.monotonic()
 
-    def _let_go(self, name: str) -> None:
-        if name in self._held:
-            self._held.remove(name)
+    def _forget_pool(self, name: str) -> None:
+        if name in self._leased:
+            self._leased.remove(name)
             self._trainers.pop(name, None)
             self._failed_at.pop(name, None)
             metrics.remove_pool(name)

@@ -1,4 +1,4 @@
-"""How `flowtime serve` keeps one worker running beside it."""
+"""Keeps one worker running beside `flowtime serve`."""
 
 import contextlib
 import logging
@@ -55,8 +55,8 @@ def _keep_running(environment: dict[str, str], stopping: threading.Event) -> Non
 
 
 def _run(command: list[str], environment: dict[str, str], stopping: threading.Event) -> int:
-    # In a group of its own, which Ctrl-C does not reach. In a session of its own, Linux would give
-    # it an equal share of the processors, however low its priority.
+    # The worker gets its own process group, which Ctrl-C does not reach. It gets no session of its
+    # own, because Linux would then give it an equal share of the processors despite its priority.
     with subprocess.Popen(
         command, env=environment, stdin=subprocess.PIPE, process_group=0
     ) as child:

@@ -1,4 +1,4 @@
-"""The training of one pool, a slice at a time, so that one worker can take turns among many."""
+"""The training of one pool, a slice at a time, so that one worker can serve many pools."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 10.0
-_NOT_LEARNING_SECONDS = 3.0  # between looks at such a pool
+_NOT_LEARNING_SECONDS = 3.0  # between reloads of a pool that does not learn
 
 
 class SupersededError(Exception):
@@ -50,18 +50,18 @@ class Trainer:
         self._learner: Learner | None = None
         self._split: ScenarioSplit | None = None  # this round's
         self._busy = False
-        self._looked_at = -math.inf
+        self._reloaded_at = -math.inf
         self._unsaved_since: float | None = None
 
     async def work(self, last_commit: int) -> bool:
         """Do a slice of whatever there is to do, and say whether there was any."""
         lag = max(0, last_commit - self._replica.position.number)
         metrics.LAG.labels(self._name).set(lag)
-        if not self._busy and not self._is_worth_a_look(last_commit):
+        if not self._busy and not self._has_new_commits(last_commit):
             return False
         if not self._snapshot.epoch:
             await self._restore()
-        await self._look()
+        await self._reload()
         metrics.BUSY.labels(self._name).set(1)
         metrics.SEEN.labels(self._name).set(self._decisions)
         self._busy = learns(self._replica.pool) and await self._learn()
@@ -82,9 +82,10 @@ class Trainer:
     def _decisions(self) -> int:
         return self._replica.pool.totals.assignments
 
-    def _is_worth_a_look(self, last_commit: int) -> bool:
+    def _has_new_commits(self, last_commit: int) -> bool:
         return last_commit != self._replica.position.number and (
-            learns(self._replica.pool) or time.monotonic() - self._looked_at > _NOT_LEARNING_SECONDS
+            learns(self._replica.pool)
+            or time.monotonic() - self._reloaded_at > _NOT_LEARNING_SECONDS
         )
 
     async def _restore(self) -> None:
@@ -95,11 +96,11 @@ class Trainer:
         except UnreadableDataError as error:
             log.warning(f"{error}; starting from the active model", extra={"pool": self._name})
 
-    async def _look(self) -> None:
+    async def _reload(self) -> None:
         """Reload the catalogue and then the pool, so that a missed pin fails our next write."""
         epoch, self._snapshot = self._snapshot.epoch, await self._store.read()
         await self._replica.catch_up()
-        self._looked_at = time.monotonic()
+        self._reloaded_at = time.monotonic()
         if not epoch == self._snapshot.epoch == self._replica.position.epoch:
             raise SupersededError
 
@@ -108,10 +109,8 @@ class Trainer:
         new_decisions = self._decisions - progress.round_began_at
         if progress.generations_left is None and new_decisions >= settings.round_decisions:
             progress.round_began_at = self._decisions
-            progress.windows_left, progress.generations_left = (
-                settings.windows,
-                settings.generations,
-            )
+            progress.windows_left = settings.windows
+            progress.generations_left = settings.generations
         if progress.generations_left is None:
             return False
         pool = self._replica.pool
@@ -166,12 +165,12 @@ class Trainer:
         )
         weights = encode_model(candidate) if verdict.usable else None
 
-        await self._look()  # the gate takes a while, and an operator may have stepped in
+        await self._reload()  # the gate takes a while, and an operator may have stepped in
         now = self._snapshot.catalogue
-        stands = learns(self._replica.pool) and now.active == before.active
+        is_valid = learns(self._replica.pool) and now.active == before.active
         after = now.with_version(version, None)
         after = after.with_stand_in(verdict.behind if verdict.usable else was_behind)
-        if not stands or not await self._store.write(
+        if not is_valid or not await self._store.write(
             self._snapshot, after, weights=weights, state=self._state()
         ):
             raise SupersededError

@@ -9,13 +9,13 @@ from flowtime_service.store.recent import MOST_TASKS, latest, latest_ended
 
 
 def learns(pool: Pool) -> bool:
-    """A pinned pool does not, since no candidate could go live in it."""
+    """Whether the pool learns. A pinned one does not, since no candidate could go live."""
     settings = pool.settings
     return settings.learning and settings.policy == "actor" and settings.pinned_model is None
 
 
 class Watcher:
-    """A replica's follower."""
+    """Follows a replica, and keeps the workflows that end in it for training."""
 
     def __init__(self, count: int) -> None:
         self._count = count

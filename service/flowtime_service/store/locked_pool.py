@@ -16,8 +16,8 @@ from flowtime_service.store.archive import Archive
 DEFAULT_POOL = "default"
 
 
-class Turn:
-    """One request's exclusive access to a pool, which lasts until its function returns.
+class LockedPool:
+    """A pool that one request has to itself, until that request's function returns.
 
     A read may use `transaction` to look things up, but runs no command on it.
     """
@@ -80,7 +80,7 @@ class Reply(Struct, frozen=True):
 class Write(Struct, frozen=True):
     """A queued write. `decide` is rerun after a conflict, so it must have no side effects."""
 
-    decide: Callable[[Turn], Awaitable[Reply]]
+    decide: Callable[[LockedPool], Awaitable[Reply]]
     at: float | None = None
     key: bytes | None = None
     fingerprint: bytes = b""  # a hash of the request, which detects a reused key
