@@ -42,13 +42,15 @@ def pool_view(pool: Pool) -> pools.PoolStatus:
 
 def machine_view(machine: Machine) -> machines.MachineStatus:
     spec, health = machine.spec, machine.health or Health()
-    amounts = {
-        "capacity": None if spec.capacity is None else write_amounts(spec.capacity),
-        "occupied": write_amounts(spec.occupied),
-        "free": None if spec.capacity is None else write_amounts(tuple(machine.free.items())),
-    }
+    fields = structs.asdict(spec)
+    fields.update(
+        capacity=None if spec.capacity is None else write_amounts(spec.capacity),
+        occupied=write_amounts(spec.occupied),
+        taints=list(spec.taints),
+    )
     return machines.MachineStatus(
-        **structs.asdict(spec) | amounts | {"taints": list(spec.taints)},
+        **fields,
+        free=None if spec.capacity is None else write_amounts(tuple(machine.free.items())),
         state=machine.state,
         open_assignments=len(machine.occupants) + len(machine.waiting),
         last_seen=machine.last_seen,
