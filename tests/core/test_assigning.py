@@ -12,7 +12,7 @@ from tests.core.pools import Driver, independent, workflow
 
 def reasons(driver):
     listed, total = driver.last.waiting()
-    return {waiting.reason for waiting in listed}, len(listed), total
+    return {reason for _, _, reason, _ in listed}, len(listed), total
 
 
 @pytest.mark.parametrize(

@@ -213,7 +213,7 @@ def test_a_declined_task_goes_elsewhere_at_no_charge(dispatch):
         assert made.machine == machine
         driver.report("declined", made)
     assert driver.assign(at=59) == []
-    assert driver.last.waiting()[0][0].reason == "backoff"
+    assert driver.last.waiting()[0][0][2] == "backoff"
     assert len(driver.assign(at=60)) == 1
     assert submitted.failures(0) == 0
     assert not any(machine.health for machine in driver.pool.machines.values())

@@ -111,7 +111,7 @@ class Assignment(Placement, frozen=True):
         id: str
 
 
-class Waiting(Struct, frozen=True):
+class Waiting(Struct, frozen=True, gc=False):
     workflow: str
     task: str
     reason: Annotated[str, Meta(description=WAITING_REASONS)]

@@ -18,6 +18,7 @@ from flowtime_core.commands.policy import Placement, Plan, Policy, Scope, Waitin
 from flowtime_core.commands.verification import verify_start, verify_stops
 from flowtime_core.errors import ConflictError, InvalidInputError, NotFoundError, quoted
 from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.task import Profile
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
 from flowtime_core.state.pool import Pool
@@ -89,17 +90,28 @@ def list_waiting(
         return [], 0
     first, total = policy.first_ready(pool, scope)
     among = -1 if scope.candidates is None else pool.fleet.named(scope.candidates)
-    listed = []
-    known: dict[object, tuple[WaitingReason, str | None]] = {}
+    listed: list[Waiting] = []
+    # This loop runs a hundred times in most calls. Tasks with one profile wait for one reason, and
+    # neighbours in the list mostly share both their workflow and their profile.
+    by_profile: dict[Profile, tuple[WaitingReason, str | None]] = {}
+    last_workflow = last_profile = None
     for workflow, task, could_start in first:
-        has_own_reason = task in workflow.attempts or task in workflow.paused
-        case = (workflow.key, task) if has_own_reason else workflow.spec.profiles[task]
-        if case not in known:
-            known[case] = why_waiting(pool, workflow, task, among, was_asked=True)
-        reason, detail = known[case]
-        if reason == "busy" and limit_reached and could_start:
+        if workflow is not last_workflow:
+            last_workflow, spec = workflow, workflow.spec
+            id, task_ids, profiles = workflow.id, spec.ids, spec.profiles
+            attempts, paused = workflow.attempts, workflow.paused
+        if task in attempts or task in paused:
+            reason, detail = why_waiting(pool, workflow, task, among, was_asked=True)
+        else:
+            if profiles[task] is not last_profile:
+                last_profile = profile = profiles[task]
+                if profile not in by_profile:
+                    by_profile[profile] = why_waiting(pool, workflow, task, among, was_asked=True)
+                shared = by_profile[profile]
+            reason, detail = shared
+        if limit_reached and could_start and reason == "busy":
             reason = "limit"
-        listed.append(Waiting(workflow.id, workflow.spec.ids[task], reason, detail))
+        listed.append((id, task_ids[task], reason, detail))
     return listed, total
 
 

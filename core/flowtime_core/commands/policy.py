@@ -42,11 +42,8 @@ class Placement(Struct, frozen=True):
     considered: list[Considered] | None = None  # best first, if asked to explain
 
 
-class Waiting(NamedTuple):
-    workflow: str
-    task: str
-    reason: WaitingReason
-    detail: str | None = None
+# A waiting task's workflow, id, reason and detail. A named tuple would be slower to make.
+Waiting = tuple[str, str, WaitingReason, str | None]
 
 
 class Plan(Struct, frozen=True):

@@ -1,6 +1,7 @@
 import asyncio
 from collections.abc import Iterable
 from functools import partial
+from itertools import starmap
 from math import inf
 from typing import Annotated
 
@@ -132,7 +133,7 @@ async def _answer(service: Service, locked: LockedPool, body: AssignRequest) -> 
     if body.dry_run:
         made = [replace(assignment, id=None) for assignment in made]
     (listed, total), again_at = work.waiting(), next_change(locked.pool)
-    waiting, revoked = [Waiting(*one) for one in listed], revoked_view(work.revoked)
+    waiting, revoked = list(starmap(Waiting, listed)), revoked_view(work.revoked)
     return AssignReply(
         made, results, revoked, waiting, total, None if again_at == inf else again_at
     )
