@@ -310,6 +310,9 @@ class Transaction:
             placements.append(Placement(workflow.attempts[proposal.task][-1], considered))
 
         policy.plan(self.pool, scope, record)
+        # The planner's copy skips its own assignments, but must learn when the next trials are due.
+        for id in self.pool.doubted.intersection(one.assignment.machine for one in placements):
+            self.pool.touch_doubts(id)
         self._last_call = (policy, scope, len(placements) == scope.limit)
         if is_whole and len(placements) < scope.limit:
             self.pool.outlook.asked_at = self.pool.now

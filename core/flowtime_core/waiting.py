@@ -39,7 +39,14 @@ def setbacks(workflow: Workflow, task: int) -> list[Assignment]:
     """The attempts whose machines the task keeps off. A single loss is taken for bad luck."""
     is_losing = workflow.losses(task) > 1
     attempts = (a for a in workflow.attempts.get(task, ()) if a.number >= workflow.retried_from)
-    return [a for a in attempts if a.is_charged or (is_losing and a.is_loss)]
+    return [a for a in attempts if _may_be_the_machine(a) or (is_losing and a.is_loss)]
+
+
+def _may_be_the_machine(attempt: Assignment) -> bool:
+    """A task that ran out of memory and booked none may only have had greedy neighbours."""
+    if attempt.cause == "out_of_memory":
+        return not dict(attempt.resources).get("memory")
+    return attempt.is_charged and attempt.cause != "task"
 
 
 def avoids_until(workflow: Workflow, task: int) -> float:

@@ -192,6 +192,49 @@ def test_a_trial_is_on_time_while_a_long_task_runs(dispatch, size):
     assert cluster.health() == {}
 
 
+@pytest.mark.parametrize("task_type", [None, "align"])
+def test_a_long_trial_does_not_put_off_the_next(task_type):
+    fleet = {"large": {"speed": 2, **capacity(cpu=8)}, "small": capacity(cpu=1)}
+    cluster = Cluster(fleet, failing_on(["large"]), retry_delay=1)
+    stream(cluster, independent(1, 1, type=task_type), 3, 5).run(until=50)
+    due, cluster.behave = cluster.pool.machines["large"].health.trial_at, on_time
+    cluster.submit(independent(9, DAY, type=task_type), 55)
+    trials = cluster.run(until=600).on("large")[3:]
+    assert [one.assigned_at for one in trials] == pytest.approx([due, due + 120, due + 360])
+
+
+@POLICIES
+@pytest.mark.parametrize(("machines", "cores", "task_type"), [(4, 8, None), (6, 4, "align")])
+def test_an_outage_of_every_machine_sets_none_aside(policy, machines, cores, task_type):
+    def behave(made):
+        return FAILS if made.assigned_at < 10 else on_time(made)
+
+    cluster = Cluster(equal(machines, **capacity(cpu=cores)), behave, policy)
+    cluster.submit(independent(machines * cores, HOUR, type=task_type), 0)
+    assert not cluster.run(until=5).pool.doubted
+    assert all_finished(cluster.run())
+    assert max(one.assigned_at for one in cluster.attempts) < 60
+
+
+@pytest.mark.parametrize(
+    ("cause", "resources", "again"),
+    [
+        ("task", {}, "fast"),
+        ("out_of_memory", {"memory": "1Gi"}, "fast"),
+        ("out_of_memory", {}, "slow"),
+        ("failed", {}, "slow"),
+    ],
+)
+def test_a_task_that_is_at_fault_goes_back_to_the_best_machine(cause, resources, again):
+    room = capacity(cpu=1, memory="8Gi")
+    cluster = Cluster(
+        {"fast": {"speed": 10, **room}, "slow": room},
+        lambda made: (1, cause) if made.attempt == 1 else on_time(made),
+    )
+    cluster.submit(independent(1, HOUR, resources=resources), 0)
+    assert [one.machine for one in cluster.run().attempts] == ["fast", again]
+
+
 def test_the_pool_asks_to_be_called_when_a_trial_is_due():
     cluster = Cluster({"a": 2, "b": 1}, failing_on("a"))
     stream(cluster, independent(1, DAY), 4, 1).run(until=50)

@@ -181,6 +181,8 @@ def _review(pool: Pool, machine: Machine, health: Health, undo: Journal) -> None
     if health.failing and health.trial_at is None and (is_proven or _few_are_set_aside(pool)):
         health = health.set_aside(pool.now)
     set_health(pool, machine, health, undo)
+    if health.state == "suspect":
+        _release_in_an_outage(pool, health.failing, undo)
     for failure in health.failures if is_proven else ():
         key, _, task = failure.task.partition("-")
         workflow = pool.workflows_by_key.get(key)
@@ -188,6 +190,17 @@ def _review(pool: Pool, machine: Machine, health: Health, undo: Journal) -> None
             here = [a for a in workflow.charged(int(task)) if a.machine == machine.spec.id]
             if here and here[-1].cause in (None, "machine"):
                 _give_back(workflow, here[-1], undo)
+
+
+def _release_in_an_outage(pool: Pool, traits: tuple[Trait, ...], undo: Journal) -> None:
+    """If every machine fails such tasks, those that failed first are no worse than the rest."""
+    up = (machine for machine in pool.machines.values() if machine.state == "up")
+    if not all(machine.health and machine.health.fails(traits) for machine in up):
+        return
+    for id in sorted(pool.doubted):
+        health = pool.machines[id].health
+        if health and health.state == "suspect" and set(health.failing) <= set(traits):
+            set_health(pool, pool.machines[id], replace(health, trial_at=None), undo)
 
 
 def _few_are_set_aside(pool: Pool) -> bool:
