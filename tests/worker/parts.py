@@ -46,7 +46,7 @@ def like_slack(sign=1.0, temperature=0.05):
     """It follows `slack`, or at a `sign` of -1 does the opposite. Every layer has a small say."""
     noise = np.random.default_rng(0).normal(0, 0.02, layout.WEIGHT_COUNT)
     weights = (0.1 * fresh_weights(0) + noise).astype(np.float32)
-    layout.tensors_of(weights)["skip.weight"][0, layout.SLACK_REGRET] = 5 * sign
+    layout.tensors_of(weights)["skip.weight"][0, [layout.SLACK_REGRET, layout.GIVES_WAY]] = 5 * sign
     return Model(weights, temperature)
 
 
