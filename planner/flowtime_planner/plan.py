@@ -187,6 +187,7 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
 
     seconds = offer.fetch + offer.run
     task.is_seated = machine.has_capacity or machine.occupants < machine.slots
+    scarcity.drop_unspent_time(machine)
     occupancy.join(s, call.task)
     task.due = pool.now + seconds if task.is_seated else queues.extend(s, machine, seconds)
     share = cost.machine_share(s, task.profile, offer.machine)

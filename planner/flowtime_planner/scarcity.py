@@ -41,6 +41,29 @@ def pressure(s: State, machine: MachineRow) -> float:
     """From 0, where no choosy task needs the machine, towards 1."""
     pool = s.pool
     live = machine.demand / (1000 * _TICKS * max(pool.typical_path, 1e-30))
-    span = machine.span + machine.slots * max(0.0, pool.now - machine.reach)
-    wanted = _LIVE_WEIGHT * live + (machine.needed / span if span > 0 else 0.0)
+    spent, reach = _really_spent(machine)
+    span = spent * machine.span + machine.slots * max(0.0, pool.now - reach)
+    wanted = _LIVE_WEIGHT * live + (spent * machine.needed / span if span > 0 else 0.0)
     return wanted / (1 + wanted)
+
+
+@compiled
+def drop_unspent_time(machine: MachineRow) -> None:
+    """Correct the machine's usage before a placement adds to it."""
+    spent, machine.reach = _really_spent(machine)
+    machine.work *= spent
+    machine.span *= spent
+    machine.needed *= spent
+
+
+@compiled
+def _really_spent(machine: MachineRow) -> tuple[float, float]:
+    """Give the share of the remembered time that was really spent, and when it ended.
+
+    Usage is counted from estimates. If a machine fell idle sooner than they said, it would
+    otherwise be kept free for hours on account of work that it never did.
+    """
+    early = machine.slots * (machine.reach - machine.idle_since)
+    if machine.occupants or early <= 0 or machine.needed <= 0 or machine.span <= 0:
+        return 1.0, machine.reach
+    return max(0.0, 1 - early / machine.span), machine.idle_since

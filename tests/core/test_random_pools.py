@@ -10,11 +10,6 @@ from tests.core.random_pools import FAULTS_END, HOUR, RECOVERED, draw_case
 from tests.core.watched_cluster import WatchedCluster
 
 SEEDS = range(24)
-KEPT_TOO_LONG = pytest.mark.xfail(
-    reason="overstated tasks that only one machine fits keep other work off it for hours",
-    strict=True,
-)
-SEEDS_WITH_KNOWN_FAULT = [pytest.param(n, marks=KEPT_TOO_LONG) if n == 6 else n for n in SEEDS]
 
 
 @cache
@@ -34,14 +29,14 @@ def test_every_task_that_fits_starts_in_bounded_time(seed):
             assert wait.seconds <= 3 * wait.longest_run + (60 if wait.is_urgent else backlog), wait
 
 
-@pytest.mark.parametrize("seed", SEEDS_WITH_KNOWN_FAULT)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_no_sound_machine_stays_idle_beside_work_that_fits_it(seed):
     _, *clusters = played(seed)
     for cluster in clusters:
         assert cluster.worst_idleness.seconds <= HOUR, cluster.worst_idleness
 
 
-@pytest.mark.parametrize("seed", SEEDS_WITH_KNOWN_FAULT)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_once_faults_stop_flowtime_is_within_5_percent_of_a_pool_that_never_had_them(seed):
     case, *clusters = played(seed)
     late = [number for number, arrival in enumerate(case.arrivals) if arrival.at >= RECOVERED]
