@@ -14,6 +14,7 @@ WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "p
 # it failed on for this long or for ten of its runs, and those that it lost for this long or for one
 # run. Without that limit it could wait for ever beside an idle machine.
 PATIENCE = 60.0
+_FIRST_AVOIDANCE = 300.0  # the most seconds that a task keeps off a machine after one failure
 LONGEST_BACKOFF = 1024  # times `retry_delay`
 _SOON = 1.0  # a wall clock's timeouts are applied within this
 
@@ -50,10 +51,16 @@ def _may_be_the_machine(attempt: Assignment) -> bool:
 
 
 def avoids_until(workflow: Workflow, task: int) -> float:
+    """Give the time until which a task would rather wait than go back where it had a setback.
+
+    One failure is thin evidence, so even a long task soon tries an idle machine again.
+    """
     if not (left := setbacks(workflow, task)):
         return -inf
-    runs = 10 if left[-1].is_charged else 1
-    return (left[-1].ended_at or 0.0) + max(PATIENCE, runs * left[-1].duration)
+    wait = left[-1].duration
+    if left[-1].is_charged:
+        wait = min(10 * wait, _FIRST_AVOIDANCE if len(left) == 1 else inf)
+    return (left[-1].ended_at or 0.0) + max(PATIENCE, wait)
 
 
 def next_change(pool: Pool) -> float:

@@ -13,6 +13,7 @@ from flowtime_planner.state import CPU, Offer, State, TaskRow
 
 # A task takes up to this much longer elsewhere, to keep off a scarce resource that it does not use.
 TOLERATED_DELAY = 0.2
+_LONG = 600.0  # seconds; a shorter task cannot keep a scarce resource idle for long
 
 
 @compiled
@@ -58,16 +59,23 @@ def _sharers(s: State, task: TaskRow, offer: Offer) -> int:
 
 @compiled
 def _drop_scarce(s: State, task: TaskRow) -> None:
-    """A task that took a GPU machine's cores would strand its GPUs, whoever needs them later."""
+    """A task that took a GPU machine's cores would strand its GPUs, whoever needs them later.
+
+    So it goes there only to be spared a real delay. If it is long, and could start elsewhere at
+    once, it must also leave half of that machine's cores free.
+    """
     call, unused, now = s.call, ~s.profiles[task.profile].asks, s.pool.now
-    elsewhere, kept = inf, 0
+    elsewhere, starts_elsewhere, kept = inf, False, 0
     for at in range(call.offers):
         if not s.machines[s.offers[at].machine].scarce & unused:
             elsewhere = min(elsewhere, _expense(s, task, s.offers[at], now))
+            starts_elsewhere |= s.offers[at].start == now
     for at in range(call.offers):
         offer = s.offers[at]
-        strands = s.machines[offer.machine].scarce & unused
-        if not strands or elsewhere > (1 + TOLERATED_DELAY) * _expense(s, task, offer, now):
+        if not s.machines[offer.machine].scarce & unused or (
+            elsewhere > (1 + TOLERATED_DELAY) * _expense(s, task, offer, now)
+            and (not starts_elsewhere or offer.run <= _LONG or _leaves_half(s, task, offer.machine))
+        ):
             s.offers[kept] = offer
             kept += 1
     call.offers = kept
@@ -80,3 +88,11 @@ def _expense(s: State, task: TaskRow, offer: Offer, now: float) -> float:
     if weight:
         seconds += weight * cost.price(s, task, offer.machine) * (offer.fetch + offer.run)
     return seconds
+
+
+@compiled
+def _leaves_half(s: State, task: TaskRow, machine: int) -> bool:
+    at = machine * s.pool.resources + CPU
+    need = s.needs[task.profile * s.pool.resources + CPU]
+    need += cost.default_cpu(s, task.profile, machine)
+    return s.free[at] - need >= s.capacities[at] / 2

@@ -31,6 +31,31 @@ def test_plain_tasks_keep_off_a_scarce_resource(policy, scarce, nodes, tasks, sp
 
 
 @DEFAULT_AND_RULE
+@pytest.mark.parametrize("speed", [1.25, 2.0, 4.0])
+@pytest.mark.parametrize("tasks", [4, 16])
+def test_plain_tasks_leave_half_of_a_faster_gpu_machine_free(policy, speed, tasks):
+    plain = machine("a", cpu=32), machine("b", cpu=32)
+    driver = pool_of(machine("gpu", speed, cpu=16, gpu=1), *plain, policy=policy)
+    driver.submit(independent(tasks, 3000, resources={"cpu": 4}), "plain")
+    assert counts(driver.assign()).get("gpu", 0) <= 2
+    driver.submit(independent(1, resources={"cpu": 8, "gpu": 1}), "model", at=20)
+    assert counts(driver.assign())["gpu"] == 1
+
+
+@DEFAULT_AND_RULE
+@pytest.mark.parametrize("runtime", [3600, 36_000])
+def test_one_failure_keeps_a_long_task_off_an_idle_machine_for_minutes_only(policy, runtime):
+    driver = pool_of(machine("a", cpu=1), machine("b", cpu=1), policy=policy)
+    driver.submit(independent(1, 10**6), "blocker")
+    driver.assign()
+    driver.submit(independent(1, runtime), "long")
+    (first,) = driver.assign()
+    driver.report("failed", first, at=5)
+    assert driver.assign(at=100) == []
+    assert counts(driver.assign(at=305)) == {first.machine: 1}
+
+
+@DEFAULT_AND_RULE
 def test_plain_tasks_use_a_gpu_machine_that_spares_them_a_real_delay(policy):
     full = pool_of(machine("n", cpu=8), machine("gpu", cpu=8, gpu=1), policy=policy)
     full.submit(independent(4, 3000, resources={"cpu": 4}))
