@@ -64,6 +64,10 @@ def _carry_out(context: Context, scope: Scope, plan: Plan) -> list[Placement]:
         placements.append(Placement(workflow.attempts[start.task][-1], plan.considered.get(index)))
     if plan.after_starts is not None:
         plan.after_starts()
+    if pool.doubted:
+        # The planner's copy skips its own starts, but must learn when the next trials are due.
+        for id in pool.doubted.intersection(start.machine for start in plan.starts):
+            pool.touch_doubts(id)
     if plan.stops:
         verify_stops(pool, scope, plan.stops)
         endings.stop(context, plan.stops)

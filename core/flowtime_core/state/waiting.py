@@ -15,6 +15,7 @@ WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "p
 # that it failed on (or for ten of its runs, if that is longer) and one that it lost (or for one
 # run). Without a time limit, it could wait for ever beside an idle machine.
 PATIENCE = 60.0
+_FIRST_AVOIDANCE = 300.0  # the most seconds that a task keeps off a machine after one failure
 LONGEST_BACKOFF = 1024  # times `retry_delay`
 _SOON = 1.0  # a wall clock's timeouts are applied within this
 
@@ -40,14 +41,27 @@ def setbacks(workflow: Workflow, task: int) -> list[Assignment]:
     """List the attempts whose machines the task avoids. A single loss counts as bad luck."""
     is_losing = workflow.losses(task) > 1
     attempts = (a for a in workflow.attempts.get(task, ()) if a.number >= workflow.retried_from)
-    return [a for a in attempts if a.is_charged or (is_losing and a.is_loss)]
+    return [a for a in attempts if _may_be_the_machine(a) or (is_losing and a.is_loss)]
+
+
+def _may_be_the_machine(attempt: Assignment) -> bool:
+    """A task that ran out of memory and booked none may only have had greedy neighbours."""
+    if attempt.cause == "out_of_memory":
+        return not dict(attempt.resources).get("memory")
+    return attempt.is_charged and attempt.cause != "task"
 
 
 def avoids_until(workflow: Workflow, task: int) -> float:
+    """Give the time until which a task would rather wait than go back where it had a setback.
+
+    One failure is thin evidence, so even a long task soon tries an idle machine again.
+    """
     if not (left := setbacks(workflow, task)):
         return -inf
-    runs = 10 if left[-1].is_charged else 1
-    return (left[-1].ended_at or 0.0) + max(PATIENCE, runs * left[-1].duration)
+    wait = left[-1].duration
+    if left[-1].is_charged:
+        wait = min(10 * wait, _FIRST_AVOIDANCE if len(left) == 1 else inf)
+    return (left[-1].ended_at or 0.0) + max(PATIENCE, wait)
 
 
 def next_change(pool: Pool) -> float:
