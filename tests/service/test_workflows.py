@@ -51,13 +51,10 @@ def test_a_file_is_taken_as_it_is(pool, file, padding):
 
 
 @pytest.mark.parametrize("padding", [0, 100_000], ids=["inline", "in a child process"])
-def test_a_file_repeats_what_was_read_in_it_before_cores_were_kept(pool, padding):
+def test_a_file_with_requests_added_is_no_repeat(pool, padding):
     pool.ok("POST", "/workflows", content=DAX, id="w")
     file = DAX.replace(b'runtime="4"', b'runtime="4" cores="8"') + b"\n" * padding
-    assert pool.send("POST", "/workflows", content=file, id="w").status_code == 200
-    assert (
-        pool.send("POST", "/workflows", content=file.replace(b"4", b"5"), id="w").status_code == 409
-    )
+    assert pool.send("POST", "/workflows", content=file, id="w").status_code == 409
 
 
 @pytest.mark.parametrize("padding", [0, 100_000], ids=["inline", "in a child process"])
