@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.common.inputs import code_digest, require_reference_data
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_formats.workflows import read_workflow_file
+from flowtime_formats.workflows.detect import read_workflow_file
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import Model, read_model
 from flowtime_model.rollouts import run

@@ -24,7 +24,8 @@ from benchmarks.common.checks import Checks
 from flowtime_client import Client
 from flowtime_client.dask import DaskOrchestrator, measured_bandwidth
 from flowtime_formats.fleets import read_fleet
-from flowtime_simulator.generator import SHAPES, generate_trace, generate_workflow
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.workflows import SHAPES, generate_workflow
 from tests.servers import ApiServer
 
 checks = Checks("engines.dask_cluster")

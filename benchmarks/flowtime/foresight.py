@@ -12,7 +12,7 @@ from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.rollouts import run
 from flowtime_planner.policy import BASELINES, RULES
 from flowtime_planner.simulate.forecast import Forecast
-from flowtime_simulator.orchestrator import orchestrate
+from flowtime_simulator.orchestrator import Orchestrator
 from flowtime_simulator.simulation import LocalScheduler
 
 checks = Checks("flowtime.foresight")
@@ -60,7 +60,7 @@ def with_forecasts(trace, fleet):
         id = f"w{len(expected)}"
         expected.append(Forecast(scheduler.pool, RULES["slack"]).ends()[id] - scheduler.pool.now)
 
-    result = orchestrate(trace, fleet, scheduler, on_arrival=forecast)
+    result = Orchestrator(trace, fleet, scheduler, on_arrival=forecast).run()
     pairs = zip(expected, result.flowtimes, strict=True)
     return result, [abs(told - real) / real for told, real in pairs]
 
@@ -72,7 +72,8 @@ def rows():
         known, errors = with_forecasts(trace, fleet)
         kube = run(scenario._replace(trace=trace), BASELINES["kube"]).mean_flowtime
         means = [
-            orchestrate(trace, fleet, Discovering(typed)).mean_flowtime for typed in (True, False)
+            Orchestrator(trace, fleet, Discovering(typed)).run().mean_flowtime
+            for typed in (True, False)
         ]
         gaps = [mean / known.mean_flowtime - 1 for mean in means]
         unknown = [f"{mean:,.1f} ({gap:+.0%})" for mean, gap in zip(means, gaps, strict=True)]

@@ -12,8 +12,10 @@ import numpy as np
 from benchmarks.common.inputs import require_reference_data
 from flowtime_core.records.dag import shape_of
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_formats.workflows import read_workflow_file
-from flowtime_simulator.generator import PIPELINE_SIZES, SHAPES, generate_workflows, with_data
+from flowtime_formats.workflows.detect import read_workflow_file
+from flowtime_simulator.generator.demands import with_data
+from flowtime_simulator.generator.pipelines import PIPELINE_SIZES
+from flowtime_simulator.generator.workflows import SHAPES, generate_workflows
 from tests.shared_data import SHARED
 
 COUNT = 400

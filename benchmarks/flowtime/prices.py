@@ -16,7 +16,8 @@ from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.policy import RULES
-from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.workflows import generate_workflows
 from tests.shared_data import ROOT
 
 checks = Checks("flowtime.prices")

@@ -14,12 +14,12 @@ from benchmarks.common.tables import print_table
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.fleets import read_fleet
-from flowtime_formats.workflows import read_workflow_file
+from flowtime_formats.workflows.detect import read_workflow_file
 from flowtime_model.compare.intervals import paired_gap
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.generator import generate_trace
+from flowtime_simulator.generator.arrivals import generate_trace
 from flowtime_simulator.results import lower_bound
 from tests.shared_data import SHARED
 

@@ -10,7 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from flowtime_client import Client, Pool
 from flowtime_model.scenario import Scenario
-from flowtime_simulator.replay import replay
+from flowtime_simulator.orchestrator import Orchestrator
+from flowtime_simulator.replay import RemoteScheduler
 from tests.servers import ApiServer, RedisServer, free_port, wait_for
 
 # A real pool leaves its worker hours for each round, and a replay leaves it seconds. So the replay
@@ -37,7 +38,9 @@ def live(scenario: Scenario) -> Lived:
         pool = client.pool("learning")
         pool.configure(clock="manual", dispatch=scenario.dispatch)
         pace = _Pace(pool, port)
-        result = replay(scenario.trace, scenario.fleet, pool, on_arrival=pace.on_arrival)
+        result = Orchestrator(
+            scenario.trace, scenario.fleet, RemoteScheduler(pool), on_arrival=pace.on_arrival
+        ).run()
         counters = _scrape(port)
     if None in result.flowtimes or counters["errors_total"]:
         raise RuntimeError(f"the run went wrong: {counters}")

@@ -11,7 +11,8 @@ from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
-from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.workflows import generate_workflows
 
 GPU = {"gpu": "yes"}
 # The fastest machines are few, and some tasks need one.

@@ -15,7 +15,7 @@ from benchmarks.common.inputs import code_digest, require_reference_data
 from benchmarks.common.tables import print_table
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_formats.workflows import read_workflow_file
+from flowtime_formats.workflows.detect import read_workflow_file
 from flowtime_model.actor import actor_of
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch

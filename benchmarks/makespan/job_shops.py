@@ -8,7 +8,7 @@ from benchmarks.common.checks import Checks
 from benchmarks.common.inputs import require_reference_data
 from benchmarks.common.tables import print_table
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_formats.workflows import read_job_shop_file
+from flowtime_formats.workflows.job_shop import read_job_shop_file
 from flowtime_model.batch.bound import least_makespan
 from flowtime_model.batch.search import plan_batch
 from flowtime_model.rollouts import run

@@ -15,7 +15,8 @@ from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import CALM, Disturbances
-from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.workflows import generate_workflows
 
 checks = Checks("reliability.healing")
 

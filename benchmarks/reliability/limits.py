@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.common.checks import Checks
 from flowtime_core.limits import MAX_TASKS
-from flowtime_formats.workflows import MAX_FILE_BYTES
+from flowtime_formats.documents.bounds import MAX_FILE_BYTES
 from flowtime_service.rest.protocol import STALL_SECONDS
 from tests.servers import ApiServer, RedisServer
 

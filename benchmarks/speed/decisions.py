@@ -18,7 +18,8 @@ from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.simulate import rollout
-from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.workflows import generate_workflows
 from flowtime_simulator.simulation import LocalScheduler, simulate
 
 TURNS = 7

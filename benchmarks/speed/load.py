@@ -10,8 +10,8 @@ from os import urandom
 import msgspec
 import numpy as np
 
-from flowtime_formats.workflows import write_workflow
-from flowtime_simulator.generator import generate_workflows
+from flowtime_formats.workflows.native import write_workflow
+from flowtime_simulator.generator.workflows import generate_workflows
 
 
 def post(path, body):

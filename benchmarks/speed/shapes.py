@@ -13,7 +13,8 @@ from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_formats.workflows import read_workflow, write_workflow
+from flowtime_formats.workflows.detect import read_workflow
+from flowtime_formats.workflows.native import write_workflow
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from flowtime_simulator.simulation import simulate

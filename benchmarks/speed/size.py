@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.speed import Line
 from benchmarks.speed.round_trips import register
-from flowtime_formats.workflows import write_workflow
-from flowtime_simulator.generator import generate_workflow, generate_workflows
+from flowtime_formats.workflows.native import write_workflow
+from flowtime_simulator.generator.workflows import generate_workflow, generate_workflows
 from tests.servers import ApiServer, RedisServer
 
 POOL = "/v1/pools/default"

@@ -1,13 +1,14 @@
 """`flowtime compare`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from flowtime_cli import options
-from flowtime_cli.inspect import TemplatePaths
+from flowtime_cli.printing import progress
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.settings import DEFAULTS, Dispatch
 
@@ -17,15 +18,7 @@ if TYPE_CHECKING:
     from flowtime_simulator.disturbances import Disturbances
 
 _LOADS, _FLEET, _COUNT, _TRACES = (0.2, 0.5, 0.8), "6x4", 200, 5
-_DISPATCHES: dict[str, tuple[Dispatch, ...]] = {
-    "queue": ("queue",),
-    "hold": ("hold",),
-    "both": ("queue", "hold"),
-}
-
-
-def _generated(text: str, **more: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Without trace files", **more)
+_generated = partial(options.in_panel, "Without trace files")
 
 
 @options.with_conditions
@@ -95,16 +88,17 @@ def compare(
     workflow: Annotated[
         list[Path] | None, _generated("A file to draw from. Repeatable.", show_default="generated")
     ] = None,
-    templates: TemplatePaths = None,
+    templates: options.TemplatePaths = None,
     *,
     settings: dict[str, Any],
-    bad_luck: "Disturbances",
+    disturbances: "Disturbances",
 ) -> None:
     """Play the same traces with several policies, and set each against the best rule."""
-    from flowtime_cli.terminal import progress
+    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.workflows.detect import read_with_warnings
     from flowtime_formats.workflows.template_files import read_templates
     from flowtime_model.compare import comparison
-    from flowtime_model.compare.cases import cases_of_files
+    from flowtime_model.compare.cases import TraceGenerator, cases_of_files
     from flowtime_model.compare.contenders import contenders_of
     from flowtime_model.executors import open_executor
 
@@ -116,14 +110,17 @@ def compare(
     if files:
         cases = cases_of_files(files, fleet, separately, library)
     else:
+        machines = read_fleet(_FLEET if fleet is None else fleet)
+        workflows = [read_with_warnings(file, library) for file in workflow or ()]
         seeds = range(seed, seed + (traces or _TRACES))
-        cases = _generated_cases(
-            fleet, workflow or [], library, count, seeds, rate or [], load or []
-        )
+        generator = TraceGenerator(machines, workflows, count or _COUNT, seeds)
+        cases = generator.cases(rate or [], load or (() if rate else _LOADS))
+    modes: tuple[Dispatch, ...] = ("queue", "hold") if dispatch == "both" else (dispatch,)
+    held: tuple[Dispatch, ...] = ("hold",)  # the only mode of a pool with capacities
     cases = [
-        case.played_with(mode, order, bad_luck, settings)
+        case.played_with(mode, order, disturbances, settings)
         for case in cases
-        for mode in _DISPATCHES["hold" if case.has_capacities else dispatch]
+        for mode in (held if case.has_capacities else modes)
     ]
     _check_pictures(cases, plot, gantt)
     with_kube = any(case.has_capacities or case.observed for case in cases)
@@ -133,31 +130,6 @@ def compare(
         comparisons = comparison.compare(cases, contenders, executor, step)
     _show(comparisons, as_json)
     _draw(comparisons, plot, gantt)
-
-
-def _generated_cases(
-    fleet: str | None,
-    files: list[Path],
-    templates: list[dict[str, Any]],
-    count: int | None,
-    seeds: range,
-    rates: list[float],
-    loads: list[float],
-) -> "list[Case]":
-    from flowtime_formats.documents.text import shown
-    from flowtime_formats.fleets import read_fleet
-    from flowtime_formats.workflows import read_workflow_file
-    from flowtime_model.compare.cases import TraceGenerator
-
-    machines = read_fleet(_FLEET if fleet is None else fleet)
-    workflows = []
-    for file in files:
-        workflow, _, warnings, *_ = read_workflow_file(file, templates)
-        workflows.append(workflow)
-        for warning in warnings:
-            typer.echo(f"{shown(file)}: {warning}", err=True)
-    generator = TraceGenerator(machines, workflows, count or _COUNT, seeds)
-    return generator.cases(rates, loads if rates or loads else _LOADS)
 
 
 def _check_pictures(cases: "list[Case]", plot: Path | None, gantt: Path | None) -> None:

@@ -3,22 +3,16 @@
 import math
 from collections.abc import Iterator
 
-from flowtime_cli.terminal import CAUSES, money
+from flowtime_cli.printing import CAUSES, counted, money
 from flowtime_core.errors import quoted
 from flowtime_model.compare.comparison import Comparison, Standing
 from flowtime_model.compare.intervals import CONFIDENCE, MIN_BATCH_SIZE
 from flowtime_model.compare.observed import caveats
 
-_GAPS = ("Gap to the best rule", "Gap to observed")
-_FIGURES = (
-    "mean_flowtime",
-    "p95_flowtime",
-    "max_flowtime",
-    "lower_bound",
-    "makespan",
-    "cost",
-    "unfinished",
-)
+_TIMES = ("Mean", "Lower bound", "95th", "Worst", "Makespan")
+_COLUMNS = ("Policy", *_TIMES, "Cost", "Unfinished", "Gap to the best rule", "Gap to observed")
+_FLOWTIMES = ("mean_flowtime", "p95_flowtime", "max_flowtime")
+_FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "cost", "unfinished")
 
 
 def as_json(comparison: Comparison) -> dict[str, object]:
@@ -40,20 +34,7 @@ def as_json(comparison: Comparison) -> dict[str, object]:
 
 def as_text(comparison: Comparison) -> str:
     ranked = sorted(comparison.standings, key=_place)
-    rows = [
-        [
-            "Policy",
-            "Mean",
-            "Lower bound",
-            "95th",
-            "Worst",
-            "Makespan",
-            "Cost",
-            "Unfinished",
-            *_GAPS,
-        ],
-        *(_row(standing, comparison) for standing in ranked),
-    ]
+    rows = [list(_COLUMNS), *(_row(standing, comparison) for standing in ranked)]
     # A mean is over the workflows that its policy finished, and so is the bound beside it.
     bounds_differ = any(len(one.overall.finished) != comparison.paired_workflows for one in ranked)
     if not bounds_differ:
@@ -88,7 +69,7 @@ def _on_observed(comparison: Comparison) -> list[str]:
 def warnings_of(comparison: Comparison) -> Iterator[str]:
     place = f"{comparison.case.name}, {comparison.case.scenarios[0].dispatch}"
     for standing in comparison.standings:
-        for other in sorted(standing.stand_ins):
+        for other in standing.stand_ins:
             name = quoted(standing.contender.name)
             yield f"{place}: {quoted(other)} made decisions in place of {name}"
     if left_out := _workflows(comparison) - comparison.paired_workflows:
@@ -112,15 +93,15 @@ def _figures(standing: Standing) -> dict[str, object]:
         "measured": standing.contender.is_measured,
         "gap_to_observed": standing.gap_to_observed and standing.gap_to_observed.share,
         "margin_to_observed": standing.gap_to_observed and standing.gap_to_observed.margin,
-        "stand_ins": sorted(standing.stand_ins),
+        "stand_ins": standing.stand_ins,
     }
 
 
 def _heading(comparison: Comparison) -> str:
     case = comparison.case
-    workflows, load = _counted(_workflows(comparison), "workflow"), case.load
+    workflows, load = counted(_workflows(comparison), "workflow"), case.load
     return (
-        f"{case.name}: {workflows} in {_counted(len(case.scenarios), 'trace')}, "
+        f"{case.name}: {workflows} in {counted(len(case.scenarios), 'trace')}, "
         + ("" if load is None else f"measured load {load:.2f}, ")
         + f"dispatch {case.scenarios[0].dispatch}, order {case.scenarios[0].order}"
     )
@@ -132,7 +113,7 @@ def _row(standing: Standing, comparison: Comparison) -> list[str]:
     times = result.mean_flowtime, result.lower_bound, *tail, result.makespan
     is_best = standing.contender is comparison.best_rule and comparison.paired_workflows > 0
     return [
-        standing.contender.name + "".join(f" (with {name})" for name in sorted(standing.stand_ins)),
+        standing.contender.name + "".join(f" (with {name})" for name in standing.stand_ins),
         *map(_seconds, times),
         money(result.cost),
         f"{len(result.flowtimes) - len(result.finished):,}",
@@ -154,10 +135,6 @@ def _place(standing: Standing) -> float:
 
 def _workflows(comparison: Comparison) -> int:
     return len(comparison.standings[0].overall.flowtimes)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _seconds(time: float) -> str:

@@ -54,7 +54,9 @@ def _feed_demo(url: str, token: str | None, pool: str) -> None:
 
     try:
         with Client(url, token=token) as client:
-            cluster = LiveCluster(client.pool(pool), *_setting(pool == _CLUSTER, _FLEET, Load()))
+            cluster = LiveCluster(
+                client.pool(pool), *_fleet_and_load(pool == _CLUSTER, _FLEET, Load())
+            )
             if pool == _CLUSTER:
                 typer.echo(f"Flowtime is running at {url}/?pool={pool} (Ctrl-C stops it)")
             cluster.run()
@@ -62,7 +64,7 @@ def _feed_demo(url: str, token: str | None, pool: str) -> None:
         log.error(f"the demo's traffic has stopped: {error.detail}")
 
 
-def _setting(is_cluster: bool, fleet: str, load: "Load") -> tuple[list[MachineSpec], "Load"]:
+def _fleet_and_load(is_cluster: bool, fleet: str, load: "Load") -> tuple[list[MachineSpec], "Load"]:
     from flowtime_formats.fleets import read_fleet
     from flowtime_simulator.live import FAULTY_MACHINE, sized_fleet
 
@@ -92,7 +94,7 @@ def traffic(
     from flowtime_client import Client
     from flowtime_simulator.live import LiveCluster, Load
 
-    machines, load = _setting(cluster, fleet, Load(rate, speedup, failure_rate, seed))
+    machines, load = _fleet_and_load(cluster, fleet, Load(rate, speedup, failure_rate, seed))
     with Client(url, token=token) as client:
         client.wait_until_ready(_READY_SECONDS)
         live = LiveCluster(client.pool(pool), machines, load)

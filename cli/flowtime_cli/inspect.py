@@ -1,19 +1,12 @@
 """`flowtime inspect`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-TemplatePaths = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--templates",
-        metavar="PATH",
-        help="A file or folder with the Argo templates that a workflow refers to. Repeatable.",
-    ),
-]
+from flowtime_cli.options import AsJson, TemplatePaths
+from flowtime_cli.printing import show_json, show_rows
 
 
 def inspect(
@@ -24,7 +17,7 @@ def inspect(
         ),
     ],
     templates: TemplatePaths = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check a workflow file, and print its size and what was assumed in reading it."""
     from flowtime_formats.documents.text import located, read_bytes, shown
@@ -34,7 +27,7 @@ def inspect(
     with located(shown(file)):
         summary = _summary(read_bytes(file), library)
     if as_json:
-        typer.echo(json.dumps(summary))
+        show_json(summary)
         return
     counted = [name for name in ("jobs", "machines", "tasks", "edges") if name in summary]
     rows = [
@@ -44,13 +37,13 @@ def inspect(
         ("Critical path", f"{summary['critical_path']:,.3f} s"),
         *(("Warning", warning) for warning in summary["warnings"]),
     ]
-    for name, value in rows:
-        typer.echo(f"{name:<15}{value}")
+    show_rows(rows)
 
 
 def _summary(data: bytes, templates: list[dict[str, Any]]) -> dict[str, Any]:
     from flowtime_formats.documents.text import UnknownFormatError
-    from flowtime_formats.workflows import read_job_shop, read_workflow
+    from flowtime_formats.workflows.detect import read_workflow
+    from flowtime_formats.workflows.job_shop import read_job_shop
 
     summary: dict[str, Any]
     try:

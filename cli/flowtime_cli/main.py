@@ -9,14 +9,13 @@ from flowtime_cli import pool, workflows
 from flowtime_cli.compare import compare
 from flowtime_cli.demo import demo, traffic
 from flowtime_cli.inspect import inspect
+from flowtime_cli.kubernetes import kubernetes
 from flowtime_cli.models import app as models_app
 from flowtime_cli.plan import plan
-from flowtime_cli.serve import serve
+from flowtime_cli.serve import serve, worker
 from flowtime_cli.simulate import replay, simulate, trace
 from flowtime_cli.train import train
 from flowtime_cli.why import why
-from flowtime_cli.worker import worker
-from flowtime_controller.cli import kubernetes
 from flowtime_core.errors import FlowtimeError, plain
 from flowtime_dlt.cli import app as dlt_app
 
@@ -51,18 +50,10 @@ def _root(
     pass
 
 
-app.command()(serve)
-app.command()(worker)
-app.command()(kubernetes)
-app.command()(demo)
-app.command()(inspect)
-app.command()(trace)
-app.command()(simulate)
-app.command()(replay)
-app.command()(train)
-app.command()(compare)
-app.command()(plan)
-app.command()(traffic)
+_SERVERS = (serve, worker, kubernetes)
+_TOOLS = (demo, inspect, trace, simulate, replay, train, compare, plan, traffic)
+for command in (*_SERVERS, *_TOOLS):
+    app.command()(command)
 for command in (
     pool.status,
     workflows.submit,

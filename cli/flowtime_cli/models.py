@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
-from flowtime_cli.connection import Connection, with_connection
-from flowtime_cli.options import AsJson
-from flowtime_core.errors import InvalidInputError
+from flowtime_cli.options import AsJson, Connection, with_connection
+from flowtime_cli.printing import show_json, show_rows
+from flowtime_formats.documents.text import writing
 
 if TYPE_CHECKING:
     from flowtime_client.api.models import Models
@@ -55,20 +56,13 @@ def download(
     """Save a version as a file, for `simulate --model` or for another pool."""
     with connection as pool:
         weights = pool.download_model(version)
-    try:
+    with writing(out):
         out.write_bytes(weights)
-    except OSError as error:
-        raise InvalidInputError(f"cannot write model {out}: {error.strerror}") from None
 
 
 @app.command()
 @with_connection
-def activate(
-    version: VersionName,
-    *,
-    connection: Connection,
-    as_json: AsJson = False,
-) -> None:
+def activate(version: VersionName, *, connection: Connection, as_json: AsJson = False) -> None:
     """Make a version live, and pin it."""
     with connection as pool:
         _show(pool.activate_model(version), as_json)
@@ -98,19 +92,15 @@ def unpin(*, connection: Connection, as_json: AsJson = False) -> None:
 
 
 def _show(listed: "Models", as_json: bool, **more: str) -> None:
-    import msgspec
-
     if as_json:
-        typer.echo(msgspec.json.encode(msgspec.to_builtins(listed) | more))
+        show_json(msgspec.to_builtins(listed) | more)
         return
     rows = [("VERSION", "STATUS", "CREATED (UTC)", "REASON")]
     for model in listed.models:
         status = "pinned" if listed.pinned and model.version == listed.active else model.status
         created = datetime.fromtimestamp(model.created_at, UTC)
         rows.append((model.version, status, f"{created:%Y-%m-%d %H:%M}", model.reason))
-    width = max(len(row[0]) for row in rows)
-    for version, status, when, reason in rows:
-        typer.echo(f"{version:<{width}}  {status:<8}  {when:<16}  {reason}")
+    show_rows(rows)
     for model in listed.models:
         if model.stand_in:
             typer.echo(f"\n{model.stand_in}")

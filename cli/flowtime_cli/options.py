@@ -1,8 +1,9 @@
-"""The options that the simulator's commands share."""
+"""The options that several commands share."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,9 +13,13 @@ from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
 
 if TYPE_CHECKING:
+    from flowtime_client import Pool
     from flowtime_simulator.disturbances import Disturbances
 
 Command = Callable[..., None]
+Connection = AbstractContextManager["Pool"]
+
+_RETRY_SECONDS = 5.0
 
 TraceFile = Annotated[
     Path, typer.Argument(help="A CSV of `arrival` and `workflow`, or a pool's trace.")
@@ -25,6 +30,14 @@ DispatchMode = Annotated[
 ]
 TaskOrder = Annotated[Order, typer.Option(help="Which ready task is placed first.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+TemplatePaths = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--templates",
+        metavar="PATH",
+        help="A file or folder with the Argo templates that a workflow refers to. Repeatable.",
+    ),
+]
 
 LOCAL_URL = "http://127.0.0.1:8000"
 Url = Annotated[str, typer.Option(envvar="FLOWTIME_URL", help="The service.")]
@@ -58,35 +71,33 @@ def with_groups(**groups: Callable[..., object]) -> Callable[[Command], Command]
     return decorate
 
 
-def _wrong(text: str, least: int = 0, most: int | None = None) -> Any:
-    return typer.Option(help=text, min=least, max=most, rich_help_panel="What goes wrong")
+def in_panel(panel: str, text: str, *names: str, **more: Any) -> Any:
+    """Make an option that `--help` shows under the heading `panel`."""
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
 
-def _share(text: str) -> Any:
-    return _wrong(text, most=1)
+_fault = functools.partial(in_panel, "What goes wrong", min=0)
+_share = functools.partial(_fault, max=1)
+_setting = functools.partial(in_panel, "The pool's settings")
 
 
 def disturbances(
     noise: Annotated[float, _share("Estimates are off by up to this share, either way.")] = 0.0,
     missing: Annotated[float, _share("The share of tasks sent with no runtime.")] = 0.0,
     failure_rate: Annotated[float, _share("The chance that an attempt fails.")] = 0.0,
-    losses_per_hour: Annotated[float, _wrong("How often each machine goes down.")] = 0.0,
-    downtime: Annotated[float, _wrong("Seconds until a lost machine is back.")] = 300.0,
+    losses_per_hour: Annotated[float, _fault("How often each machine goes down.")] = 0.0,
+    downtime: Annotated[float, _fault("Seconds until a lost machine is back.")] = 300.0,
     broken: Annotated[float, _share("The share of machines that fail every task at once.")] = 0.0,
     slow: Annotated[float, _share("The share of machines that are slower than they say.")] = 0.0,
-    slowdown: Annotated[float, _wrong("How many times as long those take.", least=1)] = 10.0,
+    slowdown: Annotated[float, _fault("How many times as long those take.", min=1)] = 10.0,
     hung: Annotated[float, _share("The share of machines on which no task ever ends.")] = 0.0,
-    seed: Annotated[int, _wrong("The same seed gives the same bad luck.")] = 0,
+    seed: Annotated[int, _fault("The same seed gives the same bad luck.")] = 0,
 ) -> "Disturbances":
     from flowtime_simulator.disturbances import Disturbances
 
     return Disturbances(
         noise, missing, failure_rate, losses_per_hour, downtime, seed, broken, slow, hung, slowdown
     )
-
-
-def _setting(text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="The pool's settings", **more)
 
 
 def pool_settings(
@@ -143,4 +154,17 @@ def _weights(shares: list[str]) -> dict[str, float]:
     return weights
 
 
-with_conditions = with_groups(settings=pool_settings, bad_luck=disturbances)
+@contextmanager
+def _connect(
+    name: Annotated[str, typer.Option("--pool", help="The pool.")] = "default",
+    url: Url = LOCAL_URL,
+    token: Token = None,
+) -> Iterator["Pool"]:
+    from flowtime_client import Client
+
+    with Client(url, token=token, retry_for=_RETRY_SECONDS) as client:
+        yield client.pool(name)
+
+
+with_connection = with_groups(connection=_connect)
+with_conditions = with_groups(settings=pool_settings, disturbances=disturbances)

@@ -79,7 +79,8 @@ def _read(
     from flowtime_core.state.fleet import Fleet
     from flowtime_formats.documents.text import UnknownFormatError, shown
     from flowtime_formats.fleets import read_fleet
-    from flowtime_formats.workflows import read_job_shop_file, read_workflow_file
+    from flowtime_formats.workflows.detect import read_with_warnings
+    from flowtime_formats.workflows.job_shop import read_job_shop_file
 
     names, workflows = [], []
     own: dict[str, MachineSpec] = {}
@@ -90,11 +91,8 @@ def _read(
             names += [f"{shown(file)}: job {number + 1}" for number in range(len(jobs))]
             workflows += jobs
         except UnknownFormatError:
-            workflow, _, warnings, *_ = read_workflow_file(file)
+            workflows.append(read_with_warnings(file))
             names.append(shown(file))
-            workflows.append(workflow)
-            for warning in warnings:
-                typer.echo(f"{shown(file)}: {warning}", err=True)
     machines = list(own.values()) if own and fleet is None else read_fleet(fleet or _FLEET)
     index = Fleet((machine, True) for machine in machines)
     for name, spec in zip(names, workflows, strict=True):

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from flowtime_cli.connection import Connection, with_connection
-from flowtime_cli.options import AsJson
-from flowtime_cli.printing import amount, counts, duration, show_json, show_rows, show_table
-from flowtime_cli.terminal import money
+from flowtime_cli.options import AsJson, Connection, with_connection
+from flowtime_cli.printing import amount, counts, duration, money, show_json, show_rows, show_table
 
 if TYPE_CHECKING:
     from flowtime_client.api.machines import MachineStatus

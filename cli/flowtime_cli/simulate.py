@@ -1,11 +1,13 @@
 """`flowtime trace`, `simulate` and `replay`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from flowtime_cli import options
+from flowtime_cli.printing import progress, show_result
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.settings import DEFAULTS, PolicyName
 
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 SimulatedPolicy = Literal[PolicyName, "paper-heft", "paper-peft", "paper-est", "kube"]
 
-_GENERATED = "Without workflow files"
+_generated = partial(options.in_panel, "Without workflow files")
 _READY_SECONDS = 5.0
 
 
@@ -33,40 +35,26 @@ def trace(
     ] = None,
     shape: Annotated[
         list[str] | None,
-        typer.Option(
-            help="montage, cybershake, inspiral, sipht, epigenomics, layered or pipeline. "
-            "Repeatable.",
+        _generated(
+            "montage, cybershake, inspiral, sipht, epigenomics, layered or pipeline. Repeatable.",
             show_default="all but pipeline",
-            rich_help_panel=_GENERATED,
         ),
     ] = None,
-    min_tasks: Annotated[
-        int | None, typer.Option(min=1, show_default="10", rich_help_panel=_GENERATED)
-    ] = None,
-    max_tasks: Annotated[
-        int | None, typer.Option(min=1, show_default="60", rich_help_panel=_GENERATED)
-    ] = None,
-    distinct: Annotated[
-        int, typer.Option(min=1, help="Workflows to draw from.", rich_help_panel=_GENERATED)
-    ] = 100,
-    requests: Annotated[
-        bool,
-        typer.Option(
-            "--requests", help="Tasks ask for cpu and memory.", rich_help_panel=_GENERATED
-        ),
-    ] = False,
+    min_tasks: Annotated[int | None, _generated("The fewest.", min=1, show_default="10")] = None,
+    max_tasks: Annotated[int | None, _generated("The most.", min=1, show_default="60")] = None,
+    distinct: Annotated[int, _generated("Workflows to draw from.", min=1)] = 100,
+    requests: Annotated[bool, _generated("Tasks ask for cpu and memory.", "--requests")] = False,
     data: Annotated[
         float | None,
-        typer.Option(
+        _generated(
+            "Edges carry bytes: fetching them all at 125 MB/s takes this share of the work.",
             metavar="SHARE",
-            help="Edges carry bytes: fetching them all at 125 MB/s takes this share of the work.",
-            rich_help_panel=_GENERATED,
         ),
     ] = None,
 ) -> None:
     """Write a trace of Poisson arrivals."""
     from flowtime_formats.documents.text import shown
-    from flowtime_simulator.generator import SHAPES
+    from flowtime_simulator.generator.workflows import SHAPES
     from flowtime_simulator.trace_maker import trace_of_files, trace_of_generated
 
     steps = [(0.0, rate), *sorted(map(_rate_step, rate_from or ()))]
@@ -99,33 +87,24 @@ def simulate(
     as_json: options.AsJson = False,
     *,
     settings: dict[str, Any],
-    bad_luck: "Disturbances",
+    disturbances: "Disturbances",
 ) -> None:
     """Play a trace on a simulated fleet, in this process."""
-    from flowtime_cli import terminal
     from flowtime_formats.fleets import read_fleet
     from flowtime_formats.traces.files import read_trace
     from flowtime_model.actor import load_actor
     from flowtime_planner.policy import BASELINES, RULES
-    from flowtime_simulator import simulation
+    from flowtime_simulator.orchestrator import Orchestrator
+    from flowtime_simulator.simulation import LocalScheduler
 
     if model and policy != "actor":
         raise InvalidInputError(f"--model is for --policy actor; {policy} has no weights")
     machines, arrivals = read_fleet(fleet), read_trace(trace)
     chooser = load_actor(model) if policy == "actor" else (RULES | BASELINES)[policy]
-    with terminal.progress("Simulating", len(arrivals)) as advance:
-        result = simulation.simulate(
-            arrivals,
-            machines,
-            chooser,
-            dispatch,
-            order,
-            bad_luck,
-            settings=settings,
-            on_arrival=advance,
-        )
-    terminal.warn_of_fallbacks(policy, result.deciders)
-    terminal.show_result(result, as_json)
+    scheduler = LocalScheduler(chooser, dispatch, order, settings=settings)
+    with progress("Simulating", len(arrivals)) as advance:
+        result = Orchestrator(arrivals, machines, scheduler, disturbances, on_arrival=advance).run()
+    show_result(result, policy, as_json)
 
 
 @options.with_conditions
@@ -146,28 +125,29 @@ def replay(
     as_json: options.AsJson = False,
     *,
     settings: dict[str, Any],
-    bad_luck: "Disturbances",
+    disturbances: "Disturbances",
 ) -> None:
     """Play a trace against a running service, in a new pool on a manual clock."""
-    from flowtime_cli import terminal
     from flowtime_client import Client
     from flowtime_formats.fleets import read_fleet
     from flowtime_formats.traces.files import read_trace
-    from flowtime_simulator import replay as remote
+    from flowtime_simulator.orchestrator import Orchestrator
+    from flowtime_simulator.replay import RemoteScheduler, scratch_pool
 
     machines, arrivals = read_fleet(fleet), read_trace(trace)
     with Client(url, token=token) as client:
         client.wait_until_ready(_READY_SECONDS)
-        with remote.scratch_pool(client, keep_pool) as pool:
+        with scratch_pool(client, keep_pool) as pool:
             if keep_pool:
                 typer.echo(f"Replaying in the pool {pool.id}", err=True)
             pool.configure(
                 policy=policy, dispatch=dispatch, order=order, learning=learning, **settings
             )
-            with terminal.progress("Replaying", len(arrivals)) as advance:
-                result = remote.replay(arrivals, machines, pool, bad_luck, advance)
-    terminal.warn_of_fallbacks(policy, result.deciders)
-    terminal.show_result(result, as_json, pool=pool.id)
+            with progress("Replaying", len(arrivals)) as advance:
+                result = Orchestrator(
+                    arrivals, machines, RemoteScheduler(pool), disturbances, on_arrival=advance
+                ).run()
+    show_result(result, policy, as_json, pool=pool.id)
 
 
 def _rate_step(text: str) -> tuple[float, float]:
@@ -180,7 +160,7 @@ def _rate_step(text: str) -> tuple[float, float]:
 
 def _sizes(least: int | None, most: int | None) -> range:
     """A bound that is left out gives way to the other one."""
-    from flowtime_simulator.generator import SIZES
+    from flowtime_simulator.generator.workflows import SIZES
 
     least = least or min(SIZES[0], most or SIZES[0])
     most = most or max(SIZES[-1], least)

@@ -3,22 +3,20 @@
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from flowtime_cli.options import in_panel
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.settings import Dispatch, Order
+from flowtime_formats.documents.text import shown, writing
 
 if TYPE_CHECKING:
     from flowtime_model.training.recipe import Recipe
     from flowtime_model.training.workloads import Workload
 
 _RECIPE, _WORKLOAD, _RUNNING = "How to learn", "What to learn on", "Where to run"
-
-
-def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
 
 def train(
@@ -28,18 +26,15 @@ def train(
         typer.Argument(help="Workflow files to learn on. Without any, they are generated."),
     ] = None,
     start: Annotated[
-        Path | None, _option(_RECIPE, "A model file to start from, or `shipped`.", "--from")
+        Path | None, in_panel(_RECIPE, "A model file to start from, or `shipped`.", "--from")
     ] = None,
     recipe: Annotated[
         str | None,
-        _option(
-            _RECIPE,
-            "A TOML file, or quick, shipped, paper, makespan-ppo or makespan-dqn.",
-        ),
+        in_panel(_RECIPE, "A TOML file, or quick, shipped, paper, makespan-ppo or makespan-dqn."),
     ] = None,
     stage: Annotated[
         list[str] | None,
-        _option(
+        in_panel(
             _RECIPE,
             "imitate, evolve, ppo, dqn or calibrate, in place of the recipe's. Repeatable.",
             metavar="KIND[:NAME=VALUE,...]",
@@ -47,32 +42,33 @@ def train(
     ] = None,
     changes: Annotated[
         list[str] | None,
-        _option(_RECIPE, "Any setting, wherever it is. Repeatable.", "--set", metavar="NAME=VALUE"),
+        in_panel(
+            _RECIPE, "Any setting, wherever it is. Repeatable.", "--set", metavar="NAME=VALUE"
+        ),
     ] = None,
-    seed: Annotated[int | None, _option(_RECIPE, "The same seed gives the same model.")] = None,
+    seed: Annotated[int | None, in_panel(_RECIPE, "The same seed gives the same model.")] = None,
     objective: Annotated[
-        Literal["flowtime", "makespan"] | None, _option(_RECIPE, "What to lower.")
+        Literal["flowtime", "makespan"] | None, in_panel(_RECIPE, "What to lower.")
     ] = None,
-    teacher: Annotated[str | None, _option(_RECIPE, "A rule or a model file to imitate.")] = None,
+    teacher: Annotated[str | None, in_panel(_RECIPE, "A rule or a model file to imitate.")] = None,
     reward: Annotated[
-        Literal["dense", "completion"] | None, _option(_RECIPE, "For PPO and DQN.")
+        Literal["dense", "completion"] | None, in_panel(_RECIPE, "For PPO and DQN.")
     ] = None,
-    trace: Annotated[Path | None, _option(_WORKLOAD, "A trace, in place of files.")] = None,
-    fleet: Annotated[str | None, _option(_WORKLOAD, "A CSV, or TxN, like 6x4.")] = None,
-    rate: Annotated[float | None, _option(_WORKLOAD, "Arrivals an hour.")] = None,
-    dispatch: Annotated[Dispatch | None, _option(_WORKLOAD, "The pool's dispatch.")] = None,
-    order: Annotated[Order, _option(_WORKLOAD, "The pool's order of ready tasks.")] = "rank",
+    trace: Annotated[Path | None, in_panel(_WORKLOAD, "A trace, in place of files.")] = None,
+    fleet: Annotated[str | None, in_panel(_WORKLOAD, "A CSV, or TxN, like 6x4.")] = None,
+    rate: Annotated[float | None, in_panel(_WORKLOAD, "Arrivals an hour.")] = None,
+    dispatch: Annotated[Dispatch | None, in_panel(_WORKLOAD, "The pool's dispatch.")] = None,
+    order: Annotated[Order, in_panel(_WORKLOAD, "The pool's order of ready tasks.")] = "rank",
     run_dir: Annotated[
-        Path | None, _option(_RUNNING, "For checkpoints, log and plot.", show_default="OUT.run")
+        Path | None, in_panel(_RUNNING, "For checkpoints, log and plot.", show_default="OUT.run")
     ] = None,
     restart: Annotated[
-        bool, _option(_RUNNING, "Discard the folder's work where it does not fit.", "--restart")
+        bool, in_panel(_RUNNING, "Discard the folder's work where it does not fit.", "--restart")
     ] = False,
-    workers: Annotated[int, _option(_RUNNING, "Local processes.", min=1, max=1024)] = 1,
-    dask: Annotated[str | None, _option(_RUNNING, "A Dask scheduler.", metavar="ADDRESS")] = None,
+    workers: Annotated[int, in_panel(_RUNNING, "Local processes.", min=1, max=1024)] = 1,
+    dask: Annotated[str | None, in_panel(_RUNNING, "A Dask scheduler.", metavar="ADDRESS")] = None,
 ) -> None:
     """Train an actor. Give the same command again to resume it."""
-    from flowtime_formats.documents.text import shown
     from flowtime_model.executors import open_executor
     from flowtime_model.model_file import read_model, write_model
     from flowtime_model.training.progress import against_rules, show_row
@@ -127,7 +123,7 @@ def _workload(
 ) -> "Workload":
     from flowtime_formats.fleets import read_fleet
     from flowtime_formats.traces.files import read_trace
-    from flowtime_formats.workflows import read_workflow_file
+    from flowtime_formats.workflows.detect import read_workflow_file
     from flowtime_model.training.workloads import Workload, with_trace
 
     if files and trace:
@@ -143,15 +139,11 @@ def _workload(
 
 def _check_out(out: Path, inputs: list[Path | str | None]) -> None:
     """Check before training that the output can be written."""
-    from flowtime_formats.documents.text import shown
-
-    try:
+    with writing(out):
         if out.is_dir():
             raise InvalidInputError(f"--out {shown(out)} is a folder: name a file")
         if out.exists() and any(p and os.path.exists(p) and out.samefile(p) for p in inputs):
             raise InvalidInputError(f"--out would overwrite the input {shown(out)}")
         out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidInputError(f"cannot write {shown(out)}: {error.strerror}") from None
     if not os.access(out.parent, os.W_OK):
         raise InvalidInputError(f"cannot write {shown(out)}: its folder is read-only")

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from flowtime_cli.connection import Connection, with_connection
-from flowtime_cli.options import AsJson
+from flowtime_cli.options import AsJson, Connection, with_connection
 from flowtime_cli.printing import counted, duration, say, show_json, show_table
 from flowtime_cli.workflows import WorkflowId
 

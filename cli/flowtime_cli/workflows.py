@@ -10,11 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 import typer
 
-from flowtime_cli.connection import Connection, with_connection
-from flowtime_cli.inspect import TemplatePaths
-from flowtime_cli.options import AsJson
-from flowtime_cli.printing import counted, counts, duration, say, show_json, show_table
-from flowtime_cli.terminal import money
+from flowtime_cli.options import AsJson, Connection, TemplatePaths, with_connection
+from flowtime_cli.printing import counted, counts, duration, money, say, show_json, show_table
 from flowtime_core.errors import InvalidInputError, quoted
 
 if TYPE_CHECKING:
@@ -133,7 +130,7 @@ def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str,
 def _send(pool: "Pool", file: Path, id: str | None, templates: list[Path] | None) -> "SubmitReply":
     from flowtime_client import InvalidInputError as Refusal
     from flowtime_formats.documents.text import UnknownFormatError, located, read_bytes, shown
-    from flowtime_formats.workflows import read_job_shop
+    from flowtime_formats.workflows.job_shop import read_job_shop
     from flowtime_formats.workflows.template_files import bundle, read_templates
 
     library = read_templates(templates)

@@ -11,7 +11,8 @@ from flowtime_controller.engines import key_of
 from flowtime_controller.objects import Fields, Object
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.records.task import TaskSpec
-from flowtime_formats.workflows.argo import read_argo, task_of_node
+from flowtime_formats.workflows.argo.expansion import read_argo
+from flowtime_formats.workflows.argo.names import task_of_node
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Progress(Fields, frozen=True):
     nodes: dict[str, Step] | None = None
 
 
-class Workflow(Object, frozen=True):
+class ArgoWorkflow(Object, frozen=True):
     status: Progress = field(default_factory=Progress)
 
     @property

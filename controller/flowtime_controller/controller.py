@@ -30,7 +30,7 @@ _REPORTS_IN_A_CALL = 5000
 _ASSIGNMENTS_IN_A_CALL = 256
 _GRAPH_READS = 3  # Argo stores the templates that a workflow refers to only after its first pods
 
-_Stranger = tuple[Pod, bool, Identity]  # a pod that is no task's yet, and whether it is gone
+_NewPod = tuple[Pod, bool, Identity]  # a pod that is no task's yet, and whether it is gone
 
 
 class _OutOfStepError(Exception):
@@ -41,18 +41,18 @@ class Controller:
     def __init__(self, cluster: Cluster, pool: Pool, options: Options) -> None:
         self._cluster, self._pool, self._options = cluster, pool, options
         self._wake, self._is_stopped = threading.Event(), threading.Event()
-        jobs = [self._loop] if options.observe else [self._loop, self._guard]
+        jobs = [self._loop] if options.observe else [self._loop, self._release_overdue]
         self._jobs = [threading.Thread(target=job, daemon=True) for job in jobs]
         self._node_watch = Watch(cluster, "/api/v1/nodes", Node, self._wake)
         self._pod_watch = Watch(cluster, "/api/v1/pods", Pod, self._wake)  # any may take room
         self._argo_watches = [
-            Watch(cluster, argo.workflows_path(namespace), argo.Workflow, self._wake)
+            Watch(cluster, argo.workflows_path(namespace), argo.ArgoWorkflow, self._wake)
             for namespace in list(options.namespaces) or [""]
         ]
         self._gates = Gates(cluster, options)
         self._nodes = Nodes()
         self._threads = ThreadPoolExecutor(8)
-        self._argo: dict[str, argo.Workflow] = {}  # by key, as are the next two
+        self._argo: dict[str, argo.ArgoWorkflow] = {}  # by key, as are the next two
         self._runs: dict[str, Run] = {}
         self._refused: set[str] = set()
         self._pods: dict[str, tuple[Pod, bool]] = {}  # yet to be looked at, and whether gone
@@ -60,8 +60,8 @@ class Controller:
         self._touched: list[tuple[Run, Task]] = []
         self._events: list[Event] = []  # yet to be reported
         self._swept_at = self._audited_at = 0.0
-        self._has_news = False  # for the pool, since the last call for assignments
-        self.turned_at = time.monotonic()
+        self._needs_assign = False  # for the pool, since the last call for assignments
+        self.round_began_at = time.monotonic()
 
     def __enter__(self) -> None:
         self._node_watch.start()
@@ -77,12 +77,10 @@ class Controller:
         for job in self._jobs:
             job.join(_LONGEST_STOP)
         self._gates.stop()
-        self._node_watch.stop()
-        self._pod_watch.stop()
-        for watch in self._argo_watches:
+        for watch in (self._node_watch, self._pod_watch, *self._argo_watches):
             watch.stop()
 
-    def _guard(self) -> None:
+    def _release_overdue(self) -> None:
         """In a thread of its own, as the loop may be waiting for Flowtime."""
         while not self._is_stopped.wait(self._options.tick / 2):
             self._gates.sweep([p for p in self._pod_watch.all() if p.is_gated and self._is_ours(p)])
@@ -93,8 +91,8 @@ class Controller:
     def _loop(self) -> None:
         is_loaded, pause = False, 0.0
         while not self._is_stopped.wait(pause):
-            self.turned_at = time.monotonic()
-            self._gates.asked_at = min(self._gates.asked_at, self.turned_at)
+            self.round_began_at = time.monotonic()
+            self._gates.asked_at = min(self._gates.asked_at, self.round_began_at)
             self._wake.clear()
             try:
                 if not is_loaded:
@@ -108,9 +106,9 @@ class Controller:
                 is_loaded, pause = False, self._options.tick
             else:
                 is_loaded, self._gates.asked_at = True, math.inf
-                if not (self._pods or self._has_news):
+                if not (self._pods or self._needs_assign):
                     self._wake.wait(self._options.tick)
-                pause = self.turned_at + _SHORTEST_ROUND - time.monotonic()
+                pause = self.round_began_at + _SHORTEST_ROUND - time.monotonic()
 
     def _load(self) -> None:
         """Rebuild all that is known from the pool and the cluster. Every recovery is this."""
@@ -130,7 +128,7 @@ class Controller:
         self._touched = [(run, task) for run in self._runs.values() for task in run.tasks.values()]
         self._take_pods()
         self._pods = self._ended | self._pods | {p.uid: (p, False) for p in self._pod_watch.all()}
-        self._audited_at, self._has_news = time.monotonic(), True
+        self._audited_at, self._needs_assign = time.monotonic(), True
         log.info("pool %s has %d of this cluster's workflows", self._pool.id, len(self._runs))
 
     def _configure(self) -> None:
@@ -157,7 +155,7 @@ class Controller:
         revoked = self._nodes.send(self._pool, self._threads)
         if any(revoked):
             raise _OutOfStepError("a node went away with tasks on it")
-        self._has_news |= bool(revoked)
+        self._needs_assign |= bool(revoked)
         if is_sweeping := time.monotonic() - self._swept_at >= self._options.tick:
             self._sweep()
         self._report_reopenings()
@@ -172,11 +170,11 @@ class Controller:
         self._report_reopenings()
         self._send_changes()
         self._touched.clear()
-        self._has_news |= is_sweeping or any(event.type != "started" for event in self._events)
-        if self._has_news and not self._options.observe:
+        self._needs_assign |= is_sweeping or any(event.type != "started" for event in self._events)
+        if self._needs_assign and not self._options.observe:
             self._assign()
         else:
-            self._has_news = False
+            self._needs_assign = False
             self._report()
         self._ended.clear()
         if is_sweeping:
@@ -194,9 +192,9 @@ class Controller:
                     self._touched.append((run, task))
         self._report_reopenings()
 
-    def _follow_known_pods(self) -> list[_Stranger]:
+    def _follow_known_pods(self) -> list[_NewPod]:
         later = {}
-        strangers: list[_Stranger] = []
+        new_pods: list[_NewPod] = []
         for uid, (pod, is_gone) in self._pods.items():
             identity, is_over = identify(pod), is_gone or pod.has_ended
             run = self._runs.get(identity.key)
@@ -212,14 +210,14 @@ class Controller:
                     run.place(task, self._nodes)
                 self._events += run.follow(task, is_gone, self._nodes)
                 self._touched.append((run, task))
-            elif is_task and not run and len(strangers) >= _NEW_PODS_IN_A_ROUND:
+            elif is_task and not run and len(new_pods) >= _NEW_PODS_IN_A_ROUND:
                 later[uid] = (pod, is_gone)
             elif is_task:
-                strangers.append((pod, is_gone, identity))
+                new_pods.append((pod, is_gone, identity))
             elif identity.key in self._refused:
                 self._release(pod, "the pool refused its workflow")
         self._pods = later
-        return strangers
+        return new_pods
 
     def _is_task(self, pod: Pod, identity: Identity, is_over: bool) -> bool:
         if not self._is_ours(pod) or identity.key in self._refused:
@@ -229,8 +227,8 @@ class Controller:
         can_end = pod.spec.restart_policy != "Always"
         return pod.is_gated or (can_end and (identity.engine != "pod" or self._options.observe))
 
-    def _adopt(self, pods: list[_Stranger]) -> list[tuple[Run, Task, bool]]:
-        def claim(entry: _Stranger) -> tuple[bool, bool, float]:
+    def _adopt(self, pods: list[_NewPod]) -> list[tuple[Run, Task, bool]]:
+        def claim(entry: _NewPod) -> tuple[bool, bool, float]:
             """Of a task's pods, one that lives is its attempt now, and else the latest."""
             pod, is_gone, _ = entry
             made = pod.metadata.creation_timestamp.timestamp()
@@ -296,7 +294,7 @@ class Controller:
                 runs[run.key] = run
                 run.set_paused(task, not self._is_held(task))
         sends = [self._threads.submit(self._send, r) for r in runs.values() if r.has_changes]
-        self._has_news |= bool(sends)
+        self._needs_assign |= bool(sends)
         for send in wait(sends).done:
             send.result()
 
@@ -333,7 +331,7 @@ class Controller:
     def _report_reopenings(self) -> None:
         """A task must be waiting again before it can change. Other reports can go with `assign`."""
         if any(event.type in ("failed", "lost", "declined") for event in self._events):
-            self._has_news = True
+            self._needs_assign = True
             self._report()
 
     def _report(self, keep: int = 0) -> None:
@@ -351,7 +349,7 @@ class Controller:
     def _assign(self) -> None:
         self._report(keep=_REPORTS_IN_A_CALL)
         reply = self._pool.assign(self._take_events(), limit=_ASSIGNMENTS_IN_A_CALL)
-        self._has_news = len(reply.assignments) == _ASSIGNMENTS_IN_A_CALL
+        self._needs_assign = len(reply.assignments) == _ASSIGNMENTS_IN_A_CALL
         self._check(reply.results)
         if reply.revoked:
             raise _OutOfStepError(f"it withdrew a task: {reply.revoked[0].reason}")

@@ -33,17 +33,17 @@ class Election:
         self._ours: dict[str, Any] = {}
         self._renewed_at = -float("inf")
         self._period, self._is_over = min(seconds / 7, _LONGEST_PERIOD), threading.Event()
-        self._standing = threading.Thread(target=self._keep_standing, daemon=True)
+        self._campaigner = threading.Thread(target=self._keep_campaigning, daemon=True)
 
     def __enter__(self) -> None:
         self.stand()  # a wrong address or a missing right ends the command at once
-        self._standing.start()
+        self._campaigner.start()
         log.info("standing for leader")
 
     def __exit__(self, *exception: object) -> None:
         """Resigns, so that another replica need not wait for the lease to run out."""
         self._is_over.set()
-        self._standing.join(self._period)
+        self._campaigner.join(self._period)
         if self.is_leading:
             self._write(self._ours, "")
 
@@ -70,7 +70,7 @@ class Election:
         elif self._write(lease, self._identity):
             self._renewed_at = began
 
-    def _keep_standing(self) -> None:
+    def _keep_campaigning(self) -> None:
         while not self._is_over.wait(self._period):
             try:
                 self.stand()

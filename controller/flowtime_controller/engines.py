@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from flowtime_controller.names import as_id, shortened
 from flowtime_controller.objects import Pod
-from flowtime_formats.workflows.argo import task_of_node
+from flowtime_formats.workflows.argo.names import task_of_node
 
 _KEY_LENGTH = 119  # a workflow's id adds nine characters
 _TASK_LENGTH = 247  # and so does the id of a task that is run twice

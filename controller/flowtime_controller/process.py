@@ -16,7 +16,7 @@ from flowtime_core.errors import InvalidInputError
 log = logging.getLogger(__name__)
 
 _LONGEST_ROUND = 300.0
-_GLANCE = 0.1
+_POLL_SECONDS = 0.1
 
 
 def run(controller: Controller, election: Election | None, health: tuple[str, int] | None) -> None:
@@ -28,20 +28,20 @@ def run(controller: Controller, election: Election | None, health: tuple[str, in
     if health:
         _serve_health(
             health,
-            lambda: not is_started or time.monotonic() - controller.turned_at < _LONGEST_ROUND,
+            lambda: not is_started or time.monotonic() - controller.round_began_at < _LONGEST_ROUND,
         )
     with election or nullcontext():
         while election and not election.is_leading:
             if signals:
                 return
-            time.sleep(_GLANCE)
+            time.sleep(_POLL_SECONDS)
         log.info("leading" if election else "observing")
         with controller:  # it stops before the lease is given up
             is_started = True
             while not signals:
                 if election and not election.is_leading:
                     raise ClusterError("the lease was lost")
-                time.sleep(_GLANCE)
+                time.sleep(_POLL_SECONDS)
 
 
 def _serve_health(address: tuple[str, int], is_healthy: Callable[[], bool]) -> None:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from flowtime_client import Event
+from flowtime_client.api.assignments import EventType
 from flowtime_client.api.workflows import WorkflowStatus
 from flowtime_client.limits import fit_detail
 from flowtime_controller.engines import Identity, named_parents
@@ -33,7 +34,9 @@ _STATES: dict[str, State] = {
     "assigned": "assigned",
     "running": "running",
 }
-_PROMPT = 3.0  # a pod's times are whole seconds, so news fresher than this is dated by its arrival
+_FRESH_SECONDS = (
+    3.0  # a pod's times are whole seconds, so news fresher than this is dated by its arrival
+)
 
 
 def key_in(workflow_id: str) -> str:
@@ -113,7 +116,7 @@ class Run:
         task = self.tasks.get(second) or self.tasks.get(name)
         is_taken = task is not None and (task.pod is not None or task.state == "done")
         if pod.has_ended or is_gone:
-            if is_taken or self._is_old_news(pod, task):
+            if is_taken or self._is_stale(pod, task):
                 return None
         elif is_taken:
             name, task = second, None
@@ -121,9 +124,11 @@ class Run:
         task.pod, self.live[pod.uid] = pod, task
         return task
 
-    def _is_old_news(self, ended: Pod, task: Task | None) -> bool:
+    def _is_stale(self, ended: Pod, task: Task | None) -> bool:
         if task is None:  # then it may be of an earlier run of this name
-            return ended.metadata.creation_timestamp.timestamp() < self.submitted_at - _PROMPT
+            return (
+                ended.metadata.creation_timestamp.timestamp() < self.submitted_at - _FRESH_SECONDS
+            )
         return task.state == "waiting" and task.was_tried and ended.status.phase != "Succeeded"
 
     def describe(self, task: Task, identity: Identity, nodes: Nodes) -> None:
@@ -228,14 +233,12 @@ class Run:
         return [self._event("skipped", task, None, self.last_end) for task in tasks]
 
     def _event(
-        self,
-        type: Literal["started", "finished", "failed", "lost", "declined", "skipped"],
-        task: Task,
-        machine: str | None = None,
-        at: float | None = None,
+        self, type: EventType, task: Task, machine: str | None = None, at: float | None = None
     ) -> Event:
         return Event(type, workflow=self.id, task=task.id, machine=machine, occurred_at=at)
 
 
 def _if_late(moment: datetime | None) -> float | None:
-    return moment.timestamp() if moment and time.time() - moment.timestamp() > _PROMPT else None
+    return (
+        moment.timestamp() if moment and time.time() - moment.timestamp() > _FRESH_SECONDS else None
+    )

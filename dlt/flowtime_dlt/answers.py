@@ -21,14 +21,9 @@ def answer_batch(batch: Batch) -> BatchAnswer:
         group = [batch.configurations[row] for row in rows]
         results.update(zip(rows, _summaries(group, load_predictor()), strict=True))
     summaries = [results[row] for row in range(len(results))]
-    if not batch.schedules:
-        return BatchAnswer(results=summaries)
-    return BatchAnswer(
-        results=[
-            _with_schedule(configuration, summary)
-            for configuration, summary in zip(batch.configurations, summaries, strict=True)
-        ]
-    )
+    if batch.schedules:
+        summaries = list(map(_with_schedule, batch.configurations, summaries))
+    return BatchAnswer(results=summaries)
 
 
 def answer_json(document: bytes) -> bytes:
@@ -69,12 +64,9 @@ def _summaries(group: Sequence[Configuration], predictor: Predictor) -> list[Sum
 def _with_schedule(configuration: Configuration, summary: Summary) -> Answer:
     schedule = solve(configuration)
     ids = configuration.child_ids()
+    exact = {"t_star": schedule.t_star, "root_fraction": schedule.root_fraction}
     return Answer(
-        t_star=schedule.t_star,
-        root_fraction=schedule.root_fraction,
-        predicted_t_star=summary.predicted_t_star,
-        prediction_error=summary.prediction_error,
-        prediction_in_range=summary.prediction_in_range,
+        **dict(summary) | exact,
         children=[
             Share(id=name, fraction=fraction, send_start=start, send_end=end, finish=finish)
             for name, (fraction, start, end, finish) in zip(ids, schedule.parts, strict=True)

@@ -5,9 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,16 +16,6 @@ app = typer.Typer(
     help="Split a load that can be cut anywhere over a root and its children.",
     no_args_is_help=True,
 )
-
-
-class Order(StrEnum):
-    OPTIMAL = "optimal"
-    GIVEN = "given"
-
-
-class RecipeName(StrEnum):
-    DEFAULT = "default"
-    PAPER = "paper"
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
@@ -63,7 +52,8 @@ def solve(
         float | None, typer.Option(help="The computation that one GB needs.", show_default="100")
     ] = None,
     order: Annotated[
-        Order | None, typer.Option(help="The sending order.", show_default="optimal")
+        Literal["optimal", "given"] | None,
+        typer.Option(help="The sending order.", show_default="optimal"),
     ] = None,
     diagram: Annotated[
         Path | None, typer.Option(help="Draw the timing diagram: a .png, .svg or .pdf file.")
@@ -103,8 +93,9 @@ def solve(
 def train(
     out: Annotated[Path, typer.Option(help="Where to save the network.")] = Path("dlt.safetensors"),
     recipe: Annotated[
-        RecipeName, typer.Option(help="`paper` is the published recipe, which is less accurate.")
-    ] = RecipeName.DEFAULT,
+        Literal["default", "paper"],
+        typer.Option(help="`paper` is the published recipe, which is less accurate."),
+    ] = "default",
     samples: Count = 100_000,
     max_epochs: Annotated[int, typer.Option(min=1, help="Stop here at the latest.")] = 200,
     seed: Seed = 0,

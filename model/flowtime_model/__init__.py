@@ -1,3 +1,1 @@
 """The actor, the critic and their training. Use it through the command line."""
-
-__all__: list[str] = []

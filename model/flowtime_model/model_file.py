@@ -14,6 +14,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_formats.documents.text import writing
 from flowtime_planner.actor import layout
 from flowtime_planner.names import DECISION_KINDS
 from flowtime_planner.tables.rows import Float32s
@@ -106,10 +107,8 @@ def read_model(path: Path | None = None) -> Model:
 
 
 def write_model(path: Path, model: Model) -> None:
-    try:
+    with writing(path):
         replace_file(path, encode_model(model))
-    except OSError as error:
-        raise InvalidInputError(f"cannot write model {path}: {error.strerror}") from None
 
 
 def replace_file(path: Path, content: bytes) -> None:

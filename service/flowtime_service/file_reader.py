@@ -7,7 +7,8 @@ from msgspec import msgpack
 
 from flowtime_core.records.dag import Shape
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_formats.workflows import WorkflowFile, read_workflow
+from flowtime_formats.workflows.detect import read_workflow
+from flowtime_formats.workflows.result import WorkflowFile
 from flowtime_service.large_work import BYTES_A_TASK, off_loop
 from flowtime_service.processes import INLINE_BYTES, in_child_process
 

@@ -1,3 +1,1 @@
 """Workloads, traces, simulation and replay. Use it through the command line."""
-
-__all__: list[str] = []

@@ -20,8 +20,9 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_SLOTS
 from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_simulator.generator import SHAPES, SIZES, generate_workflow, with_data, with_requests
-from flowtime_simulator.replay import put_machine, submit
+from flowtime_simulator.generator.demands import with_data, with_requests
+from flowtime_simulator.generator.workflows import SHAPES, SIZES, generate_workflow
+from flowtime_simulator.replay import RemoteScheduler
 
 _LONGEST_PAUSE = 0.25  # real seconds between calls, so that others' workflows are soon taken up
 _MAX_LAG = 1.0  # the most real seconds that it catches up after a stall
@@ -82,9 +83,9 @@ class LiveCluster(Adapter):
     def __init__(self, pool: Pool, fleet: Sequence[MachineSpec], load: Load) -> None:
         """Make the pool and its machines, or pick up where an earlier cluster stopped."""
         status = pool.configure(clock="manual", retention=_RETENTION)
-        for one in fleet:
-            put_machine(pool, one)
-        self._pool, self._load = pool, load
+        self._scheduler, self._load = RemoteScheduler(pool), load
+        for machine in fleet:
+            self._scheduler.put_machine(None, machine, None)
         self._now = self._next_arrival = status.now
         self._submitted = sum(status.counts.workflows.values())
         rng = np.random.default_rng([load.seed, self._submitted])
@@ -117,7 +118,7 @@ class LiveCluster(Adapter):
         workflow = generate_workflow(shape, size, rng)
         if self._load.sized:
             workflow = with_data(with_requests(workflow, rng), rng, _FETCH_SHARE)
-        submit(self._pool, f"{shape}-{self._submitted}", workflow, self._now)
+        self._scheduler.submit(self._now, f"{shape}-{self._submitted}", workflow)
         self._next_arrival += rng.exponential(3600 / self._load.rate)
 
     def start(self, attempt: Attempt) -> None:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from flowtime_core.commands.reports import Report
 from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.fleet import Fleet
@@ -22,31 +23,17 @@ from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.disturbances import CALM, FAILS_WITHIN, Defect, Disturbances
 from flowtime_simulator.results import Cause, Result, Span, lower_bound_of_finished
 
+if TYPE_CHECKING:
+    from flowtime_client.api.assignments import Assignment as ApiAssignment
+
 ASSIGNMENTS_PER_CALL = 256
 
 # At one instant, tasks end (one by one, as listed), then machines change, then workflows arrive.
 _TASK_ENDS, _MACHINE_CHANGES, _WORKFLOW_ARRIVES, _ALARM = range(4)
 
 
-class Handout(Protocol):
-    """The fields of an assignment that an orchestrator needs."""
-
-    @property
-    def id(self) -> str: ...
-    @property
-    def workflow(self) -> str: ...
-    @property
-    def task(self) -> str: ...
-    @property
-    def attempt(self) -> int: ...
-    @property
-    def machine(self) -> str: ...
-    @property
-    def policy(self) -> str: ...
-
-
 class Reply(NamedTuple):
-    assignments: Sequence[Handout]
+    assignments: "Sequence[Assignment | ApiAssignment]"
     revoked: Sequence[str]  # assignments' ids
     ask_again_at: float | None = None  # when a backoff or a timeout is due
 
@@ -82,30 +69,19 @@ class _Job(NamedTuple):
     attempt: int
 
 
-def orchestrate(
-    trace: Trace,
-    fleet: Sequence[MachineSpec],
-    scheduler: Scheduler,
-    disturbances: Disturbances = CALM,
-    *,
-    keep_spans: bool = False,
-    on_arrival: Callable[[], object] = lambda: None,
-) -> Result:
-    if not trace or not fleet:
-        raise InvalidInputError("a run needs at least one workflow and one machine")
-    return _Orchestrator(trace, fleet, scheduler, disturbances, keep_spans, on_arrival).run()
-
-
-class _Orchestrator:
+class Orchestrator:
     def __init__(
         self,
         trace: Trace,
         fleet: Sequence[MachineSpec],
         scheduler: Scheduler,
-        disturbances: Disturbances,
-        keep_spans: bool,
-        on_arrival: Callable[[], object],
+        disturbances: Disturbances = CALM,
+        *,
+        keep_spans: bool = False,
+        on_arrival: Callable[[], object] = lambda: None,
     ) -> None:
+        if not trace or not fleet:
+            raise InvalidInputError("a run needs at least one workflow and one machine")
         self._trace, self._fleet = trace, fleet
         self._scheduler, self._disturbances = scheduler, disturbances
         self._keep_spans, self._on_arrival = keep_spans, on_arrival
@@ -213,8 +189,8 @@ class _Orchestrator:
             reply = self._scheduler.assign(self._now, reports, ASSIGNMENTS_PER_CALL)
             assignments, revoked, again_at = reply
             reports = self._stop(revoked) if revoked else []
-            for handout in assignments:
-                self._take(handout)
+            for assignment in assignments:
+                self._take(assignment)
             if not reports and len(assignments) < ASSIGNMENTS_PER_CALL:
                 break
         if again_at is not None and not self._now < self._alarm <= again_at:
@@ -239,11 +215,13 @@ class _Orchestrator:
             self._cost += held * machine.price_of(task.resources)
         return True
 
-    def _take(self, handout: Handout) -> None:
-        number, host = int(handout.workflow[1:]), self._hosts[handout.machine]
-        task = self._trace[number].workflow.index_of[handout.task]
-        job = self._open[handout.id] = _Job(handout.id, host, number, task, handout.attempt)
-        self._deciders[handout.policy] += 1
+    def _take(self, assignment: "Assignment | ApiAssignment") -> None:
+        number, host = int(assignment.workflow[1:]), self._hosts[assignment.machine]
+        task = self._trace[number].workflow.index_of[assignment.task]
+        job = self._open[assignment.id] = _Job(
+            assignment.id, host, number, task, assignment.attempt
+        )
+        self._deciders[assignment.policy] += 1
         host.queue.append(job)
         self._start_next(host)
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import PercentFormatter
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_formats.documents.text import shown
+from flowtime_formats.documents.text import shown, writing
 from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.results import Result, Span
 
@@ -58,7 +58,7 @@ def draw_load_curves(
         lines = []
         for number, curve in enumerate(curves.values()):
             loads, flowtimes, shares, margins = zip(*sorted(curve), strict=True)
-            style = {"color": _colour(number), "marker": _MARKERS[number % len(_MARKERS)]}
+            style = {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)]}
             lines += means.plot(loads, flowtimes, markersize=4, **style)
             aside = _DODGE * (max(loads) - min(loads) or loads[0]) * (number - len(curves) / 2)
             apart = [load + aside for load in loads]
@@ -95,7 +95,7 @@ def draw_gantt(
         _name_machines(axes, fastest_first)
         above = axes.get_xaxis_transform()
         for number, (at, _) in enumerate(trace):
-            axes.plot(at - began, 1.02, "v", color=_colour(number), transform=above, clip_on=False)
+            axes.plot(at - began, 1.02, "v", color=f"C{number}", transform=above, clip_on=False)
         axes.set_title(_outcome(name, result), loc="left", fontsize="medium", pad=12)
     panels[-1].set_xlabel("seconds. Each colour is a workflow, and its triangle marks its arrival")
     panels[-1].set_xlim(left=0)
@@ -123,7 +123,7 @@ def _draw_tasks(
         top, bottom = (row + _ROW_HEIGHT * (edge / slots - 0.5) for edge in (lane, lane + 1))
         left, right = span.start - began, span.finish - began
         boxes.append([(left, top), (right, top), (right, bottom), (left, bottom)])
-        colours.append(_colour(span.workflow))
+        colours.append(f"C{span.workflow}")
     outline = 0.2 if len(fleet) <= _MACHINES_NAMED else 0.0
     axes.add_collection(PolyCollection(boxes, fc=colours, ec="#00000060", linewidths=outline))
     axes.autoscale_view()
@@ -155,10 +155,6 @@ def _outcome(name: str, result: Result) -> str:
     return f"{_shortened(name)}: {mean}, lower bound {result.lower_bound:,.1f} s"
 
 
-def _colour(number: int) -> str:
-    return f"C{number}"
-
-
 def _shortened(name: str) -> str:
     return name if len(name) <= _LABEL_LENGTH else "…" + name[1 - _LABEL_LENGTH :]
 
@@ -166,7 +162,5 @@ def _shortened(name: str) -> str:
 def _save(figure: Figure, path: Path) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix.lower()[1:], dpi=100)
-    try:
+    with writing(path):
         path.write_bytes(picture.getvalue())
-    except OSError as error:
-        raise InvalidInputError(f"{shown(path)}: cannot write it: {error.strerror}") from None

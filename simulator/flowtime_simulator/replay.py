@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
@@ -11,57 +11,29 @@ from msgspec import convert
 from flowtime_client import Client, Event, Pool, UnavailableError
 from flowtime_client.errors import NotFoundError
 from flowtime_core.commands.reports import Report
-from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_formats.traces.arrivals import Trace
-from flowtime_simulator.disturbances import CALM, Disturbances
-from flowtime_simulator.orchestrator import Reply, orchestrate
-from flowtime_simulator.results import Result
+from flowtime_formats.traces.pool_trace import machine_fields
+from flowtime_formats.workflows.native import native_fields
+from flowtime_simulator.orchestrator import Reply
 
 _log = logging.getLogger(__name__)
 
 
-def put_machine(
-    pool: Pool, machine: MachineSpec, state: MachineState | None = None, at: float | None = None
-) -> None:
-    pool.put_machine(
-        machine.id,
-        speed=machine.speed,
-        slots=machine.slots,
-        labels=machine.labels,
-        state=state,
-        capacity=None if machine.capacity is None else write_amounts(machine.capacity),
-        occupied=write_amounts(machine.occupied),
-        bandwidth=machine.bandwidth,
-        kind=machine.kind,
-        price=machine.price,
-        taints=machine.taints,
-        at=at,
-    )
-
-
-def submit(pool: Pool, id: str, workflow: WorkflowSpec, at: float) -> None:
-    pool.submit(
-        msgspec.to_builtins(workflow.task_specs()),
-        id=id,
-        on_failure=workflow.on_failure,
-        priority=workflow.priority,
-        group=workflow.group,
-        type=workflow.type,
-        at=at,
-    )
-
-
 class RemoteScheduler:
+    """A `Scheduler` that is a pool of a running service."""
+
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
 
-    def put_machine(self, at: float, machine: MachineSpec, state: MachineState) -> None:
-        put_machine(self._pool, machine, state, at)
+    def put_machine(
+        self, at: float | None, machine: MachineSpec, state: MachineState | None
+    ) -> None:
+        fields = machine_fields(machine)
+        self._pool.put_machine(fields.pop("id"), **fields, state=state, at=at)
 
     def submit(self, at: float, id: str, workflow: WorkflowSpec) -> None:
-        submit(self._pool, id, workflow, at)
+        self._pool.submit(**msgspec.to_builtins(native_fields(workflow)), id=id, at=at)
 
     def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply:
         events = [convert(report, Event, from_attributes=True) for report in reports]
@@ -93,14 +65,3 @@ def scratch_pool(client: Client, keep: bool = False) -> Iterator[Pool]:
     finally:
         if not keep:
             pool.delete(force=True)
-
-
-def replay(
-    trace: Trace,
-    fleet: Sequence[MachineSpec],
-    pool: Pool,
-    disturbances: Disturbances = CALM,
-    on_arrival: Callable[[], object] = lambda: None,
-) -> Result:
-    """Play the trace in an empty pool on a manual clock."""
-    return orchestrate(trace, fleet, RemoteScheduler(pool), disturbances, on_arrival=on_arrival)

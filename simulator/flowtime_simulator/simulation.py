@@ -1,6 +1,6 @@
 """Run a trace in this process, against the same core that the service drives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 
 from flowtime_core.commands.assigning import Request
@@ -14,7 +14,7 @@ from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import next_change
 from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.disturbances import CALM, Disturbances
-from flowtime_simulator.orchestrator import Reply, orchestrate
+from flowtime_simulator.orchestrator import Orchestrator, Reply
 from flowtime_simulator.results import Result
 
 
@@ -25,22 +25,13 @@ class LocalScheduler:
         dispatch: Dispatch = DEFAULTS.dispatch,
         order: Order = "rank",
         *,
-        learning: bool = False,
-        name: str = "simulation",
         settings: Mapping[str, object] = {},
     ) -> None:
-        self.pool = Pool(name)
+        self.pool = Pool("simulation")
         self._policy = policy
         self._finished: set[str] = set()
-        Transaction(self.pool).configure(
-            {
-                "clock": "manual",
-                "dispatch": dispatch,
-                "order": order,
-                "learning": learning,
-                **settings,
-            }
-        )
+        base = {"clock": "manual", "dispatch": dispatch, "order": order, "learning": False}
+        Transaction(self.pool).configure({**base, **settings})
 
     def put_machine(self, at: float, machine: MachineSpec, state: MachineState) -> None:
         self._begin(at).put_spec(machine, state)
@@ -83,10 +74,7 @@ def simulate(
     *,
     settings: Mapping[str, object] = {},
     keep_spans: bool = False,
-    on_arrival: Callable[[], object] = lambda: None,
 ) -> Result:
     """`settings` are any others of the pool."""
     scheduler = LocalScheduler(policy, dispatch, order, settings=settings)
-    return orchestrate(
-        trace, fleet, scheduler, disturbances, keep_spans=keep_spans, on_arrival=on_arrival
-    )
+    return Orchestrator(trace, fleet, scheduler, disturbances, keep_spans=keep_spans).run()

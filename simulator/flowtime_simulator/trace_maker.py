@@ -9,17 +9,14 @@ import numpy as np
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_formats.documents.text import shown
+from flowtime_formats.documents.text import shown, writing
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.files import MAX_ARRIVALS, write_trace
-from flowtime_formats.workflows import read_workflow_file, write_workflow
-from flowtime_simulator.generator import (
-    generate_trace,
-    generate_workflows,
-    with_data,
-    with_requests,
-)
-from flowtime_simulator.generator.arrivals import Rate
+from flowtime_formats.workflows.detect import read_workflow_file
+from flowtime_formats.workflows.native import write_workflow
+from flowtime_simulator.generator.arrivals import Rate, generate_trace
+from flowtime_simulator.generator.demands import with_data, with_requests
+from flowtime_simulator.generator.workflows import generate_workflows
 
 MAX_GENERATED_TASKS = 5_000_000
 _MAX_FETCH_SHARE = 1000
@@ -68,7 +65,9 @@ def trace_of_generated(
     folder = out.with_name(f"{out.stem}-workflows")
     files = [folder / f"workflow-{number}.json" for number in range(distinct)]
     for file, workflow in zip(files, workflows, strict=True):
-        _write_bytes(file, write_workflow(workflow))
+        with writing(file):
+            folder.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(write_workflow(workflow))
     _write(out, trace, workflows, files)
     return trace
 
@@ -84,20 +83,6 @@ def _write(
     out: Path, trace: Sequence[Arrival], workflows: Sequence[WorkflowSpec], files: Sequence[Path]
 ) -> None:
     file_of = {id(workflow): file for workflow, file in zip(workflows, files, strict=True)}
-    _make_folder(out.parent)
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
     write_trace(out, [(at, file_of[id(workflow)]) for at, workflow in trace])
-
-
-def _write_bytes(file: Path, content: bytes) -> None:
-    _make_folder(file.parent)
-    try:
-        file.write_bytes(content)
-    except OSError as error:
-        raise InvalidInputError(f"{shown(file)}: cannot write it: {error.strerror}") from None
-
-
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidInputError(f"{shown(folder)}: cannot make it: {error.strerror}") from None

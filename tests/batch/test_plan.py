@@ -12,7 +12,9 @@ from flowtime_model.model_file import write_model
 from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
-from flowtime_simulator import generator
+from flowtime_simulator.generator.demands import with_data, with_requests, with_scarce_label
+from flowtime_simulator.generator.fleets import generate_fleet
+from flowtime_simulator.generator.workflows import generate_workflows
 from tests.batch.feasibility import assert_feasible
 from tests.model.models import random_model
 from tests.replay.conftest import flowtime
@@ -28,11 +30,11 @@ SHOP = "2 2\n1 2 1 4 2 5\n2 1 1 1 1 1 2\n"
 @pytest.mark.parametrize("seed", range(6))
 def test_a_schedule_is_feasible_and_lies_between_the_bound_and_the_rule(seed):
     rng, has_room = np.random.default_rng(seed), seed % 2 == 1
-    fleet = generator.generate_fleet(3, rng, capacities=has_room, bandwidth=seed > 1, labels=True)
-    workflows = generator.generate_workflows(2, rng, sizes=[12])
-    workflows = [generator.with_data(one, rng, 0.3) for one in workflows]
-    workflows[0] = generator.with_scarce_label(workflows[0], rng)
-    workflows = [generator.with_requests(one, rng) if has_room else one for one in workflows]
+    fleet = generate_fleet(3, rng, capacities=has_room, bandwidth=seed > 1, labels=True)
+    workflows = generate_workflows(2, rng, sizes=[12])
+    workflows = [with_data(one, rng, 0.3) for one in workflows]
+    workflows[0] = with_scarce_label(workflows[0], rng)
+    workflows = [with_requests(one, rng) if has_room else one for one in workflows]
     trace = [Arrival(0.0, one) for one in workflows]
 
     found = plan_batch(workflows, fleet, [RULES["heft"]])

@@ -6,7 +6,7 @@ from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.compare.cases import Case
 from flowtime_model.compare.comparison import judge
-from flowtime_model.compare.contenders import Contender, Run
+from flowtime_model.compare.contenders import Contender
 from flowtime_model.model_file import read_model
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.results import Result
@@ -21,7 +21,7 @@ def case_of(times):
 
 def judged(times, **flowtimes):
     contenders = [Contender(name, read_model() if name == "actor" else None) for name in flowtimes]
-    runs = [[Run(Result(each, 0, 0, {}, 0), frozenset())] for each in flowtimes.values()]
+    runs = [[Result(each, 0, 0, {}, 0)] for each in flowtimes.values()]
     comparison = judge(case_of(times), contenders, runs)
     return comparison.best_rule.name, {s.contender.name: s.gap for s in comparison.standings}
 

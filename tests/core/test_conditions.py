@@ -15,7 +15,8 @@ from flowtime_core.storage import codec
 from flowtime_formats.traces import pool_trace
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.export import encode_trace
-from flowtime_formats.workflows import read_workflow, write_workflow
+from flowtime_formats.workflows.detect import read_workflow
+from flowtime_formats.workflows.native import write_workflow
 from flowtime_model.batch.search import plan_batch
 from flowtime_model.rollouts import can_be_played, rollout_of, run
 from flowtime_model.scenario import Scenario

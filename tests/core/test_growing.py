@@ -13,7 +13,8 @@ from flowtime_core.storage.codec import encode_checkpoint
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from flowtime_planner.simulate.forecast import Forecast
-from flowtime_simulator.generator import generate_workflows, with_data, with_requests
+from flowtime_simulator.generator.demands import with_data, with_requests
+from flowtime_simulator.generator.workflows import generate_workflows
 from tests.core.pools import Driver, independent, workflow
 
 

@@ -19,7 +19,7 @@ from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.orchestrator import orchestrate
+from flowtime_simulator.orchestrator import Orchestrator
 from flowtime_simulator.simulation import LocalScheduler
 from tests.core.pools import Driver, independent, workflow
 
@@ -41,7 +41,7 @@ class Faulty(Disturbances):
 def run(trace, fleet, dispatch, faults, policy=SLACK, **settings):
     fleet = [MachineSpec(f"m{n}", 1.0) for n in range(fleet)] if isinstance(fleet, int) else fleet
     scheduler = LocalScheduler(policy, dispatch, settings=settings)
-    result = orchestrate(trace, fleet, scheduler, faults, keep_spans=True)
+    result = Orchestrator(trace, fleet, scheduler, faults, keep_spans=True).run()
     validate(scheduler.pool)
     return result, scheduler.pool
 

@@ -10,8 +10,10 @@ import yaml
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, TooLargeError
 from flowtime_formats.documents import bounds
-from flowtime_formats.workflows import read_workflow, read_workflow_file
-from flowtime_formats.workflows.argo import expansion, read_argo, task_of_node
+from flowtime_formats.workflows.argo import expansion
+from flowtime_formats.workflows.argo.expansion import read_argo
+from flowtime_formats.workflows.argo.names import task_of_node
+from flowtime_formats.workflows.detect import read_workflow, read_workflow_file
 from tests.formats.test_mutated_files import check_workflow, mutate, outcome
 from tests.shared_data import ROOT, SHARED, needs_shared
 

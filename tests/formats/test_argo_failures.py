@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowtime_formats.workflows.argo import read_argo
+from flowtime_formats.workflows.argo.expansion import read_argo
 from tests.core.test_conditions import pool_of, work_through
 from tests.formats.test_argo import call, dag, graph, workflow
 

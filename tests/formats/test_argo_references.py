@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_formats.workflows import read_workflow
+from flowtime_formats.workflows.detect import read_workflow
 from flowtime_formats.workflows.template_files import bundle, read_templates
 from tests.formats.test_argo import POD, call, dag, given, workflow
 

@@ -7,8 +7,8 @@ import pytest
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, TooLargeError
-from flowtime_formats.documents.bounds import MAX_VALUES
-from flowtime_formats.workflows import MAX_FILE_BYTES, read_workflow, read_workflow_file
+from flowtime_formats.documents.bounds import MAX_FILE_BYTES, MAX_VALUES
+from flowtime_formats.workflows.detect import read_workflow, read_workflow_file
 
 TASK = b'{"tasks": [{"id": "a", "runtime": 1}]}'
 MIB_OF_SPACE = gzip.compress(b" " * 2**20)

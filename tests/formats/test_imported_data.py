@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from flowtime_formats.workflows import passed_files, read_workflow
+from flowtime_formats.workflows import passed_files
+from flowtime_formats.workflows.detect import read_workflow
 
 MIB = 2**20
 DAX = b"""<adag>

@@ -6,7 +6,7 @@ import pytest
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_formats.workflows import read_job_shop, read_job_shop_file
+from flowtime_formats.workflows.job_shop import read_job_shop, read_job_shop_file
 from tests.formats.test_mutated_files import mutate, outcome
 from tests.shared_data import ROOT, SHARED, needs_shared
 

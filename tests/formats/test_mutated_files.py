@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from flowtime_core.errors import InvalidInputError
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.files import read_trace
-from flowtime_formats.workflows import read_workflow, write_workflow
+from flowtime_formats.workflows.detect import read_workflow
+from flowtime_formats.workflows.native import write_workflow
 from tests.shared_data import ROOT
 
 EXAMPLES = ROOT / "examples"

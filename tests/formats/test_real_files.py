@@ -3,7 +3,8 @@ import csv
 import pytest
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_formats.workflows import read_workflow, read_workflow_file, write_workflow
+from flowtime_formats.workflows.detect import read_workflow, read_workflow_file
+from flowtime_formats.workflows.native import write_workflow
 from tests.shared_data import SHARED, needs_shared
 
 pytestmark = needs_shared

@@ -15,7 +15,8 @@ from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.files import read_trace
 from flowtime_formats.traces.pool_trace import encode_pool_trace
-from flowtime_formats.workflows import read_workflow, read_workflow_file, write_workflow
+from flowtime_formats.workflows.detect import read_workflow, read_workflow_file
+from flowtime_formats.workflows.native import write_workflow
 from tests.shared_data import ROOT, SHARED, needs_shared
 
 POOL_TRACE_V2 = Path(__file__).parent / "samples" / "pool-trace-v2.json"

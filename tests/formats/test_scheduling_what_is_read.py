@@ -4,7 +4,7 @@ from benchmarks.speed.shapes import POLICIES, SHAPES, WRITERS
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.files import read_trace
-from flowtime_formats.workflows import read_workflow, read_workflow_file
+from flowtime_formats.workflows.detect import read_workflow, read_workflow_file
 from flowtime_simulator.simulation import simulate
 from tests.formats.test_real_files import FOLDER, READABLE
 from tests.shared_data import ROOT, needs_shared

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_formats.workflows import read_workflow, read_workflow_file, write_workflow
+from flowtime_formats.workflows.detect import read_workflow, read_workflow_file
+from flowtime_formats.workflows.native import write_workflow
 from tests.shared_data import ROOT
 
 EXAMPLES = ROOT / "examples" / "workflows"

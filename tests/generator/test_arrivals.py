@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_simulator.generator import generate_trace, generate_workflows, poisson_arrivals
+from flowtime_simulator.generator.arrivals import generate_trace, poisson_arrivals
+from flowtime_simulator.generator.workflows import generate_workflows
 
 
 def test_gaps_are_exponential_at_the_given_rate():

@@ -5,16 +5,16 @@ import pytest
 
 from benchmarks.flowtime import generator
 from flowtime_core.errors import InvalidInputError
-from flowtime_formats.workflows import read_workflow, write_workflow
-from flowtime_simulator.generator import (
-    SHAPES,
-    generate_fleet,
-    generate_workflow,
+from flowtime_formats.workflows.detect import read_workflow
+from flowtime_formats.workflows.native import write_workflow
+from flowtime_simulator.generator.demands import (
+    BANDWIDTH,
     with_data,
     with_requests,
     with_scarce_label,
 )
-from flowtime_simulator.generator.demands import BANDWIDTH
+from flowtime_simulator.generator.fleets import generate_fleet
+from flowtime_simulator.generator.workflows import SHAPES, generate_workflow
 from tests.shared_data import needs_shared
 
 EVERYTHING = {"capacities": True, "bandwidth": True, "labels": True, "prices": True}

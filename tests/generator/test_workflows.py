@@ -5,7 +5,7 @@ import pytest
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.workflow_spec import build_workflow
-from flowtime_simulator.generator import SHAPES, generate_workflow, generate_workflows
+from flowtime_simulator.generator.workflows import SHAPES, generate_workflow, generate_workflows
 
 
 def runtimes_by_type(workflow):

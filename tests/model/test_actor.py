@@ -20,7 +20,7 @@ from flowtime_model.scenario import Scenario
 from flowtime_planner.actor import layout
 from flowtime_planner.policy import RULES
 from flowtime_planner.simulate.rollout import decisions
-from flowtime_simulator.generator import generate_trace
+from flowtime_simulator.generator.arrivals import generate_trace
 from flowtime_simulator.simulation import simulate
 from tests.core.pools import Driver, independent, workflow
 from tests.model.models import random_model

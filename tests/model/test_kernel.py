@@ -18,7 +18,9 @@ from flowtime_planner.actor import layout
 from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.state import ASSIGNED, ENDED, READY
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.generator import generate_fleet, generate_trace, with_data
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.demands import with_data
+from flowtime_simulator.generator.fleets import generate_fleet
 from tests.model.models import random_model
 
 

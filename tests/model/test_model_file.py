@@ -12,7 +12,7 @@ from flowtime_model.model_file import BadModelError, decode_model, read_model, w
 from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_planner.actor import layout
-from flowtime_simulator.generator import generate_trace
+from flowtime_simulator.generator.arrivals import generate_trace
 from flowtime_simulator.simulation import simulate
 from tests.core.pools import workflow
 from tests.model.models import play, random_model

@@ -7,7 +7,7 @@ from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_service.web.folding import MOST_NODES, fold
 from flowtime_service.web.machines import MOST_OPEN_BARS, MOST_PAST_BARS
-from flowtime_simulator.generator import generate_workflow
+from flowtime_simulator.generator.workflows import generate_workflow
 from tests.service.calls import chain, events, independent, problem_of
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 from playwright.sync_api import expect
 
-from flowtime_formats.workflows import MAX_FILE_BYTES
+from flowtime_formats.documents.bounds import MAX_FILE_BYTES
 from tests.operations.browsing import link, visit
 from tests.operations.tools import ROOT, tool
 from tests.servers import ApiServer

@@ -11,7 +11,7 @@ from flowtime_formats.fleets import read_fleet
 from flowtime_model.model_file import Model, read_model
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.generator import generate_trace
+from flowtime_simulator.generator.arrivals import generate_trace
 from tests.shared_data import ROOT
 
 BUSY = Scenario(generate_trace(200, 6, seed=0, sizes=[12]), read_fleet("3x1"))

@@ -9,7 +9,8 @@ from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.files import read_trace
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.replay import replay, scratch_pool
+from flowtime_simulator.orchestrator import Orchestrator
+from flowtime_simulator.replay import RemoteScheduler, scratch_pool
 from flowtime_simulator.simulation import simulate
 from tests.core.test_conditions import DEPLOYMENT
 from tests.servers import ApiServer, free_port
@@ -55,7 +56,10 @@ def test_so_it_does_with_timeouts_and_retry_delays(api_server, busy_trace, dispa
     simulated = simulate(trace, fleet, RULES["slack"], dispatch, "rank", luck, settings=settings)
     with Client(api_server.url) as client, scratch_pool(client) as pool:
         pool.configure(policy="slack", dispatch=dispatch, **settings)
-        assert replay(trace, fleet, pool, luck).flowtimes == simulated.flowtimes
+        assert (
+            Orchestrator(trace, fleet, RemoteScheduler(pool), luck).run().flowtimes
+            == simulated.flowtimes
+        )
     assert None not in simulated.flowtimes
 
 
@@ -153,4 +157,7 @@ def test_replay_follows_conditions_as_simulate_does(api_server):
     assert 0 < len(simulated.finished) < len(trace)
     with Client(api_server.url) as client, scratch_pool(client) as pool:
         pool.configure(policy="slack", dispatch="hold")
-        assert replay(trace, fleet, pool, bad_luck).flowtimes == simulated.flowtimes
+        assert (
+            Orchestrator(trace, fleet, RemoteScheduler(pool), bad_luck).run().flowtimes
+            == simulated.flowtimes
+        )

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from flowtime_formats.traces.files import read_trace
-from flowtime_formats.workflows import read_workflow_file
-from flowtime_simulator.generator import generate_trace
+from flowtime_formats.workflows.detect import read_workflow_file
+from flowtime_simulator.generator.arrivals import generate_trace
 from tests.shared_data import ROOT
 
 FILES = [ROOT / "examples" / "workflows" / name for name in ("diamond.json", "mosaic.dax")]

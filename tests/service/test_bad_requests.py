@@ -3,7 +3,7 @@ import http.client
 
 import pytest
 
-from flowtime_formats.workflows import MAX_FILE_BYTES
+from flowtime_formats.documents.bounds import MAX_FILE_BYTES
 from flowtime_service.rest.bodies import MAX_BODY_BYTES
 from tests.service.calls import problem_of
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from flowtime_core.errors import InvalidInputError, TooLargeError
-from flowtime_formats.workflows import read_workflow
+from flowtime_formats.workflows.detect import read_workflow
 from flowtime_service import processes
 from flowtime_service.file_reader import read_file
 from flowtime_service.processes import in_child_process

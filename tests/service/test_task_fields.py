@@ -11,7 +11,8 @@ import flowtime_client
 from flowtime_core.records.task import Task, TaskSpec
 from flowtime_core.state.events import Submitted
 from flowtime_core.storage import codec
-from flowtime_formats.workflows import read_workflow, write_workflow
+from flowtime_formats.workflows.detect import read_workflow
+from flowtime_formats.workflows.native import write_workflow
 
 # Give a new field a value here that is not its default.
 FULL = {

@@ -9,8 +9,8 @@ from flowtime_core.state.invariants import validate
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.generator import generate_trace
-from flowtime_simulator.orchestrator import orchestrate
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.orchestrator import Orchestrator
 from flowtime_simulator.simulation import LocalScheduler, simulate
 from tests.core.pools import independent
 
@@ -36,7 +36,7 @@ class Validating(LocalScheduler):
 )
 def test_the_schedule_is_one_that_a_cluster_could_run(dispatch, disturbances):
     scheduler = Validating(RULES["slack"], dispatch)
-    result = orchestrate(TRACE, FLEET, scheduler, disturbances, keep_spans=True)
+    result = Orchestrator(TRACE, FLEET, scheduler, disturbances, keep_spans=True).run()
     assert result.mean_flowtime == pytest.approx(scheduler.pool.totals.mean_flowtime)
     assert result.mean_flowtime > result.lower_bound
     assert None not in result.flowtimes
@@ -59,7 +59,7 @@ def test_the_schedule_is_one_that_a_cluster_could_run(dispatch, disturbances):
 def test_workflows_that_fail_have_no_flowtime_and_leave_nothing_open(on_failure):
     trace = [Arrival(at, replace(spec, on_failure=on_failure)) for at, spec in TRACE]
     scheduler = Validating(RULES["heft"])
-    result = orchestrate(trace, FLEET, scheduler, Disturbances(failure_rate=0.35))
+    result = Orchestrator(trace, FLEET, scheduler, Disturbances(failure_rate=0.35)).run()
     assert 0 < result.summary()["unfinished"] == scheduler.pool.totals.failed < len(trace)
     assert not scheduler.pool.has_open_work
 

@@ -12,7 +12,7 @@ from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model import rollouts
 from flowtime_model.compare.cases import Case
 from flowtime_model.compare.comparison import compare, judge
-from flowtime_model.compare.contenders import Contender, Run
+from flowtime_model.compare.contenders import Contender
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from flowtime_simulator.results import Result
@@ -48,7 +48,7 @@ def test_policies_that_finish_different_workflows_each_have_a_bound():
     comparison = judge(
         Case("case", [Scenario(trace_of(1, 1), FLEET)]),
         [Contender("heft"), Contender("slack")],
-        [[Run(result, frozenset())] for result in results],
+        [[result] for result in results],
     )
     rows = [line.split()[:3] for line in as_text(comparison).splitlines()[2:4]]
     assert rows == [["slack", "355.5", "255.5"], ["heft", "12.0", "10.0"]]

@@ -108,7 +108,7 @@ def test_work_that_does_not_fit_is_discarded_only_on_request(tmp_path, stages, s
 
 
 def test_a_folder_has_one_run_at_a_time(tmp_path):
-    with RunFolder(tmp_path).held(), pytest.raises(ConflictError, match="another run is using"):
+    with RunFolder(tmp_path).locked(), pytest.raises(ConflictError, match="another run is using"):
         trained(tmp_path)
 
 

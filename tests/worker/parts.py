@@ -21,9 +21,10 @@ from flowtime_service.store.models import ModelStore
 from flowtime_service.worker.loop import Worker
 from flowtime_service.worker.metrics import REGISTRY
 from flowtime_simulator.disturbances import CALM
-from flowtime_simulator.generator import generate_trace, generate_workflows
-from flowtime_simulator.orchestrator import orchestrate
-from flowtime_simulator.replay import replay
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.workflows import generate_workflows
+from flowtime_simulator.orchestrator import Orchestrator
+from flowtime_simulator.replay import RemoteScheduler
 from flowtime_simulator.simulation import LocalScheduler
 
 FLEET = read_fleet("4x2")
@@ -88,7 +89,7 @@ class _Renamed:
 def drive(pool, count=10, seed=0):
     """Run some workflows to their end in a client's pool, and give who decided how often."""
     trace = traffic(count, seed, after=pool.status().now)
-    return replay(trace, FLEET, _Renamed(pool, seed)).deciders
+    return Orchestrator(trace, FLEET, RemoteScheduler(_Renamed(pool, seed))).run().deciders
 
 
 def events_of(model, trace, fleet=FLEET, disturbances=CALM):
@@ -100,8 +101,8 @@ def events_of(model, trace, fleet=FLEET, disturbances=CALM):
             transactions.append(super()._begin(at))
             return transactions[-1]
 
-    scheduler = Logged(actor_of(model, "tested"), learning=True)
-    orchestrate(trace, fleet, scheduler, disturbances)
+    scheduler = Logged(actor_of(model, "tested"), settings={"learning": True})
+    Orchestrator(trace, fleet, scheduler, disturbances).run()
     creation = Transaction(Pool("simulation"))
     creation.configure({"clock": "manual"})
     return [event for transaction in (creation, *transactions) for event in transaction.events]

@@ -16,7 +16,7 @@ from flowtime_model.online.state import Progress
 from flowtime_model.rollouts import rollout_of
 from flowtime_planner.policy import RULES
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.generator import generate_trace
+from flowtime_simulator.generator.arrivals import generate_trace
 from flowtime_simulator.simulation import LocalScheduler
 from tests.worker.parts import FLEET, SMALL, like_slack, pool_after, poor, traffic, with_weight
 

@@ -6,7 +6,8 @@ from flowtime_client import Client
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.files import read_trace
 from flowtime_planner.policy import RULES
-from flowtime_simulator.replay import replay
+from flowtime_simulator.orchestrator import Orchestrator
+from flowtime_simulator.replay import RemoteScheduler
 from flowtime_simulator.simulation import simulate
 from tests.service.calls import HttpPool, chain, problem_of
 from tests.worker.parts import FLEET, traffic
@@ -16,7 +17,7 @@ def test_simulating_the_trace_gives_the_pools_own_flowtimes(api_server, pool_nam
     with Client(api_server.url) as client:
         pool = client.pool(pool_name)
         pool.configure(clock="manual", policy="slack")
-        lived = replay(traffic(25), FLEET, pool)
+        lived = Orchestrator(traffic(25), FLEET, RemoteScheduler(pool)).run()
         path = tmp_path / "pool.json"
         path.write_bytes(HttpPool(api_server, pool_name).send("GET", "/trace").content)
         pool.delete()

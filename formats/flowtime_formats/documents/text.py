@@ -45,6 +45,15 @@ def read_bytes(path: Path) -> bytes:
         raise InvalidInputError(f"cannot read it: {reason}", code="unreadable_file") from None
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` raised inside into a refusal that names the path."""
+    try:
+        yield
+    except OSError as error:
+        raise InvalidInputError(f"{shown(path)}: cannot write it: {error.strerror}") from None
+
+
 def decode(data: bytes) -> tuple[str, list[str]]:
     """The text, and a warning if its encoding had to be assumed."""
     _check_size(len(data))

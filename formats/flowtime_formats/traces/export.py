@@ -38,7 +38,7 @@ def encode_trace(
     """`speeds` are the machines' measured ones, which only a trace of observed work uses."""
     outcomes = list(map(_observed, workflows))
     if not any(a.state != "skipped" for outcome in outcomes for a in outcome.attempts):
-        arrivals = [Arrival(w.submitted_at, _skipping(_as_submitted(w), w)) for w in workflows]
+        arrivals = [Arrival(w.submitted_at, _with_skips(_as_submitted(w), w)) for w in workflows]
         return encode_pool_trace(fleet, arrivals)
     machines = {spec.id: replace(spec, speed=speeds[spec.id]) for spec in fleet}
     fastest = max((machine.speed for machine in machines.values()), default=1.0)
@@ -103,7 +103,7 @@ def _with_implied_parents(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpe
     return spec.with_column("parents", parents)
 
 
-def _skipping(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
+def _with_skips(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
     """A skipped task takes no time, needs nothing, and neither fetches nor leaves data.
 
     A task that waited in vain for a failure stays as it is, since a replay skips it by itself.
@@ -130,19 +130,21 @@ def _as_it_ran(
     Nothing fails in a replay, so the conditions are dropped and the branches taken are kept.
     """
     plain = (replace(t, after=(), allow_failure=False, exit_handler=False) for t in spec.tasks)
-    spec = _skipping(replace(spec, tasks=tuple(plain)), workflow)
+    spec = _with_skips(replace(spec, tasks=tuple(plain)), workflow)
     tasks = list(spec.tasks)
     for place, (*_, last) in workflow.attempts.items():
         if last.state == "finished":
             machine = machines.get(last.machine)
             speed = machine.speed if machine else last.speed if last.machine else fastest
-            took = _held(spec, workflow, last, speed) - _fetch(tasks[place], workflow, machine)
+            took = _time_on_machine(spec, workflow, last, speed) - _fetch_seconds(
+                tasks[place], workflow, machine
+            )
             kind = machine.kind if machine else None
-            tasks[place] = _taking(tasks[place], max(0.0, took), speed, kind)
+            tasks[place] = _scaled_to(tasks[place], max(0.0, took), speed, kind)
     return replace(spec, tasks=tuple(tasks))
 
 
-def _taking(task: Task, took: float, speed: float, kind: str | None) -> Task:
+def _scaled_to(task: Task, took: float, speed: float, kind: str | None) -> Task:
     """Scale the task's runtimes so that it takes `took` seconds on such a machine."""
     by_kind = dict(task.runtimes)
     expected = by_kind.get(kind or "", (task.runtime or 0.0) / speed)
@@ -156,7 +158,9 @@ def _taking(task: Task, took: float, speed: float, kind: str | None) -> Task:
     )
 
 
-def _held(spec: WorkflowSpec, workflow: Workflow, last: Assignment, speed: float) -> float:
+def _time_on_machine(
+    spec: WorkflowSpec, workflow: Workflow, last: Assignment, speed: float
+) -> float:
     """With no start reported: its estimate, or else all the time since it could have begun."""
     ended = last.ended_at or 0.0
     if last.started_at is not None:
@@ -167,7 +171,7 @@ def _held(spec: WorkflowSpec, workflow: Workflow, last: Assignment, speed: float
     return most if last.runtime_source in _GUESSES else min(most, last.runtime / speed)
 
 
-def _fetch(task: Task, workflow: Workflow, machine: MachineSpec | None) -> float:
+def _fetch_seconds(task: Task, workflow: Workflow, machine: MachineSpec | None) -> float:
     """The part of its time that a replay adds by itself."""
     if not (task.input_bytes and machine and machine.bandwidth):
         return 0.0

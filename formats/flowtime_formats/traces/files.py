@@ -9,14 +9,14 @@ from pathlib import Path
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_formats.documents.text import located, shown
+from flowtime_formats.documents.text import located, shown, writing
 from flowtime_formats.spreadsheets.cells import parse_numbers
 from flowtime_formats.spreadsheets.tables import Cell, parse_table, read_table_text
 from flowtime_formats.spreadsheets.times import is_time, parse_times
 from flowtime_formats.traces import pool_trace
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_formats.workflows import read_workflow_file
-from flowtime_formats.workflows.argo import Document
+from flowtime_formats.workflows.argo.documents import Document
+from flowtime_formats.workflows.detect import read_with_warnings
 
 MAX_ARRIVALS = 1_000_000
 
@@ -43,11 +43,8 @@ def write_trace(path: Path, rows: Iterable[tuple[float, Path]]) -> None:
     """Write arrivals and workflow files as a CSV that `read_trace` gives back exactly."""
     folder = path.parent.resolve()
     lines = [(repr(float(at)), _stored_name(workflow, folder)) for at, workflow in rows]
-    try:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([("arrival", "workflow"), *lines])
-    except OSError as error:
-        raise InvalidInputError(f"{shown(path)}: cannot write it: {error.strerror}") from None
+    with writing(path), path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([("arrival", "workflow"), *lines])
 
 
 def _arrival_times(cells: list[Cell], delimiter: str) -> list[float]:
@@ -88,9 +85,7 @@ def _read_workflows(
         file = os.path.realpath(path)
         if file not in by_file:
             with located(f"line {cell.line}"):
-                by_file[file], _, warnings, *_ = read_workflow_file(path, templates)
-            for warning in warnings:
-                _log.warning("%s: %s", shown(path), warning)
+                by_file[file] = read_with_warnings(path, templates)
         by_name[cell.text] = by_file[file]
     return [by_name[cell.text] for cell in cells]
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
@@ -36,25 +37,20 @@ class TraceMachine(Struct):
     def spec(self) -> MachineSpec:
         owner = f"machine {quoted(self.id)}"
         usual_slots = 1 if self.capacity is None else limits.MAX_SLOTS
-        return MachineSpec(
-            self.id,
-            self.speed,
-            usual_slots if self.slots is None else self.slots,
-            self.labels,
-            None if self.capacity is None else read_amounts(owner, self.capacity),
-            read_amounts(owner, self.occupied),
-            self.bandwidth,
-            self.kind,
-            self.price,
-            tuple(sorted(set(self.taints))),
-        )
+        converted: dict[str, Any] = {
+            "slots": usual_slots if self.slots is None else self.slots,
+            "capacity": None if self.capacity is None else read_amounts(owner, self.capacity),
+            "occupied": read_amounts(owner, self.occupied),
+            "taints": tuple(sorted(set(self.taints))),
+        }
+        return MachineSpec(**asdict(self) | converted)
 
 
-class _Workflow(NativeWorkflow):
+class _ArrivingWorkflow(NativeWorkflow):
     arrival: float
 
 
-class TraceWorkflow(_Workflow):
+class TraceWorkflow(_ArrivingWorkflow):
     observed: Annotated[
         Observed | None, Meta(description="Only where another scheduler placed some task.")
     ] = None
@@ -87,7 +83,7 @@ class _Outcomes(Struct):
 def encode_pool_trace(
     machines: Sequence[MachineSpec], arrivals: Trace, observed: Sequence[Observed] = ()
 ) -> bytes:
-    fleet = [_machine_fields(machine) for machine in machines]
+    fleet = [_without_empty(machine_fields(machine)) for machine in machines]
     workflows = [{"arrival": at, **native_fields(spec)} for at, spec in arrivals]
     for workflow, outcome in zip(workflows, observed, strict=False):
         workflow["observed"] = outcome
@@ -115,7 +111,7 @@ def decode_arrivals(text: str) -> list[Arrival]:
     distinct: dict[WorkflowSpec, WorkflowSpec] = {}
     for index, fields in enumerate(workflows):
         with located(f"workflows[{index}]"):
-            workflow = convert_native(fields, _Workflow)
+            workflow = convert_native(fields, _ArrivingWorkflow)
             if not 0 <= workflow.arrival <= limits.MAX_TIME:
                 raise InvalidInputError(
                     f"arrival {workflow.arrival} must be from 0 to {limits.MAX_TIME:g} seconds"
@@ -155,17 +151,12 @@ def _document(text: str) -> dict[str, Any]:
     return document
 
 
-def _machine_fields(machine: MachineSpec) -> dict[str, object]:
-    fields = {
-        "id": machine.id,
-        "speed": machine.speed,
-        "slots": machine.slots,
-        "labels": machine.labels,
-        "capacity": None if machine.capacity is None else write_amounts(machine.capacity),
-        "occupied": write_amounts(machine.occupied) or None,
-        "bandwidth": machine.bandwidth,
-        "kind": machine.kind,
-        "price": machine.price,
-        "taints": machine.taints or None,
-    }
+def machine_fields(machine: MachineSpec) -> dict[str, Any]:
+    """Give a machine's fields as a trace and the API write them."""
+    capacity = None if machine.capacity is None else write_amounts(machine.capacity)
+    return asdict(machine) | {"capacity": capacity, "occupied": write_amounts(machine.occupied)}
+
+
+def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
+    fields |= {name: fields[name] or None for name in ("occupied", "taints")}
     return {name: value for name, value in fields.items() if value is not None}

@@ -1,6 +1,7 @@
 """Finds a workflow file's format from its content, and hands it to that format's reader."""
 
 import gc
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.json_document import parse_json
 from flowtime_formats.documents.text import UnknownFormatError, decode, located, read_bytes, shown
 from flowtime_formats.documents.yaml_document import parse_yaml
-from flowtime_formats.workflows.argo import Document, argo_objects, read_argo
+from flowtime_formats.workflows.argo.documents import Document, argo_objects
+from flowtime_formats.workflows.argo.expansion import read_argo
 from flowtime_formats.workflows.dax import read_dax
 from flowtime_formats.workflows.native import read_native
 from flowtime_formats.workflows.pegasus import read_pegasus
@@ -30,6 +33,8 @@ _YAML_ROOT_KEY = re.compile(
 # Text that was copied from a web page has these in its indentation, or beside a key or a value.
 _NO_BREAK_SPACE = re.compile(r"""^[ -]*+(?:["']?[\w./-]++["']?: *+)?\xa0|\xa0\r?$""", re.MULTILINE)
 _KEYS_NAMED = 5
+
+_log = logging.getLogger(__name__)
 
 
 def read_workflow(data: bytes, templates: Sequence[Document] = ()) -> WorkflowFile:
@@ -51,6 +56,14 @@ def read_workflow_file(path: Path, templates: Sequence[Document] = ()) -> Workfl
     """`read_workflow`, with the path in front of any refusal."""
     with located(shown(path)):
         return read_workflow(read_bytes(path), templates)
+
+
+def read_with_warnings(path: Path, templates: Sequence[Document] = ()) -> WorkflowSpec:
+    """Read a workflow file, and log its warnings."""
+    file = read_workflow_file(path, templates)
+    for warning in file.warnings:
+        _log.warning("%s: %s", shown(path), warning)
+    return file.spec
 
 
 @contextmanager
@@ -108,12 +121,9 @@ def _read_text(text: str, templates: Sequence[Document]) -> WorkflowFile:
         raise InvalidInputError(
             "the file has a second document after '---'; give only one", code="invalid_syntax"
         )
-    return _read_document(documents[0], from_yaml=not _JSON.match(text))
-
-
-def _read_document(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
+    document = documents[0]
     if "tasks" in document or "open" in document:
-        return read_native(document, from_yaml=from_yaml)
+        return read_native(document, from_yaml=not _JSON.match(text))
     if isinstance(document.get("workflow"), dict):
         return read_wfformat(document)
     if "pegasus" in document or "jobDependencies" in document:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 
 from flowtime_core import limits
-from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec, build_workflow
 from flowtime_formats.documents.text import located
-from flowtime_formats.workflows.job import Job, amount, is_left_out, number
+from flowtime_formats.workflows.job import Job, amount, is_left_out, read_runtime
 from flowtime_formats.workflows.passed_files import PassedFiles
 from flowtime_formats.workflows.result import WorkflowFile, missing_runtime_warning, warning_about
 
@@ -71,8 +71,9 @@ def _build(jobs: Sequence[Job], parents: Parents, files: PassedFiles) -> Built:
     sizes, warnings = files.sizes(parents)
     tasks, negative, unreadable = [], [], []
     for job, above, input_bytes in zip(jobs, parents, sizes, strict=True):
-        runtime = _runtime(job)
-        if runtime is not None and runtime < 0:
+        seconds = read_runtime(job.id, "runtime", job.runtime)
+        runtime = None if math.isnan(seconds) else seconds
+        if seconds < 0:
             negative.append(job.id)
             runtime = 0.0
         resources = {}
@@ -90,14 +91,3 @@ def _build(jobs: Sequence[Job], parents: Parents, files: PassedFiles) -> Built:
         ),
         *warnings,
     ]
-
-
-def _runtime(job: Job) -> float | None:
-    runtime = number(job.runtime)
-    if runtime is None:
-        raise InvalidInputError(
-            f"task {quoted(job.id)}: runtime {quoted(job.runtime)} must be a number of seconds, "
-            "written like 12.5",
-            code="invalid_runtime",
-        )
-    return None if math.isnan(runtime) else runtime

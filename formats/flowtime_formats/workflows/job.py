@@ -80,6 +80,17 @@ def number(value: object) -> float | None:
         return float(text.replace(",", ".")) if _DECIMAL_COMMA.fullmatch(text) else None
 
 
+def read_runtime(task: str, field: str, value: object) -> float:
+    """Read a runtime as `number` does, and refuse one that is not a number."""
+    if (seconds := number(value)) is None:
+        raise InvalidInputError(
+            f"task {quoted(task)}: {field} {quoted(value)} must be a number of seconds, "
+            "written like 12.5",
+            code="invalid_runtime",
+        )
+    return seconds
+
+
 def amount(value: object, most: float) -> float | None:
     """The number, if it is one from 0 to `most`."""
     read = number(value)

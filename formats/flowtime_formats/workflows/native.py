@@ -72,7 +72,7 @@ def write_workflow(spec: WorkflowSpec) -> bytes:
     return msgspec.json.encode(native_fields(spec))
 
 
-def native_fields(spec: WorkflowSpec) -> dict[str, object]:
+def native_fields(spec: WorkflowSpec) -> dict[str, Any]:
     chosen = {"priority": spec.priority, "group": spec.group, "type": spec.type}
     given = {name: value for name, value in chosen.items() if value}
     return {"on_failure": spec.on_failure, **given, "tasks": spec.task_specs()}

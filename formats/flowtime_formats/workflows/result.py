@@ -30,11 +30,6 @@ def warning_about(what: str, tasks: Sequence[str]) -> list[str]:
 def missing_runtime_warning(spec: WorkflowSpec) -> list[str]:
     if None not in spec.nominal_runtimes:
         return []
-    return warning_about(
-        "no runtime, so it is estimated when scheduling and counted as 0 in the totals",
-        [
-            task
-            for task, runtime in zip(spec.ids, spec.nominal_runtimes, strict=True)
-            if runtime is None
-        ],
-    )
+    runtimes = zip(spec.ids, spec.nominal_runtimes, strict=True)
+    what = "no runtime, so it is estimated when scheduling and counted as 0 in the totals"
+    return warning_about(what, [task for task, runtime in runtimes if runtime is None])

@@ -8,7 +8,12 @@ from pathlib import Path
 
 from flowtime_core.errors import FlowtimeError, InvalidInputError
 from flowtime_formats.documents.text import decode, located, read_bytes, shown
-from flowtime_formats.workflows.argo import Document, argo_objects, is_library, main_object
+from flowtime_formats.workflows.argo.documents import (
+    Document,
+    argo_objects,
+    is_library,
+    main_object,
+)
 from flowtime_formats.workflows.detect import parse_documents
 
 _SUFFIXES = (".yaml", ".yml", ".json")

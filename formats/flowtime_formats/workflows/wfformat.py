@@ -49,14 +49,14 @@ class _Part(Struct):
     files: Any = None
 
 
-class _Workflow(_Part):
+class _WorkflowSection(_Part):
     jobs: list[_Task] | None = None
     specification: _Part | None = None
     execution: _Part | None = None
 
 
 class _Document(Struct):
-    workflow: _Workflow
+    workflow: _WorkflowSection
 
 
 def read_wfformat(document: dict[str, Any]) -> WorkflowFile:
@@ -98,7 +98,7 @@ def _choose_keys(tasks: Sequence[_Task], candidates: Sequence[list[str]]) -> lis
     return min(candidates, key=lambda keys: (len(referred - set(keys)), -len(set(keys))))
 
 
-def _execution_records(workflow: _Workflow) -> dict[str, _Task]:
+def _execution_records(workflow: _WorkflowSection) -> dict[str, _Task]:
     records: dict[str, _Task] = {}
     for record in (workflow.execution and workflow.execution.tasks) or ():
         task = _first_text(record.id, record.name)

@@ -20,11 +20,12 @@ from flowtime_formats.spreadsheets.tables import read_table_text
 from flowtime_formats.traces.arrivals import Observed
 from flowtime_formats.traces.files import MAX_ARRIVALS, read_trace
 from flowtime_formats.traces.pool_trace import decode_observed, is_pool_trace
-from flowtime_formats.workflows.argo import Document
+from flowtime_formats.workflows.argo.documents import Document
 from flowtime_model.compare.load import load_of, mean_work, with_fitting_requests
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.generator import generate_trace, generate_workflows
+from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.workflows import generate_workflows
 
 _DISTINCT = 100  # as in `flowtime trace`, so that it writes the same trace from the same seed
 
@@ -49,11 +50,22 @@ class Case(NamedTuple):
         return any(machine.capacity is not None for machine in self.machines)
 
     def played_with(
-        self, dispatch: Dispatch, order: Order, luck: Disturbances, settings: Mapping[str, object]
+        self,
+        dispatch: Dispatch,
+        order: Order,
+        disturbances: Disturbances,
+        settings: Mapping[str, object],
     ) -> "Case":
         """The case under these settings. Each trace's disturbances get their own seed."""
         scenarios = [
-            Scenario(trace, fleet, dispatch, order, replace(luck, seed=luck.seed + n), settings)
+            Scenario(
+                trace,
+                fleet,
+                dispatch,
+                order,
+                replace(disturbances, seed=disturbances.seed + n),
+                settings,
+            )
             for n, (trace, fleet, *_) in enumerate(self.scenarios)
         ]
         return self._replace(scenarios=scenarios)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from itertools import accumulate, chain
+from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from flowtime_core.records.attempt import OBSERVED
 from flowtime_model.compare.cases import Case
-from flowtime_model.compare.contenders import Contender, Run
+from flowtime_model.compare.contenders import Contender
 from flowtime_model.compare.intervals import Gap, paired_gap, samples_of
 from flowtime_model.compare.observed import result_of
 from flowtime_planner.tables.rows import Floats
@@ -22,9 +22,14 @@ class Standing(NamedTuple):
     contender: Contender
     overall: Result  # the workflows of all traces together, and the traces' mean makespan and cost
     by_trace: Sequence[Result]
-    stand_ins: frozenset[str]
     gap: Gap | None  # to the best rule
     gap_to_observed: Gap | None
+
+    @property
+    def stand_ins(self) -> list[str]:
+        """The other policies that made decisions in this one's place."""
+        own = self.contender.name if self.contender.model is None else "actor"
+        return sorted(self.overall.deciders.keys() - {own})
 
 
 class Comparison(NamedTuple):
@@ -51,7 +56,7 @@ def compare(
     ]
     runs = executor.map(Contender.run, *zip(*jobs, strict=True))
 
-    def next_run() -> Run:
+    def next_run() -> Result:
         run = next(runs)
         on_run()
         return run
@@ -62,13 +67,13 @@ def compare(
     ]
 
 
-def judge(case: Case, contenders: Sequence[Contender], runs: Sequence[Sequence[Run]]) -> Comparison:
-    """`runs` has a row for each contender, and a column for each of the case's traces."""
+def judge(
+    case: Case, contenders: Sequence[Contender], results: Sequence[Sequence[Result]]
+) -> Comparison:
+    """`results` has a row for each contender, and a column for each of the case's traces."""
     if case.observed:
-        measured = map(result_of, case.scenarios, case.observed)
         contenders = [*contenders, Contender(OBSERVED)]
-        runs = [*runs, [Run(result, frozenset()) for result in measured]]
-    results = [[run.result for run in row] for row in runs]
+        results = [*results, list(map(result_of, case.scenarios, case.observed))]
     paired = _paired_flowtimes(case, results)
     rules = [row for row, contender in enumerate(contenders) if contender.is_rule]
     best = min(rules, key=lambda row: sum(trace.sum() for trace in paired[row]))
@@ -77,7 +82,6 @@ def judge(case: Case, contenders: Sequence[Contender], runs: Sequence[Sequence[R
             contender,
             _together(results[row]),
             results[row],
-            frozenset(chain.from_iterable(run.stand_ins for run in runs[row])),
             None if row == best else paired_gap(paired[row], paired[best]),
             paired_gap(paired[row], paired[-1])
             if case.observed and not contender.is_measured

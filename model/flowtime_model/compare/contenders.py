@@ -18,11 +18,6 @@ if TYPE_CHECKING:
 _NAMES = ("actor", *RULE_CODES)
 
 
-class Run(NamedTuple):
-    result: Result
-    stand_ins: frozenset[str]  # other policies that answered for this one
-
-
 class Contender(NamedTuple):
     name: str
     model: "Model | None" = None  # a rule has none
@@ -36,14 +31,13 @@ class Contender(NamedTuple):
         """Whether it stands for what really happened, and so cannot be run."""
         return self.name == OBSERVED
 
-    def run(self, scenario: Scenario, keep_spans: bool = False) -> Run:
+    def run(self, scenario: Scenario, keep_spans: bool = False) -> Result:
         from flowtime_model import rollouts
         from flowtime_model.actor import actor_of
         from flowtime_planner.policy import BASELINES, RULES
 
         planner = (RULES | BASELINES)[self.name] if self.model is None else actor_of(self.model)
-        result = rollouts.run(scenario, planner, keep_spans)
-        return Run(result, frozenset(result.deciders.keys() - {planner.name}))
+        return rollouts.run(scenario, planner, keep_spans)
 
 
 def contenders_of(

@@ -33,7 +33,7 @@ def plot_first_workflows(comparisons: Sequence[Comparison], path: Path) -> None:
     everyone = [each.contender for each in busiest.standings if not each.contender.is_measured]
     models = [contender for contender in everyone if not contender.is_rule]
     results = {
-        contender.name: contender.run(scenario._replace(trace=first), keep_spans=True).result
+        contender.name: contender.run(scenario._replace(trace=first), keep_spans=True)
         for contender in ([busiest.best_rule, *models] if models else everyone)
     }
     title = f"{busiest.case.name}, dispatch {scenario.dispatch}: the first {len(first)} workflows"

@@ -12,12 +12,12 @@ from flowtime_model.model_file import Model, making_every_decision
 from flowtime_model.online import gate
 from flowtime_model.online.scenarios import ScenarioSplit
 from flowtime_model.online.settings import OnlineSettings
-from flowtime_model.online.state import Progress, under, within
+from flowtime_model.online.state import Progress, strip_prefix, with_prefix
 from flowtime_model.rollouts import future_workflows
 from flowtime_model.training.branches import Fork, forks_in
-from flowtime_model.training.evolution import Evolution, EvolutionSettings
+from flowtime_model.training.evolution import Evolution
 from flowtime_model.training.learner import Figures, temperature_for
-from flowtime_model.training.stages import Ppo
+from flowtime_model.training.stages import Evolve, Ppo
 from flowtime_planner.actor.layout import reads_graph
 from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.rows import Float32s
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from flowtime_model.training.ppo import ProximalPolicy
 
 # Longer steps and a shorter memory than offline: the pool changes, and the gate catches a misstep.
-_EVOLUTION = EvolutionSettings(learning_rate=0.03, averaged=4, graph=False)
+_EVOLUTION = Evolve(learning_rate=0.03, averaged=4, graph=False)
 # What is left to learn on one pool pays off late, in choices that the actor finds unlikely.
 _PPO = Ppo(
     effort=300,
@@ -80,8 +80,8 @@ class Learner:
             progress.rival, progress.rejections = version, 0
             progress.temperature = active.temperature
         elif len(arrays["evolution.weights"]) == len(active.weights):  # else the inputs differ
-            self._evolution.restore(within("evolution", arrays))
-            self._ppo_arrays = within("ppo", arrays)
+            self._evolution.restore(strip_prefix("evolution", arrays))
+            self._ppo_arrays = strip_prefix("ppo", arrays)
 
     @property
     def candidate(self) -> Model:
@@ -89,7 +89,7 @@ class Learner:
 
     def arrays(self) -> dict[str, Float32s]:
         ppo = self._ppo_arrays if self._ppo is None else self._ppo.state()
-        return under("evolution", self._evolution.state()) | under("ppo", ppo)
+        return with_prefix("evolution", self._evolution.state()) | with_prefix("ppo", ppo)
 
     def branch(self, pool: Pool, split: ScenarioSplit) -> Figures | None:
         """Play on from the pool as it is, and branch. If that fills a window, learn from it."""
@@ -122,7 +122,7 @@ class Learner:
             if len(self._judged) < count:
                 return None
             verdict = gate.judge(self._judged, progress.rival, progress.rejections + 1, was_behind)
-        critic = within("ppo.critic", self.arrays()) or self._active.critic
+        critic = strip_prefix("ppo.critic", self.arrays()) or self._active.critic
         candidate = replace(
             candidate,
             recipe={"method": "online", "from": progress.rival},
@@ -131,7 +131,10 @@ class Learner:
         progress.verdicts, self._judged = progress.verdicts + 1, []
         if verdict.promoted:
             self._active, progress.rival, progress.rejections = candidate, name, 0
-            self._ppo, self._ppo_arrays = None, within("ppo", self.arrays())  # for a new anchor
+            self._ppo, self._ppo_arrays = (
+                None,
+                strip_prefix("ppo", self.arrays()),
+            )  # for a new anchor
         else:
             progress.rejections += 1
         self._evolution.forget_directions()  # the next round fits them to the pool as it is then

@@ -44,11 +44,11 @@ def decode_state(data: bytes) -> tuple[Progress, dict[str, Float32s]]:
         raise UnreadableDataError(f"the trainer's state is damaged: {error}") from None
 
 
-def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+def with_prefix(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}.{name}": value for name, value in named.items()}
 
 
-def within(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
-    """Undoes `under`, and leaves out the other names."""
+def strip_prefix(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+    """Undoes `with_prefix`, and leaves out the other names."""
     start = f"{prefix}."
     return {name[len(start) :]: value for name, value in named.items() if name.startswith(start)}

@@ -4,7 +4,7 @@ Nearly all of a run's flowtime is decided by its trace, and pairing cancels that
 """
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,9 +12,9 @@ import numpy as np
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import Model
 from flowtime_model.rollouts import cost_of, rollout_of
-from flowtime_model.scenario import Objective, Scenarios
+from flowtime_model.scenario import Scenarios
 from flowtime_model.training.directions import Directions, contests_in, directions_for
-from flowtime_model.training.ranges import Amount, Count, Seed, SmallCount
+from flowtime_model.training.stages import Evolve
 from flowtime_planner.actor.layout import HEAD_WEIGHTS, WEIGHT_COUNT
 from flowtime_planner.tables.rows import Float32s
 
@@ -24,24 +24,10 @@ _MOMENTUM = 0.8
 _GENERATIONS_WATCHED = 3  # as many scenarios as these have are watched, to find the directions
 
 
-@dataclass(frozen=True)
-class EvolutionSettings:
-    scenarios: Count = 8  # in each generation
-    pairs: SmallCount = 4  # of opposite changes, on each scenario
-    sigma: Amount = 0.06  # the size of a trial change
-    learning_rate: Amount = 0.01  # the size of a generation's step, on the same scale
-    averaged: Count = 30  # the model is a fading mean over about this many generations
-    graph: bool = True  # without it, the GAT layers stay as they are
-    objective: Objective = "flowtime"
-    seed: Seed = 0
-
-
 class Evolution:
     """The same seed gives the same weights on any executor, or none."""
 
-    def __init__(
-        self, start: Model, settings: EvolutionSettings, executor: Executor | None = None
-    ) -> None:
+    def __init__(self, start: Model, settings: Evolve, executor: Executor | None = None) -> None:
         self.settings = settings
         self._start = start
         self._map = map if executor is None else executor.map
@@ -85,7 +71,7 @@ class Evolution:
         directions = {} if self._directions is None else self._directions._asdict()
         return {"generation": generation, **arrays, **directions}
 
-    def restore(self, state: dict[str, Float32s]) -> None:
+    def restore(self, state: dict[str, Float32s], rounds_done: int = 0) -> None:
         self.generation = int(state["generation"][0])
         self.weights, self.average, self.momentum = (
             state[name].copy() for name in ("weights", "average", "momentum")
@@ -98,7 +84,7 @@ def _probe(
     centre: Model,
     directions: Directions,
     scenarios: Scenarios,
-    settings: EvolutionSettings,
+    settings: Evolve,
     seed: int,
 ) -> tuple[Float32s, float]:
     """The direction in which this scenario's cost rises, with about unit variance for each pair."""

@@ -12,22 +12,26 @@ from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.scenario import Scenario
-from flowtime_simulator import generator
 from flowtime_simulator.disturbances import CALM, Disturbances
+from flowtime_simulator.generator.arrivals import poisson_arrivals
+from flowtime_simulator.generator.demands import with_data, with_requests, with_scarce_label
+from flowtime_simulator.generator.fleets import generate_fleet
+from flowtime_simulator.generator.pipelines import PIPELINE_SIZES
+from flowtime_simulator.generator.workflows import SHAPES, generate_workflows
 
 
-class _Shelf(NamedTuple):
+class _Category(NamedTuple):
     workflows: int
     shapes: Sequence[str]
     sizes: range
 
 
 # Most are short, since a branch takes as long to play as its workflows have tasks.
-_SHELVES = {
-    "small": _Shelf(3000, generator.SHAPES, range(10, 61)),
-    "large": _Shelf(300, generator.SHAPES, range(61, 301)),
-    "pipeline": _Shelf(600, ["pipeline"], generator.PIPELINE_SIZES),
-    "short pipeline": _Shelf(3000, ["pipeline"], range(12, 71)),
+_CATEGORIES = {
+    "small": _Category(3000, SHAPES, range(10, 61)),
+    "large": _Category(300, SHAPES, range(61, 301)),
+    "pipeline": _Category(600, ["pipeline"], PIPELINE_SIZES),
+    "short pipeline": _Category(3000, ["pipeline"], range(12, 71)),
 }
 _LIKE_REAL = {"short pipeline": 0.62, "pipeline": 0.13, "small": 0.25}
 
@@ -63,7 +67,7 @@ class GeneratedScenarios:
         load = rng.uniform(0.05, 0.3) if rng.random() < 0.2 else rng.uniform(0.3, 1.05)
         holds = needs.capacities or rng.random() < 0.22
         load *= (0.85 if holds else 1) * (0.8 if needs.bandwidth else 1)
-        times = generator.poisson_arrivals(rate_for_load(load, workflows, fleet), count, rng)
+        times = poisson_arrivals(rate_for_load(load, workflows, fleet), count, rng)
         noise = Disturbances(noise=rng.uniform(0.2, 0.7), seed=seed)
         return Scenario(
             [Arrival(at, workflow) for at, workflow in zip(times, workflows, strict=True)],
@@ -110,7 +114,7 @@ def _draw_fleet(needs: Needs, is_real: bool, rng: np.random.Generator) -> list[M
         # Slots of one speed leave little to choose.
         is_few_fast = not any(needs) and rng.random() < 0.6
         speeds_wanted: Literal["few_fast"] | None = "few_fast" if is_few_fast else None
-        return generator.generate_fleet(int(size), rng, speeds_wanted, **needs._asdict())
+        return generate_fleet(int(size), rng, speeds_wanted, **needs._asdict())
     kind = rng.random()
     if kind < 0.6:
         return read_fleet(f"{rng.integers(4, 7)}x{rng.integers(2, 8)}")
@@ -139,8 +143,10 @@ def _draw_mix(library: int, is_real: bool, rng: np.random.Generator) -> list[Wor
     kinds = int(rng.integers(2, 9)) if rng.random() < 0.75 else 12 if is_real else 40
     large_share = rng.uniform(0.2, 1.0) if rng.random() < 0.12 else 0.0
     shares = _LIKE_REAL if is_real else {"small": 1 - large_share, "large": large_share}
-    shelves = rng.choice(list(shares), kinds, p=list(shares.values())).tolist()
-    mix = [_workflow(library, one, int(rng.integers(_SHELVES[one].workflows))) for one in shelves]
+    categories = rng.choice(list(shares), kinds, p=list(shares.values())).tolist()
+    mix = [
+        _workflow(library, one, int(rng.integers(_CATEGORIES[one].workflows))) for one in categories
+    ]
     if not is_real or rng.random() < 0.5:
         return mix
     # Real workflows that share a pool differ a hundredfold in their work.
@@ -153,19 +159,19 @@ def _draw_mix(library: int, is_real: bool, rng: np.random.Generator) -> list[Wor
 
 def _with_needs(workflow: WorkflowSpec, needs: Needs, rng: np.random.Generator) -> WorkflowSpec:
     if needs.capacities:
-        workflow = generator.with_requests(workflow, rng)
+        workflow = with_requests(workflow, rng)
     if needs.bandwidth:
-        workflow = generator.with_data(workflow, rng, fetch_share=rng.uniform(0.05, 0.6))
+        workflow = with_data(workflow, rng, fetch_share=rng.uniform(0.05, 0.6))
     if needs.labels and rng.random() < 0.4:
-        workflow = generator.with_scarce_label(workflow, rng)
+        workflow = with_scarce_label(workflow, rng)
     return workflow
 
 
-@lru_cache(maxsize=4 * sum(shelf.workflows for shelf in _SHELVES.values()))
-def _workflow(library: int, shelf: str, number: int) -> WorkflowSpec:
-    rng = np.random.default_rng([library, list(_SHELVES).index(shelf), number])
-    [workflow] = generator.generate_workflows(1, rng, *_SHELVES[shelf][1:])
-    if shelf != "large" or number % 5:
+@lru_cache(maxsize=4 * sum(category.workflows for category in _CATEGORIES.values()))
+def _workflow(library: int, category: str, number: int) -> WorkflowSpec:
+    rng = np.random.default_rng([library, list(_CATEGORIES).index(category), number])
+    [workflow] = generate_workflows(1, rng, *_CATEGORIES[category][1:])
+    if category != "large" or number % 5:
         return workflow
     # Recorded runs often round their many short tasks down to nothing.
     shortest = float(np.quantile(workflow.shape.runtimes, rng.uniform(0.2, 0.6)))

@@ -18,7 +18,7 @@ from flowtime_model.network import (
 from flowtime_model.training.learner import Figures, StageContext, State, softmax, temperature_for
 from flowtime_model.training.optimiser import Optimiser, minibatches
 from flowtime_model.training.stages import Imitate
-from flowtime_model.training.teachers import Lesson, find_teacher, lessons_of
+from flowtime_model.training.teachers import Example, examples_of, find_teacher
 
 
 class Imitation:
@@ -34,9 +34,9 @@ class Imitation:
         return replace(self._start, weights=self._network.weights(), temperature=1.0)
 
     def learn(self, round: int) -> Figures:
-        lessons = self._first_lessons if round == 0 else self._lessons(round)
-        graphs = [graphs_of(lesson.seen) for lesson in lessons]
-        labels = torch.from_numpy(softmax([lesson.scores for lesson in lessons], self._softness))
+        examples = self._first_examples if round == 0 else self._examples(round)
+        graphs = [graphs_of(example.seen) for example in examples]
+        labels = torch.from_numpy(softmax([example.scores for example in examples], self._softness))
         rng = self._context.rng(round)
         for _ in range(self._stage.epochs):
             figures = []
@@ -58,16 +58,16 @@ class Imitation:
 
     @cached_property
     def _softness(self) -> float:
-        scores = [lesson.scores for lesson in self._first_lessons]
+        scores = [example.scores for example in self._first_examples]
         return temperature_for(scores, self._stage.entropy)
 
     @cached_property
-    def _first_lessons(self) -> list[Lesson]:
-        return self._lessons(0)
+    def _first_examples(self) -> list[Example]:
+        return self._examples(0)
 
-    def _lessons(self, round: int) -> list[Lesson]:
+    def _examples(self, round: int) -> list[Example]:
         context, stage = self._context, self._stage
         gather = partial(
-            lessons_of, context.scenarios, self._teacher, stage, self._start.neighbours
+            examples_of, context.scenarios, self._teacher, stage, self._start.neighbours
         )
         return list(chain(*context.executor.map(gather, context.seeds(round, stage.scenarios))))

@@ -79,21 +79,11 @@ def _forks(
     return forks_in(rollout_of(scenario), model, stage, objective, seed)
 
 
-class _Evolving:
+class _Evolving(Evolution):
     def __init__(self, start: Model, stage: Evolve, context: StageContext) -> None:
         settings = replace(stage, objective=context.objective, seed=context.seed)
-        self._evolution = Evolution(start, settings, context.executor)
+        super().__init__(start, settings, context.executor)
         self._scenarios = context.scenarios
 
-    @property
-    def model(self) -> Model:
-        return self._evolution.model
-
     def learn(self, round: int) -> Figures:
-        return {"spread": self._evolution.step(self._scenarios)}
-
-    def state(self) -> State:
-        return self._evolution.state()
-
-    def restore(self, state: State, rounds_done: int) -> None:
-        self._evolution.restore(state)
+        return {"spread": self.step(self._scenarios)}

@@ -13,8 +13,7 @@ import msgspec
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_formats.documents.text import decode, located, read_bytes, shown
 from flowtime_model.scenario import Objective
-from flowtime_model.training.ranges import Count, Seed
-from flowtime_model.training.stages import KINDS, Stage, kind_of
+from flowtime_model.training.stages import KINDS, Count, Seed, Stage, kind_of
 
 FORMAT_VERSION = 1
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}

@@ -61,7 +61,7 @@ class Run:
         for stage in self._recipe.stages:
             if isinstance(stage, Imitate):
                 find_teacher(stage.teacher)
-        with self._folder.held():
+        with self._folder.locked():
             self._keep_what_fits(restart)
             model, done = self._start, []
             for number, stage in enumerate(self._recipe.stages, start=1):

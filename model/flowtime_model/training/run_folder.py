@@ -28,6 +28,7 @@ from flowtime_model.training.stages import KINDS
 FORMAT_VERSION = 2
 
 _DIGEST = re.compile(r"[0-9a-f]{12}|\d+ given \(\w+\)")
+_UNREADABLE = (OSError, SafetensorError, InvalidInputError, LookupError, TypeError, ValueError)
 
 Row = dict[str, Any]
 
@@ -50,7 +51,7 @@ class RunFolder:
         self._log = path / "log.jsonl"
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / "lock").open("w")
@@ -86,16 +87,10 @@ class RunFolder:
             return Checkpoint(
                 kept=kept, state=state if has_current_features(stored) else {}, **facts
             )
-        except (
-            OSError,
-            SafetensorError,
-            InvalidInputError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as e:
+        except _UNREADABLE as error:
             raise InvalidInputError(
-                f"cannot read the checkpoint {shown(path)}: {e}; --restart runs that stage again"
+                f"cannot read the checkpoint {shown(path)}: {error}; "
+                "--restart runs that stage again"
             ) from None
 
     def save(self, number: int, checkpoint: Checkpoint) -> None:

@@ -5,10 +5,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from flowtime_model.scenario import Objective
 from flowtime_model.system_graph import MAX_NODES, NODES
 from flowtime_model.training.costs import Reward
-from flowtime_model.training.evolution import EvolutionSettings
-from flowtime_model.training.ranges import Amount, Count, CountOrZero, Fraction, SmallCount
+
+# The ranges are checked when a recipe is read.
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+CountOrZero = Annotated[int, Meta(ge=0, le=1_000_000)]
+SmallCount = Annotated[int, Meta(ge=1, le=1000)]
+Amount = Annotated[float, Meta(ge=0, le=10)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,17 @@ class Imitate(Stage):
 
 
 @dataclass(frozen=True)
-class Evolve(Stage, EvolutionSettings):
+class Evolve(Stage):
     rounds: Count = 200  # generations
     validate_every: Count = 25
+    scenarios: Count = 8  # in each generation
+    pairs: SmallCount = 4  # of opposite changes, on each scenario
+    sigma: Amount = 0.06  # the size of a trial change
+    learning_rate: Amount = 0.01  # the size of a generation's step, on the same scale
+    averaged: Count = 30  # the model is a fading mean over about this many generations
+    graph: bool = True  # without it, the GAT layers stay as they are
+    objective: Objective = "flowtime"
+    seed: Seed = 0
 
 
 @dataclass(frozen=True)

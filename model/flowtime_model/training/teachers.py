@@ -20,7 +20,7 @@ from flowtime_planner.simulate import rollout
 from flowtime_planner.tables.rows import Float32s
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     seen: Observation
     scores: Float32s  # the teacher's, for each candidate, free of the unit of time
 
@@ -35,9 +35,9 @@ def find_teacher(name: str) -> str | Model:
     return making_every_decision(read_model(Path(name)))
 
 
-def lessons_of(
+def examples_of(
     scenarios: Scenarios, teacher: str | Model, stage: Imitate, neighbours: int, seed: int
-) -> list[Lesson]:
+) -> list[Example]:
     planner: Planner = (
         RULES[teacher]
         if isinstance(teacher, str)
@@ -46,7 +46,7 @@ def lessons_of(
     s = rollout_of(scenarios.draw(seed)).start(planner)
     planner.set_up(s, neighbours)
     return [
-        Lesson(each.observation(), each.scores if each.by_actor else _regrets(each))
+        Example(each.observation(), each.scores if each.by_actor else _regrets(each))
         for each in islice(rollout.decisions(s), 0, stage.steps, stage.stride)
     ]
 

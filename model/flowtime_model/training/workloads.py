@@ -15,7 +15,7 @@ from flowtime_core.records.settings import Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.fleet import Fleet
 from flowtime_formats.traces.arrivals import Arrival, Trace
-from flowtime_formats.workflows import write_workflow
+from flowtime_formats.workflows.native import write_workflow
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.generated import GeneratedScenarios, rate_for_load
 

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flowtime_core.errors import FlowtimeError, TooLargeError
 from flowtime_dlt.schema import MAX_DOCUMENT_BYTES
-from flowtime_formats.workflows import MAX_FILE_BYTES
+from flowtime_formats.documents.bounds import MAX_FILE_BYTES
 from flowtime_model.model_file import MAX_MODEL_BYTES
 
 SHORT_BODY_BYTES = 256 * 2**10  # the server may read this much from a socket unasked

@@ -28,7 +28,7 @@ def with_requests(workflow: WorkflowSpec, rng: np.random.Generator) -> WorkflowS
     """Each task asks for `cpu` and `memory`, as do all others of its type."""
     stage_of, weights = _stages(workflow)
     edges = [NormalDist().inv_cdf(share) for share in np.cumsum(list(_CORES.values()))[:-1]]
-    picks = np.searchsorted(edges, _following(weights, _CORES_FOLLOW_RUNTIME, rng))
+    picks = np.searchsorted(edges, _correlated(weights, _CORES_FOLLOW_RUNTIME, rng))
     cores = np.array(list(_CORES))[picks]
     memory = cores * rng.choice(_GIB_A_CORE, len(cores)) * GIB
     requests = [
@@ -49,7 +49,7 @@ def with_data(
     if not workflow.edges:
         return workflow
     stage_of, weights = _stages(workflow)
-    of_stages = _following(weights, _BYTES_FOLLOW_RUNTIME, rng)
+    of_stages = _correlated(weights, _BYTES_FOLLOW_RUNTIME, rng)
     logs = _STAGE_SPREAD * of_stages.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)[stage_of]
     logs += _WORKFLOW_SPREAD * rng.standard_normal() + _TASK_SPREAD * rng.standard_normal(len(logs))
     outputs = _MEDIAN_BYTES * np.exp(logs)
@@ -76,7 +76,7 @@ def _stages(workflow: WorkflowSpec) -> tuple[np.ndarray, np.ndarray]:
     return stage_of, (logs - logs.mean()) / (logs.std() or 1)
 
 
-def _following(scores: np.ndarray, correlation: float, rng: np.random.Generator) -> np.ndarray:
+def _correlated(scores: np.ndarray, correlation: float, rng: np.random.Generator) -> np.ndarray:
     own = rng.standard_normal(len(scores))
-    following: np.ndarray = correlation * scores + (1 - correlation**2) ** 0.5 * own
-    return following
+    correlated: np.ndarray = correlation * scores + (1 - correlation**2) ** 0.5 * own
+    return correlated

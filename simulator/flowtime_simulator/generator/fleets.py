@@ -1,6 +1,6 @@
 """Fleets of a few kinds of machine, one of which has room for any generated task."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from flowtime_simulator.generator.demands import (
     MOST_GIB_A_CORE,
     SCARCE_LABEL,
 )
-from flowtime_simulator.generator.sketch import between, split
+from flowtime_simulator.generator.graph import between, split
 
 Speeds = Literal["equal", "few_fast", "mixed"]
 SPEED_MIXES: tuple[Speeds, ...] = get_args(Speeds)
@@ -26,11 +26,6 @@ _LINKS = (0.5, 1, 1, 2, 4)  # times BANDWIDTH
 _SCARCE_SHARE = 0.25  # at most, of the machines that are fast, or have the label
 _CORE_HOUR = 0.04
 _SPEED_PREMIUMS = (1.2, 1.8)  # the price grows as this power of the speed
-
-
-class _Kind(NamedTuple):
-    machines: int
-    speed: float
 
 
 def generate_fleet(
@@ -75,10 +70,11 @@ def generate_fleet(
     return machines
 
 
-def _kinds(size: int, speeds: Speeds, rng: np.random.Generator) -> list[_Kind]:
+def _kinds(size: int, speeds: Speeds, rng: np.random.Generator) -> list[tuple[int, float]]:
+    """Draw each kind's number of machines, and its speed."""
     if speeds == "few_fast" and size > 1:
         fast = between(1, int(size * _SCARCE_SHARE), rng)
-        return [_Kind(size - fast, 1.0), _Kind(fast, round(rng.uniform(2, 8), 2))]
+        return [(size - fast, 1.0), (fast, round(rng.uniform(2, 8), 2))]
     is_mixed = speeds == "mixed"
     counts = split(size, min(size, between(1 + is_mixed, _MOST_KINDS, rng)), 1, rng)
-    return [_Kind(n, round(2 ** rng.uniform(-1, 2), 2) if is_mixed else 1.0) for n in counts]
+    return [(n, round(2 ** rng.uniform(-1, 2), 2) if is_mixed else 1.0) for n in counts]

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_simulator.generator.sketch import Sketch, Stage, between
+from flowtime_simulator.generator.graph import Graph, Stage, between
 
 T = TypeVar("T")
 
@@ -45,29 +45,29 @@ _SCATTER_TIMES = _Times(0.8, 0.7, 1.3, (0.6, 1.0), 0.0, 3)
 def pipeline(size: int, rng: np.random.Generator) -> WorkflowSpec:
     """Exactly `size` tasks: many stages over a few samples, or else a few over many chunks."""
     is_scatter = rng.random() < _SCATTER_CHANCE
-    sketch = (_scatter if is_scatter else _by_sample)(size, rng)
-    types = tuple(stage.type for stage in sketch.stages)
-    return sketch.workflow(_runtimes(types, _SCATTER_TIMES if is_scatter else _SAMPLE_TIMES, rng))
+    graph = (_scatter if is_scatter else _by_sample)(size, rng)
+    types = tuple(stage.type for stage in graph.stages)
+    return graph.workflow(_runtimes(types, _SCATTER_TIMES if is_scatter else _SAMPLE_TIMES, rng))
 
 
-def _scatter(size: int, rng: np.random.Generator) -> Sketch:
-    sketch = Sketch()
+def _scatter(size: int, rng: np.random.Generator) -> Graph:
+    graph = Graph()
     before, after = min(between(0, 2, rng), size - 1), between(1, 2, rng)
-    prepared = [sketch.add(Stage(f"prepare{number}", 1)) for number in range(before)]
-    chunks = sketch.add_many(Stage("chunk", 1), max(1, size - before - after), prepared)
-    for number in range(size - len(sketch.stages)):
-        sketch.add(Stage(f"gather{number}", 1), chunks)
-    return sketch
+    prepared = [graph.add(Stage(f"prepare{number}", 1)) for number in range(before)]
+    chunks = graph.add_many(Stage("chunk", 1), max(1, size - before - after), prepared)
+    for number in range(size - len(graph.stages)):
+        graph.add(Stage(f"gather{number}", 1), chunks)
+    return graph
 
 
-def _by_sample(size: int, rng: np.random.Generator) -> Sketch:
+def _by_sample(size: int, rng: np.random.Generator) -> Graph:
     """References are prepared once, samples go through a tree of stages, and a report ends it."""
-    sketch = Sketch()
+    graph = Graph()
     samples = between(2, min(_MOST_SAMPLES, size // 4), rng)
     references: list[int] = []
     rows: list[list[int]] = []  # for each stage so far, the task that has each sample
     for number in count():
-        if (room := size - 1 - len(sketch.stages)) == 0:
+        if (room := size - 1 - len(graph.stages)) == 0:
             break
         role = str(rng.choice(list(_STAGE_CHANCES), p=list(_STAGE_CHANCES.values())))
         if room < samples:
@@ -77,20 +77,20 @@ def _by_sample(size: int, rng: np.random.Generator) -> Sketch:
         stage = Stage(f"{role}{number}", 1)
         if role == "setup":
             derived = references and rng.random() < 0.5
-            references.append(sketch.add(stage, [_recent(references, rng)] if derived else []))
+            references.append(graph.add(stage, [_recent(references, rng)] if derived else []))
         elif role == "summary":
-            sketch.add(stage, _recent(rows, rng))
+            graph.add(stage, _recent(rows, rng))
         else:
             together = 1 if role == "sample" else 2
-            rows.append(_add_row(sketch, stage, samples, together, rows, references, rng))
+            rows.append(_add_row(graph, stage, samples, together, rows, references, rng))
     share = rng.uniform(0.1, 0.6)
     reported = [task for row in rows if rng.random() < share for task in row]
-    sketch.add(Stage("report", 1), reported or (rows[-1] if rows else references))
-    return sketch
+    graph.add(Stage("report", 1), reported or (rows[-1] if rows else references))
+    return graph
 
 
 def _add_row(
-    sketch: Sketch,
+    graph: Graph,
     stage: Stage,
     samples: int,
     together: int,
@@ -104,7 +104,7 @@ def _add_row(
     if references and rng.random() < _REFERENCE_CHANCE:
         shared = [references[rng.integers(len(references))]]
     tasks = [
-        sketch.add(stage, [*shared, *(t for row in inputs for t in row[first : first + together])])
+        graph.add(stage, [*shared, *(t for row in inputs for t in row[first : first + together])])
         for first in range(0, samples, together)
     ]
     return [tasks[sample // together] for sample in range(samples)]

@@ -8,26 +8,11 @@ import numpy as np
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_simulator.generator.graph import Stage
 from flowtime_simulator.generator.pipelines import pipeline
-from flowtime_simulator.generator.shapes import (
-    cybershake,
-    epigenomics,
-    inspiral,
-    layered,
-    montage,
-    sipht,
-)
-from flowtime_simulator.generator.sketch import Stage
+from flowtime_simulator.generator.shapes import BUILDERS
 
-_SKETCHERS = {
-    "montage": montage,
-    "cybershake": cybershake,
-    "inspiral": inspiral,
-    "sipht": sipht,
-    "epigenomics": epigenomics,
-    "layered": layered,
-}
-SHAPES = tuple(_SKETCHERS)  # those that are drawn unless others are named
+SHAPES = tuple(BUILDERS)  # those that are drawn unless others are named
 _ALL_SHAPES = (*SHAPES, "pipeline")
 SIZES = range(10, 61)
 
@@ -44,8 +29,8 @@ def generate_workflow(shape: str, size: int, rng: np.random.Generator) -> Workfl
     _check([shape], [size])
     if shape == "pipeline":
         return pipeline(size, rng)
-    sketch = _SKETCHERS[shape](size, rng)
-    return sketch.workflow(_draw_runtimes(sketch.stages[:size], rng))
+    graph = BUILDERS[shape](size, rng)
+    return graph.workflow(_draw_runtimes(graph.stages[:size], rng))
 
 
 def generate_workflows(

@@ -97,15 +97,13 @@ class NumberRange(Fields):
     format: str | None = None
 
 
-class TemplateRef(Fields):
+class WorkflowTemplateRef(Fields, kw_only=True):
     name: str
+    cluster_scope: bool | str | None = None
+
+
+class TemplateRef(WorkflowTemplateRef):
     template: str
-    cluster_scope: bool | str | None = None
-
-
-class WorkflowTemplateRef(Fields):
-    name: str
-    cluster_scope: bool | str | None = None
 
 
 class TemplateUse(Fields, kw_only=True):

@@ -1,14 +1,15 @@
 """What a pod asks for: its requests, its node selector its tolerations and its retries."""
 
 from collections import Counter, defaultdict
+from functools import partial
 
 from flowtime_core import limits
-from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.errors import quoted
 from flowtime_core.records.amounts import read_amounts, write_amounts
 from flowtime_core.records.task import TaskSpec
 from flowtime_formats.workflows.argo.manifest import Placement, Resources, Spec, Template, is_true
 from flowtime_formats.workflows.argo.scope import Scope
-from flowtime_formats.workflows.job import number
+from flowtime_formats.workflows.job import read_runtime
 
 _RUNTIME, _TYPE = "flowtime.io/runtime", "flowtime.io/type"
 _LATE = (
@@ -25,18 +26,9 @@ class Pods:
         self.left_out: defaultdict[str, dict[str, None]] = defaultdict(dict)  # tasks, by warning
 
     def task(
-        self,
-        id: str,
-        name: str,
-        template: Template,
-        caller: Template | None,
-        scope: Scope,
+        self, id: str, name: str, template: Template, caller: Template | None, scope: Scope
     ) -> TaskSpec:
-        def known(value: object) -> str | None:
-            if (text := scope.resolve(value)) is None:
-                self.left_out[_LATE][id] = None
-            return text
-
+        known = partial(self._known, id, scope)
         places: list[Placement] = [template, self._defaults, caller or template, self._spec]
         selector = next((place.node_selector for place in places if place.node_selector), {})
         labels = [(known(label), known(value)) for label, value in selector.items()]
@@ -52,7 +44,7 @@ class Pods:
         notes = {key: known(given[key]) for key in (_RUNTIME, _TYPE) if given.get(key) is not None}
         return TaskSpec(
             id,
-            _runtime(id, notes.get(_RUNTIME)),
+            read_runtime(id, _RUNTIME, notes[_RUNTIME]) if notes.get(_RUNTIME) else None,
             notes.get(_TYPE) or name,
             (),
             {label: value for label, value in labels if label and value is not None},
@@ -61,17 +53,21 @@ class Pods:
             max_attempts=self._attempts(id, template, scope),
         )
 
+    def _known(self, id: str, scope: Scope, value: object) -> str | None:
+        """Resolve a value, or warn that it is known only while the workflow runs."""
+        if (text := scope.resolve(value)) is None:
+            self.left_out[_LATE][id] = None
+        return text
+
     def _attempts(self, id: str, template: Template, scope: Scope) -> int | None:
         """Argo's limit counts the retries, and a strategy without one retries for ever."""
-        retry = (
-            template.retry_strategy or self._defaults.retry_strategy or self._spec.retry_strategy
-        )
+        places = (template, self._defaults, self._spec)
+        retry = next(filter(None, (one.retry_strategy for one in places)), None)
         if retry is None:
             return None
         if retry.limit is None:
             return limits.MAX_ATTEMPTS
-        if (text := scope.resolve(retry.limit)) is None:
-            self.left_out[_LATE][id] = None
+        if (text := self._known(id, scope, retry.limit)) is None:
             return None
         retries = scope.whole_number(f"task {quoted(id)}: retryStrategy.limit", text)
         return min(max(retries, 0) + 1, limits.MAX_ATTEMPTS)
@@ -92,11 +88,8 @@ class Pods:
         for container in template.init_containers or ():
             total |= self._asked(id, container.resources, scope)
         amounts = dict(total)
-        if (
-            pod := template.pod_resources
-            or self._defaults.pod_resources
-            or self._spec.pod_resources
-        ):
+        places = (template, self._defaults, self._spec)
+        if pod := next(filter(None, (one.pod_resources for one in places)), None):
             # A pod's request replaces its containers'. Its limit stands in only if they have none.
             requested = self._asked(id, Resources(requests=pod.requests), scope)
             amounts = {**self._asked(id, pod, scope), **amounts, **requested}
@@ -106,22 +99,7 @@ class Pods:
         scope.budget.spend(4)
         if not given:
             return Counter()
-        amounts = {}
-        for name, value in {**(given.limits or {}), **(given.requests or {})}.items():
-            if (text := scope.resolve(value)) is None:
-                self.left_out[_LATE][id] = None
-            else:
-                amounts[name] = text
+        written = {**(given.limits or {}), **(given.requests or {})}
+        texts = {name: self._known(id, scope, value) for name, value in written.items()}
+        amounts = {name: text for name, text in texts.items() if text is not None}
         return Counter(dict(read_amounts(f"task {quoted(id)}", amounts)))
-
-
-def _runtime(id: str, text: str | None) -> float | None:
-    if not text:
-        return None
-    if (seconds := number(text)) is None:
-        raise InvalidInputError(
-            f"task {quoted(id)}: {_RUNTIME} {quoted(text)} must be a number of seconds, "
-            "written like 12.5",
-            code="invalid_runtime",
-        )
-    return seconds

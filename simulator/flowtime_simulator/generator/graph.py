@@ -17,7 +17,7 @@ class Stage(NamedTuple):
     seconds: float  # the order of magnitude of one task's runtime
 
 
-class Sketch:
+class Graph:
     """Tasks in the order they were added, which puts parents before children."""
 
     def __init__(self) -> None:

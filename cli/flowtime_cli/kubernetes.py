@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from flowtime_cli.options import LOCAL_URL, Token, Url
 from flowtime_core.errors import InvalidInputError, quoted
 
 
@@ -22,12 +23,8 @@ def _finite(seconds: float) -> float:
 
 
 def kubernetes(
-    url: Annotated[
-        str, typer.Option(envvar="FLOWTIME_URL", help="The service.")
-    ] = "http://127.0.0.1:8000",
-    token: Annotated[
-        str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")
-    ] = None,
+    url: Url = LOCAL_URL,
+    token: Token = None,
     pool: Annotated[str, typer.Option(help="A pool for this controller alone.")] = "kubernetes",
     kubeconfig: Annotated[
         str | None,
