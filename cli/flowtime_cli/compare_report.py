@@ -1,4 +1,4 @@
-"""A comparison as text, and as JSON. Neither holds a wall time, so that equal runs print alike."""
+"""Formats a comparison as text or JSON. Neither has a wall time, so equal runs print alike."""
 
 import math
 from collections.abc import Iterator

@@ -45,9 +45,10 @@ Token = Annotated[str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its be
 
 
 def with_groups(**groups: Callable[..., object]) -> Callable[[Command], Command]:
-    """Each named parameter of a command becomes the options of a function, and gets its result.
+    """Let commands share groups of options. Each group is the parameters of a function.
 
-    An option that the command has too is shown as the command has it.
+    The command's parameter of that name gets the function's result. If the command declares one of
+    the options itself, `--help` shows the command's version.
     """
 
     def decorate(command: Command) -> Command:
@@ -124,7 +125,7 @@ def pool_settings(
         bool, _setting("Move queued tasks to machines that would finish sooner.", "--rebalance")
     ] = False,
 ) -> dict[str, Any]:
-    """Those that differ from a new pool's, checked."""
+    """Check the settings, and return those that differ from a new pool's."""
     given = {
         "cost_weight": cost_weight,
         "shares": _weights(share or []),

@@ -44,7 +44,7 @@ def show_rows(rows: Sequence[Sequence[str]]) -> None:
 
 
 def show_table(records: Sequence[Mapping[str, str | None]], if_empty: str) -> None:
-    """A column in which no record has anything is left out."""
+    """Print records as a table. A column that is empty in every record is left out."""
     if not records:
         say(if_empty)
         return
@@ -60,7 +60,7 @@ def duration(seconds: float) -> str:
 
 
 def amount(number: float) -> str:
-    """Large ones are bytes, and are written as Kubernetes does."""
+    """Format an amount. A large one is taken for bytes, and written as Kubernetes does."""
     power = min(max(0, int(number).bit_length() - 1) // 10, 5)
     return f"{number:g}" if power < 2 else f"{number / 1024**power:.4g}{' KMGTP'[power]}i"
 
@@ -75,7 +75,7 @@ def counted(count: int, noun: str) -> str:
 
 @contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[], object]]:
-    """A bar on standard error, if that is a terminal. Call what it gives after each step."""
+    """Show a bar if standard error is a terminal. Call the yielded function after each step."""
     if not sys.stderr.isatty():
         yield lambda: None
         return

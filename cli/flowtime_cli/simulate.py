@@ -159,7 +159,7 @@ def _rate_step(text: str) -> tuple[float, float]:
 
 
 def _sizes(least: int | None, most: int | None) -> range:
-    """A bound that is left out gives way to the other one."""
+    """Give the range of sizes. A default bound moves if the other one would cross it."""
     from flowtime_simulator.generator.workflows import SIZES
 
     least = least or min(SIZES[0], most or SIZES[0])

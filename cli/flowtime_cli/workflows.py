@@ -114,7 +114,7 @@ def retry(
 
 
 def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str, Any]]:
-    """The changes that give these amounts to each failed task, and keep its other resources."""
+    """Make the changes that give each failed task these amounts, and keep its other resources."""
     amounts = {}
     for option in options:
         name, _, amount = option.rpartition("=")
@@ -157,7 +157,7 @@ def _follow(
     timeout: float | None,
     as_json: bool,
 ) -> None:
-    """Tell of a workflow that was just started, and of its end if that is asked for."""
+    """Print that a workflow has started. If it is watched, wait and print how it ended."""
     is_watched = watch or timeout is not None
     if is_watched or not as_json:
         say(news, err=as_json)
@@ -177,7 +177,7 @@ def _follow(
 
 
 def _watch(pool: "Pool", id: str, seconds: float) -> "WorkflowStatus":
-    """The workflow at its end, or when the time is up. It outlasts a restart of the service."""
+    """Poll until the workflow ends or the time is up, even through a restart of the service."""
     from flowtime_client import UnavailableError
 
     heard_at, said = time.monotonic(), ""

@@ -44,7 +44,7 @@ class ArgoWorkflow(Object, frozen=True):
         return self.status.phase in ("Succeeded", "Failed", "Error")
 
     def skipped(self, tasks: list[str]) -> list[str]:
-        """Those of `tasks` that are a step which Argo passed over, or are inside one."""
+        """List the `tasks` that are, or are inside, a step that Argo skipped or omitted."""
         passed = {
             task_of_node(self.metadata.name, step.name)
             for step in (self.status.nodes or {}).values()
@@ -58,7 +58,7 @@ def _enclosing(task: str) -> list[str]:
 
 
 def read_graph(cluster: Cluster, namespace: str, name: str) -> tuple[list[TaskSpec], str | None]:
-    """The tasks, if there is a fixed graph, and the name that like workflows share."""
+    """Read the tasks, if the graph is fixed, and the name that similar workflows share."""
     family = None
     try:
         document = cluster.get(f"{workflows_path(namespace)}/{name}", dict[str, Any])

@@ -33,7 +33,7 @@ _RETRIES = urllib3.Retry(
 
 
 class ClusterError(FlowtimeError):
-    """`status` is HTTP's, or 0 where nothing answered."""
+    """A request to the API server failed. `status` is the HTTP status, or 0 with no reply."""
 
     code = "cluster"
 
@@ -87,7 +87,7 @@ class Cluster:
             return reply.data
 
     def list_all(self, path: str, kind: type[T]) -> tuple[list[T], str]:
-        """Every object, and the version to watch from."""
+        """List every object, and return the resource version to watch from."""
         items: list[T] = []
         query: dict[str, object] = {"limit": _PAGE}
         while True:
@@ -144,7 +144,7 @@ class Cluster:
 
 
 def _readable(path: str, item: msgspec.Raw, kind: type[T]) -> T | None:
-    """Nothing checks the fields of Argo's objects, and one odd object must not hide the others."""
+    """Decode an object, or log and skip it. The API server does not validate Argo's objects."""
     try:
         return msgspec.json.decode(item, type=kind)
     except msgspec.ValidationError as error:

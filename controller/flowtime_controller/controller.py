@@ -1,4 +1,4 @@
-"""The loop: tell the pool what changed in the cluster, ask what to run, and let those pods go."""
+"""The controller's loop: report the cluster's changes, ask what to run, and ungate those pods."""
 
 import logging
 import math
@@ -77,11 +77,13 @@ class Controller:
         for job in self._jobs:
             job.join(_LONGEST_STOP)
         self._gates.stop()
-        for watch in (self._node_watch, self._pod_watch, *self._argo_watches):
+        self._node_watch.stop()
+        self._pod_watch.stop()
+        for watch in self._argo_watches:
             watch.stop()
 
     def _release_overdue(self) -> None:
-        """In a thread of its own, as the loop may be waiting for Flowtime."""
+        """Ungate overdue pods. This has its own thread, since the loop may wait for Flowtime."""
         while not self._is_stopped.wait(self._options.tick / 2):
             self._gates.sweep([p for p in self._pod_watch.all() if p.is_gated and self._is_ours(p)])
 
@@ -111,7 +113,7 @@ class Controller:
                 pause = self.round_began_at + _SHORTEST_ROUND - time.monotonic()
 
     def _load(self) -> None:
-        """Rebuild all that is known from the pool and the cluster. Every recovery is this."""
+        """Rebuild all state from the pool and the cluster. Every recovery is such a reload."""
         self._configure()
         self._nodes.reload(self._pool)
         running = self._running()
@@ -132,7 +134,7 @@ class Controller:
         log.info("pool %s has %d of this cluster's workflows", self._pool.id, len(self._runs))
 
     def _configure(self) -> None:
-        """The engine decides when and how often to retry, so a pool made here does neither."""
+        """Set the pool up. A new one gets no backoff or loss limit, as the engine owns retries."""
         try:
             self._pool.status()
         except NotFoundError:
@@ -229,7 +231,7 @@ class Controller:
 
     def _adopt(self, pods: list[_NewPod]) -> list[tuple[Run, Task, bool]]:
         def claim(entry: _NewPod) -> tuple[bool, bool, float]:
-            """Of a task's pods, one that lives is its attempt now, and else the latest."""
+            """Sort a task's pods: live ones first, then one that succeeded, then the latest."""
             pod, is_gone, _ = entry
             made = pod.metadata.creation_timestamp.timestamp()
             if is_gone or pod.has_ended:
@@ -274,7 +276,7 @@ class Controller:
                 self._events += run.skip(workflow.skipped(run.unused()))
 
     def _sweep(self) -> None:
-        """Look at the pods that wait, though nothing has happened to them."""
+        """Take back assignments whose pods were not bound in time, and recheck waiting pods."""
         self._swept_at, options = time.monotonic(), self._options
         may_not_fit, self._nodes.have_changed = self._nodes.have_changed, False
         for run in self._runs.values():
@@ -299,7 +301,7 @@ class Controller:
             send.result()
 
     def _is_held(self, task: Task) -> bool:
-        """Whether its pod waits for Flowtime alone. One that should wait no more is let go."""
+        """Ungate the task's pod if it is due. Return whether only our gate still stops it."""
         if self._options.observe or (pod := task.pod) is None or not self._gates.holds(pod):
             return False
         if task.state == "assigned":
@@ -329,7 +331,7 @@ class Controller:
                 self._pool.cancel(run.id)
 
     def _report_reopenings(self) -> None:
-        """A task must be waiting again before it can change. Other reports can go with `assign`."""
+        """Send reports that reopen tasks now, since only a waiting task can be changed."""
         if any(event.type in ("failed", "lost", "declined") for event in self._events):
             self._needs_assign = True
             self._report()
@@ -389,7 +391,7 @@ class Controller:
             del self._runs[run.key]
 
     def _audit(self) -> None:
-        """The pool tells nobody when waiting tasks are lost, cancelled or handed to another."""
+        """Compare the pool with our copy, since it does not announce changes that others make."""
         if time.monotonic() - self._audited_at < self._options.audit_every:
             return
         self._audited_at = time.monotonic()

@@ -49,7 +49,7 @@ class Election:
 
     @property
     def is_leading(self) -> bool:
-        """A leader that cannot renew stops well before another may start."""
+        """Whether this replica leads. One that cannot renew stops well before another may start."""
         return time.monotonic() - self._renewed_at < self._seconds * 2 / 3
 
     def stand(self) -> None:
@@ -78,7 +78,7 @@ class Election:
                 log.warning("%s", error)
 
     def _write(self, lease: dict[str, Any], holder: str) -> bool:
-        """False if another replica wrote first."""
+        """Write the lease. Return False if another replica wrote it first."""
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": self._seconds, "renewTime": now}
         exists = "resourceVersion" in lease["metadata"]

@@ -1,4 +1,4 @@
-"""Which workflow and task a pod is, by the marks that each engine leaves on it."""
+"""Finds a pod's workflow and task, from the labels and annotations that each engine sets."""
 
 import re
 from typing import NamedTuple
@@ -25,7 +25,7 @@ def key_of(namespace: str, engine: str, name: str) -> str:
 
 
 def identify(pod: Pod) -> Identity:
-    """Flowtime's own label and annotations win over an engine's."""
+    """Identify a pod. Flowtime's own label and annotations take precedence over an engine's."""
     labels, notes = pod.metadata.labels, pod.metadata.annotations
     family = pod.metadata.generate_name.rstrip("-") or None
     task, type, workflow_type = pod.metadata.name, family, None

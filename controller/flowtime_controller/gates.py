@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def lift(cluster: Cluster, pod: Pod) -> None:
-    """Remove that one gate, from that very pod and not from a later one of its name."""
+    """Remove Flowtime's gate. The uid keeps the patch from reaching a later pod of that name."""
     gates = [{"name": GATE, "$patch": "delete"}]
     try:
         cluster.patch(pod.path, {"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": gates}})
@@ -25,7 +25,7 @@ def lift(cluster: Cluster, pod: Pod) -> None:
 
 
 def release_all(cluster: Cluster, namespaces: Sequence[str]) -> int:
-    """How many pods were gated. One refusal does not keep the rest held."""
+    """Ungate every pod, and return how many. If one is refused, the rest are still ungated."""
     paths = [f"/api/v1/namespaces/{name}/pods" for name in namespaces] or ["/api/v1/pods"]
     gated = [pod for path in paths for pod in cluster.list_all(path, Pod)[0] if pod.is_gated]
     with ThreadPoolExecutor(CONNECTIONS) as threads:
@@ -48,7 +48,7 @@ class Gates:
         return pod.is_gated and pod.uid not in self._released
 
     def release(self, pod: Pod, *, to: str | None = None, why: str = "") -> None:
-        """Let the pod go, in the background: `to` a node, or wherever kube-scheduler likes."""
+        """Ungate the pod in the background. With `to`, nominate that node for it first."""
         with self._lock:
             if not self.holds(pod):
                 return
@@ -62,7 +62,7 @@ class Gates:
         self._failed.pop(pod.uid, None)
 
     def stop(self) -> None:
-        """The next leader finds in the pool what was still to be let go."""
+        """Drop the pending releases. The next leader finds them again in the pool."""
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def sweep(self, gated: Sequence[Pod]) -> None:

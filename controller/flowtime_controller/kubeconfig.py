@@ -12,7 +12,7 @@ _MALFORMED = (AttributeError, KeyError, OSError, TypeError, ValueError)
 
 
 def read_settings(kubeconfig: str | None) -> Any:
-    """With no file it uses the service account of the pod that it runs in."""
+    """Read the client's settings from a kubeconfig, or else from the pod's service account."""
     settings = client.Configuration(host="")  # or a file with no server would mean localhost
     try:
         if kubeconfig is None:

@@ -1,4 +1,4 @@
-"""The cluster's names and numbers, as the pool takes them."""
+"""Converts the cluster's names and numbers to those that the pool accepts."""
 
 import hashlib
 import logging
@@ -16,7 +16,7 @@ def shortened(text: str, length: int = MAX_TEXT_LENGTH) -> str:
 
 
 def as_id(text: str, length: int) -> str:
-    """Different names give different ids. `text` starts with a letter or a digit."""
+    """Turn a name, which starts with a letter or digit, into an id that no other name gets."""
     plain = re.sub(r"[^A-Za-z0-9._:+=-]", "_", text)
     return shortened(text, length) if plain == text else _with_digest(plain, text, length)
 
@@ -28,7 +28,7 @@ def _with_digest(shown: str, text: str, length: int) -> str:
 def number_in(
     notes: Mapping[str, str], key: str, owner: str, lowest: float, highest: float
 ) -> float | None:
-    """A label's or an annotation's number. A wrong one is logged and left out."""
+    """Read a number from a label or an annotation. A wrong one is logged and left out."""
     if key not in notes:
         return None
     try:

@@ -24,7 +24,7 @@ def _thousandths(quantity: str) -> int:
 
 
 def requests_of(pod: Pod) -> Counter[str]:
-    """A sidecar is an init container that goes on running, beside all that start after it."""
+    """Add up a pod's requests. A sidecar is an init container that runs beside the later ones."""
     sidecars, starting = Counter[str](), Counter[str]()
     for container in pod.spec.init_containers:
         asked = thousandths(container.resources.requests)
@@ -42,7 +42,7 @@ def barring_taints(node: Node) -> list[Taint]:
 
 
 class Choice(NamedTuple):
-    """All that a pod says of which nodes it may use."""
+    """A pod's constraints on the nodes that it may use."""
 
     selector: tuple[tuple[str, str], ...]
     terms: tuple[Term, ...]  # any one is enough

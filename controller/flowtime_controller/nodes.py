@@ -25,7 +25,7 @@ def machine_of(node_name: str) -> str:
 
 
 class Nodes:
-    """All is kept by machine id. Changes gather until `send`, as each costs the planner work."""
+    """Tracks nodes by machine id. Changes are batched until `send`, to spare the planner."""
 
     def __init__(self) -> None:
         self.have_changed = False
@@ -49,7 +49,7 @@ class Nodes:
         self.have_changed = True
 
     def note_pod(self, pod: Pod, is_foreign: bool) -> None:
-        """A foreign pod is one that takes room on a node, and is no task."""
+        """Count the room that a foreign pod takes. Such a pod runs on a node, and is not a task."""
         old = self._foreign.get(pod.uid)
         new = (machine_of(pod.spec.node_name), requests_of(pod) + _ONE_POD) if is_foreign else None
         if new == old:
@@ -89,7 +89,7 @@ class Nodes:
         return self._placements[choice]
 
     def _placement(self, choice: Choice) -> dict[str, Any]:
-        """What labels and taints' keys cannot say is said by naming nodes."""
+        """Translate the constraints. If labels and taints cannot express them, list the nodes."""
         requires: dict[str, Any] = dict(choice.selector)
         if len(choice.terms) == 1:
             for each in choice.terms[0].match_expressions:
@@ -132,7 +132,7 @@ class Nodes:
         return {id for id in self._unsent if id not in self._nodes}
 
     def send(self, pool: Pool, threads: Executor) -> list[bool]:
-        """For each machine that changed, whether that took tasks off it."""
+        """Send the changed machines. For each, return whether that revoked any task."""
         wanted = {id: self.fields(id) if id in self._nodes else None for id in self._unsent}
         changed = sorted(id for id, fields in wanted.items() if fields != self._sent.get(id))
         revoked = list(threads.map(lambda id: self._put(pool, id, wanted[id]), changed))

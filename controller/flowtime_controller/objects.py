@@ -1,4 +1,4 @@
-"""The fields of pods and nodes that are read. The rest is never decoded, which saves most of it."""
+"""The fields of pods and nodes that Flowtime reads. Skipping the rest saves time and memory."""
 
 from datetime import datetime
 
@@ -163,7 +163,7 @@ class Pod(Object, frozen=True):
 
     @property
     def was_disrupted(self) -> bool:
-        """Deleted, evicted or preempted: its failure says nothing of the task."""
+        """Whether it was deleted, evicted or preempted, so that the task is not at fault."""
         target = self.condition("DisruptionTarget")
         return bool(self.metadata.deletion_timestamp or (target and target.status == "True"))
 

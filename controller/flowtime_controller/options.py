@@ -1,4 +1,4 @@
-"""What a controller is told, and its timers in seconds."""
+"""The controller's options. Times are in seconds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The controller as a process: its election, its health, and its end."""
+"""Runs the controller as a process, with leader election, a health probe and signal handling."""
 
 import logging
 import signal
@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.1
 
 
 def run(controller: Controller, election: Election | None, health: tuple[str, int] | None) -> None:
-    """Until a signal comes. A leader that loses its lease raises, so that it starts afresh."""
+    """Run until a signal comes. A leader that loses its lease raises, so that it restarts."""
     signals: list[int] = []  # not an Event, whose lock the interrupted code may hold
     is_started = False
     for number in (signal.SIGTERM, signal.SIGINT):

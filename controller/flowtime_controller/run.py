@@ -1,6 +1,6 @@
 """One run of a workflow: what the pool has been told of it, and what its pods add to that.
 
-Each method takes for granted that what it gives will be sent. When a call fails, every run is
+Each method assumes that the changes it returns will be sent. When a call fails, every run is
 thrown away and loaded again from the pool.
 """
 
@@ -71,7 +71,7 @@ class Run:
 
     @classmethod
     def new(cls, identity: Identity, pod: Pod) -> "Run":
-        """An engine may use a name again, and the pool may not, so the id has a random end."""
+        """Start a run. Its id has a random suffix, since an engine may use a name again."""
         run = cls(f"{identity.key}@{secrets.token_hex(4)}")
         run.submission = {
             "open": identity.engine != "pod",
@@ -111,7 +111,7 @@ class Run:
                 self._unsent[spec.id] = msgspec.to_builtins(spec) | fields
 
     def adopt(self, pod: Pod, name: str, is_gone: bool) -> Task | None:
-        """The task that this pod is an attempt at. A second pod at once, or later, gets its own."""
+        """Attach a pod to its task. If that task has a pod or is done, the pod gets a new task."""
         second = f"{name}#{pod.uid[:8]}"
         task = self.tasks.get(second) or self.tasks.get(name)
         is_taken = task is not None and (task.pod is not None or task.state == "done")
@@ -154,7 +154,7 @@ class Run:
         self.place(task, nodes)
 
     def place(self, task: Task, nodes: Nodes) -> None:
-        """Say which nodes its pod may use. While it is gated, others may still narrow that."""
+        """Tell the pool which nodes the pod may use. Others can narrow that while it is gated."""
         if task.pod and task.state == "waiting":
             self._unsent.setdefault(task.id, {"id": task.id}).update(nodes.placement(task.pod))
 
@@ -172,7 +172,7 @@ class Run:
         return changes
 
     def follow(self, task: Task, is_gone: bool, nodes: Nodes) -> list[Event]:
-        """The reports that bring the task to where its pod is."""
+        """Make the reports that bring the task's state in line with its pod's."""
         if (pod := task.pod) is None:
             return []
         machine = machine_of(pod.spec.node_name) if pod.spec.node_name else None
@@ -222,7 +222,7 @@ class Run:
         return [id for id, task in self.tasks.items() if task.state == "waiting" and not task.pod]
 
     def was_given_up(self, id: str) -> bool:
-        """Of an unused task. A retry that came before the last pod had ended is another task."""
+        """Whether an unused task failed for good. An overlapping retry counts as another task."""
         retries = (task for task in self.tasks.values() if task.id.startswith(f"{id}#"))
         return self.tasks[id].was_tried and not any(task.state == "done" for task in retries)
 

@@ -21,7 +21,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 
 
 class Watch(Generic[T]):
-    """Objects go by uid, so that one made again under the same name is another."""
+    """Objects are keyed by uid, so that one made again under the same name counts as new."""
 
     def __init__(self, cluster: Cluster, path: str, kind: type[T], wake: threading.Event) -> None:
         self._cluster, self._path, self._kind, self._wake = cluster, path, kind, wake
@@ -42,7 +42,7 @@ class Watch(Generic[T]):
         threading.Thread(target=self._follow, args=[optional], daemon=True).start()
 
     def stop(self) -> None:
-        """Its thread ends with the request that it has open."""
+        """Stop following. The thread ends when its open request does."""
         self._is_stopped.set()
 
     def all(self) -> list[T]:
@@ -50,7 +50,7 @@ class Watch(Generic[T]):
             return list(self._objects.values())
 
     def take(self) -> list[tuple[T, bool]]:
-        """Each object that changed since the last call, as last seen, and whether it is gone."""
+        """Return each object that changed since the last call, and whether it is gone."""
         with self._lock:
             changed, self._changed = self._changed, {}
         return list(changed.values())

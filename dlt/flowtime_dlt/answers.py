@@ -1,6 +1,7 @@
 """Puts the exact answer and the network's estimate side by side."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from flowtime_dlt.predictor import Predictor, load_predictor
 from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration, Share, Summary, parse
@@ -64,7 +65,7 @@ def _summaries(group: Sequence[Configuration], predictor: Predictor) -> list[Sum
 def _with_schedule(configuration: Configuration, summary: Summary) -> Answer:
     schedule = solve(configuration)
     ids = configuration.child_ids()
-    exact = {"t_star": schedule.t_star, "root_fraction": schedule.root_fraction}
+    exact: dict[str, Any] = {"t_star": schedule.t_star, "root_fraction": schedule.root_fraction}
     return Answer(
         **dict(summary) | exact,
         children=[

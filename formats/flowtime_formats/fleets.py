@@ -27,7 +27,7 @@ _SUMMARY_ROW = re.compile(r"(?:sub|grand )?totals?|sum|average|mean", re.IGNOREC
 
 
 def read_fleet(text: str) -> list[MachineSpec]:
-    """`TxN`, or the path of a CSV fleet or of a pool's trace."""
+    """Read a fleet from `TxN`, or from the path of a CSV fleet or of a pool's trace."""
     if match := _KINDS_BY_COUNT.fullmatch(text):
         return _standard_fleet(int(match[1]), int(match[2]))
     if not os.path.exists(text):
@@ -95,7 +95,7 @@ def _filled(cells: list[Cell], delimiter: str) -> dict[Cell, float]:
 
 
 def _slots(cells: list[Cell], delimiter: str) -> dict[int, int]:
-    """By line, where they are given."""
+    """Read the slots that are given, by line number."""
     counts = _filled(cells, delimiter)
     for cell, count in counts.items():
         if not count.is_integer():
@@ -104,7 +104,7 @@ def _slots(cells: list[Cell], delimiter: str) -> dict[int, int]:
 
 
 def _prices(cells: list[Cell], delimiter: str) -> dict[int, float]:
-    """By line, where they are given. A spreadsheet may have added the sign of one currency."""
+    """Read the prices that are given, by line number. They may have one currency's sign."""
     signs = {sign: cell for cell in cells for sign in _CURRENCY.findall(cell.text)}
     if len(signs) > 1:
         first, second, *_ = signs.values()

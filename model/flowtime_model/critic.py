@@ -49,7 +49,7 @@ class Critic(nn.Module):
         return {name: tensor.numpy().copy() for name, tensor in self.state_dict().items()}
 
     def forward(self, batch: SystemBatch) -> Tensor:
-        """What each state has yet to cost, up to a constant, in the pool's unit of time."""
+        """Estimate each state's remaining cost, up to a constant, in the pool's unit of time."""
         nodes = self.gat1(batch.nodes, batch.edges).relu()
         nodes = nodes + self.gat2(nodes, batch.edges).relu()
         is_node = batch.is_node[..., None]

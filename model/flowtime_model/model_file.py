@@ -67,7 +67,7 @@ def encode_model(model: Model) -> bytes:
 
 
 def decode_model(data: bytes) -> Model:
-    """A checked model: it fits this release's network, and every weight is finite."""
+    """Decode a model, and check that it fits this release's network and its weights are finite."""
     if len(data) > MAX_MODEL_BYTES:
         raise BadModelError(f"a model may have at most {MAX_MODEL_BYTES // 2**20} MiB")
     try:
@@ -112,7 +112,7 @@ def write_model(path: Path, model: Model) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """In one step, so that an interruption leaves the old one."""
+    """Replace a file atomically, so that an interruption leaves the old one."""
     partial = path.with_name(path.name + ".partial")
     with partial.open("wb") as file:
         file.write(content)
@@ -179,7 +179,7 @@ def _features(about: dict[str, Any]) -> Mapping[str, Sequence[str]]:
 def _in_our_columns(
     tensors: dict[str, Float32s], features: Mapping[str, Sequence[str]]
 ) -> dict[str, Float32s]:
-    """A feature that the file lacks gets zero weight, so the model decides as it did."""
+    """Reorder the input columns. A feature that the file lacks gets a weight of zero."""
     padded = {name: np.zeros(layout.TENSORS[name], np.float32) for name in layout.INPUTS}
     for name, part in layout.INPUTS.items():
         padded[name][:, list(map(layout.FEATURES[part].index, features[part]))] = tensors[name]
@@ -208,7 +208,7 @@ def making_every_decision(model: Model) -> Model:
 
 
 def weights_like_slack(seed: int) -> Float32s:
-    """They decide as `slack` does, and are in doubt where its scores are close."""
+    """Make weights that decide as `slack` does, and are unsure where its scores are close."""
     weights = fresh_weights(seed)
     tensors, column = layout.tensors_of(weights), layout.FEATURES["candidate"].index
     tensors["out.weight"][:] = 0

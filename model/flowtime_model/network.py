@@ -76,7 +76,7 @@ class ActorNetwork(nn.Module):
             parameter.requires_grad_(learns or layout.OFFSETS[name] < layout.HEAD_WEIGHTS)
 
     def learn_only(self, feature: str) -> None:
-        """It is one of a candidate's. Where it is 0, the scores then stay exactly as they are."""
+        """Train only this candidate feature's weights. Scores stay the same where it is 0."""
         learns = torch.tensor([name == feature for name in layout.FEATURES["candidate"]])
         self.requires_grad_(False)
         for layer in (self.skip, self.from_candidate):
@@ -91,7 +91,7 @@ class ActorNetwork(nn.Module):
 
 
 def log_probabilities(scores: Tensor, temperature: float) -> Tensor:
-    """What an exploring actor draws from. Padding gets a finite value, so that 0 times it is 0."""
+    """Give the exploring policy's log probabilities. Padding is finite, to avoid 0 times inf."""
     return torch.log_softmax((-scores / temperature).clamp(min=-1e30), dim=1)
 
 

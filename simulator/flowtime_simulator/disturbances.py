@@ -1,4 +1,4 @@
-"""What goes wrong in a simulation. One seed gives every policy the same bad luck."""
+"""The faults in a simulation. One seed gives every policy the same faults."""
 
 import math
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ class Disturbances:
         return not (self.missing or self.failure_rate or self.losses_per_hour or defective)
 
     def defects(self, machines: int) -> dict[int, Defect]:
-        """By the machines' places in the fleet. A share above 0 takes at least one."""
+        """Pick the faulty machines, by index. Any share above 0 picks at least one."""
         kinds: list[Defect] = []
         for defect in get_args(Defect):
             if share := getattr(self, defect):
@@ -60,7 +60,7 @@ class Disturbances:
         return dict(zip(places, kinds, strict=False))
 
     def as_submitted(self, number: int, workflow: WorkflowSpec) -> WorkflowSpec:
-        """The trace's workflow `number`, with the runtimes that the scheduler is told."""
+        """Give the trace's workflow `number` with the runtimes that the scheduler is told."""
         if not (self.noise or self.missing):
             return workflow
         rng = np.random.default_rng([self.seed, _ESTIMATES, number])
@@ -76,14 +76,14 @@ class Disturbances:
         return replace(workflow, tasks=tuple(tasks))
 
     def fails_after(self, number: int, task: int, attempt: int) -> float | None:
-        """The share of its run after which this attempt fails, if it does."""
+        """Give the share of its run after which this attempt fails, or None if it succeeds."""
         if not self.failure_rate:
             return None
         draw = np.random.default_rng([self.seed, _FAILURES, number, task, attempt]).random()
         return draw / self.failure_rate if draw < self.failure_rate else None
 
     def outages(self, machines: int, start: float, end: float) -> Sequence[tuple[float, int]]:
-        """When each machine goes down. None does after `end`, so that every run finishes."""
+        """List when each machine goes down. None does after `end`, so that every run finishes."""
         if not self.losses_per_hour:
             return []
         mean_uptime = 3600 / self.losses_per_hour

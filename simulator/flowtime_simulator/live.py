@@ -42,7 +42,7 @@ FAULTY_MACHINE = "large-1"
 
 
 def sized_fleet() -> list[MachineSpec]:
-    """Machines with capacities, links and prices, of which some fit any generated task."""
+    """Make machines with capacities, links and prices. Some of them fit any generated task."""
     return [
         MachineSpec(
             f"{kind}-{number}",

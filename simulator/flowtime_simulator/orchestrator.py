@@ -48,10 +48,10 @@ class Scheduler(Protocol):
     def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply: ...
 
     def running(self) -> Iterable[str]:
-        """The ids of the workflows that have not ended."""
+        """List the ids of the workflows that have not ended."""
 
     def has_finished(self, id: str) -> bool:
-        """Asked only of a workflow with conditions, which may finish though tasks did not."""
+        """Say whether a workflow with conditions finished, since it may do so with failed tasks."""
 
 
 class _Host:
@@ -121,7 +121,7 @@ class Orchestrator:
         )
 
     def _causes(self) -> dict[int, Cause]:
-        """Nothing more will happen, so a task that has a machine to go to is behind a hung one."""
+        """Say why each workflow did not finish. One still running is hung, or fits no machine."""
         fleet = Fleet((machine, True) for machine in self._fleet)
         causes: dict[int, Cause] = {n: "failed" for n, t in enumerate(self._flowtimes) if t is None}
         for number in (int(id[1:]) for id in self._scheduler.running()):
@@ -206,7 +206,7 @@ class Orchestrator:
         return reports
 
     def _vacate(self, job: _Job) -> bool:
-        """Free its slot and pay for it, if it has one."""
+        """Free the job's slot and add its cost. Return False if the job had not started."""
         if job.host.running.pop(job.id, None) is None:
             return False
         held, machine = self._now - self._started.pop(job.id), job.host.spec

@@ -137,7 +137,7 @@ def _name_machines(axes: Axes, fleet: Sequence[MachineSpec]) -> None:
 
 
 def _scale_gaps(axes: Axes) -> None:
-    """Linear near 0 and logarithmic beyond, or one poor rule would flatten the close ones."""
+    """Make the axis logarithmic away from 0, so that one poor rule does not flatten the rest."""
     low, high = axes.get_ylim()
     if high > 0.2:
         axes.set_yscale("symlog", linthresh=0.05, linscale=0.7)

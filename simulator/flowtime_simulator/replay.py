@@ -53,7 +53,7 @@ class RemoteScheduler:
 
 @contextmanager
 def scratch_pool(client: Client, keep: bool = False) -> Iterator[Pool]:
-    """A pool of a new name, which is removed afterwards, also after an error or an interrupt."""
+    """Make a pool with a new name. Remove it afterwards, even after an error or an interrupt."""
     pool = client.pool(f"replay-{uuid.uuid4().hex[:16]}")
     pool.configure(clock="manual", learning=False)
     try:

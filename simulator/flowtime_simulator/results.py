@@ -1,4 +1,4 @@
-"""What a run of a trace came to."""
+"""The result of playing a trace, and its lower bound."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Result:
 
     @property
     def unfinished(self) -> dict[Cause, list[int]]:
-        """Their places in the trace. Where nothing went wrong, no machine could run a task."""
+        """Group the unfinished workflows' indexes by cause. The default cause is `no_match`."""
         places: dict[Cause, list[int]] = {}
         for place, flowtime in enumerate(self.flowtimes):
             if flowtime is None:
@@ -53,7 +53,7 @@ class Result:
 
     @property
     def mean_flowtime(self) -> float:
-        """Over the finished workflows, and NaN if there are none."""
+        """The mean is over the finished workflows, and is NaN if there are none."""
         finished = self.finished
         return float(np.mean(finished)) if finished else float("nan")
 

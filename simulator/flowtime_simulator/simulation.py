@@ -75,6 +75,6 @@ def simulate(
     settings: Mapping[str, object] = {},
     keep_spans: bool = False,
 ) -> Result:
-    """`settings` are any others of the pool."""
+    """Play the trace in a new pool, whose other settings are `settings`."""
     scheduler = LocalScheduler(policy, dispatch, order, settings=settings)
     return Orchestrator(trace, fleet, scheduler, disturbances, keep_spans=keep_spans).run()

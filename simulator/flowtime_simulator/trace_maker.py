@@ -45,7 +45,7 @@ def trace_of_generated(
     requests: bool = False,
     fetch_share: float | None = None,
 ) -> list[Arrival]:
-    """The workflows go into a folder beside the trace, and named after it."""
+    """Generate workflows and a trace of them. They go into a folder named after the trace."""
     _check(out, count)
     distinct = min(distinct, count)
     if distinct * sizes[-1] > MAX_GENERATED_TASKS:

@@ -1,4 +1,4 @@
-"""What keeps the time and memory of reading a file bounded, whatever it holds."""
+"""Limits that bound the time and memory that reading any file can take."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,7 @@ def check_value_count(text: str, separators: Iterable[str]) -> None:
 
 
 def check_task_count(tasks: object) -> None:
-    """Takes a field whose type has not been checked yet."""
+    """Refuse too many tasks. The field's type has not been checked yet."""
     if isinstance(tasks, list | dict) and len(tasks) > limits.MAX_TASKS:
         raise over_limit("tasks", limits.MAX_TASKS)
 

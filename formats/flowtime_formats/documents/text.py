@@ -31,7 +31,7 @@ def located(place: str) -> Iterator[None]:
 
 
 def shown(path: Path) -> str:
-    """A path for a message, in which it cannot pass for terminal codes."""
+    """Format a path for a message. A long one is shortened, and control characters escaped."""
     name = str(path)
     return name if name.isprintable() and len(name) <= 300 else quoted(name, 300)
 
@@ -55,7 +55,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def decode(data: bytes) -> tuple[str, list[str]]:
-    """The text, and a warning if its encoding had to be assumed."""
+    """Decode a file. Return its text, and a warning if the encoding had to be assumed."""
     _check_size(len(data))
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data)

@@ -43,7 +43,7 @@ class _Collection:
 
 
 def parse_yaml(text: str) -> list[Any]:
-    """The documents that are not empty."""
+    """Parse YAML text, and return the documents that are not empty."""
     check_value_count(text, (",", "- ", ": ", "[", "{"))
     try:
         return _Builder().build(_Loader(text))

@@ -37,7 +37,7 @@ def parse_numbers(cells: Sequence[Cell], delimiter: str, expected: str = "a numb
 
 
 def parse_mixed(cells: Sequence[Cell], delimiter: str) -> list[float | str]:
-    """The cells that are numbers as `parse_numbers` reads them, and the others' text."""
+    """Read the cells that are numbers as `parse_numbers` does, and leave the others as text."""
     numeric = [cell for cell in cells if _marks(_SPACED_THOUSANDS.sub("", cell.text))]
     numbers = dict(zip(numeric, parse_numbers(numeric, delimiter), strict=True))
     return [numbers.get(cell, cell.text) for cell in cells]
@@ -49,7 +49,7 @@ def _marks(text: str) -> list[str]:
 
 
 def _decimal_mark(cells: Sequence[Cell], texts: Sequence[str], expected: str) -> str | None:
-    """The mark that some cell proves to be the decimal one."""
+    """Find the decimal mark, if some cell is a number with only one of the two marks."""
     proofs: dict[str, Cell] = {}
     for cell, text in zip(cells, texts, strict=True):
         marks = _marks(text)

@@ -76,7 +76,7 @@ def parse_table(
     max_rows: int,
     family: Family | None = None,
 ) -> Table:
-    """The named columns, and those of the family. Every row has a value in each required one."""
+    """Read the named columns and the family's. Each row must have every required value."""
     check_value_count(text, "\n")
     header = _find_header(text, required)
     members = _member_places(header, family) if family else {}
@@ -132,7 +132,7 @@ def _find_header(text: str, required: Sequence[str]) -> _Header:
 
 
 def _places_of(name: str, row: Sequence[str]) -> list[int]:
-    """The columns of that name, whatever their case and punctuation, or else of a near one."""
+    """Find the columns of that name, ignoring case and punctuation, or else of a similar one."""
     titles = [" ".join(_WORD.findall(cell[:100].casefold())) for cell in row]
     exact = [place for place, title in enumerate(titles) if title == name]
     near = re.compile(name.removesuffix("s") + _NEAR_ENDING)

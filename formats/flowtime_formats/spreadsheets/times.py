@@ -29,7 +29,7 @@ def is_time(cell: Cell) -> bool:
 
 
 def parse_times(cells: Sequence[Cell]) -> list[float]:
-    """Seconds after the earliest."""
+    """Read dates and times, as seconds after the earliest of them."""
     day_first = _is_day_first(cells)
     times = [_time(cell, cells[0], day_first) for cell in cells]
     for cell, time in zip(cells, times, strict=True):
@@ -40,7 +40,7 @@ def parse_times(cells: Sequence[Cell]) -> list[float]:
 
 
 def _is_day_first(cells: Sequence[Cell]) -> bool:
-    """For dates like 01/02/2026, which any one day above 12 settles."""
+    """Decide whether dates like 01/02/2026 start with the day. One day above 12 settles it."""
     proofs: dict[bool, Cell] = {}
     doubtful = None
     for cell in cells:

@@ -1,4 +1,4 @@
-"""What a simulation is fed: workflows and when they arrive."""
+"""The records in a trace: workflows, their arrivals, and what was observed of them."""
 
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
@@ -22,7 +22,7 @@ Seconds = Annotated[float, Meta(ge=0, le=MAX_TIME)]
 
 
 class ObservedAttempt(Struct, frozen=True, omit_defaults=True):
-    """One that another scheduler placed. What was not reported is left out."""
+    """An attempt that another scheduler placed. A field that was not reported is left out."""
 
     task: str
     state: PublicState

@@ -1,4 +1,4 @@
-"""A pool's records as a trace that is fair to replay: in doubt, it favours what really happened."""
+"""Exports a pool's records as a trace. Where a record is unclear, it favours the real run."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _GUESSES = ("pool_mean", "default")  # estimates that know nothing of the task
 
 
 def snapshot(workflow: Workflow) -> Workflow:
-    """A copy that later turns of the pool do not change. It works out its own `spec`."""
+    """Copy a workflow, so that later changes to the pool do not reach the copy."""
     attempts = {
         task: (*each[:-1], replace(each[-1])) if each[-1].is_open else each
         for task, each in workflow.attempts.items()
@@ -35,7 +35,7 @@ def snapshot(workflow: Workflow) -> Workflow:
 def encode_trace(
     fleet: Sequence[MachineSpec], speeds: Mapping[str, float], workflows: Sequence[Workflow]
 ) -> bytes:
-    """`speeds` are the machines' measured ones, which only a trace of observed work uses."""
+    """Write a pool's trace. The measured `speeds` are used only if the work was observed."""
     outcomes = list(map(_observed, workflows))
     if not any(a.state != "skipped" for outcome in outcomes for a in outcome.attempts):
         arrivals = [Arrival(w.submitted_at, _with_skips(_as_submitted(w), w)) for w in workflows]
@@ -60,7 +60,7 @@ def _observed(workflow: Workflow) -> Observed:
 
 
 def _as_submitted(workflow: Workflow) -> WorkflowSpec:
-    """With what has been seen since, where it gave no runtime, no bytes or no parents."""
+    """Give the workflow's spec, with missing runtimes, bytes and parents taken from its run."""
     spec = workflow.spec
     if None in spec.nominal_runtimes:
         both = zip(spec.runtimes, as_measured(workflow).runtimes, strict=True)
@@ -161,7 +161,7 @@ def _scaled_to(task: Task, took: float, speed: float, kind: str | None) -> Task:
 def _time_on_machine(
     spec: WorkflowSpec, workflow: Workflow, last: Assignment, speed: float
 ) -> float:
-    """With no start reported: its estimate, or else all the time since it could have begun."""
+    """Give the time that an attempt ran. If no start was reported, estimate it."""
     ended = last.ended_at or 0.0
     if last.started_at is not None:
         return ended - last.started_at
@@ -172,7 +172,7 @@ def _time_on_machine(
 
 
 def _fetch_seconds(task: Task, workflow: Workflow, machine: MachineSpec | None) -> float:
-    """The part of its time that a replay adds by itself."""
+    """Give the time that a replay will add for fetching the task's inputs."""
     if not (task.input_bytes and machine and machine.bandwidth):
         return 0.0
     inputs = zip(map(workflow.last_attempt, task.parents), task.input_bytes, strict=True)
@@ -181,7 +181,7 @@ def _fetch_seconds(task: Task, workflow: Workflow, machine: MachineSpec | None) 
 
 
 def _began_at(attempt: Assignment) -> float:
-    """The first that was known of it. A report may come long after what it tells of."""
+    """Give the attempt's earliest time, since a late report may predate its assignment."""
     times = attempt.assigned_at, attempt.started_at, attempt.ended_at
     return min(at for at in times if at is not None)
 

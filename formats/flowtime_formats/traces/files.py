@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_trace(path: Path, templates: Sequence[Document] = ()) -> list[Arrival]:
-    """A CSV trace or a pool's trace, in the file's order. Its workflows' warnings are logged."""
+    """Read a CSV trace or a pool's trace, in the file's order. Workflows' warnings are logged."""
     with located(shown(path)):
         text = read_table_text(path)
         if pool_trace.is_pool_trace(text):

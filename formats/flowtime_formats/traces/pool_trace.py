@@ -92,7 +92,7 @@ def encode_pool_trace(
 
 
 def is_pool_trace(text: str) -> bool:
-    """Whether the text is meant as one: no table starts like a JSON object."""
+    """Tell a pool's trace from a CSV file, which never starts like a JSON object."""
     return _OBJECT.match(text) is not None
 
 
@@ -122,7 +122,7 @@ def decode_arrivals(text: str) -> list[Arrival]:
 
 
 def decode_observed(text: str) -> list[Observed]:
-    """One for each workflow, or none at all."""
+    """Read what was observed of each workflow. The list is empty if nothing was observed."""
     outcomes = [each.observed for each in convert(_document(text), _Outcomes).workflows]
     if any(outcomes) and None in outcomes:
         raise InvalidInputError(

@@ -68,7 +68,7 @@ def read_with_warnings(path: Path, templates: Sequence[Document] = ()) -> Workfl
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Searching a half-built workflow for garbage finds none, and doubles the time of a big one."""
+    """Pause the garbage collector, which finds nothing here and doubles a big file's time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -80,7 +80,7 @@ def _collector_paused() -> Iterator[None]:
 
 @contextmanager
 def _no_break_space_named(text: str) -> Iterator[None]:
-    """It cannot be seen, and a parser's own message then misleads."""
+    """Mention any no-break space in a refusal, since it is invisible and misleads the parser."""
     try:
         yield
     except InvalidInputError as error:

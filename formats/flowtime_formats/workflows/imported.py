@@ -1,4 +1,4 @@
-"""From other systems' jobs to a workflow. What can be forgiven is, and gives a warning."""
+"""Turns other systems' jobs into a workflow. A fault that can be worked around gives a warning."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ def import_jobs(
     *,
     files_add_edges: bool = False,
 ) -> WorkflowFile:
-    """`files_add_edges` is Pegasus' way."""
+    """Build the workflow. With `files_add_edges`, as in Pegasus, passing a file adds an edge."""
     files, warnings = PassedFiles(jobs), list(warnings)
     parents: Parents = [job.parents for job in jobs]
     if not any(parents) and any(inferred := files.all_writers()):

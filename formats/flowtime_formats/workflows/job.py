@@ -39,7 +39,7 @@ class Job(Struct, gc=False):
             self.outputs[file] = size
 
     def asks(self, resource: str, amount: object) -> None:
-        """The first amount that is given counts."""
+        """Record a request, unless the job already has one for this resource."""
         if amount is not None:
             self.resources.setdefault(resource, amount)
 
@@ -70,7 +70,7 @@ def add_parents(jobs: Sequence[Job], parents_of: Mapping[str, Iterable[str]]) ->
 
 
 def number(value: object) -> float | None:
-    """NaN for a value that is left out, and None for one that is no number."""
+    """Read a number. Return NaN if the value is left out, and None if it is not a number."""
     if isinstance(value, float):
         return value
     text = "" if value is None else _bare(str(value))
@@ -92,7 +92,7 @@ def read_runtime(task: str, field: str, value: object) -> float:
 
 
 def amount(value: object, most: float) -> float | None:
-    """The number, if it is one from 0 to `most`."""
+    """Read a number from 0 to `most`. Return None for anything else."""
     read = number(value)
     return read if read is not None and 0 <= read <= most else None
 

@@ -34,7 +34,7 @@ class JobShop(NamedTuple):
 
 
 def read_job_shop(data: bytes) -> JobShop:
-    """Raises `UnknownFormatError` if the file does not start like one."""
+    """Read a job shop, or raise `UnknownFormatError` if the file does not start like one."""
     text, _ = decode(data)
     lines = _lines(text)
     header = _HEADER.fullmatch(next(lines, (0, ""))[1])
@@ -73,7 +73,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 class _Numbers:
-    """A job may run over several lines, but ends with one."""
+    """Reads a job shop's numbers. A job may span several lines, and must end at a line's end."""
 
     def __init__(self, lines: Iterator[tuple[int, str]]) -> None:
         self._lines = lines

@@ -1,4 +1,4 @@
-"""Flowtime's own format: the body of `POST /workflows`, as JSON or YAML. Nothing is forgiven."""
+"""Flowtime's own format: the body of `POST /workflows`, as JSON or YAML. It is read strictly."""
 
 from functools import cache
 from typing import Any, TypeVar

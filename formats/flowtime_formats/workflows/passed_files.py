@@ -28,7 +28,7 @@ class PassedFiles:
         return parents
 
     def undeclared_writers(self) -> list[list[str]]:
-        """For each job, those that alone write a file that it reads, yet are not its parents."""
+        """For each job, list the sole writers of its inputs that are not declared as parents."""
         return [
             list(
                 {
@@ -48,7 +48,7 @@ class PassedFiles:
         return [job.id for job in self._jobs if self._is_in_doubt(job)]
 
     def sizes(self, parents: Sequence[Sequence[str]]) -> tuple[list[dict[str, float]], list[str]]:
-        """For each job its bytes by parent, and warnings. A writer's size counts first."""
+        """Give each job's input bytes by parent, and warnings. The writer's size is preferred."""
         sizes: list[dict[str, float]] = [{} for _ in parents]
         if self._too_many_passes(parents):
             return sizes, [f"files are passed over {MAX_VALUES:,} times, so no size is kept"]
@@ -85,6 +85,6 @@ class PassedFiles:
 
 
 def _common(writers: dict[str, object], parents: set[str]) -> list[str]:
-    """Looks through the smaller of the two, as either may be huge."""
+    """Find the writers that are parents. It loops over the fewer, since either may be huge."""
     few, many = (writers, parents) if len(writers) < len(parents) else (parents, writers)
     return [job for job in few if job in many]

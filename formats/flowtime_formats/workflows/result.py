@@ -19,7 +19,7 @@ class WorkflowFile(NamedTuple):
 
 
 def warning_about(what: str, tasks: Sequence[str]) -> list[str]:
-    """One warning for all the tasks that share a fault, or none if there are no such tasks."""
+    """Make one warning for all the tasks that share a fault, or none if there are no tasks."""
     if not tasks:
         return []
     names = ", ".join(map(quoted, tasks[:_TASKS_NAMED]))

@@ -34,7 +34,7 @@ def read_templates(paths: Sequence[Path] | None) -> list[Document]:
 
 
 def bundle(data: bytes, templates: Sequence[Document]) -> bytes:
-    """An Argo file and the templates as one file, for the service. Any other file is unchanged."""
+    """Join an Argo file and the templates into one file. Any other file is returned unchanged."""
     objects = []
     with suppress(FlowtimeError):  # the service says what is wrong with the file
         objects = _objects_in(data) if templates else []

@@ -92,7 +92,7 @@ def _first_text(first: str | int | None, second: str | int | None) -> str:
 
 
 def _choose_keys(tasks: Sequence[_Task], candidates: Sequence[list[str]]) -> list[str]:
-    """Names or ids: those that the edges refer to, else those that are unique, else the first."""
+    """Choose names or ids as keys: those that the edges refer to, or else the unique ones."""
     referred = {str(parent) for task in tasks for parent in task.parents or ()}
     referred = referred or {str(child) for task in tasks for child in task.children or ()}
     return min(candidates, key=lambda keys: (len(referred - set(keys)), -len(set(keys))))

@@ -9,7 +9,7 @@ from flowtime_formats.traces.arrivals import Trace
 
 
 def least_makespan(trace: Trace, fleet: Sequence[MachineSpec]) -> float:
-    """The longest path, or all the work on all the machines, or that which only one can do."""
+    """Take the largest bound: from the longest path, the total work, or one machine's own work."""
     index, began = Fleet((machine, True) for machine in fleet), min(at for at, _ in trace)
     bounds = [at - began + index.lower_bound(workflow) for at, workflow in trace]
     seconds, work = defaultdict[int, float](float), 0.0

@@ -67,7 +67,7 @@ def plan_batch(
 
 
 def _look_ahead(s: State, finish_weight: float) -> Iterator[State]:
-    """Each branch that ran every task. It holds until the next is asked for."""
+    """Yield each branch that ran every task. Its state is overwritten by the next one."""
     branch, decision = rollout.branch(s), Decision(s)
 
     def play_out(choice: int | None) -> float:
@@ -99,7 +99,7 @@ def _look_ahead(s: State, finish_weight: float) -> Iterator[State]:
 
 
 def _other_choices(decision: Decision) -> list[int]:
-    """The next best machines, by `slack` for an actor and else by the rule, and none."""
+    """List the next best machines by the rule (`slack` for an actor), and the choice to wait."""
     ranked = np.argsort(decision.offers["score"], kind="stable").tolist()
     others = [offer for offer in ranked if offer != decision.state.call.choice]
     return [*others[: MACHINES_TRIED - 1], _PASS]

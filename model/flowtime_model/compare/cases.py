@@ -37,7 +37,7 @@ class Case(NamedTuple):
 
     @property
     def load(self) -> float | None:
-        """The work that arrives over what the fleet can do meanwhile; None if it comes at once."""
+        """The arriving work over the fleet's capacity, or None if it all arrives at once."""
         loads = [load_of(scenario.trace, scenario.fleet) for scenario in self.scenarios]
         return fmean(loads) if all(map(math.isfinite, loads)) else None
 
@@ -56,7 +56,7 @@ class Case(NamedTuple):
         disturbances: Disturbances,
         settings: Mapping[str, object],
     ) -> "Case":
-        """The case under these settings. Each trace's disturbances get their own seed."""
+        """Copy the case with these settings. Each trace's disturbances get their own seed."""
         scenarios = [
             Scenario(
                 trace,

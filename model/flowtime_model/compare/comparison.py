@@ -41,7 +41,7 @@ class Comparison(NamedTuple):
 
     @property
     def lower_bound(self) -> float:
-        """Over the workflows that the best rule finished. Each standing also has its own."""
+        """The bound over the workflows that the best rule finished. Each standing has its own."""
         return next(s.overall.lower_bound for s in self.standings if s.contender == self.best_rule)
 
 
@@ -70,7 +70,7 @@ def compare(
 def judge(
     case: Case, contenders: Sequence[Contender], results: Sequence[Sequence[Result]]
 ) -> Comparison:
-    """`results` has a row for each contender, and a column for each of the case's traces."""
+    """Compare the results, which have a row for each contender and a column for each trace."""
     if case.observed:
         contenders = [*contenders, Contender(OBSERVED)]
         results = [*results, list(map(result_of, case.scenarios, case.observed))]

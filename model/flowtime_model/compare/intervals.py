@@ -14,7 +14,7 @@ MIN_BATCH_SIZE = 20
 
 
 class Gap(NamedTuple):
-    """Shares of the baseline's mean: -0.02 is 2% below it. One sample gives no margin."""
+    """A gap as a share of the baseline's mean: -0.02 is 2% below. One sample gives no margin."""
 
     share: float
     margin: float | None
@@ -25,7 +25,7 @@ class Gap(NamedTuple):
 
 
 def paired_gap(flowtimes: Sequence[Floats], baseline: Sequence[Floats]) -> Gap | None:
-    """Each array is a trace, in order of arrival. None if the baseline takes no time at all."""
+    """Estimate the gap from each trace's flowtimes. It is None if the baseline's sum is 0."""
     from scipy.special import stdtrit  # slow to import, and `--help` loads this module
 
     ours, theirs = (

@@ -17,7 +17,7 @@ from flowtime_simulator.generator.demands import with_requests
 
 
 def load_of(trace: Trace, fleet: Sequence[MachineSpec]) -> float:
-    """The work that arrives over what the fleet can do meanwhile. Infinite if it comes at once."""
+    """Divide the arriving work by the fleet's capacity. It is infinite if all arrives at once."""
     times = [at for at, _ in trace]
     if max(times) == min(times):
         return math.inf
@@ -26,7 +26,7 @@ def load_of(trace: Trace, fleet: Sequence[MachineSpec]) -> float:
 
 
 def mean_work(workflows: Sequence[WorkflowSpec], fleet: Sequence[MachineSpec]) -> float:
-    """In seconds of the whole fleet. A task takes its largest share of the slots or a resource."""
+    """Give a workflow's mean work in seconds of the whole fleet, by tasks' dominant shares."""
     # What each kind of machine supplies, at speed 1.
     plain = sum(one.speed * one.slots for one in fleet if one.capacity is None)
     slots = sum(one.speed * one.slots for one in fleet if one.capacity is not None)

@@ -11,7 +11,7 @@ GANTT_WORKFLOWS = 10
 
 
 def plot_against_load(comparisons: Sequence[Comparison], path: Path) -> None:
-    """Every case must have a load."""
+    """Draw each policy's mean flowtime and gap against load. Every case must have a load."""
     columns: dict[str, dict[str, Curve]] = {}
     bounds = {}
     for comparison in comparisons:

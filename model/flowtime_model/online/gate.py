@@ -68,7 +68,7 @@ def fault_of(candidate: Model) -> Verdict | None:
 
 
 def play(scenario: Scenario, active: Model, candidate: Model) -> list[float]:
-    """The mean flowtimes of the two and of `slack`, each with the weighted price of its tasks."""
+    """Play both models and `slack`. Give each one's mean flowtime plus its weighted price."""
     rollout, planners = (
         rollout_of(scenario),
         (actor_of(active), actor_of(candidate), RULES["slack"]),

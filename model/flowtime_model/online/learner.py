@@ -92,7 +92,7 @@ class Learner:
         return with_prefix("evolution", self._evolution.state()) | with_prefix("ppo", ppo)
 
     def branch(self, pool: Pool, split: ScenarioSplit) -> Figures | None:
-        """Play on from the pool as it is, and branch. If that fills a window, learn from it."""
+        """Simulate from the pool's state, with branches. Once a window is full, learn from it."""
         seed = self.progress.runs = self.progress.runs + 1
         live = rollout.Rollout(pool, future_workflows(split.training.draw(seed), delay=pool.now))
         ppo = self._ppo = self._ppo or self._new_ppo(live)

@@ -1,4 +1,4 @@
-"""Finite weights can still overflow, so a model must place a few tasks before it is stored."""
+"""Tries a model on a few tasks before it is stored, since finite weights can still overflow."""
 
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec

@@ -17,7 +17,7 @@ from flowtime_planner.actor.layout import tensors_of
 
 
 class Calibration:
-    """A bisection. Until a temperature has been found cheap enough, the model has the coldest."""
+    """Bisects the temperature. The model has the lowest one until a higher one proves cheap."""
 
     def __init__(self, start: Model, stage: Calibrate, context: StageContext) -> None:
         self._start, self._stage, self._context = start, stage, context

@@ -14,7 +14,7 @@ _HIGHEST_SHOWN = 10.0  # per cent above `slack`: untrained weights would flatten
 
 
 def draw_curve(rows: list[Row], objective: str) -> bytes:
-    """A PNG."""
+    """Draw the learning curve, and return it as a PNG."""
     health = [name for name in _HEALTH if any(name in row for row in rows)]
     figure = Figure(figsize=(9, 6.5 if health else 4.5), layout="constrained")
     grid = figure.add_gridspec(2, len(health), height_ratios=(2.5, 1)) if health else None

@@ -87,7 +87,7 @@ class _Duelling(nn.Module):
 
 
 class DeepQ:
-    """The buffer is not stored: the weights that filled it are, and fill it again the same way."""
+    """Trains by DQN. A checkpoint stores the weights that filled the buffer, to refill it."""
 
     def __init__(self, start: Model, stage: Dqn, context: StageContext) -> None:
         self._start, self._stage, self._context = start, stage, context

@@ -25,7 +25,7 @@ _GENERATIONS_WATCHED = 3  # as many scenarios as these have are watched, to find
 
 
 class Evolution:
-    """The same seed gives the same weights on any executor, or none."""
+    """Runs evolution strategies. A seed gives the same weights on any executor, or with none."""
 
     def __init__(self, start: Model, settings: Evolve, executor: Executor | None = None) -> None:
         self.settings = settings
@@ -42,7 +42,7 @@ class Evolution:
         return replace(self._start, weights=self.average.copy())
 
     def step(self, scenarios: Scenarios) -> float:
-        """One generation. Gives the mean share by which the two runs of a pair differed."""
+        """Run one generation, and return the mean share by which the runs of a pair differed."""
         settings = self.settings
         first = (settings.seed << 32) + self.generation * settings.scenarios
         centre = replace(self._start, weights=self.weights, critic={})

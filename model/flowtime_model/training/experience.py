@@ -40,7 +40,7 @@ class Recording:
 
 
 def record(scenario: Scenario, model: Model, recording: Recording, seed: int) -> Trajectory:
-    """Let the model explore."""
+    """Play the scenario with an exploring model, and record each decision and its reward."""
     s = rollout_of(scenario).start(actor_of(model))
     rng, steps, paid = np.random.default_rng(seed), list[Step](), 0.0
 
@@ -65,7 +65,7 @@ def record(scenario: Scenario, model: Model, recording: Recording, seed: int) ->
 
 
 def record_drawn(scenarios: Scenarios, model: Model, recording: Recording, seed: int) -> Trajectory:
-    """For an executor: the scenario is drawn where it is run."""
+    """Draw the scenario and record it, so that an executor's worker need not be sent it."""
     return record(scenarios.draw(seed), model, recording, seed)
 
 

@@ -133,13 +133,13 @@ def _draw_fleet(needs: Needs, is_real: bool, rng: np.random.Generator) -> list[M
 
 
 def _draw_cost_weight(fleet: Sequence[MachineSpec], rng: np.random.Generator) -> float:
-    """A second of a typical task is worth from 0.02 to 4 seconds of flowtime."""
+    """Draw a weight at which a typical task's second costs 0.02 to 4 seconds of flowtime."""
     price = np.mean([(m.price or 0.0) / (4 if m.capacity else m.slots) for m in fleet]) / 3600
     return float(4 * 200 ** -rng.random() / price)
 
 
 def _draw_mix(library: int, is_real: bool, rng: np.random.Generator) -> list[WorkflowSpec]:
-    """Most pools see a few workflows again and again; some see many, or large ones."""
+    """Draw a pool's workflows. Most pools repeat a few, and some have many or large ones."""
     kinds = int(rng.integers(2, 9)) if rng.random() < 0.75 else 12 if is_real else 40
     large_share = rng.uniform(0.2, 1.0) if rng.random() < 0.12 else 0.0
     shares = _LIKE_REAL if is_real else {"small": 1 - large_share, "large": large_share}

@@ -39,18 +39,18 @@ class GradientControl:
 
 
 class Optimiser:
-    """Its state holds the module's weights too. Every key starts with `name`."""
+    """Adam for one module. Its state includes the weights, and every key starts with `name`."""
 
     def __init__(self, name: str, module: nn.Module, learning_rate: float) -> None:
         self._parameters = {f"{name}.{key}": value for key, value in module.named_parameters()}
         self._adam = torch.optim.Adam(self._parameters.values(), learning_rate, foreach=True)
 
     def slow_to(self, share: float) -> None:
-        """Of the first learning rate."""
+        """Set the learning rate to this share of its first value."""
         self._adam.param_groups[0]["lr"] = share * self._adam.defaults["lr"]
 
     def descend(self, loss: Tensor, control: GradientControl | None = None) -> bool:
-        """Gives whether the step was taken. `control` judges the mean of the tensors' norms."""
+        """Take a step, unless `control` refuses the gradient. Return whether it was taken."""
         self._adam.zero_grad()
         loss.backward()
         parameters = [one for one in self._parameters.values() if one.grad is not None]

@@ -43,7 +43,7 @@ class Table(NamedTuple):
 
 
 def table_of(runs: Sequence[Sequence[Fork]]) -> Table:
-    """Costs are put on each run's own scale, which grows with its load."""
+    """Stack the runs' forks. Each run's costs are scaled by their spread, which grows with load."""
     forks, run = list(chain(*runs)), np.repeat(np.arange(len(runs)), list(map(len, runs)))
     is_branch = np.arange(MOST_BRANCHES) < np.array([[len(fork.tried)] for fork in forks])
     costs = np.zeros((*is_branch.shape, len(STOPS)))
@@ -57,7 +57,7 @@ def table_of(runs: Sequence[Sequence[Fork]]) -> Table:
 def clipped_loss(
     log_policy: Tensor, old_policy: Tensor, advantages: Tensor, clip: float
 ) -> tuple[Tensor, Figures]:
-    """Each has a column for each candidate. One that was not tried has no advantage."""
+    """Compute PPO's loss from a column for each candidate. An untried one has no advantage."""
     ratios = log_policy.exp() / old_policy.clamp(min=1e-12)
     gains = torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
     divergence = torch.xlogy(old_policy, old_policy) - old_policy * log_policy
@@ -67,7 +67,7 @@ def clipped_loss(
 
 
 class ProximalPolicy:
-    """The two networks, which learn apart. With `control`, an actor's step may be refused."""
+    """Trains the actor and the critic separately. `control` may refuse an actor's step."""
 
     def __init__(
         self, start: Model, ppo: Ppo, seed: int = 0, control: GradientControl | None = None
@@ -86,7 +86,7 @@ class ProximalPolicy:
 
     @property
     def explorer(self) -> Model:
-        """The model whose forks the next update is for."""
+        """The model that must play the forks for the next update."""
         return replace(self._start, weights=self._actor.weights(), critic={})
 
     @property

@@ -44,7 +44,7 @@ class Recipe:
     stages: Sequence[Stage]
 
     def changed(self, changes: Mapping[str, object]) -> "Recipe":
-        """Each change goes to the run if that has the setting, else to each stage that does."""
+        """Apply each change to the run's settings, or else to every stage that has that setting."""
         settings, stages = self.settings, self.stages
         for name, value in changes.items():
             if name in _names(RunSettings):

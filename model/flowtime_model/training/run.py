@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_CURVES = 60.0
 
 
 class Run:
-    """`report` is given each row of the log as it is written."""
+    """One training run. `report` is called with each row of the log as it is written."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Run:
         self._began = self._drawn_at = 0.0
 
     def train(self, restart: bool = False) -> Model:
-        """With `restart`, work that does not fit this recipe is discarded, and not refused."""
+        """Run the stages. With `restart`, saved work that does not fit the recipe is discarded."""
         for stage in self._recipe.stages:
             if isinstance(stage, Imitate):
                 find_teacher(stage.teacher)

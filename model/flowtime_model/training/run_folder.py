@@ -112,7 +112,7 @@ class RunFolder:
                     path.unlink()
 
     def rows(self) -> list[Row]:
-        """The log, less any line that a kill cut short."""
+        """Read the log, and skip any line that was cut short when a run was killed."""
         with self._writing():
             lines = self._log.read_bytes().splitlines() if self._log.exists() else []
         rows = []

@@ -1,4 +1,4 @@
-"""Teachers to imitate, and their verdicts on the actor's candidates."""
+"""Finds a teacher to imitate, and collects its scores for the actor's candidates."""
 
 import os
 from dataclasses import replace

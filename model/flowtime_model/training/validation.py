@@ -19,7 +19,7 @@ _RULES: dict[Objective, tuple[str, ...]] = {"flowtime": ("slack",), "makespan": 
 
 
 class Validation:
-    """Its figures are geometric means, so that no one scenario's scale decides."""
+    """Measures models by geometric means, so that no one scenario's scale dominates."""
 
     def __init__(
         self, scenarios: Scenarios, count: int, objective: Objective, executor: Executor
@@ -34,7 +34,7 @@ class Validation:
 
     @cached_property
     def baselines(self) -> dict[str, float]:
-        """The rules and the lower bound."""
+        """The rules' costs and the lower bound, on the same scenarios."""
         measure = partial(_baselines, self.scenarios, self._objective)
         rows = list(self._executor.map(measure, self.seeds))
         return {name: geometric_mean(row[name] for row in rows) for name in rows[0]}

@@ -83,7 +83,7 @@ class Workload:
                 raise InvalidInputError(f"no machine of --fleet can run one of the tasks: {lack}")
 
     def describe(self) -> dict[str, Any]:
-        """Enough to tell two workloads apart, with none of the user's names."""
+        """Describe the workload enough to tell it from another, with none of the user's names."""
         digests = {key: _digest(write_workflow(spec)) for key, spec in self._distinct().items()}
         ours = _digest([[digests[id(workflow)] for workflow in self.workflows], self.gaps])
         fleet = _digest([_given_fields(machine) for machine in self.fleet])
@@ -111,7 +111,7 @@ class Workload:
 
 
 def on_few_machines(scenario: Scenario, rng: np.random.Generator) -> Scenario:
-    """At a lower load, on three to six of its machines, if any of them can run any task."""
+    """Move a scenario to 3 to 6 of its machines at a lower load, if all can run any task."""
     fleet = sorted(scenario.fleet, key=lambda machine: machine.speed)
     needs_kinds = any(one.kinds for _, workflow in scenario.trace for one in workflow.profiles)
     if needs_kinds or any(one.capacity or one.labels or one.taints for one in fleet):

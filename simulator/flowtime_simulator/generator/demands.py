@@ -25,7 +25,7 @@ _MAX_DEVIATIONS = 2.0
 
 
 def with_requests(workflow: WorkflowSpec, rng: np.random.Generator) -> WorkflowSpec:
-    """Each task asks for `cpu` and `memory`, as do all others of its type."""
+    """Give each task a request for `cpu` and `memory`. Tasks of one type ask for the same."""
     stage_of, weights = _stages(workflow)
     edges = [NormalDist().inv_cdf(share) for share in np.cumsum(list(_CORES.values()))[:-1]]
     picks = np.searchsorted(edges, _correlated(weights, _CORES_FOLLOW_RUNTIME, rng))
@@ -62,7 +62,7 @@ def with_data(
 
 
 def with_scarce_label(workflow: WorkflowSpec, rng: np.random.Generator) -> WorkflowSpec:
-    """The tasks of one of the longer types need `SCARCE_LABEL`."""
+    """Make the tasks of one of the longer types require `SCARCE_LABEL`."""
     stage_of, weights = _stages(workflow)
     chosen = rng.choice(np.flatnonzero(weights >= np.median(weights)))
     labels = ((SCARCE_LABEL,) if stage == chosen else () for stage in stage_of)
@@ -70,7 +70,7 @@ def with_scarce_label(workflow: WorkflowSpec, rng: np.random.Generator) -> Workf
 
 
 def _stages(workflow: WorkflowSpec) -> tuple[np.ndarray, np.ndarray]:
-    """Each task's type as a number, and how long each type runs, as a standard score."""
+    """Number the tasks' types, and give each type's mean runtime as a standard score."""
     _, stage_of = np.unique([kind or "" for kind in workflow.types], return_inverse=True)
     logs = np.log1p(np.bincount(stage_of, workflow.shape.runtimes) / np.bincount(stage_of))
     return stage_of, (logs - logs.mean()) / (logs.std() or 1)

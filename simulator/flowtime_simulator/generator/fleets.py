@@ -38,7 +38,7 @@ def generate_fleet(
     labels: bool = False,
     prices: bool = False,
 ) -> list[MachineSpec]:
-    """`size` machines. `speeds` is drawn if left out, and no option changes what another draws."""
+    """Make `size` machines. `speeds` is drawn if left out. No option changes another's draws."""
     limits.check_range("a fleet's size", size, 1, limits.MAX_MACHINES)
     if speeds not in (None, *SPEED_MIXES):
         raise InvalidInputError(f"unknown speeds {quoted(speeds)}: use {', '.join(SPEED_MIXES)}")

@@ -18,7 +18,7 @@ class Stage(NamedTuple):
 
 
 class Graph:
-    """Tasks in the order they were added, which puts parents before children."""
+    """Collects tasks in the order they are added, which puts parents before children."""
 
     def __init__(self) -> None:
         self.stages: list[Stage] = []
@@ -30,12 +30,12 @@ class Graph:
         return len(self.stages) - 1
 
     def add_many(self, stage: Stage, count: int, parents: Iterable[int] = ()) -> list[int]:
-        """`count` siblings with the same parents."""
+        """Add `count` tasks that have the same parents."""
         shared = tuple(parents)
         return [self.add(stage, shared) for _ in range(count)]
 
     def add_chain(self, stages: Iterable[Stage], parents: Iterable[int]) -> int:
-        """One task of each stage, each after the one before. Gives the last."""
+        """Add a chain with one task of each stage, and return the last task's index."""
         for stage in stages:
             parents = [self.add(stage, parents)]
         return len(self.stages) - 1
@@ -52,12 +52,12 @@ class Graph:
 
 
 def split(total: int, parts: int, least: int, rng: np.random.Generator) -> list[int]:
-    """`total` in uneven parts of at least `least`; the sum is larger only where it has to be."""
+    """Split `total` into uneven parts of at least `least`, even if their sum is then larger."""
     spare = max(0, total - parts * least)
     cuts = sorted(rng.integers(0, spare + 1, parts - 1).tolist())
     return [least + end - start for start, end in pairwise([0, *cuts, spare])]
 
 
 def between(low: int, high: int, rng: np.random.Generator) -> int:
-    """A whole number from `low` to `high`, or `low` where `high` is below it."""
+    """Draw a whole number from `low` to `high`. If `high` is below `low`, return `low`."""
     return int(rng.integers(low, max(low, high) + 1))

@@ -43,7 +43,7 @@ _SCATTER_TIMES = _Times(0.8, 0.7, 1.3, (0.6, 1.0), 0.0, 3)
 
 
 def pipeline(size: int, rng: np.random.Generator) -> WorkflowSpec:
-    """Exactly `size` tasks: many stages over a few samples, or else a few over many chunks."""
+    """Make `size` tasks: many stages over a few samples, or a few stages over many chunks."""
     is_scatter = rng.random() < _SCATTER_CHANCE
     graph = (_scatter if is_scatter else _by_sample)(size, rng)
     types = tuple(stage.type for stage in graph.stages)

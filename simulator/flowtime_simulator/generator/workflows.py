@@ -25,7 +25,7 @@ _SHORTEST_RUNTIME = 0.001
 
 
 def generate_workflow(shape: str, size: int, rng: np.random.Generator) -> WorkflowSpec:
-    """A workflow of exactly `size` tasks. One too small for its shape has the first stages only."""
+    """Make a workflow of `size` tasks. If that is too few for its shape, it is cut short."""
     _check([shape], [size])
     if shape == "pipeline":
         return pipeline(size, rng)
@@ -39,7 +39,7 @@ def generate_workflows(
     shapes: Sequence[str] = SHAPES,
     sizes: Sequence[int] = SIZES,
 ) -> list[WorkflowSpec]:
-    """`count` workflows, each with a shape and a size drawn evenly from those given."""
+    """Make `count` workflows, each with a shape and a size drawn evenly from those given."""
     _check(shapes, sizes)
     picks = (rng.integers([len(shapes), len(sizes)]).tolist() for _ in range(count))
     return [generate_workflow(shapes[shape], sizes[size], rng) for shape, size in picks]

@@ -25,7 +25,7 @@ class _Size(NamedTuple):
 
 
 def check_size(templates: Templates, entry: Found, scope: Scope) -> None:
-    """Hooks are not counted. Other faults are left for the expansion, which says where they are."""
+    """Refuse too many pods, not counting hooks. The expansion reports any other fault."""
     try:
         _Counter(templates).template(entry, scope)
     except TooLargeError:

@@ -120,7 +120,7 @@ class Templates:
         raise InvalidInputError(f"there is no template {quoted(name)}{within}")
 
     def _read(self, library: str) -> Spec | None:
-        """An object is checked only when it is used, so a folder may hold broken ones."""
+        """Read a template object on first use, so that a folder may hold broken, unused ones."""
         if document := self._unread.pop(library, None):
             with located(_described(library)):
                 spec = self._specs[library] = convert(document, Manifest).spec
@@ -128,7 +128,7 @@ class Templates:
         return self._specs.get(library)
 
     def _completed(self, own: Spec) -> Spec:
-        """With what its `workflowTemplateRef` gives. The workflow's own fields take precedence."""
+        """Merge the spec with its `workflowTemplateRef`. The workflow's own fields win."""
         if not (ref := own.workflow_template_ref):
             return own
         library = _library(ref.name, ref.cluster_scope)

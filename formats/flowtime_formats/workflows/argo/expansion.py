@@ -192,7 +192,7 @@ class _Expansion:
         return self._all([*gates, Gate(is_inexact=not is_exact)], outer)
 
     def _in_group(self, use: _Use, call: Call, path: str, gate: Gate) -> Gate:
-        """One of a group of `steps`, and the gate that it opens for the next group."""
+        """Expand one step of a group, and return the gate that it opens for the next group."""
         step = self._call(use, call, path, gate, call.continues_on_failure)
         return step.gate(_success(call), self._budget)
 
@@ -222,7 +222,7 @@ class _Expansion:
         return Step(gate, success, self._all(hooks, Gate()), is_flat and bool(successes))
 
     def _exit_hook(self, handler: _Use, hook: Hook, step: Step) -> Gate:
-        """It runs if its step did. Later steps wait for it, and Argo ignores its failure."""
+        """Expand a hook that runs if its step did. Later steps wait for it, even if it fails."""
         pause = handler.pause or (_WHEN if hook.expression else None)
         gate = replace(step.gate("ran", self._budget), starts_handler=True)
         return self._expand(handler._replace(pause=pause, allow_failure=True), gate).once_ended()

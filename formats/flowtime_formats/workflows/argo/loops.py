@@ -41,7 +41,7 @@ def calls_in_order(dag: Dag, scope: Scope) -> list[Call]:
 
 
 def items_of(call: Call, scope: Scope) -> "list[object] | _Numbers | None":
-    """None if the call is no loop. An item is None where its value is not known."""
+    """List a loop's items, or return None for a plain call. An unknown item is None."""
     if call.with_items:
         return call.with_items
     if call.with_param:

@@ -1,4 +1,4 @@
-"""What a pod asks for: its requests, its node selector its tolerations and its retries."""
+"""Reads what a pod asks for: its requests, node selector, tolerations and retries."""
 
 from collections import Counter, defaultdict
 from functools import partial
@@ -73,7 +73,7 @@ class Pods:
         return min(max(retries, 0) + 1, limits.MAX_ATTEMPTS)
 
     def _requests(self, id: str, template: Template, scope: Scope) -> dict[str, float]:
-        """As Kubernetes adds them up: containers run together, and init containers one by one."""
+        """Add up requests as Kubernetes does: containers run together, and init ones in turn."""
         main = template.container or template.script
         if main and not main.resources:
             main = self._defaults.container if template.container else self._defaults.script

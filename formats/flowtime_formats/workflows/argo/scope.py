@@ -20,7 +20,7 @@ class NoFixedGraphError(InvalidInputError):
 
 
 class Budget:
-    """Loops inside loops, and parameters made of parameters, multiply without making any task."""
+    """Bounds the work of expanding, since nested loops can multiply without making a task."""
 
     def __init__(self) -> None:
         self._steps = 0
