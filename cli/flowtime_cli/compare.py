@@ -122,20 +122,25 @@ def compare(
         for case in cases
         for mode in (held if case.has_capacities else modes)
     ]
-    _check_pictures(cases, plot, gantt)
+    if plot or gantt:
+        _check_pictures(cases, plot, gantt)
     with_kube = any(case.has_capacities or case.observed for case in cases)
     contenders = contenders_of(policy or (), model or (), with_kube)
     runs = len(contenders) * sum(len(case.scenarios) for case in cases)
     with open_executor(min(workers, runs), dask) as executor, progress("Comparing", runs) as step:
         comparisons = comparison.compare(cases, contenders, executor, step)
     _show(comparisons, as_json)
-    _draw(comparisons, plot, gantt)
+    if plot or gantt:
+        from flowtime_model.compare import pictures
+
+        if plot:
+            pictures.plot_against_load(comparisons, plot)
+        if gantt:
+            pictures.plot_first_workflows(comparisons, gantt)
 
 
 def _check_pictures(cases: "list[Case]", plot: Path | None, gantt: Path | None) -> None:
     """Check that the plots can be made before the runs, which can be long."""
-    if not (plot or gantt):
-        return
     from flowtime_simulator.plots import check_picture_path
 
     for path in filter(None, (plot, gantt)):
@@ -159,14 +164,3 @@ def _show(comparisons: "list[Comparison]", as_json: bool) -> None:
         typer.echo(json.dumps({"cases": list(map(report.as_json, comparisons))}))
     else:
         typer.echo("\n\n".join(map(report.as_text, comparisons)))
-
-
-def _draw(comparisons: "list[Comparison]", plot: Path | None, gantt: Path | None) -> None:
-    if not (plot or gantt):
-        return
-    from flowtime_model.compare import pictures
-
-    if plot:
-        pictures.plot_against_load(comparisons, plot)
-    if gantt:
-        pictures.plot_first_workflows(comparisons, gantt)

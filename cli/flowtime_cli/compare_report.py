@@ -13,6 +13,10 @@ _TIMES = ("Mean", "Lower bound", "95th", "Worst", "Makespan")
 _COLUMNS = ("Policy", *_TIMES, "Cost", "Unfinished", "Gap to the best rule", "Gap to observed")
 _FLOWTIMES = ("mean_flowtime", "p95_flowtime", "max_flowtime")
 _FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "cost", "unfinished")
+_ON_OBSERVED = (
+    "observed is measured. The other rows are simulated, with each graph known on arrival",
+    "and no delay in starting a task, so a live pool may gain less.",
+)
 
 
 def as_json(comparison: Comparison) -> dict[str, object]:
@@ -33,7 +37,7 @@ def as_json(comparison: Comparison) -> dict[str, object]:
 
 
 def as_text(comparison: Comparison) -> str:
-    ranked = sorted(comparison.standings, key=_place)
+    ranked = sorted(comparison.standings, key=lambda one: one.gap.share if one.gap else 0.0)
     rows = [list(_COLUMNS), *(_row(standing, comparison) for standing in ranked)]
     # A mean is over the workflows that its policy finished, and so is the bound beside it.
     bounds_differ = any(len(one.overall.finished) != comparison.paired_workflows for one in ranked)
@@ -51,19 +55,8 @@ def as_text(comparison: Comparison) -> str:
         for number, column in enumerate(columns)
     ]
     lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
-    return "\n".join(
-        [_heading(comparison), *lines, _footnote(comparison), *_on_observed(comparison)]
-    )
-
-
-def _on_observed(comparison: Comparison) -> list[str]:
-    if not comparison.case.observed:
-        return []
-    return [
-        "observed is measured. The other rows are simulated, with each graph known on arrival",
-        "and no delay in starting a task, so a live pool may gain less.",
-        *caveats(comparison.case),
-    ]
+    notes = [*_ON_OBSERVED, *caveats(comparison.case)] if comparison.case.observed else []
+    return "\n".join([_heading(comparison), *lines, _footnote(comparison), *notes])
 
 
 def warnings_of(comparison: Comparison) -> Iterator[str]:
@@ -127,10 +120,6 @@ def _footnote(comparison: Comparison) -> str:
         return f"Seconds. An interval needs 2 traces, or {2 * MIN_BATCH_SIZE} finished workflows."
     parts = "traces" if len(comparison.case.scenarios) > 1 else "batches of consecutive workflows"
     return f"Seconds. ± is a paired {CONFIDENCE:.0%} interval, over {comparison.samples} {parts}."
-
-
-def _place(standing: Standing) -> float:
-    return standing.gap.share if standing.gap else 0.0
 
 
 def _workflows(comparison: Comparison) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 from flowtime_dlt.predictor import Predictor, load_predictor
 from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration, Share, Summary, parse
 from flowtime_dlt.solver import solve
-from flowtime_dlt.trees import Trees, rows_by_size
+from flowtime_dlt.trees import Trees
 
 
 def answer(configuration: Configuration, predictor: Predictor | None = None) -> Answer:
@@ -18,7 +18,10 @@ def answer(configuration: Configuration, predictor: Predictor | None = None) -> 
 def answer_batch(batch: Batch) -> BatchAnswer:
     """One result for each configuration. Those of one size are worked out together."""
     results: dict[int, Summary] = {}
-    for rows in rows_by_size(batch.configurations):
+    rows_by_size: dict[int, list[int]] = {}
+    for row, configuration in enumerate(batch.configurations):
+        rows_by_size.setdefault(len(configuration.children), []).append(row)
+    for rows in rows_by_size.values():
         group = [batch.configurations[row] for row in rows]
         results.update(zip(rows, _summaries(group, load_predictor()), strict=True))
     summaries = [results[row] for row in range(len(results))]

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,8 @@ def write_output(path: Path, content: bytes) -> None:
 
 def _read_object(path: Path) -> dict[str, Any]:
     try:
-        fields = json.loads(decode(_read_bytes(path)))
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            fields = json.loads(decode(file.read(MAX_DOCUMENT_BYTES + 1)))
     except OSError as error:
         raise DltError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -61,10 +63,3 @@ def _read_object(path: Path) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise DltError(f"{path} must hold one JSON object, with load_gb, root_gflops and children")
     return fields
-
-
-def _read_bytes(path: Path) -> bytes:
-    if str(path) == "-":
-        return sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1)
-    with path.open("rb") as file:
-        return file.read(MAX_DOCUMENT_BYTES + 1)

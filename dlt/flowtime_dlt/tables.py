@@ -73,18 +73,11 @@ def print_report(report: Evaluation) -> None:
 
 
 def _print_bands(title: str, bands: list[Band]) -> None:
-    _print_table(
-        [title, "samples", "MAPE", "worst"],
-        (
-            [
-                each.band,
-                f"{each.samples:,}",
-                f"{each.mape_percent:.2f}%",
-                f"{each.worst_percent:.1f}%",
-            ]
-            for each in bands
-        ),
+    rows = (
+        [one.band, f"{one.samples:,}", f"{one.mape_percent:.2f}%", f"{one.worst_percent:.1f}%"]
+        for one in bands
     )
+    _print_table([title, "samples", "MAPE", "worst"], rows)
 
 
 def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

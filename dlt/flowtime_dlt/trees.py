@@ -1,6 +1,6 @@
 """Many trees at once, as arrays: their exact times, and the ranges that the network knows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,14 +88,6 @@ class Trees:
             & _within(self.gflops, GFLOPS_RANGE).all(axis=1)
             & _within(self.links, LINK_RANGE).all(axis=1)
         )
-
-
-def rows_by_size(configurations: Sequence[Configuration]) -> Iterator[list[int]]:
-    """The indexes of the configurations, in groups that each fit one `Trees`."""
-    groups: dict[int, list[int]] = {}
-    for row, configuration in enumerate(configurations):
-        groups.setdefault(len(configuration.children), []).append(row)
-    yield from groups.values()
 
 
 def _within(values: Floats, limits: tuple[float, float]) -> Flags:

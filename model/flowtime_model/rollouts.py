@@ -10,8 +10,9 @@ from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.scenario import Objective, Scenario
 from flowtime_planner.policy import RULES, Planner
 from flowtime_planner.simulate.rollout import FutureWorkflow, Rollout, RolloutResult
+from flowtime_simulator.orchestrator import Orchestrator
 from flowtime_simulator.results import Result, Span, lower_bound_of_finished
-from flowtime_simulator.simulation import LocalScheduler, simulate
+from flowtime_simulator.simulation import LocalScheduler
 
 
 def rollout_of(
@@ -54,16 +55,8 @@ def run(scenario: Scenario, planner: Planner, keep_spans: bool = False) -> Resul
     """What `simulate` gives, from `play` wherever that can do the same."""
     trace, fleet, dispatch, order, disturbances, settings = scenario
     if not can_be_played(scenario):
-        return simulate(
-            trace,
-            fleet,
-            planner,
-            dispatch,
-            order,
-            disturbances,
-            settings=settings,
-            keep_spans=keep_spans,
-        )
+        scheduler = LocalScheduler(planner, dispatch, order, settings=settings)
+        return Orchestrator(trace, fleet, scheduler, disturbances, keep_spans=keep_spans).run()
     started = time.perf_counter()
     played = rollout_of(scenario, by_arrival=planner.by_arrival, keep_spans=keep_spans).play(
         planner

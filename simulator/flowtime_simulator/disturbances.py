@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.limits import MAX_RUNTIME
+from flowtime_core.limits import MAX_RUNTIME, check_range
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
 MAX_LOSSES = 1_000_000
@@ -35,13 +35,11 @@ class Disturbances:
 
     def __post_init__(self) -> None:
         for name in ("noise", "missing", "failure_rate", "broken", "slow", "hung"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise InvalidInputError(f"{name} is {getattr(self, name)}; it must be from 0 to 1")
+            check_range(name, getattr(self, name), 0, 1)
         for name in ("losses_per_hour", "downtime", "seed"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise InvalidInputError(f"{name} is {getattr(self, name)}; it must be 0 or more")
-        if not 1 <= self.slowdown <= 1e6:
-            raise InvalidInputError(f"slowdown is {self.slowdown}; it must be from 1 to 1,000,000")
+        check_range("slowdown", self.slowdown, 1, 1e6)
         if self.broken + self.slow + self.hung > 1:
             raise InvalidInputError("broken, slow and hung must not add up to more than 1")
 

@@ -17,7 +17,7 @@ import numpy as np
 from flowtime_client import Adapter, Attempt, Pool, Runner
 from flowtime_client.api.assignments import EventType
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.limits import MAX_SLOTS
+from flowtime_core.limits import MAX_SLOTS, check_range
 from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_simulator.generator.demands import with_data, with_requests
@@ -73,10 +73,7 @@ class Load:
                 raise InvalidInputError(
                     f"the {name} is {value}; it must be above 0 and at most {_MAX_FACTOR:,.0f}"
                 )
-        if not 0 <= self.failure_rate <= 1:
-            raise InvalidInputError(
-                f"the failure rate is {self.failure_rate}; it must be from 0 to 1"
-            )
+        check_range("the failure rate", self.failure_rate, 0, 1)
 
 
 class LiveCluster(Adapter):

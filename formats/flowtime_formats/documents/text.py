@@ -46,12 +46,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, action: str = "write it") -> Iterator[None]:
     """Turn an `OSError` raised inside into a refusal that names the path."""
     try:
         yield
     except OSError as error:
-        raise InvalidInputError(f"{shown(path)}: cannot write it: {error.strerror}") from None
+        raise InvalidInputError(f"{shown(path)}: cannot {action}: {error.strerror}") from None
 
 
 def decode(data: bytes) -> tuple[str, list[str]]:

@@ -3,24 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.attempt import OBSERVED
 from flowtime_formats.documents.text import shown
+from flowtime_model.model_file import Model, read_model
 from flowtime_model.scenario import Scenario
 from flowtime_planner.names import POOL_RULES, RULE_CODES
 from flowtime_simulator.results import Result
-
-if TYPE_CHECKING:
-    from flowtime_model.model_file import Model
 
 _NAMES = ("actor", *RULE_CODES)
 
 
 class Contender(NamedTuple):
     name: str
-    model: "Model | None" = None  # a rule has none
+    model: Model | None = None  # a rule has none
 
     @property
     def is_rule(self) -> bool:
@@ -51,7 +49,7 @@ def contenders_of(
     contenders = [_named(name) for name in dict.fromkeys([*(policies or usual), "slack"])]
     for file in dict.fromkeys(model_files):
         name = f"./{file}" if str(file) in (*_NAMES, OBSERVED) else shown(file)
-        contenders.append(Contender(name, _actor_weights(file)))
+        contenders.append(Contender(name, replace(read_model(file), critic={})))
     return contenders
 
 
@@ -60,10 +58,4 @@ def _named(name: str) -> Contender:
         raise InvalidInputError(
             f"unknown policy {quoted(name)}: use {', '.join(_NAMES)}, or --model FILE"
         )
-    return Contender(name, _actor_weights(None) if name == "actor" else None)
-
-
-def _actor_weights(file: Path | None) -> "Model":
-    from flowtime_model.model_file import read_model
-
-    return replace(read_model(file), critic={})
+    return Contender(name, replace(read_model(), critic={}) if name == "actor" else None)

@@ -69,10 +69,8 @@ def fault_of(candidate: Model) -> Verdict | None:
 
 def play(scenario: Scenario, active: Model, candidate: Model) -> list[float]:
     """Play both models and `slack`. Give each one's mean flowtime plus its weighted price."""
-    rollout, planners = (
-        rollout_of(scenario),
-        (actor_of(active), actor_of(candidate), RULES["slack"]),
-    )
+    rollout = rollout_of(scenario)
+    planners = actor_of(active), actor_of(candidate), RULES["slack"]
     return [cost_of(rollout, planner, "flowtime") for planner in planners]
 
 

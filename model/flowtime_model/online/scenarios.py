@@ -76,9 +76,8 @@ class ScenarioSplit(NamedTuple):
 class ScenarioMaker:
     def __init__(self, scenario_tasks: int) -> None:
         self._scenario_tasks = scenario_tasks
-        self._finished: dict[
-            str, PastWorkflow
-        ] = {}  # kept, because each caches its graph's indexes
+        # They are kept between calls, because each caches its graph's indexes.
+        self._finished: dict[str, PastWorkflow] = {}
 
     def split(self, pool: Pool, recent: Sequence[Workflow]) -> ScenarioSplit | None:
         """Training and held-out scenarios from `recent`, which is oldest first.

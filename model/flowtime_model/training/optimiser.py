@@ -54,7 +54,8 @@ class Optimiser:
         self._adam.zero_grad()
         loss.backward()
         parameters = [one for one in self._parameters.values() if one.grad is not None]
-        if control and not control.passes(float(np.mean([_norm(one) for one in parameters]))):
+        norms = (float(one.grad.norm()) for one in parameters if one.grad is not None)
+        if control and not control.passes(float(np.mean(list(norms)))):
             return False
         if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM, foreach=True).isfinite():
             return False
@@ -75,10 +76,6 @@ class Optimiser:
             if f"{key}:step" in state:
                 moments = {moment: torch.tensor(state[f"{key}:{moment}"]) for moment in _MOMENTS}
                 self._adam.state[parameter] = moments
-
-
-def _norm(parameter: Tensor) -> float:
-    return 0.0 if parameter.grad is None else float(parameter.grad.norm())
 
 
 def minibatches(count: int, size: int, rng: np.random.Generator) -> Iterator[Ints]:

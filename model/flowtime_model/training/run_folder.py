@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from flowtime_core.errors import ConflictError, InvalidInputError, quoted
-from flowtime_formats.documents.text import shown
+from flowtime_formats.documents.text import shown, writing
 from flowtime_model.model_file import (
     Model,
     decode_model,
@@ -49,6 +50,7 @@ class RunFolder:
         self.path = path
         self.curve = path / "curve.png"
         self._log = path / "log.jsonl"
+        self._writing = partial(writing, path, "use the run folder")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -136,12 +138,3 @@ class RunFolder:
 
     def _checkpoint(self, number: int) -> Path:
         return self.path / f"{number}-checkpoint.safetensors"
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InvalidInputError(
-                f"cannot use the run folder {shown(self.path)}: {error.strerror}"
-            ) from None
