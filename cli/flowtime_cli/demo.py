@@ -1,6 +1,7 @@
 """The `flowtime demo` and `flowtime traffic` commands."""
 
 import logging
+import secrets
 import tempfile
 import threading
 from dataclasses import replace
@@ -35,6 +36,8 @@ def demo(
     from flowtime_service.settings import load_settings
 
     settings = load_settings(port=port, no_token=no_token or None)
+    if settings.tokens_file and not settings.token:  # The generated traffic needs an admin's token.
+        settings = load_settings(port=port, token=secrets.token_hex())
     token = settings.token.get_secret_value() if settings.token else None
 
     def begin(url: str) -> None:

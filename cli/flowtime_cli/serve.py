@@ -32,7 +32,7 @@ def serve(
     ] = False,
     no_token: NoToken = False,
 ) -> None:
-    """Run the scheduler. Set FLOWTIME_TOKEN to require a bearer token."""
+    """Run the scheduler. Set FLOWTIME_TOKEN or FLOWTIME_TOKENS_FILE to require a bearer token."""
     from flowtime_service.server import run_server
     from flowtime_service.settings import load_settings
 

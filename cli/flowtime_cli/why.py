@@ -48,7 +48,7 @@ def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None
         t.id: t.last_failure for t in workflow.tasks if t.state not in _DONE and t.last_failure
     }
     if as_json:
-        own = ("id", "state", "open", "flowtime", "expected_finish")
+        own = ("id", "state", "open", "flowtime", "expected_finish", "submitted_by", "ended_by")
         reasons = [{"reason": r, "detail": detail, "tasks": ids} for (r, detail), ids in causes]
         show_json(
             {name: getattr(workflow, name) for name in own}
@@ -89,6 +89,8 @@ def _cause(task: "TaskStatus", placed: Mapping[str, "Assignment"], now: float) -
 
 def _headline(workflow: "WorkflowStatus", done: int, now: float) -> str:
     parts = [f"{workflow.id} is {workflow.state}: {done:,} of {len(workflow.tasks):,} tasks done"]
+    if workflow.ended_by is not None:
+        parts.append(f"It was cancelled by {workflow.ended_by}")
     if workflow.flowtime is not None:
         parts.append(f"It took {duration(workflow.flowtime)}")
     if workflow.expected_finish is not None:

@@ -63,17 +63,19 @@ def workflows(
         Literal["running", "finished", "failed", "cancelled"] | None,
         typer.Option(help="Only those in this state."),
     ] = None,
+    group: Annotated[str | None, typer.Option(help="Only those of this group.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="Only the latest so many.")] = 100,
     as_json: AsJson = False,
 ) -> None:
     """List a pool's workflows, the newest last."""
     with connection as pool:
-        every, now = list(pool.workflows(state=state)), pool.status().now
+        every, now = list(pool.workflows(state=state, group=group)), pool.status().now
     latest = every[-limit:]
     if as_json:
         show_json({"workflows": latest, "total": len(every)})
         return
-    none = f"The pool has no {state} workflows." if state else "The pool has no workflows."
+    owner = "The pool" if group is None else f"Group {quoted(group)}"
+    none = f"{owner} has no {state} workflows." if state else f"{owner} has no workflows."
     show_table([_row(one, now) for one in latest], none)
     if len(latest) < len(every):
         say(f"The latest {len(latest):,} of {len(every):,}; --limit shows more.", err=True)
@@ -212,6 +214,8 @@ def _row(workflow: "WorkflowSummary", now: float) -> dict[str, str | None]:
         "ENDS IN": None if ends is None else duration(ends - now),
         "PRIORITY": str(workflow.priority) if workflow.priority else None,
         "GROUP": workflow.group,
+        "SUBMITTED BY": workflow.submitted_by,
+        "ENDED BY": workflow.ended_by,
         "TYPE": workflow.type,
         "COST": money(workflow.cost) if workflow.cost else None,
     }

@@ -33,7 +33,7 @@ class ConflictError(FlowtimeError):
 
 
 class UnauthorizedError(FlowtimeError):
-    """The bearer token is missing or wrong."""
+    """The bearer token is missing or wrong. With the code `forbidden`, it lacks the right."""
 
     code = "unauthorized"
 

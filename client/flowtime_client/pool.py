@@ -175,8 +175,10 @@ class Pool:
         workflow.tasks.extend(task for page in rest for task in page.tasks)
         return workflow
 
-    def workflows(self, *, state: str | None = None) -> Iterator[WorkflowSummary]:
-        return self._list("workflows", WorkflowSummary, state=state)
+    def workflows(
+        self, *, state: str | None = None, group: str | None = None
+    ) -> Iterator[WorkflowSummary]:
+        return self._list("workflows", WorkflowSummary, state=state, group=group)
 
     def cancel(self, workflow_id: str, **write: Unpack[WriteOptions]) -> list[Revocation]:
         return self._write("DELETE", _workflow_path(workflow_id), RevokedReply, write).revoked
@@ -218,10 +220,12 @@ class Pool:
         return list(self._transport.call(request, AssignReply).assignments)
 
     def assignments(
-        self, *, machine: str | None = None, workflow: str | None = None
+        self, *, machine: str | None = None, workflow: str | None = None, group: str | None = None
     ) -> Iterator[Assignment]:
         """The open assignments in queue order: what an orchestrator needs after a restart."""
-        return self._list("assignments", Assignment, machine=machine, workflow=workflow)
+        return self._list(
+            "assignments", Assignment, machine=machine, workflow=workflow, group=group
+        )
 
     def assignment(self, assignment_id: str) -> Assignment:
         return self._read(f"/assignments/{segment(assignment_id)}", Assignment)
@@ -230,10 +234,10 @@ class Pool:
         """Apply `events` without asking for assignments."""
         return self._write("POST", "/events", ReportReply, write, {"events": list(events)})
 
-    def graph(self, *, workflow: str | None = None) -> dict[str, Any]:
+    def graph(self, *, workflow: str | None = None, group: str | None = None) -> dict[str, Any]:
         """The running workflows' tasks and edges, from every page."""
         whole: dict[str, Any] = {"tasks": [], "precedence_edges": [], "machine_order_edges": []}
-        request = Request("GET", f"{self._path}/graph", {"workflow": workflow})
+        request = Request("GET", f"{self._path}/graph", {"workflow": workflow, "group": group})
         for page in self._transport.pages(request, dict[str, Any]):
             for name, items in whole.items():
                 items += page[name]

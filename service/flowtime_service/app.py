@@ -1,6 +1,7 @@
 """The ASGI application: its routes, and the layers around them."""
 
 from collections.abc import Awaitable, Callable
+from functools import wraps
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -14,6 +15,7 @@ from flowtime_service.rest.bodies import Bodies
 from flowtime_service.rest.middleware import RequestMiddleware
 from flowtime_service.rest.openapi import complete_openapi
 from flowtime_service.rest.problems import answer_errors_with_problems
+from flowtime_service.rights import deny_unstated_routes
 from flowtime_service.routes import (
     assignments,
     dlt,
@@ -53,13 +55,14 @@ def create_app(service: Service) -> ASGIApp:
     for module in (health, *of_a_pool, pools, dlt):
         app.include_router(module.router)
     add_pages(app)
+    deny_unstated_routes(app)
     answer_errors_with_problems(app)
     complete_openapi(app)
 
     settings = service.settings
     app.add_middleware(
         RequestMiddleware,
-        access=Access(settings),
+        access=Access(settings, service.tokens),
         bodies=Bodies(),
         observer=service.metrics.answered,
     )
@@ -74,19 +77,18 @@ def create_app(service: Service) -> ASGIApp:
     )
 
 
-def _add_plain_route(
-    app: FastAPI, path: str, endpoint: Callable[[Request, str], Awaitable[Response]]
-) -> None:
+def _add_plain_route(app: FastAPI, path: str, endpoint: Callable[..., Awaitable[Response]]) -> None:
     """Serve a frequent POST from a Starlette route that is matched first.
 
     FastAPI's routers and dependency injection would add about a third to its cost. The endpoint
     stays in its router too, so that OpenAPI describes it.
     """
 
+    @wraps(endpoint)  # This keeps the mark that its rights are stated.
     async def answer(request: Request) -> Response:
         request.scope["route"] = route  # the metrics are labelled with it
         check_id("pool", pool := request.path_params["pool"])
-        return await endpoint(request, pool)
+        return await endpoint(request=request, pool=pool)
 
     route = Route(path, answer, methods=["POST"])
     app.router.routes.append(route)

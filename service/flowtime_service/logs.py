@@ -50,4 +50,5 @@ def configure_logging(settings: ServerSettings) -> None:
     handler.setFormatter(_TextFormatter() if as_text else _JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("flowtime_service").setLevel(settings.log_level.upper())
+    logging.getLogger("flowtime_service.audit").setLevel(logging.INFO)  # at every log level
     logging.captureWarnings(True)

@@ -22,6 +22,7 @@ from flowtime_service.store.durability import (
 )
 from flowtime_service.store.link import Link, UnavailableError
 from flowtime_service.store.pools import Store
+from flowtime_service.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ _LOADING_SECONDS = 10.0  # after which the service starts, and a slow pool's own
 class Service:
     def __init__(self, settings: ServerSettings, redis_url: str) -> None:
         self.settings = settings
+        self.tokens = Tokens(settings)
         self.redis_url = redis_url
         self.store = Store(Link(redis_url, settings.redis_replicas), settings.checkpoint_every)
         self.policies = Policies(self.store.link)

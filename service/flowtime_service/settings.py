@@ -27,6 +27,7 @@ class ServerSettings(BaseSettings):
     data_dir: Path = Path(".flowtime")
     no_worker: bool = False
     token: SecretStr | None = None
+    tokens_file: Path | None = None
     no_token: bool = False  # a token that is set is still required
     allowed_origins: tuple[str, ...] = ()
     max_connections: int = Field(32_768, ge=1)
@@ -36,6 +37,11 @@ class ServerSettings(BaseSettings):
     metrics_port: int | None = Field(None, ge=0, le=65535)  # the worker's
     metrics_pools: int = Field(250, ge=1)
     online: OnlineSettings = OnlineSettings()
+
+    @property
+    def has_tokens(self) -> bool:
+        """Whether callers need a token. They do even while the tokens file lists none."""
+        return bool(self.token or self.tokens_file)
 
     @field_validator("log_level", "log_format", mode="before")
     @classmethod

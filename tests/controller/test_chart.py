@@ -41,3 +41,15 @@ def test_every_part_that_listens_or_calls_the_api_has_the_token(nowhere):
         assert "FLOWTIME_TOKEN" in {variable["name"] for variable in container["env"]}
         probes = [probe for name, probe in container.items() if name.endswith("Probe")]
         assert not any(needs_token(one["httpGet"]["path"]) for one in probes if "httpGet" in one)
+
+
+def test_the_api_and_the_worker_mount_a_tokens_file(nowhere):
+    done = helm(nowhere, "template", CHART, "--kube-version=1.34", "--set=tokensFileSecret=teams")
+    parts = [one for one in yaml.safe_load_all(done.stdout) if one and one["kind"] == "Deployment"]
+    pods = {one["metadata"]["name"].split("-")[-1]: one["spec"]["template"] for one in parts}
+    for pod in (pods["api"]["spec"], pods["worker"]["spec"]):
+        (container,), (volume,) = pod["containers"], pod["volumes"]
+        (mount,) = container["volumeMounts"]
+        assert (volume["secret"]["secretName"], volume["name"]) == ("teams", mount["name"])
+        variable = {"name": "FLOWTIME_TOKENS_FILE", "value": f"{mount['mountPath']}/tokens.toml"}
+        assert variable in container["env"]

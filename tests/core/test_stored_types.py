@@ -44,10 +44,11 @@ def test_the_sample_of_format_2_opens_whole():
     for event in events:
         apply(replayed, event)
     validate(pool)
-    # A replay knows three things that a checkpoint of format 2 did not keep.
+    # A replay knows some things that a checkpoint of format 2 did not keep.
     assert replayed.workflows["grows"].submitted_open
     replayed.workflows["grows"].submitted_open = None
     replayed.assignments["k1-0-2"].stopping_since = None
+    replayed.assignments["k1-0-2"].stopped_group = ""
     replayed.totals.failures = pool.totals.failures
     assert codec.facts_of(replayed) == codec.facts_of(pool)
     grown = pool.workflows["grows"]

@@ -83,6 +83,18 @@ def test_compose_accepts_the_file_and_publishes_on_loopback_only():
         assert services[name]["environment"]["FLOWTIME_HOST"] == "0.0.0.0"
 
 
+def test_compose_can_mount_a_tokens_file(tmp_path):
+    environment = {**os.environ, "FLOWTIME_TOKEN": "secret", "TOKENS_FOLDER": str(tmp_path)}
+    files = ("-f", "docker-compose.yml", "-f", "deploy/compose.tokens.yml")
+    output = run(tool("docker-compose"), *files, "config", "--format", "json", env=environment)
+    for name in ("api", "worker"):
+        service = json.loads(output)["services"][name]
+        (mount,), variables = service["volumes"], service["environment"]
+        assert (mount["source"], mount["read_only"]) == (str(tmp_path), True)
+        assert variables["FLOWTIME_TOKENS_FILE"] == f"{mount['target']}/tokens.toml"
+        assert "FLOWTIME_REDIS_URL" in variables
+
+
 def test_grafana_is_told_where_the_dashboard_and_prometheus_are():
     grafana = compose_services()["grafana"]
     mounts = {inside: ROOT / own for own, inside, _ in (v.split(":") for v in grafana["volumes"])}

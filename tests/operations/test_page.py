@@ -12,6 +12,7 @@ from tests.operations.browsing import link, visit
 from tests.operations.tools import ROOT, tool
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain
+from tests.service.teams import secret_of, serving_teams
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -145,6 +146,24 @@ def test_the_token_and_the_advice_of_the_empty_page(page):
         subprocess.run(["sh", "-e", "-c", advice], env=env, check=True, capture_output=True)
         expect(page.locator("rect.bar.running")).to_have_count(1)
         expect(page.locator("#start")).to_be_hidden()
+
+
+def test_a_teams_token_opens_its_own_pool_and_is_told_what_it_may_not_do(page, tmp_path):
+    with serving_teams(tmp_path) as teams:
+        teams.main.configure(policy="heft")
+        page.goto(teams.server.url)
+        page.get_by_label("Token").fill(secret_of("research"))
+        page.get_by_role("button", name="Open").click()
+        expect(page.locator("main")).to_be_visible()
+        expect(page.locator("#pool option")).to_have_text(["batch"])
+        teams.pool("sales").submit("theirs", [{"id": "a"}])
+        card = page.locator("#workflow-card")
+        expect(card).to_contain_text("group sales · submitted by sales")
+        card.get_by_role("button", name="Cancel").click()
+        page.locator("#confirm-yes").click()
+        expect(page.locator("#confirm-error")).to_contain_text("acts for group 'lab'")
+        teams.pool("operator").ok("DELETE", "/workflows/theirs")
+        expect(card).to_contain_text("cancelled by operator")
 
 
 def test_the_references_examples_run_as_they_stand_and_offline(page, api_server):

@@ -155,6 +155,12 @@ class WorkflowSummary(Struct, frozen=True):
     expected_finish: Annotated[
         float | None, Meta(description="Of a running one's known tasks, if nothing more arrives.")
     ]
+    submitted_by: Annotated[str | None, Meta(description="The name of its submitter's token.")] = (
+        None
+    )
+    ended_by: Annotated[
+        str | None, Meta(description="The name of the token that cancelled it.")
+    ] = None
 
 
 class WorkflowStatus(WorkflowSummary, frozen=True, kw_only=True):

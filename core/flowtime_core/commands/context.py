@@ -53,10 +53,17 @@ class Context:
         """Find an assignment, whether it is open or has ended."""
         if id in self.pool.assignments:
             return self.pool.assignments[id]
-        key = workflow_key_of(id)
-        workflow = (
+        workflow = self._workflow_of(id)
+        return None if workflow is None else workflow.assignment(id)
+
+    def group_of(self, assignment: Assignment) -> str:
+        workflow = self._workflow_of(assignment.id)
+        return assignment.stopped_group if workflow is None else workflow.group
+
+    def _workflow_of(self, assignment_id: str) -> Workflow | None:
+        key = workflow_key_of(assignment_id)
+        return (
             self.pool.workflows_by_key.get(key)
             or self._archive.get(key)
             or next((w for w in self.ended if w.key == key), None)
         )
-        return None if workflow is None else workflow.assignment(id)

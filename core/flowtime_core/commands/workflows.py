@@ -25,6 +25,7 @@ def submit(
     *,
     is_open: bool = False,
     paused: Collection[str] = (),
+    by: str | None = None,
 ) -> tuple[Workflow, bool]:
     """Return the workflow and whether it is new. `key` must be alphanumeric and unused so far."""
     limits.check_id("workflow", id)
@@ -37,9 +38,8 @@ def submit(
         return known, False
     if not (spec.ids or is_open):
         raise InvalidInputError("the workflow has no tasks", code="empty_workflow")
-    context.emit(
-        events.Submitted(id, key, spec, context.pool.runtimes.estimates(spec), is_open, places)
-    )
+    estimates = context.pool.runtimes.estimates(spec)
+    context.emit(events.Submitted(id, key, spec, estimates, is_open, places, by=by))
     return context.pool.workflows[id], True
 
 
@@ -88,10 +88,10 @@ def retry(context: Context, id: str, changes: Sequence[TaskChange] = ()) -> Work
     return add_tasks(context, id, changes)
 
 
-def cancel(context: Context, id: str) -> Workflow:
+def cancel(context: Context, id: str, by: str | None = None) -> Workflow:
     """Cancel a workflow. A workflow that has already ended stays as it is."""
     workflow = context.workflow(id)
     if workflow.state == "running":
         endings.withdraw_all(context, workflow, "workflow_cancelled")
-        endings.end(context, workflow, events.Ended(id, "cancelled", context.pool.now, None))
+        endings.end(context, workflow, events.Ended(id, "cancelled", context.pool.now, None, by))
     return workflow

@@ -89,6 +89,7 @@ class Assignment(Stored, gc=False):
     stopping_since: float | None = None
     is_given_back: bool = False  # Its machine was at fault, so its task is not charged.
     is_start_reported: bool = False  # Otherwise `started_at` is when it reached a free slot.
+    stopped_group: str = ""  # its workflow's group, since a stopping attempt can outlive that
 
     @property
     def duration(self) -> float:

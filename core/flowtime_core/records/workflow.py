@@ -60,6 +60,8 @@ class Workflow(Stored, dict=True):
     submitted_open: bool | None = None  # None in records that were stored before format 3
     submitted_paused: tuple[int, ...] = ()
     archived_at: float | None = None  # when the pool ended it, which may be after `finished_at`
+    submitted_by: str | None = None  # the name of the token that submitted it
+    ended_by: str | None = None  # the name of the token that cancelled it
 
     @cached_property
     def spec(self) -> WorkflowSpec:

@@ -103,6 +103,12 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
         """Give the tasks as a user would write them. `build_workflow` takes them back."""
         return [task.to_spec(self.ids.__getitem__) for task in self.tasks]
 
+    def in_group(self, group: str) -> "WorkflowSpec":
+        """Return a copy in this group. It keeps the computed properties, which are slow to make."""
+        copy = replace(self, group=group)
+        vars(copy).update(vars(self))
+        return copy
+
     def with_column(self, field: str, values: Iterable[Any]) -> "WorkflowSpec":
         """Give a copy in which each task has its own new value of this field, unchecked."""
         pairs = zip(self.tasks, values, strict=True)

@@ -50,6 +50,7 @@ class Submitted(_Event, frozen=True, tag=6):
     estimates: tuple[float, ...] | None
     is_open: bool = False
     paused: tuple[int, ...] = ()
+    by: str | None = None  # the name of the caller's token
 
 
 class Assigned(_Event, frozen=True, tag=7):
@@ -109,6 +110,7 @@ class Ended(_Event, frozen=True, tag=12):
     state: WorkflowState
     at: float
     lower_bound: float | None
+    by: str | None = None  # the name of the token that cancelled it
 
 
 class Noted(_Event, frozen=True, tag=13):

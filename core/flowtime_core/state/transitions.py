@@ -102,6 +102,7 @@ def _submit(pool: Pool, event: events.Submitted, undo: Journal) -> None:
         paused=set(event.paused),
         submitted_open=event.is_open,
         submitted_paused=event.paused,
+        submitted_by=event.by,
     )
     tasks.admit(pool, workflow, undo)
     undo.set(pool.totals, "submitted", workflow.number + 1)
@@ -306,7 +307,9 @@ def _request_stop(pool: Pool, event: events.StopRequested, undo: Journal) -> Non
     if assignment.state != "stopping":
         undo.set(assignment, "state", "stopping")
         undo.set(assignment, "stopping_since", pool.now)
-        _add_cost(pool, pool.workflows[assignment.workflow], assignment, undo)
+        workflow = pool.workflows[assignment.workflow]
+        undo.set(assignment, "stopped_group", workflow.group)
+        _add_cost(pool, workflow, assignment, undo)
     _touch_queue(pool, assignment.machine, [assignment], undo)
 
 
@@ -320,6 +323,7 @@ def _end(pool: Pool, event: events.Ended, undo: Journal) -> None:
     undo.set(workflow, "state", event.state)
     undo.set(workflow, "finished_at", event.at)
     undo.set(workflow, "archived_at", pool.now)
+    undo.set(workflow, "ended_by", event.by)
     undo.set(workflow, "lower_bound", event.lower_bound)
     undo.set(totals, event.state, getattr(totals, event.state) + 1)
     if event.lower_bound is not None:
@@ -346,7 +350,7 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
     for task in again:
         workflow.states[task] = "blocked"
     workflow.state, workflow.finished_at, workflow.remaining = "running", None, len(again)
-    workflow.archived_at = None
+    workflow.archived_at = workflow.ended_by = None
     workflow.unassigned_work = workflow.ready_work = 0.0
     workflow.bound, workflow.retried_from = pool.now, pool.totals.assignments
     tasks.admit(pool, workflow, undo)

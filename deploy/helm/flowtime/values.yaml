@@ -4,6 +4,8 @@ imagePullSecrets: []
 
 # A Secret of yours whose key `token` is the API's bearer token. Without one, a token is made.
 tokenSecret: ""
+# A Secret of yours whose key `tokens.toml` lists more tokens, with roles. See docs/tokens.md.
+tokensFileSecret: ""
 
 api:
   replicas: 1

@@ -10,14 +10,13 @@ from fastapi import Request, Response
 from flowtime_core.errors import InvalidInputError
 from flowtime_service.large_work import off_loop
 from flowtime_service.rest.queries import WriteQuery
+from flowtime_service.rights import Decide, caller_of, within_rights
 from flowtime_service.service import service_of
 from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 
 MAX_KEY_LENGTH = 256
 
 _QUOTED_KEY = re.compile(rb'"((?:[^"\\]|\\["\\])+)"')  # a string, as RFC 8941 writes one
-
-Decide = Callable[[LockedPool], Awaitable[Reply]]
 
 _encode = msgspec.json.Encoder().encode
 
@@ -59,6 +58,10 @@ async def write_of(request: Request, query: WriteQuery, decide: Decide, **option
         body = await request.body()
         await off_loop(len(body) // 1000, digest.update, body)
         fingerprint = digest.digest()[:16]
+        # Each token of the file has its own keys. No header can hold a carriage return.
+        if (token := caller_of(request)).digest:
+            key = f"{token.name}\r".encode() + key
+    decide = within_rights(request, query.at, decide)
     return Write(decide, query.at, key, fingerprint, **options)
 
 

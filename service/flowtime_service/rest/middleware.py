@@ -10,7 +10,7 @@ from functools import partial
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from flowtime_service.access import Access, needs_token
+from flowtime_service.access import TOKEN, Access, Denial, needs_token
 from flowtime_service.logs import request_id
 from flowtime_service.rest.bodies import SHORT_BODY_BYTES, Bodies, body_limit, too_large
 from flowtime_service.rest.problems import problem, refusal
@@ -69,8 +69,11 @@ class RequestMiddleware:
 
     def _admit(self, scope: Scope, headers: dict[bytes, bytes]) -> ASGIApp:
         """The application, or a refusal to send in its place."""
-        if needs_token(scope["path"]) and (denial := self._access.denial(scope["method"], headers)):
-            return problem(scope, *denial)
+        if needs_token(scope["path"]):
+            caller = self._access.identify(scope["method"], headers)
+            if isinstance(caller, Denial):
+                return problem(scope, *caller)
+            scope[TOKEN] = caller
         stated = int(headers.get(b"content-length", 0))
         if stated <= SHORT_BODY_BYTES and b"transfer-encoding" not in headers:
             return self._app

@@ -24,7 +24,7 @@ _KEY_HEADER = {
 }
 _REFUSALS = {
     "401": "The token is missing or wrong.",
-    "403": "The service has no token, and the request's `Host` or `Origin` is another site's.",
+    "403": "The token may not do this. With no tokens: the `Host` or `Origin` is another site's.",
     "404": "Something that the request names does not exist.",
     "409": "The request conflicts with the pool's state.",
     "413": "The request is past a limit of size.",
@@ -115,4 +115,4 @@ def _refusals(path: str, method: str) -> list[str]:
         return ["503"] if path == "/readyz" else []
     if not path.startswith("/v1/pools"):
         return ["401", "403", "413", "422"]
-    return ["401", "404", "422", "503"] if method == "get" else list(_REFUSALS)
+    return ["401", "403", "404", "422", "503"] if method == "get" else list(_REFUSALS)

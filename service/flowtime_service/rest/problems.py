@@ -21,6 +21,7 @@ from flowtime_core.errors import (
     quoted,
 )
 from flowtime_core.storage.codec import UnreadableDataError
+from flowtime_service.access import TOKEN, ForbiddenError, UnauthorizedError
 from flowtime_service.logs import request_id
 from flowtime_service.rest.bodies import TooSlowError
 from flowtime_service.store.durability import UnsuitableRedisError
@@ -32,6 +33,8 @@ MEDIA_TYPE = "application/problem+json"
 _MAX_DETAIL = 8192
 
 _STATUS_OF: dict[type, int] = {
+    UnauthorizedError: 401,
+    ForbiddenError: 403,
     TooSlowError: 408,
     TooLargeError: 413,
     InvalidInputError: 422,
@@ -42,6 +45,7 @@ _STATUS_OF: dict[type, int] = {
     UnreadableDataError: 500,
     FlowtimeError: 422,
 }
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 def problem(
@@ -49,6 +53,8 @@ def problem(
 ) -> Response:
     detail = detail[:_MAX_DETAIL].encode(errors="backslashreplace").decode()
     fields = {"method": scope["method"], "path": scope["path"], "status": status, "code": code}
+    if TOKEN in scope and scope[TOKEN].name:
+        fields["token"] = scope[TOKEN].name
     log.log(
         logging.WARNING if status >= 500 else logging.INFO,
         "refused",
@@ -66,8 +72,7 @@ def problem_document(status: int, code: str, detail: str) -> bytes:
 
 def refusal(scope: Scope, error: FlowtimeError) -> Response:
     status = next(_STATUS_OF[kind] for kind in type(error).__mro__ if kind in _STATUS_OF)
-    headers = {"Retry-After": "1"} if status == 503 else None
-    return problem(scope, status, error.code, error.detail, headers)
+    return problem(scope, status, error.code, error.detail, _HEADERS.get(status))
 
 
 def answer_errors_with_problems(app: FastAPI) -> None:

@@ -13,6 +13,7 @@ MAX_PAGE = 10_000
 Time = Annotated[float, Meta(ge=0, le=limits.MAX_TIME)]
 Cursor = Annotated[str, Meta(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, Meta(ge=1, description=f"A page holds at most {MAX_PAGE:,}.")]
+Group = Annotated[str, Meta(description="Only this group's. Empty for those with no group.")]
 
 
 class NoQuery(Body):
@@ -52,10 +53,12 @@ class PageQuery(Body):
 class AssignmentsQuery(PageQuery):
     machine: str | None = None
     workflow: str | None = None
+    group: Group | None = None
 
 
 class WorkflowsQuery(PageQuery):
     state: WorkflowState | None = None
+    group: Group | None = None
 
 
 class TasksQuery(PageQuery):
@@ -69,6 +72,7 @@ class TasksQuery(PageQuery):
 class GraphQuery(PageQuery):
     limit: Limit = MAX_PAGE
     workflow: str | None = None
+    group: Group | None = None
 
 
 class TraceQuery(Body):

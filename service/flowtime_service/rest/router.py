@@ -1,7 +1,7 @@
 """Makes a route of a function that runs wholly under its pool's lock."""
 
 from collections.abc import Awaitable, Callable
-from inspect import Parameter, Signature, signature
+from inspect import Parameter, Signature, signature, unwrap
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -12,6 +12,7 @@ from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.queries import NoQuery, WriteQuery
+from flowtime_service.rights import rights_of
 from flowtime_service.store.locked_pool import LockedPool, Reply
 
 Handler = Callable[..., Awaitable[Struct]]
@@ -27,6 +28,8 @@ class PoolRouter(APIRouter):
         """
 
         def add(handler: Handler) -> Endpoint:
+            # The rights are checked around the endpoint, before it waits for the lock.
+            rights, handler = rights_of(handler), unwrap(handler)
             declared = signature(handler)
             types = {name: one.annotation for name, one in declared.parameters.items()}
             query_type = types.get("query", NoQuery if method == "GET" else WriteQuery)
@@ -55,7 +58,8 @@ class PoolRouter(APIRouter):
             shown = documented(
                 declared.return_annotation, query=query_type, body=types.get("body"), **docs
             )
-            self.add_api_route(path, endpoint, methods=[method], **shown)
-            return endpoint
+            guarded = rights(endpoint) if rights else endpoint
+            self.add_api_route(path, guarded, methods=[method], **shown)
+            return guarded
 
         return add

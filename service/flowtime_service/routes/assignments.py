@@ -27,7 +27,6 @@ from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
 from flowtime_core.records import attempt
 from flowtime_core.state.machine import by_number
-from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import next_change
 from flowtime_service.large_work import off_loop, tasks_reported_on, tasks_to_load
 from flowtime_service.metrics.recorder import Recorder
@@ -37,8 +36,16 @@ from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import AssignmentsQuery, WriteQuery
 from flowtime_service.rest.router import PoolRouter
-from flowtime_service.service import Service, service_of
+from flowtime_service.rights import (
+    caller_of,
+    needs,
+    require_reports,
+    require_role,
+    require_workflow,
+)
+from flowtime_service.service import service_of
 from flowtime_service.store.locked_pool import LockedPool, Reply
+from flowtime_service.tokens import Token
 from flowtime_service.views import assignment_view, result_view, revoked_view
 
 router = PoolRouter(prefix="/v1/pools/{pool}", tags=["assignments"])
@@ -69,6 +76,7 @@ _REPORTS = {"A finish": _FINISHED, "Where a task really runs": _OBSERVED}
 
 
 @router.post("/assignments", **_ASSIGN)
+@needs("submit")
 async def assign(request: Request, pool: PoolId) -> Response:
     """Apply `events`, then give the ready tasks machines.
 
@@ -76,36 +84,38 @@ async def assign(request: Request, pool: PoolId) -> Response:
     `wait`, a call that has nothing to hand out or revoke waits until it has.
     """
     query, body = read_query(request, WriteQuery), read_json(await request.body(), AssignRequest)
-    service = service_of(request)
 
     async def decide(locked: LockedPool) -> Reply:
-        return reply(await _answer(service, locked, body))
+        return reply(await _answer(request, locked, body))
 
     if not body.wait:
         return await write(request, pool, query, decide, dry_run=body.dry_run)
     if body.dry_run:
         raise InvalidInputError("a `dry_run` cannot `wait`")
     first = await write_of(request, query, decide)
-    answer = partial(_answer, service, body=replace(body, events=[]))
-    return respond(await service.polls.poll(request, pool, body, first, answer))
+    answer = partial(_answer, request, body=replace(body, events=[]))
+    return respond(await service_of(request).polls.poll(request, pool, body, first, answer))
 
 
 @router.locked("POST", "/events", examples=_REPORTS)
-async def report(locked: LockedPool, body: ReportRequest) -> ReportReply:
+@needs("submit")
+async def report(locked: LockedPool, request: Request, body: ReportRequest) -> ReportReply:
     """Report on assignments, or on tasks by name, in any order. No outcome fails the batch."""
     work = locked.begin()
-    results = await _apply_reports(locked, body.events)
+    results = await _apply_reports(caller_of(request), locked, body.events)
     return ReportReply(results, revoked_view(work.revoked))
 
 
 @router.locked("GET", "/assignments")
+@needs("read")
 async def list_assignments(locked: LockedPool, query: AssignmentsQuery) -> AssignmentPage:
     """The open assignments in queue order: what an orchestrator needs after a restart."""
-    found, next_cursor = page(_open_assignments(locked.pool, query), by_number, int, query)
+    found, next_cursor = page(_open_assignments(locked, query), by_number, int, query)
     return AssignmentPage([assignment_view(one) for one in found], next_cursor)
 
 
 @router.locked("GET", "/assignments/{assignment}")
+@needs("read")
 async def get_assignment(locked: LockedPool, assignment: Annotated[str, _AN_ID]) -> Assignment:
     """One assignment, open or not, for as long as its workflow is retained."""
     await locked.recall_assignments([assignment])
@@ -121,11 +131,15 @@ async def get_assignment(locked: LockedPool, assignment: Annotated[str, _AN_ID])
     )
 
 
-async def _answer(service: Service, locked: LockedPool, body: AssignRequest) -> AssignReply:
-    work = locked.begin()
-    if body.workflow is not None:
+async def _answer(request: Request, locked: LockedPool, body: AssignRequest) -> AssignReply:
+    """A waiting poll calls this each time it asks, so a withdrawn token is handed nothing."""
+    service, token, work = service_of(request), caller_of(request), locked.begin()
+    if body.workflow is None:
+        require_role(token, "admin", "a call for assignments with no `workflow`")
+    else:
         await locked.recall_workflow(body.workflow)
-    results = await _apply_reports(locked, body.events)
+        require_workflow(token, locked, body.workflow)
+    results = await _apply_reports(token, locked, body.events)
     policy = await service.policies.for_pool(locked.pool)
     asked = assigning.Request(body.limit, body.workflow, body.task, body.candidates, body.explain)
     placed = await _assign_in_slices(work, policy, asked, service.metrics)
@@ -154,18 +168,21 @@ async def _assign_in_slices(
         await asyncio.sleep(0)
 
 
-async def _apply_reports(locked: LockedPool, events: list[Event]) -> list[Result]:
+async def _apply_reports(token: Token, locked: LockedPool, events: list[Event]) -> list[Result]:
     if not events:
         return []
     reports = convert(events, list[Report], from_attributes=True)
     await locked.recall_reported(reports)
+    require_reports(token, locked, reports)
     size = tasks_reported_on(locked.pool, reports)
     return list(map(result_view, await off_loop(size, locked.transaction.receive, reports)))
 
 
-def _open_assignments(pool: Pool, query: AssignmentsQuery) -> Iterable[attempt.Assignment]:
-    found: Iterable[attempt.Assignment] = pool.assignments.values()
+def _open_assignments(locked: LockedPool, query: AssignmentsQuery) -> Iterable[attempt.Assignment]:
+    found: Iterable[attempt.Assignment] = locked.pool.assignments.values()
     if query.machine is not None:
-        machine = pool.machines.get(query.machine)
+        machine = locked.pool.machines.get(query.machine)
         found = machine.assignments() if machine else []
+    if query.group is not None:
+        found = (one for one in found if locked.transaction.group_of(one) == query.group)
     return found if query.workflow is None else (a for a in found if a.workflow == query.workflow)

@@ -13,6 +13,7 @@ from flowtime_dlt.schema import Answer, Batch, BatchAnswer, Configuration
 from flowtime_service.processes import INLINE_BYTES, in_child_process
 from flowtime_service.rest.inputs import read_query
 from flowtime_service.rest.queries import NoQuery
+from flowtime_service.rights import needs
 
 router = APIRouter(tags=["divisible load"])
 
@@ -39,6 +40,7 @@ _MANY = _documented_body(Batch)
 
 @router.post("/dlt", response_model=Answer, openapi_extra=_ONE)
 @router.post("/v1/dlt", response_model=Answer, openapi_extra=_ONE)
+@needs("read", any_pools=True)
 async def split_load(request: Request) -> Response:
     """Split a load over a root and its children. `t_star` is exact, and is the answer to use."""
     return await _respond(answer_json, request)
@@ -46,6 +48,7 @@ async def split_load(request: Request) -> Response:
 
 @router.post("/dlt/batch", response_model=BatchAnswer, openapi_extra=_MANY)
 @router.post("/v1/dlt/batch", response_model=BatchAnswer, openapi_extra=_MANY)
+@needs("read", any_pools=True)
 async def split_loads(request: Request) -> Response:
     """Time up to 10,000 configurations at once, to compare designs."""
     return await _respond(answer_batch_json, request)

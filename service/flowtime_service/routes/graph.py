@@ -10,6 +10,7 @@ from flowtime_service.large_work import json_list, off_loop
 from flowtime_service.rest.paging import cursor_after, cursor_key
 from flowtime_service.rest.queries import GraphQuery
 from flowtime_service.rest.router import PoolRouter
+from flowtime_service.rights import needs
 from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.views import standing_attempt
 
@@ -19,6 +20,7 @@ Place = tuple[Workflow, int]
 
 
 @router.locked("GET", "/graph")
+@needs("read")
 async def get_graph(locked: LockedPool, query: GraphQuery) -> Graph:
     """The live system graph: tasks, precedence edges and machine-order edges."""
     places = list(islice(_places(locked.pool, query), query.size + 1))
@@ -34,7 +36,8 @@ async def get_graph(locked: LockedPool, query: GraphQuery) -> Graph:
 def _places(pool: Pool, query: GraphQuery) -> Iterator[Place]:
     number, last = cursor_key(query.cursor, tuple[int, int]) or (-1, -1)
     for workflow in sorted(pool.workflows.values(), key=by_number):
-        if workflow.number >= number and query.workflow in (None, workflow.id):
+        is_wanted = query.workflow in (None, workflow.id) and query.group in (None, workflow.group)
+        if is_wanted and workflow.number >= number:
             first = max(last + 1, 0) if workflow.number == number else 0
             yield from ((workflow, task) for task in range(first, len(workflow.states)))
 

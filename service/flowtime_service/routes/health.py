@@ -5,6 +5,7 @@ from flowtime_client.api.common import Health
 from flowtime_service.metrics.scrape import scrape
 from flowtime_service.rest.calls import reply, respond
 from flowtime_service.rest.openapi import documented
+from flowtime_service.rights import needs
 from flowtime_service.service import service_of
 
 router = APIRouter(tags=["health"])
@@ -30,6 +31,7 @@ async def is_ready(request: Request) -> Response:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
+@needs("read")
 async def get_metrics(request: Request) -> Response:
     """Prometheus metrics. It answers while Redis is away too."""
     return Response(await scrape(service_of(request)), media_type="text/plain; version=0.0.4")

@@ -21,6 +21,7 @@ from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import PageQuery, WriteQuery
 from flowtime_service.rest.router import PoolRouter
+from flowtime_service.rights import needs
 from flowtime_service.store.locked_pool import LockedPool, Reply
 from flowtime_service.views import assignment_view, machine_view, revoked_view
 
@@ -41,6 +42,7 @@ _EXAMPLES = {
 
 
 @router.locked("GET", "")
+@needs("read")
 async def list_machines(locked: LockedPool, query: PageQuery) -> MachinePage:
     """The machines, in order of registration."""
     machines, next_cursor = page(locked.pool.machines.values(), by_number, int, query)
@@ -51,6 +53,7 @@ async def list_machines(locked: LockedPool, query: PageQuery) -> MachinePage:
     "/{machine}",
     **documented(MachineReply, query=WriteQuery, body=MachineChanges, examples=_EXAMPLES),
 )
+@needs("admin")
 async def put_machine(request: Request, pool: PoolId, machine: MachineId) -> Response:
     """Register a machine or change it. `draining` keeps its tasks; `down` gives them back."""
     query = read_query(request, WriteQuery)
@@ -66,12 +69,14 @@ async def put_machine(request: Request, pool: PoolId, machine: MachineId) -> Res
 
 
 @router.locked("GET", "/{machine}")
+@needs("read")
 async def get_machine(locked: LockedPool, machine: MachineId) -> MachineStatus:
     """One machine."""
     return machine_view(locked.pool.machine(machine))
 
 
 @router.locked("DELETE", "/{machine}")
+@needs("admin", logged="delete machine")
 async def delete_machine(locked: LockedPool, machine: MachineId) -> RevokedReply:
     """Remove a machine. Its tasks are ready again, and are charged no attempt."""
     transaction = locked.begin()
@@ -80,6 +85,7 @@ async def delete_machine(locked: LockedPool, machine: MachineId) -> RevokedReply
 
 
 @router.locked("POST", "/{machine}/heartbeat")
+@needs("admin")
 async def heartbeat(locked: LockedPool, machine: MachineId) -> Heartbeat:
     """Say that a machine is alive. This never undoes `draining` or `down`: a PUT does."""
     heard = locked.begin().heartbeat(machine)
@@ -88,6 +94,7 @@ async def heartbeat(locked: LockedPool, machine: MachineId) -> Heartbeat:
 
 
 @router.locked("POST", "/{machine}/clear")
+@needs("admin", logged="clear machine")
 async def clear_machine(locked: LockedPool, machine: MachineId) -> MachineStatus:
     """Forget a machine's failures and its measured speed, as after a repair."""
     return machine_view(locked.begin().clear_machine(machine))

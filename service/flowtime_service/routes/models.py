@@ -15,6 +15,7 @@ from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import NoQuery, PageQuery, WriteQuery
 from flowtime_service.rest.router import PoolRouter
+from flowtime_service.rights import audited, needs
 from flowtime_service.service import service_of
 from flowtime_service.store.locked_pool import LockedPool, Reply
 from flowtime_service.store.models import ModelStore
@@ -31,6 +32,7 @@ _UPLOAD["openapi_extra"]["requestBody"] = {"required": True, "content": _FILE}
 
 
 @router.locked("GET", "")
+@needs("read")
 async def list_models(locked: LockedPool, request: Request, query: PageQuery) -> ModelPage:
     """The shipped model, the active one and the last ten, each with the gate's verdict."""
     snapshot = await _store(request, locked.pool.name).read()
@@ -41,6 +43,7 @@ async def list_models(locked: LockedPool, request: Request, query: PageQuery) ->
 
 
 @router.post("", **_UPLOAD)
+@needs("admin")
 async def upload_model(request: Request, pool: PoolId) -> Response:
     """Store a model file, as `flowtime train` writes one. It goes live only when activated."""
     from flowtime_model.online.trial import check_answers
@@ -61,10 +64,11 @@ async def upload_model(request: Request, pool: PoolId) -> Response:
     response = await write(request, pool, query, decide)
     pinned = await _pinned(request, pool)
     await store.change(lambda catalogue: catalogue.with_version(new, pinned), data)
-    return response
+    return audited(request, response, "upload model", version=name)
 
 
 @router.get("/{version}", response_class=Response, responses={200: {"content": _FILE}})
+@needs("read")
 async def download_model(request: Request, pool: PoolId, version: VersionName) -> Response:
     """A model's file, for `flowtime simulate --model` or for another pool."""
     read_query(request, NoQuery)
@@ -81,6 +85,7 @@ async def download_model(request: Request, pool: PoolId, version: VersionName) -
 
 
 @router.post("/{version}/activate", **documented(Models, query=WriteQuery))
+@needs("admin", logged="activate model")
 async def activate_model(request: Request, pool: PoolId, version: VersionName) -> Response:
     """Make a version live, and pin it. Learning goes on from it once `pinned_model` is null."""
     query = read_query(request, WriteQuery)

@@ -14,6 +14,7 @@ from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import DeletePoolQuery, PageQuery, WriteQuery
 from flowtime_service.rest.router import PoolRouter
+from flowtime_service.rights import audited, caller_of, needs
 from flowtime_service.routes.models import check_pin, prepare_pin
 from flowtime_service.service import service_of
 from flowtime_service.store.locked_pool import LockedPool, Reply
@@ -36,14 +37,16 @@ _EXAMPLES = {
 
 
 @router.get("", **documented(PoolPage, query=PageQuery))
+@needs("read", any_pools=True)
 async def list_pools(request: Request) -> Response:
-    """The pools, by name."""
+    """The pools that the token may use, by name."""
     query, store = read_query(request, PageQuery), service_of(request).store
 
     async def view(locked: LockedPool) -> PoolStatus | None:
         return pool_view(locked.pool) if locked.pool_exists else None
 
-    names, next_cursor = page(await store.names(), str, str, query)
+    allowed = filter(caller_of(request).may_use, await store.names())
+    names, next_cursor = page(allowed, str, str, query)
     pools = []
     for name in names:
         with contextlib.suppress(UnreadableDataError):  # its own routes and the log tell of it
@@ -55,6 +58,7 @@ async def list_pools(request: Request) -> Response:
 @router.put(
     "/{pool}", **documented(PoolStatus, query=WriteQuery, body=PoolChanges, examples=_EXAMPLES)
 )
+@needs("admin")
 async def put_pool(request: Request, pool: PoolId) -> Response:
     """Create a pool, or change the settings given. `clock` is fixed at creation."""
     query = read_query(request, WriteQuery)
@@ -66,16 +70,19 @@ async def put_pool(request: Request, pool: PoolId) -> Response:
         await check_pin(request, pool, changes)
         return reply(pool_view(locked.pool))
 
-    return await write(request, pool, query, decide)
+    response = await write(request, pool, query, decide)
+    return audited(request, response, "change settings", settings=changes)
 
 
 @router.locked("GET", "/{pool}")
+@needs("read")
 async def get_pool(locked: LockedPool) -> PoolStatus:
     """A pool's settings and counts, and its mean flowtime beside the lower bound."""
     return pool_view(locked.pool)
 
 
 @router.delete("/{pool}", **documented(PoolStatus, query=DeletePoolQuery))
+@needs("admin", logged="delete pool")
 async def delete_pool(request: Request, pool: PoolId) -> Response:
     """Delete a pool, and give it as it last was. `default` is left empty, with its defaults."""
     query = read_query(request, DeletePoolQuery)

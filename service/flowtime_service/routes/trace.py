@@ -11,6 +11,7 @@ from flowtime_service.rest.calls import respond
 from flowtime_service.rest.inputs import PoolId, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.queries import MAX_PAGE, TraceQuery
+from flowtime_service.rights import needs
 from flowtime_service.service import service_of
 from flowtime_service.store.archive import expiry_of
 from flowtime_service.store.locked_pool import LockedPool, Reply
@@ -20,6 +21,7 @@ router = APIRouter(prefix="/v1/pools/{pool}", tags=["pools"])
 
 
 @router.get("/trace", **documented(PoolTrace, query=TraceQuery))
+@needs("read")
 async def get_trace(request: Request, pool: PoolId) -> Response:
     """The machines that are up, and the latest workflows that are running or have finished.
 

@@ -27,6 +27,13 @@ from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import cursor_key, page
 from flowtime_service.rest.queries import SubmitQuery, TasksQuery, WorkflowsQuery
 from flowtime_service.rest.router import PoolRouter
+from flowtime_service.rights import (
+    caller_of,
+    needs,
+    require_group,
+    require_priority,
+    require_workflow,
+)
 from flowtime_service.service import service_of
 from flowtime_service.store.archive import Summary, summary_of
 from flowtime_service.store.locked_pool import LockedPool, Reply
@@ -69,6 +76,7 @@ _TASK_CHANGES = {
 
 
 @router.post("", **_SUBMIT)
+@needs("submit")
 async def submit_workflow(request: Request, pool: PoolId) -> Response:
     """Submit a workflow: native JSON or YAML, Pegasus DAX or YAML, WfFormat or Argo.
 
@@ -84,12 +92,19 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
         )
     own_id, key, spec = query.id or file.id, os.urandom(10).hex(), file.spec
     sizes = (len(spec.ids), spec.edges, spec.shape.total_runtime, spec.shape.critical_path)
+    if spec.group is None and (own_group := caller_of(request).group):
+        spec = spec.in_group(own_group)
 
     async def decide(locked: LockedPool) -> Reply:
-        transaction = locked.begin()
+        token, transaction = caller_of(request), locked.begin()
+        require_group(token, spec.group, "the new workflow")
+        require_priority(token, spec.priority)
         if own_id is not None:
             await locked.recall_workflow(own_id)
-        submit = partial(transaction.submit, is_open=file.is_open, paused=file.paused)
+            require_workflow(token, locked, own_id)
+        submit = partial(
+            transaction.submit, is_open=file.is_open, paused=file.paused, by=token.name
+        )
         workflow, is_new = await off_loop(sizes[0], submit, own_id or key, key, spec)
         submission = SubmitReply(workflow.id, *sizes, file.warnings, workflow.state)
         return reply(submission, 201 if is_new else 200)
@@ -98,6 +113,7 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
 
 
 @router.locked("POST", "/{workflow}/tasks", examples=_TASK_CHANGES)
+@needs("submit")
 async def add_tasks(locked: LockedPool, workflow: WorkflowId, body: TaskChanges) -> WorkflowSize:
     """Add tasks to an open workflow, or change unassigned tasks of any running one.
 
@@ -115,6 +131,7 @@ async def add_tasks(locked: LockedPool, workflow: WorkflowId, body: TaskChanges)
 
 
 @router.locked("POST", "/{workflow}/retry", examples={"With no changes": {}})
+@needs("submit")
 async def retry_workflow(locked: LockedPool, workflow: WorkflowId, body: Retry) -> WorkflowSize:
     """Run the failed and cancelled tasks of an ended workflow again, and keep the finished."""
     tasks = [given_fields(task) for task in body.tasks]
@@ -125,6 +142,7 @@ async def retry_workflow(locked: LockedPool, workflow: WorkflowId, body: Retry) 
 
 
 @router.get("", **documented(WorkflowPage, query=WorkflowsQuery))
+@needs("read")
 async def list_workflows(request: Request, pool: PoolId) -> Response:
     """Running workflows and those still retained, in order of submission."""
     query = read_query(request, WorkflowsQuery)
@@ -142,6 +160,7 @@ async def list_workflows(request: Request, pool: PoolId) -> Response:
 
 
 @router.get("/{workflow}", **documented(WorkflowTasksPage, query=TasksQuery))
+@needs("read")
 async def get_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     """A workflow and its tasks, as they were listed. `limit` and `cursor` page the tasks."""
     query = read_query(request, TasksQuery)
@@ -163,11 +182,15 @@ async def get_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> 
 
 
 @router.locked("DELETE", "/{workflow}")
-async def cancel_workflow(locked: LockedPool, workflow: WorkflowId) -> RevokedReply:
+@needs("submit", logged="cancel workflow")
+async def cancel_workflow(
+    locked: LockedPool, request: Request, workflow: WorkflowId
+) -> RevokedReply:
     """Cancel a workflow. A task that is running keeps its slot until it is reported."""
     transaction = locked.begin()
     await locked.recall_workflow(workflow)
-    await off_loop(transaction.workflow(workflow).remaining, transaction.cancel, workflow)
+    size = transaction.workflow(workflow).remaining
+    await off_loop(size, transaction.cancel, workflow, caller_of(request).name)
     return RevokedReply(revoked_view(transaction.revoked))
 
 
@@ -179,12 +202,14 @@ async def _next_summaries(locked: LockedPool, query: WorkflowsQuery) -> list[Sum
     if query.state != "running":
         async with contextlib.aclosing(locked.archive.summaries(after)) as ended:
             async for summary in ended:
-                if query.state in (None, summary.state):
+                is_in_group = query.group in (None, summary.group or "")
+                if is_in_group and query.state in (None, summary.state):
                     found[summary.number] = summary
                 if len(found) == enough:
                     break
     if query.state in (None, "running"):
         live = (workflow for workflow in locked.pool.workflows.values() if workflow.number > after)
+        live = (workflow for workflow in live if query.group in (None, workflow.group))
         for workflow in heapq.nsmallest(enough, live, key=by_number):
             found.setdefault(workflow.number, summary_of(workflow))
     return list(found.values())

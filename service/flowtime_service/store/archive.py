@@ -32,6 +32,8 @@ class Summary(Struct, array_like=True):
     cost: float = 0.0
     type: str | None = None
     archived_at: float | None = None
+    submitted_by: str | None = None
+    ended_by: str | None = None
 
     @property
     def retained_from(self) -> float:
@@ -52,6 +54,8 @@ def summary_of(workflow: Workflow) -> Summary:
         workflow.cost,
         workflow.submitted.type,
         workflow.archived_at,
+        workflow.submitted_by,
+        workflow.ended_by,
     )
 
 

@@ -124,7 +124,8 @@ def _answer_to_repeat(write: Write, stored: bytes) -> Reply | FlowtimeError:
     fingerprint, status, body = msgpack.decode(stored, type=_StoredReply)
     if fingerprint == write.fingerprint:
         return Reply(status, body, replayed=True)
-    key = f"the Idempotency-Key {quoted((write.key or b'').decode('latin-1'))}"
+    sent = (write.key or b"").rpartition(b"\r")[2]  # Its token's name may come before it.
+    key = f"the Idempotency-Key {quoted(sent.decode('latin-1'))}"
     if stored == DROPPED_REPLY:
         detail = f"the request with {key} was carried out, but its long reply is no longer kept"
         return ConflictError(detail, code="reply_dropped")

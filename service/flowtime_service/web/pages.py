@@ -13,6 +13,7 @@ from flowtime_service.large_work import off_loop
 from flowtime_service.rest.calls import read, reply, respond
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_query
 from flowtime_service.rest.queries import NoQuery
+from flowtime_service.rights import needs
 from flowtime_service.service import service_of
 from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.web.detail import DetailQuery, detail_of
@@ -56,12 +57,14 @@ async def reference() -> Response:
 
 
 @_router.get("/v1/pools/{pool}/overview")
+@needs("read")
 async def get_overview(request: Request, pool: PoolId) -> Response:
     query = read_query(request, OverviewQuery)
     return await _timed(request, pool, None, lambda locked, ends: overview_of(locked, query, ends))
 
 
 @_router.get("/v1/pools/{pool}/overview/workflows/{workflow}")
+@needs("read")
 async def get_detail(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     query = read_query(request, DetailQuery)
 
@@ -74,6 +77,7 @@ async def get_detail(request: Request, pool: PoolId, workflow: WorkflowId) -> Re
 
 
 @_router.get("/v1/pools/{pool}/overview/replay")
+@needs("read")
 async def get_replay(request: Request, pool: PoolId) -> Response:
     read_query(request, NoQuery)
     return respond(reply(await replay_of(service_of(request), pool)))

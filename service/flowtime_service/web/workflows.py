@@ -43,6 +43,9 @@ class Row(Struct):
     expected_finish: float | None = None
     task: str | None = None  # the one that `note` is about
     note: str = ""
+    group: str | None = None
+    submitted_by: str | None = None
+    ended_by: str | None = None
 
 
 def wait_of(pool: Pool, workflow: Workflow, task: int) -> str:
@@ -96,6 +99,8 @@ def troubles_of(pool: Pool) -> dict[str, Trouble]:
 def ended_row(summary: Summary, tally: Tally) -> Row:
     times = (summary.submitted_at, summary.finished_at)
     row = Row(summary.id, summary.number, summary.state, *times, summary.task_count, tally.states)
+    row.group, row.submitted_by = summary.group, summary.submitted_by
+    row.ended_by = summary.ended_by
     if tally.failed_task is not None:
         row.task = tally.failed_task
         row.note = f"failed on {tally.failed_on}" if tally.failed_on else "failed"

@@ -9,11 +9,14 @@ from itertools import product
 from prometheus_client import CollectorRegistry, Counter, Gauge, MetricsHandler, ProcessCollector
 
 from flowtime_core.errors import FlowtimeError
-from flowtime_service.access import Access, check_exposure
+from flowtime_service.access import Access, Denial, check_exposure
 from flowtime_service.settings import ServerSettings
+from flowtime_service.tokens import Tokens
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
+
+_SOME_POOLS = Denial(403, "forbidden", "the token is limited to some pools, and these show all")
 
 _STARTS_AT_ZERO: list[tuple[Counter | Gauge, tuple[str, ...]]] = []
 _ALL: list[Counter | Gauge] = []
@@ -79,7 +82,7 @@ def note_window(pool: str, figures: Mapping[str, float]) -> None:
 
 def serve_metrics(settings: ServerSettings, port: int) -> int:
     """Start the metrics server, guarded as the API is, and return its port. 0 picks a free one."""
-    access = Access(settings)
+    access = Access(settings, Tokens(settings))
 
     class Handler(MetricsHandler):
         registry = REGISTRY
@@ -90,9 +93,11 @@ def serve_metrics(settings: ServerSettings, port: int) -> int:
                 name.lower().encode("latin-1"): value.encode("latin-1")
                 for name, value in self.headers.items()
             }
-            if (denial := access.denial("GET", headers)) is None:
+            caller = access.identify("GET", headers)
+            if not isinstance(caller, Denial) and caller.pools is None:
                 super().do_GET()
                 return
+            denial = caller if isinstance(caller, Denial) else _SOME_POOLS
             self.send_response(denial.status)
             for name, value in {"Content-Type": "text/plain", **denial.headers}.items():
                 self.send_header(name, value)

@@ -24,6 +24,10 @@ spec:
     spec:
       {{- include "flowtime.pod" . | nindent 6 }}
       automountServiceAccountToken: false
+      {{- with .Values.tokensFileSecret }}
+      volumes:
+        - { name: tokens, secret: { secretName: {{ quote . }}, defaultMode: 0440 } }
+      {{- end }}
       containers:
         - name: api
           image: {{ .Values.image | quote }}
@@ -31,6 +35,12 @@ spec:
           env:
             {{- include "flowtime.token" . | nindent 12 }}
             {{- include "flowtime.redisUrl" . | nindent 12 }}
+          {{- if .Values.tokensFileSecret }}
+            - { name: FLOWTIME_TOKENS_FILE, value: /etc/flowtime/tokens.toml }
+          # The whole Secret is mounted, because Kubernetes never updates a `subPath`.
+          volumeMounts:
+            - { name: tokens, mountPath: /etc/flowtime, readOnly: true }
+          {{- end }}
           ports:
             - { name: http, containerPort: 8000 }
           # On another kind of processor than the image was built on, it compiles first.

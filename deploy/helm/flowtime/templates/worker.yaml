@@ -15,6 +15,10 @@ spec:
     spec:
       {{- include "flowtime.pod" . | nindent 6 }}
       automountServiceAccountToken: false
+      {{- with .Values.tokensFileSecret }}
+      volumes:
+        - { name: tokens, secret: { secretName: {{ quote . }}, defaultMode: 0440 } }
+      {{- end }}
       containers:
         - name: worker
           image: {{ .Values.image | quote }}
@@ -22,6 +26,12 @@ spec:
           env:
             {{- include "flowtime.token" . | nindent 12 }}
             {{- include "flowtime.redisUrl" . | nindent 12 }}
+          {{- if .Values.tokensFileSecret }}
+            - { name: FLOWTIME_TOKENS_FILE, value: /etc/flowtime/tokens.toml }
+          # The whole Secret is mounted, because Kubernetes never updates a `subPath`.
+          volumeMounts:
+            - { name: tokens, mountPath: /etc/flowtime, readOnly: true }
+          {{- end }}
           ports:
             - { name: metrics, containerPort: 8001 }
           startupProbe:

@@ -80,7 +80,9 @@ async function readPools() {
   const activity = ({ counts }) => counts.workflows.running + Math.sign(counts.machines);
   const busiest = pools.filter(activity).sort((a, b) => activity(b) - activity(a))[0]?.id;
   const isBusy = pools.some((pool) => pool.id === view.pool && activity(pool));
-  showPool(chosen("pool") || (isBusy ? view.pool : (busiest ?? "default")));
+  // The list lacks `default` if the token is limited to other pools.
+  const first = (pools.find((pool) => pool.id === "default") ?? pools[0])?.id ?? "default";
+  showPool(chosen("pool") || (isBusy ? view.pool : (busiest ?? first)));
   const ids = new Set([...pools.map((pool) => pool.id), view.pool]);
   const rest =
     more && html("option", { disabled: "" }, "For the rest, put ?pool=NAME in the address");

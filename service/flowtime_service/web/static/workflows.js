@@ -75,7 +75,16 @@ export function showWorkflow(detail, pool) {
       ? parts.action("cancel", row.id, "Cancel")
       : row.state !== "finished" && parts.action("retry", row.id, "Retry");
   const cost = detail.cost && `cost ${count(+detail.cost.toPrecision(3))}`;
-  const summary = [progressOf(row), timingOf(row, pool.now), cost].filter(Boolean).join(" · ");
+  const summary = [
+    progressOf(row),
+    timingOf(row, pool.now),
+    cost,
+    row.group && `group ${row.group}`,
+    row.submitted_by && `submitted by ${row.submitted_by}`,
+    row.ended_by && `cancelled by ${row.ended_by}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
   show(
     "workflow",
     html(
