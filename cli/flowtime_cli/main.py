@@ -59,6 +59,7 @@ for command in (
     workflows.submit,
     workflows.workflows,
     why,
+    workflows.change,
     workflows.cancel,
     workflows.retry,
     pool.machines,

@@ -1,4 +1,4 @@
-"""`flowtime submit`, `workflows`, `cancel` and `retry`."""
+"""`flowtime submit`, `workflows`, `change`, `cancel` and `retry`."""
 
 import time
 from collections import Counter
@@ -13,6 +13,7 @@ import typer
 from flowtime_cli.options import AsJson, Connection, TemplatePaths, with_connection
 from flowtime_cli.printing import counted, counts, duration, money, say, show_json, show_table
 from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.controls import Controls
 
 if TYPE_CHECKING:
     from flowtime_client import Pool
@@ -25,7 +26,17 @@ Watch = Annotated[
 Timeout = Annotated[
     float | None, typer.Option(min=0, help="Watch for this many seconds at most. Implies --watch.")
 ]
+Priority = Annotated[int | None, typer.Option(help="Higher goes first.")]
+Deadline = Annotated[float | None, typer.Option(help="Seconds after submission.")]
+MaxRunning = Annotated[int | None, typer.Option(help="The most tasks that run at once.")]
+Preemptible = Annotated[
+    bool | None, typer.Option(help="Whether its tasks may be stopped for a higher priority.")
+]
+Lease = Annotated[
+    float | None, typer.Option(help="Cancel it after this many seconds with no call that names it.")
+]
 
+_REMOVABLE = ("deadline", "max_running", "lease")
 _POLL_SECONDS = 0.5
 _LONGEST_OUTAGE = 300.0
 
@@ -40,13 +51,20 @@ def submit(
         str | None, typer.Option(help="The same id and file again start nothing new.")
     ] = None,
     templates: TemplatePaths = None,
+    group: Annotated[str | None, typer.Option(help="Whose share of the pool it uses.")] = None,
+    priority: Priority = None,
+    deadline: Deadline = None,
+    max_running: MaxRunning = None,
+    preemptible: Preemptible = None,
+    lease: Lease = None,
     watch: Watch = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
-    """Submit a workflow file."""
+    """Submit a workflow file. The options override what the file says."""
+    options = _controls(priority, deadline, max_running, preemptible, lease)
     with connection as pool:
-        sent = _send(pool, file, id, templates)
+        sent = _send(pool, file, templates, {"id": id, "group": group, **options})
         for warning in sent.warnings:
             say(warning, err=True)
         tasks = counted(sent.tasks, "task")
@@ -79,6 +97,37 @@ def workflows(
     show_table([_row(one, now) for one in latest], none)
     if len(latest) < len(every):
         say(f"The latest {len(latest):,} of {len(every):,}; --limit shows more.", err=True)
+
+
+@with_connection
+def change(
+    id: WorkflowId,
+    connection: Connection,
+    priority: Priority = None,
+    deadline: Deadline = None,
+    max_running: MaxRunning = None,
+    preemptible: Preemptible = None,
+    lease: Lease = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a running workflow. A 0 removes its deadline, its --max-running or its lease."""
+    changes = _controls(priority, deadline, max_running, preemptible, lease)
+    changes |= {name: None for name in _REMOVABLE if changes.get(name) == 0}
+    with connection as pool:
+        now = msgspec.structs.asdict(pool.change_workflow(id, **changes))
+    if as_json:
+        show_json({"id": id, **now})
+        return
+    shown = [f"priority {now['priority']}"]
+    shown += [f"{name} {duration(now[name])}" for name in ("deadline", "lease") if now[name]]
+    shown += [f"at most {now['max_running']:,} running"] if now["max_running"] else []
+    say(f"{id}: {', '.join(shown + ['preemptible'] * now['preemptible'])}")
+
+
+def _controls(*values: object) -> dict[str, Any]:
+    """Name the options that were given. They come in the order of the fields of `Controls`."""
+    named = zip(Controls.__struct_fields__, values, strict=True)
+    return {name: value for name, value in named if value is not None}
 
 
 @with_connection
@@ -129,7 +178,9 @@ def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str,
     return [{"id": task.id, "resources": {**task.resources, **amounts}} for task in failed]
 
 
-def _send(pool: "Pool", file: Path, id: str | None, templates: list[Path] | None) -> "SubmitReply":
+def _send(
+    pool: "Pool", file: Path, templates: list[Path] | None, options: dict[str, Any]
+) -> "SubmitReply":
     from flowtime_client import InvalidInputError as Refusal
     from flowtime_formats.documents.text import UnknownFormatError, located, read_bytes, shown
     from flowtime_formats.workflows.job_shop import read_job_shop
@@ -139,7 +190,7 @@ def _send(pool: "Pool", file: Path, id: str | None, templates: list[Path] | None
     with located(shown(file)):
         content = bundle(read_bytes(file), library)
         try:
-            return pool.submit_file(content, id=id)
+            return pool.submit_file(content, **options)
         except Refusal as refusal:
             if refusal.code == UnknownFormatError.code:
                 with suppress(UnknownFormatError):

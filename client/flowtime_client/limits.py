@@ -6,6 +6,8 @@ from flowtime_client.errors import InvalidInputError, quoted
 
 MAX_TEXT_LENGTH = 256  # of a task's id or type
 MAX_ATTEMPTS = 1000
+MAX_RUNNING = 10**9
+MAX_RUNTIME = 1e15
 MAX_BYTES = 1e18
 MAX_DETAIL_BYTES = 1024
 MIN_PRIORITY, MAX_PRIORITY = -(2**31), 2**31 - 1

@@ -17,6 +17,7 @@ from flowtime_client.api.machines import Heartbeat, MachineReply, MachineStatus
 from flowtime_client.api.models import Models, UploadedModel
 from flowtime_client.api.pools import PoolStatus
 from flowtime_client.api.workflows import (
+    Controls,
     OnFailure,
     SubmitReply,
     TaskSpec,
@@ -35,6 +36,16 @@ class WriteOptions(TypedDict, total=False):
 
     at: float | None  # the time, on a pool with a manual clock
     idempotency_key: str | None  # a new one unless given
+
+
+class ControlOptions(WriteOptions, total=False):
+    """The fields of `Controls`, as keyword arguments."""
+
+    priority: int | None
+    deadline: float | None
+    max_running: int | None
+    preemptible: bool | None
+    lease: float | None
 
 
 class Pool:
@@ -121,22 +132,34 @@ class Pool:
         *,
         id: str | None = None,
         on_failure: OnFailure | None = None,
-        priority: int | None = None,
         group: str | None = None,
         type: str | None = None,
         open: bool = False,
-        **write: Unpack[WriteOptions],
+        **options: Unpack[ControlOptions],
     ) -> SubmitReply:
         """An `open` workflow takes more tasks by `add_tasks`, and does not end until closed."""
-        options = {"id": id, "on_failure": on_failure, "priority": priority, "group": group}
-        body = without_none({**options, "type": type, "open": open or None, "tasks": list(tasks)})
+        controls, write = _split(options)
+        fields = {"id": id, "on_failure": on_failure, **controls, "group": group, "type": type}
+        body = without_none({**fields, "open": open or None, "tasks": list(tasks)})
         return self._write("POST", "/workflows", SubmitReply, write, body)
 
     def submit_file(
-        self, content: bytes, *, id: str | None = None, **write: Unpack[WriteOptions]
+        self,
+        content: bytes,
+        *,
+        id: str | None = None,
+        group: str | None = None,
+        **options: Unpack[ControlOptions],
     ) -> SubmitReply:
-        """Submit the bytes of a workflow file, in any format that the service reads."""
-        return self._write("POST", "/workflows", SubmitReply, write, content, {"id": id})
+        """Submit the bytes of a file in any format that the service reads. Options override it."""
+        controls, write = _split(options)
+        query = {"id": id, "group": group, **controls}
+        return self._write("POST", "/workflows", SubmitReply, write, content, query)
+
+    def change_workflow(self, workflow_id: str, **options: Unpack[ControlOptions]) -> Controls:
+        """Change the fields given of a live workflow. None clears a deadline, limit or lease."""
+        controls, write = _split(options)
+        return self._write("PATCH", _workflow_path(workflow_id), Controls, write, controls)
 
     def add_tasks(
         self,
@@ -285,6 +308,12 @@ class Pool:
         query = {**query, "at": write.get("at")}
         request = Request(method, self._path + path, query, body, key, wait=wait)
         return self._transport.call(request, reply_type)
+
+
+def _split(options: ControlOptions) -> tuple[dict[str, Any], WriteOptions]:
+    """Separate a workflow's controls from the options of the write itself."""
+    rest: Any = dict(options)
+    return {name: rest.pop(name) for name in Controls.__struct_fields__ if name in rest}, rest
 
 
 def _assign_body(

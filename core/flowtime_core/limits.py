@@ -26,6 +26,7 @@ MAX_BANDWIDTH = 1e18
 MAX_PRICE = 1e12
 MIN_PRIORITY = -(2**31)  # a Kubernetes priority is a 32-bit integer
 MAX_PRIORITY = 2**31 - 1
+MAX_RUNNING = 10**9  # a workflow's `max_running`, and a count in `holds` or `limits`
 MAX_RUNTIME = 1e15
 MAX_TIME = 1e30
 MIN_SPEED = 1e-6

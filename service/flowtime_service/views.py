@@ -99,6 +99,8 @@ def summary_view(
     end = ends.get(summary.number) if live else None
     fields = structs.asdict(summary)
     del fields["number"], fields["archived_at"]
+    if controls := fields.pop("controls"):
+        fields |= structs.asdict(controls)
     return workflows.WorkflowSummary(
         **fields,
         open=live is not None and live.is_open,

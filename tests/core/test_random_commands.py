@@ -49,6 +49,15 @@ TASK_CHANGES = st.fixed_dictionaries(
         "paused": st.booleans(),
     },
 )
+CONTROLS = st.fixed_dictionaries(
+    {},
+    optional={
+        "priority": st.sampled_from([0, 1, 5]),
+        "deadline": st.sampled_from([None, 60.0]),
+        "max_running": st.sampled_from([None, 1, 2]),
+        "preemptible": st.booleans(),
+    },
+)
 TIMING = {"wait": st.sampled_from([0, 0, 0.5, 7, 100]), "undone": RARELY}
 
 
@@ -172,6 +181,10 @@ class RandomCommands(RuleBasedStateMachine):
     def add_tasks(self, data, tasks, close, wait, undone):
         id = data.draw(st.sampled_from(sorted(self.pool.workflows)))
         self.transact(lambda t: t.add_tasks(id, tasks, close=close), wait, undone)
+
+    @rule(id=WORKFLOWS, changes=CONTROLS, **TIMING)
+    def adjust(self, id, changes, wait, undone):
+        self.transact(lambda t: t.adjust(id, changes), wait, undone)
 
     @precondition(lambda self: self.pool.assignments)
     @rule(data=st.data(), resources=st.none() | RESOURCES, failure=st.none() | FAILURES, **TIMING)

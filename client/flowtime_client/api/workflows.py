@@ -22,6 +22,15 @@ MaxAttempts = Annotated[
 Priority = Annotated[
     int, Meta(ge=limits.MIN_PRIORITY, le=limits.MAX_PRIORITY, description="Higher goes first.")
 ]
+Seconds = Annotated[float, Meta(gt=0, le=limits.MAX_RUNTIME)]
+Deadline = Annotated[Seconds, Meta(description="Seconds after submission.")]
+MaxRunning = Annotated[
+    int, Meta(ge=1, le=limits.MAX_RUNNING, description="The most open assignments at once.")
+]
+Preemptible = Annotated[bool, Meta(description="Its tasks may be stopped for a higher priority.")]
+Lease = Annotated[
+    Seconds, Meta(description="It is cancelled after this many seconds with no call that names it.")
+]
 Group = Annotated[str, Meta(min_length=1, description="Whose share of the pool it uses.")]
 WorkflowType = Annotated[
     str, Meta(min_length=1, description="Earlier workflows of a type predict an open one's size.")
@@ -77,13 +86,25 @@ class Retry(Body):
     tasks: list[TaskChange] = []  # type: ignore[valid-type]
 
 
-class NewWorkflow(Body):
+class Controls(Struct, frozen=True, kw_only=True):
+    """The fields of a workflow that may change while it runs."""
+
+    priority: Priority = 0
+    deadline: Deadline | None = None
+    max_running: MaxRunning | None = None
+    preemptible: Preemptible = False
+    lease: Lease | None = None
+
+
+WorkflowChanges = as_changes(Controls, "WorkflowChanges", "The fields to change. Null clears one.")
+
+
+class NewWorkflow(Controls, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The native format. A workflow file may be sent as it is instead."""
 
     tasks: Annotated[list[TaskSpec], Meta(description="At least one, unless it is open.")] = []
     id: Annotated[str, Meta(pattern=f"^{limits.WORKFLOW_ID_PATTERN}$")] | None = None
     on_failure: OnFailure = "continue"
-    priority: Priority = 0
     group: Group | None = None
     type: WorkflowType | None = None
     open: Open = False
@@ -140,14 +161,13 @@ class TaskStatus(
     last_failure: Failure | None = None
 
 
-class WorkflowSummary(Struct, frozen=True):
+class WorkflowSummary(Controls, frozen=True, kw_only=True):
     id: str
     state: str
     submitted_at: float
     finished_at: float | None
     flowtime: float | None
     task_count: int
-    priority: Priority
     group: Group | None
     cost: Cost
     type: WorkflowType | None

@@ -37,6 +37,7 @@ class Transaction(Context):
 
     submit = workflows.submit
     add_tasks = workflows.add_tasks
+    adjust = workflows.adjust
     retry = workflows.retry
     cancel = workflows.cancel
 

@@ -1,6 +1,9 @@
 """The commands that submit, change, retry and cancel workflows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
 
 from flowtime_core import limits
 from flowtime_core.commands import endings
@@ -64,6 +67,20 @@ def add_tasks(
     if close and workflow.is_open:
         context.emit(events.Sealed(id))
     endings.end_if_over(context, workflow)
+    return workflow
+
+
+def adjust(context: Context, id: str, changes: Mapping[str, Any]) -> Workflow:
+    """Change these of a live workflow's `Controls`. A repeat changes nothing."""
+    workflow = context.workflow(id)
+    controls = replace(workflow.controls, **changes)
+    controls.check()
+    if controls != workflow.controls:
+        if workflow.state != "running":
+            raise ConflictError(
+                f"workflow {quoted(id)} has ended, so it cannot change", code="workflow_ended"
+            )
+        context.emit(events.Adjusted(id, controls))
     return workflow
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.controls import Controls, control_fields
 from flowtime_core.records.dag import Shape, shape_of
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.task import Task, TaskSpec
@@ -62,13 +63,22 @@ class Workflow(Stored, dict=True):
     archived_at: float | None = None  # when the pool ended it, which may be after `finished_at`
     submitted_by: str | None = None  # the name of the token that submitted it
     ended_by: str | None = None  # the name of the token that cancelled it
+    adjusted: Controls | None = None  # its controls, if they were changed after submission
+
+    @property
+    def controls(self) -> Controls:
+        """Its priority, deadline and so on, as they are now."""
+        return self.adjusted or self.submitted.controls
 
     @cached_property
     def spec(self) -> WorkflowSpec:
-        """Its tasks as they are now. This and `shape` are rebuilt after any task changes."""
+        """Its tasks and controls as they are now. This and `shape` are rebuilt after a change."""
+        spec = self.submitted
+        if self.adjusted:
+            spec = spec.with_options(**control_fields(self.adjusted))
         if not self.added:
-            return self.submitted
-        return replace(self.submitted, tasks=tuple(map(self.task, range(len(self.states)))))
+            return spec
+        return replace(spec, tasks=tuple(map(self.task, range(len(self.states)))))
 
     @cached_property
     def places(self) -> dict[str, int]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
+from flowtime_core.records.controls import Controls, control_fields
 from flowtime_core.records.dag import Shape, check_acyclic, shape_of
 from flowtime_core.records.task import ANYWHERE, Profile, Task, TaskSpec, check_task
 
@@ -26,6 +27,14 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
     priority: int = 0
     group: str | None = None
     type: str | None = None
+    deadline: float | None = None
+    max_running: int | None = None
+    preemptible: bool = False
+    lease: float | None = None
+
+    @cached_property
+    def controls(self) -> Controls:
+        return Controls(**control_fields(self))
 
     @cached_property
     def ids(self) -> tuple[str, ...]:
@@ -103,11 +112,19 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
         """Give the tasks as a user would write them. `build_workflow` takes them back."""
         return [task.to_spec(self.ids.__getitem__) for task in self.tasks]
 
-    def in_group(self, group: str) -> "WorkflowSpec":
-        """Return a copy in this group. It keeps the computed properties, which are slow to make."""
-        copy = replace(self, group=group)
-        vars(copy).update(vars(self))
-        return copy
+    def options(self) -> dict[str, Any]:
+        """Give the fields other than `tasks` that are not at their defaults, by name."""
+        defaults = zip(self.__struct_fields__[1:], self.__struct_defaults__, strict=True)
+        return {
+            name: getattr(self, name) for name, usual in defaults if getattr(self, name) != usual
+        }
+
+    def with_options(self, **options: Any) -> "WorkflowSpec":
+        """Give a checked copy with these fields changed. It shares what is known of the tasks."""
+        changed = replace(self, **options)
+        vars(changed).update(vars(self), controls=changed.controls)
+        _check_options(changed)
+        return changed
 
     def with_column(self, field: str, values: Iterable[Any]) -> "WorkflowSpec":
         """Give a copy in which each task has its own new value of this field, unchecked."""
@@ -123,20 +140,26 @@ def build_workflow(
     type: str | None = None,
     *,
     may_be_empty: bool = False,
+    **controls: Any,
 ) -> WorkflowSpec:
     """Check the tasks and their graph."""
     if not (tasks or may_be_empty):
         raise InvalidInputError("the workflow has no tasks", code="empty_workflow")
     check_size("the workflow has", len(tasks), sum(len(task.parents) for task in tasks))
-    limits.check_range("priority", priority, limits.MIN_PRIORITY, limits.MAX_PRIORITY)
-    for what, name in (("group", group), ("the workflow's type", type)):
-        if name is not None:
-            limits.check_name(what, name)
+    options = WorkflowSpec((), on_failure, priority, group, type, **controls)
+    _check_options(options)
     places = places_of(tasks)
     checked = tuple(check_task(task, places) for task in tasks)
-    spec = WorkflowSpec(checked, on_failure, priority, group, type)
+    spec = replace(options, tasks=checked)
     check_acyclic(spec.ids, spec.parents, spec.shape)
     return spec
+
+
+def _check_options(spec: WorkflowSpec) -> None:
+    spec.controls.check()
+    for what, name in (("group", spec.group), ("the workflow's type", spec.type)):
+        if name is not None:
+            limits.check_name(what, name)
 
 
 def places_of(tasks: Iterable[TaskSpec]) -> dict[str, int]:

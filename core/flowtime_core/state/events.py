@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Cause, Revocation, RevokeReason, RuntimeSource, Usage
+from flowtime_core.records.controls import Controls
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.settings import PoolSettings
 from flowtime_core.records.workflow import AddedTask, Workflow, WorkflowState
@@ -188,6 +189,13 @@ class MachineCleared(_Event, frozen=True, tag=30):
     machine: str
 
 
+class Adjusted(_Event, frozen=True, tag=55):
+    """A live workflow has these controls from now on."""
+
+    workflow: str
+    controls: Controls
+
+
 Event = (
     Tick
     | Configured
@@ -211,5 +219,6 @@ Event = (
     | Reopened
     | Rewound
     | RequestChanged
+    | Adjusted
     | MachineCleared
 )

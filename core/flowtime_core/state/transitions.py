@@ -135,6 +135,13 @@ def _set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool, undo
     tasks.set_paused(pool, workflow, task, is_paused)
 
 
+def _adjust(pool: Pool, event: events.Adjusted, undo: Journal) -> None:
+    workflow = pool.workflows[event.workflow]
+    undo.set(workflow, "adjusted", event.controls)
+    undo.now_and_on_undo(vars(workflow).pop, "spec", None)
+    undo.now_and_on_undo(pool.touch_workflow, workflow.key)
+
+
 def _seal(pool: Pool, event: events.Sealed, undo: Journal) -> None:
     workflow = pool.workflows[event.workflow]
     undo.set(workflow, "is_open", False)
@@ -392,6 +399,7 @@ _TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
     events.Announced: _announce,
     events.Extended: _extend,
     events.Paused: _pause,
+    events.Adjusted: _adjust,
     events.Sealed: _seal,
     events.Settled: _settle,
     events.Moved: _relocate,

@@ -46,11 +46,11 @@ class TraceMachine(Struct):
         return MachineSpec(**asdict(self) | converted)
 
 
-class _ArrivingWorkflow(NativeWorkflow):
+class _ArrivingWorkflow(NativeWorkflow, frozen=True, kw_only=True):
     arrival: float
 
 
-class TraceWorkflow(_ArrivingWorkflow):
+class TraceWorkflow(_ArrivingWorkflow, frozen=True, kw_only=True):
     observed: Annotated[
         Observed | None, Meta(description="Only where another scheduler placed some task.")
     ] = None

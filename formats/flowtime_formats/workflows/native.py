@@ -8,6 +8,7 @@ from msgspec import Struct, inspect
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.controls import Controls, control_fields
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import OnFailure, WorkflowSpec, build_workflow
 from flowtime_formats.documents.bounds import check_task_count
@@ -27,19 +28,18 @@ class NativeTask(TaskSpec, frozen=True, gc=False):
     paused: bool = False
 
 
-class NativeWorkflow(Struct, kw_only=True):
+class NativeWorkflow(Controls, frozen=True, kw_only=True):
     tasks: list[NativeTask]
     on_failure: OnFailure = "continue"
-    priority: int = 0
     group: str | None = None
     type: str | None = None
 
     def spec(self, *, may_be_empty: bool = False) -> WorkflowSpec:
-        settings = (self.on_failure, self.priority, self.group, self.type)
-        return build_workflow(self.tasks, *settings, may_be_empty=may_be_empty)
+        options = {"group": self.group, "type": self.type, **control_fields(self)}
+        return build_workflow(self.tasks, self.on_failure, may_be_empty=may_be_empty, **options)
 
 
-class _Document(NativeWorkflow, forbid_unknown_fields=True):
+class _Document(NativeWorkflow, frozen=True, kw_only=True, forbid_unknown_fields=True):
     id: str | None = None
     open: bool = False
 
@@ -73,9 +73,7 @@ def write_workflow(spec: WorkflowSpec) -> bytes:
 
 
 def native_fields(spec: WorkflowSpec) -> dict[str, Any]:
-    chosen = {"priority": spec.priority, "group": spec.group, "type": spec.type}
-    given = {name: value for name, value in chosen.items() if value}
-    return {"on_failure": spec.on_failure, **given, "tasks": spec.task_specs()}
+    return {"on_failure": spec.on_failure, **spec.options(), "tasks": spec.task_specs()}
 
 
 def _read_scalars(fields: dict[str, Any], kind: type[Struct], from_yaml: bool) -> None:

@@ -5,6 +5,14 @@ from typing import Annotated
 from msgspec import Meta
 
 from flowtime_client.api.common import Body
+from flowtime_client.api.workflows import (
+    Deadline,
+    Group,
+    Lease,
+    MaxRunning,
+    Preemptible,
+    Priority,
+)
 from flowtime_core import limits
 from flowtime_core.records.workflow import WorkflowState
 
@@ -13,7 +21,7 @@ MAX_PAGE = 10_000
 Time = Annotated[float, Meta(ge=0, le=limits.MAX_TIME)]
 Cursor = Annotated[str, Meta(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, Meta(ge=1, description=f"A page holds at most {MAX_PAGE:,}.")]
-Group = Annotated[str, Meta(description="Only this group's. Empty for those with no group.")]
+GroupFilter = Annotated[str, Meta(description="Only this group's. Empty for those with no group.")]
 
 
 class NoQuery(Body):
@@ -39,6 +47,17 @@ class DeletePoolQuery(WriteQuery):
 
 class SubmitQuery(WriteQuery):
     id: Annotated[str, Meta(description="The workflow's id. Write `+` as `%2B`.")] | None = None
+    group: Group | None = None
+    priority: Priority | None = None
+    deadline: Deadline | None = None
+    max_running: MaxRunning | None = None
+    preemptible: Preemptible | None = None
+    lease: Lease | None = None
+
+    def overrides(self) -> dict[str, object]:
+        """The workflow's fields that the query gives in place of the file's."""
+        given = self.fingerprinted()
+        return {name: value for name, value in given.items() if name not in ("at", "id")}
 
 
 class PageQuery(Body):
@@ -53,12 +72,12 @@ class PageQuery(Body):
 class AssignmentsQuery(PageQuery):
     machine: str | None = None
     workflow: str | None = None
-    group: Group | None = None
+    group: GroupFilter | None = None
 
 
 class WorkflowsQuery(PageQuery):
     state: WorkflowState | None = None
-    group: Group | None = None
+    group: GroupFilter | None = None
 
 
 class TasksQuery(PageQuery):
@@ -72,7 +91,7 @@ class TasksQuery(PageQuery):
 class GraphQuery(PageQuery):
     limit: Limit = MAX_PAGE
     workflow: str | None = None
-    group: Group | None = None
+    group: GroupFilter | None = None
 
 
 class TraceQuery(Body):

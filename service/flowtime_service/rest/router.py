@@ -37,7 +37,7 @@ class PoolRouter(APIRouter):
             async def endpoint(request: Request, pool: str, **inputs: Any) -> Response:
                 query = read_query(request, query_type)
                 inputs |= {"request": request, "query": query}
-                if method == "POST":
+                if method in ("POST", "PATCH"):
                     inputs["body"] = read_json(await request.body(), types.get("body", Body))
                 wanted = {name: value for name, value in inputs.items() if name in types}
 

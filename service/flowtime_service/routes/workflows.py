@@ -8,16 +8,19 @@ from msgspec import structs
 
 from flowtime_client.api.common import RevokedReply, given_fields
 from flowtime_client.api.workflows import (
+    Controls,
     NewWorkflow,
     Retry,
     SubmitReply,
     TaskChanges,
+    WorkflowChanges,
     WorkflowPage,
     WorkflowSize,
     WorkflowTasksPage,
 )
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.limits import check_id
+from flowtime_core.records.controls import control_fields
 from flowtime_core.state.machine import by_number
 from flowtime_service.file_reader import read_file
 from flowtime_service.large_work import json_list, off_loop
@@ -80,7 +83,8 @@ _TASK_CHANGES = {
 async def submit_workflow(request: Request, pool: PoolId) -> Response:
     """Submit a workflow: native JSON or YAML, Pegasus DAX or YAML, WfFormat or Argo.
 
-    The format is told from the content. With no id, the workflow is given one.
+    The format is told from the content. With no id, the workflow is given one. The query's other
+    fields override the body's.
     """
     query = read_query(request, SubmitQuery)
     if query.id is not None:
@@ -90,10 +94,11 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
         raise InvalidInputError(
             f"the query gives the id {quoted(query.id)}, and the body {quoted(file.id)}"
         )
-    own_id, key, spec = query.id or file.id, os.urandom(10).hex(), file.spec
+    own_id, key = query.id or file.id, os.urandom(10).hex()
+    spec = file.spec.with_options(**query.overrides())
     sizes = (len(spec.ids), spec.edges, spec.shape.total_runtime, spec.shape.critical_path)
     if spec.group is None and (own_group := caller_of(request).group):
-        spec = spec.in_group(own_group)
+        spec = spec.with_options(group=own_group)
 
     async def decide(locked: LockedPool) -> Reply:
         token, transaction = caller_of(request), locked.begin()
@@ -110,6 +115,20 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
         return reply(submission, 201 if is_new else 200)
 
     return await write(request, pool, query, decide)
+
+
+@router.locked("PATCH", "/{workflow}", examples={"More urgent": {"priority": 10, "deadline": 3600}})
+@needs("submit")
+async def change_workflow(
+    locked: LockedPool, request: Request, workflow: WorkflowId, body: WorkflowChanges
+) -> Controls:
+    """Change a running workflow. A lower `max_running` stops nothing that is already assigned."""
+    changes = given_fields(body)
+    if "priority" in changes:
+        require_priority(caller_of(request), changes["priority"])
+    transaction = locked.begin()
+    await locked.recall_workflow(workflow)
+    return Controls(**control_fields(transaction.adjust(workflow, changes).controls))
 
 
 @router.locked("POST", "/{workflow}/tasks", examples=_TASK_CHANGES)

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from msgspec import Struct, msgpack
 
 from flowtime_core.commands.transaction import Transaction
+from flowtime_core.records.controls import Controls
 from flowtime_core.records.workflow import Workflow, WorkflowState
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.rewind import TOLERANCE
@@ -34,6 +35,7 @@ class Summary(Struct, array_like=True):
     archived_at: float | None = None
     submitted_by: str | None = None
     ended_by: str | None = None
+    controls: Controls | None = None  # Formats 1 and 2 had only `priority`.
 
     @property
     def retained_from(self) -> float:
@@ -49,13 +51,14 @@ def summary_of(workflow: Workflow) -> Summary:
         workflow.finished_at,
         workflow.flowtime,
         len(workflow.states),
-        workflow.submitted.priority,
+        workflow.controls.priority,
         workflow.submitted.group,
         workflow.cost,
         workflow.submitted.type,
         workflow.archived_at,
         workflow.submitted_by,
         workflow.ended_by,
+        workflow.controls,
     )
 
 
