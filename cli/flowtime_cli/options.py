@@ -124,6 +124,9 @@ def pool_settings(
     rebalance: Annotated[
         bool, _setting("Move queued tasks to machines that would finish sooner.", "--rebalance")
     ] = False,
+    sizing: Annotated[
+        bool, _setting("Book what each type of task really uses, and not its request.", "--sizing")
+    ] = False,
 ) -> dict[str, Any]:
     """Check the settings, and return those that differ from a new pool's."""
     given = {
@@ -134,6 +137,7 @@ def pool_settings(
         "max_losses": max_losses or None,
         "task_timeout": task_timeout,
         "rebalance": rebalance,
+        "sizing": sizing,
     }
     DEFAULTS.changed(given)
     return {name: value for name, value in given.items() if value != getattr(DEFAULTS, name)}

@@ -8,9 +8,10 @@ Stopping takes two steps. The runner asks the adapter to stop an attempt, and th
 when the work has really ended. Flowtime keeps a started attempt's room until that report.
 """
 
+import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import inf
 from queue import Empty, SimpleQueue
@@ -28,6 +29,8 @@ from flowtime_client.api.assignments import (
 from flowtime_client.limits import fit_detail
 from flowtime_client.pool import Pool
 from flowtime_client.transport import new_key
+
+_log = logging.getLogger(__name__)
 
 _SHORTEST_WAIT = 0.05  # seconds, so that a clock that is ahead of the pool's causes no busy loop
 
@@ -52,7 +55,19 @@ class Attempt:
             type, fields = "lost", {"occurred_at": fields.get("occurred_at")}
         if detail := fields.get("detail"):  # a long one would have the whole request refused
             fields["detail"] = fit_detail(detail)
+        if used := fields.get("used"):
+            fields["used"] = self._measured(used)
         self._send(Event(type, self.id, **fields))
+
+    def _measured(self, used: Mapping[str, float | None]) -> dict[str, float]:
+        """Leave out what Flowtime would refuse, as that would lose the whole request's reports."""
+        kept = {}
+        for name, amount in used.items():
+            if name in ("cpu", "memory") and amount is not None and 0 <= amount < inf:
+                kept[name] = float(amount)
+            else:
+                _log.warning("attempt %s: left %r of %r out of `used`", self.id, amount, name)
+        return kept
 
 
 class Adapter(ABC):

@@ -37,6 +37,7 @@ def pool_view(pool: Pool) -> pools.PoolStatus:
         lower_bound=totals.mean_lower_bound,
         cost=totals.cost,
         demand=write_amounts(tuple(demand(pool).items())),
+        requested_demand=write_amounts(tuple(demand(pool, as_requested=True).items())),
     )
 
 
@@ -62,6 +63,7 @@ def machine_view(machine: Machine) -> machines.MachineStatus:
 def assignment_view(
     assignment: Assignment, considered: list[Considered] | None = None
 ) -> assignments.Assignment:
+    booked = write_amounts(assignment.resources) if assignment.resources else {}
     shown = assignments.Assignment(
         assignment.id,
         assignment.workflow,
@@ -75,7 +77,8 @@ def assignment_view(
         assignment.policy,
         assignment.model,
         [assignments.Candidate(*one) for one in considered] if considered else [],
-        write_amounts(assignment.resources) if assignment.resources else {},
+        booked,
+        requested=write_amounts(assignment.requested) if assignment.requested else booked,
         cause=assignment.cause,
         detail=assignment.detail or None,
     )
@@ -145,6 +148,7 @@ def task_view(pool: Pool, workflow: Workflow, task: int) -> workflows.TaskStatus
         reason=reason,
         detail=detail,
         last_failure=_last_failure(attempts),
+        used=attempts[-1].used.to_spec() if attempts and attempts[-1].used else {},
     )
 
 

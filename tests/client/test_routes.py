@@ -113,7 +113,8 @@ def test_every_field_of_a_task_is_kept_whether_it_is_submitted_added_or_changed(
         "allow_failure": True,
         "exit_handler": True,
     }
-    assert {"id", *fields} == set(TaskSpec.__struct_fields__), "give the new field a value here"
+    kept = set(TaskSpec.__struct_fields__) - {"used"}  # A pool ignores that one.
+    assert {"id", *fields} == kept, "give the new field a value here"
     tasks = [TaskSpec("first"), TaskSpec("submitted", **fields), TaskSpec("changed")]
     pool.submit(tasks, id="w", open=True)
     pool.add_tasks("w", [TaskSpec("added", **fields), TaskSpec("changed", **fields)])

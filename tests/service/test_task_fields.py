@@ -30,6 +30,7 @@ FULL = {
     "after": {"first": "ended"},
     "allow_failure": True,
     "exit_handler": True,
+    "used": {"cpu": 0.25, "memory": 1024},
 }
 PARENTS = [{"id": "first", "runtime": 1}, {"id": "second", "runtime": 1}]
 WORKFLOW = {"tasks": [*PARENTS, FULL]}
@@ -67,4 +68,6 @@ def test_the_service_shows_and_traces_every_field(api_server, pool_name, is_adde
             pool.add_tasks("w", [{"id": "full", "type": "align"}], open=False)
         shown = plain(pool.workflow("w").tasks[-1])
         traced = pool.trace()["workflows"][0]["tasks"][-1]
-    assert {name: shown[name] for name in FULL} == traced == FULL
+    kept = {name: value for name, value in FULL.items() if name != "used"}
+    assert {name: shown[name] for name in kept} == traced == kept
+    assert shown["used"] == {}  # A pool learns use only from reports.

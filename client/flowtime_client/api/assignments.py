@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -13,6 +14,9 @@ WAITING_REASONS = "`no_machine`, `no_match`, `busy`, `limit`, `backoff` or `paus
 
 EventType = Literal["started", "finished", "failed", "lost", "skipped", "declined"]
 Cause = Literal["out_of_memory", "task", "machine"]
+Used = Annotated[
+    Mapping[str, float], Meta(description="`cpu` in mean cores, and `memory` in peak bytes.")
+]
 
 
 class Event(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -28,6 +32,7 @@ class Event(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     cause: Annotated[Cause, Meta(description="Why it failed.")] | None = None
     detail: Annotated[str, Meta(description="Text on the failure, up to 1 KiB.")] | None = None
     pause: Annotated[bool, Meta(description="The failed task waits until you unpause it.")] = False
+    used: Used | None = None
 
 
 Events = Annotated[list[Event], Meta(max_length=MAX_REPORTS)]
@@ -102,6 +107,9 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     fetch: Annotated[float, Meta(description="Seconds expected for its inputs, if any.")] = 0.0
     cause: Annotated[str, Meta(description="As its `failed` report gave.")] | None = None
     detail: Annotated[str, Meta(description="As its `failed` report gave.")] | None = None
+    requested: Annotated[
+        dict[str, float], Meta(description="What its task asked for. `sizing` may book less.")
+    ] = {}
 
 
 class Assignment(Placement, frozen=True):

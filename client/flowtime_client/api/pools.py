@@ -33,6 +33,7 @@ class PoolStatus(Struct, frozen=True):
     max_losses: int | None
     task_timeout: float | None
     rebalance: bool
+    sizing: Annotated[bool, Meta(description="Tasks are booked what their type really uses.")]
     now: Annotated[float, Meta(description="The time on the pool's clock.")]
     counts: Counts
     mean_flowtime: Annotated[float | None, Meta(description="Over finished workflows.")]
@@ -43,7 +44,10 @@ class PoolStatus(Struct, frozen=True):
     cost: Cost
     demand: Annotated[
         dict[str, float],
-        Meta(description="What ready tasks need, unless they are paused."),
+        Meta(description="What ready tasks would be booked, unless they are paused."),
+    ]
+    requested_demand: Annotated[
+        dict[str, float], Meta(description="What those tasks ask for. `sizing` may book less.")
     ]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from flowtime_client import limits
-from flowtime_client.api.assignments import WAITING_REASONS
+from flowtime_client.api.assignments import WAITING_REASONS, Used
 from flowtime_client.api.common import Amount, Body, Cost, NextCursor, as_changes
 
 OnFailure = Literal["continue", "cancel"]
@@ -68,6 +68,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     after: After = {}
     allow_failure: AllowFailure | UnsetType = UNSET
     exit_handler: ExitHandler | UnsetType = UNSET
+    used: Annotated[Used, Meta(description="For simulations. A pool ignores it.")] = {}
 
 
 TaskChange = as_changes(
@@ -159,6 +160,7 @@ class TaskStatus(
     reason: Annotated[str | None, Meta(description=f"Why a ready task waits: {WAITING_REASONS}")]
     detail: str | None
     last_failure: Failure | None = None
+    used: Annotated[Used, Meta(description="As its last attempt was reported.")] = {}
 
 
 class WorkflowSummary(Controls, frozen=True, kw_only=True):

@@ -32,6 +32,7 @@ def changed_tasks(
     changed = {}
     for spec in specs:
         place, task = places[spec.id], check_task(spec, places)
+        task = replace(task, used=None) if task.used else task
         if place >= count or task != workflow.task(place):
             changed[place] = task
     _check(workflow, changed)

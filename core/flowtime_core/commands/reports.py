@@ -6,7 +6,7 @@ observed attempt. Reports may come late or twice, so each gets a receipt and non
 it is malformed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -17,6 +17,7 @@ from flowtime_core.commands.endings import follow_up
 from flowtime_core.commands.next_attempt import book_next_attempts
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.attempt import OBSERVED, Assignment, Cause
+from flowtime_core.records.use import Use, read_use
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
 from flowtime_core.state.machine import Machine
@@ -40,6 +41,7 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     cause: Annotated[Cause, Meta(description="Why it failed.")] | None = None
     detail: Annotated[str, Meta(description="Text on the failure, up to 1 KiB.")] | None = None
     pause: Annotated[bool, Meta(description="The failed task waits until you unpause it.")] = False
+    used: Mapping[str, float] | None = None
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -72,6 +74,12 @@ def _check(place: int, report: Report) -> None:
         raise InvalidInputError(
             f"event {place} is `{report.type}`; only `failed` takes `cause`, `detail` and `pause`"
         )
+    if report.used:
+        if report.type != "finished" and report.type != "failed":
+            raise InvalidInputError(
+                f"event {place} is `{report.type}`; only `finished` and `failed` take `used`"
+            )
+        read_use(f"event {place}", report.used)
     if report.detail and (size := len(report.detail.encode())) > limits.MAX_DETAIL_BYTES:
         raise InvalidInputError(
             f"event {place} has a `detail` of {size:,} bytes; "
@@ -161,6 +169,7 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
             cause=report.cause,
             detail=report.detail,
             pause=report.pause,
+            used=_use_of(report),
         )
         context.emit(closed)
         follow_up(context, workflow, assignment.index)
@@ -188,6 +197,7 @@ def _on_unassigned(context: Context, report: Report, workflow: Workflow, task: i
             cause=report.cause,
             detail=report.detail,
             pause=report.pause,
+            used=_use_of(report),
         )
         context.emit(settled)
         follow_up(context, workflow, task)
@@ -237,6 +247,10 @@ def _output_of(report: Report) -> float | None:
     if report.type != "finished" or report.output_bytes is None:
         return None
     return float(round(report.output_bytes))
+
+
+def _use_of(report: Report) -> Use | None:
+    return Use(report.used.get("cpu"), report.used.get("memory")) if report.used else None
 
 
 def _reported_machine(context: Context, report: Report) -> Machine | None:

@@ -7,6 +7,7 @@ from flowtime_core.errors import InvariantError
 from flowtime_core.records.attempt import Revocation
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
+from flowtime_core.state.booking import least_booking
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import not_before
 
@@ -32,7 +33,11 @@ def verify_start(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflo
         and any(amount for _, amount in workflow.task(task).resources)
     ):
         fault = "it has no capacity for the task's resources"
-    elif pool.settings.dispatch == "hold" and not machine.has_room(workflow.task(task).resources):
+    elif proposal.booked and proposal.booked != least_booking(pool, workflow, task):
+        fault = "that is not the task's size"
+    elif pool.settings.dispatch == "hold" and not machine.has_room(
+        proposal.booked or workflow.task(task).resources
+    ):
         fault = "it has no room"
     else:
         return workflow

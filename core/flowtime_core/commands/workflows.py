@@ -32,6 +32,7 @@ def submit(
 ) -> tuple[Workflow, bool]:
     """Return the workflow and whether it is new. `key` must be alphanumeric and unused so far."""
     limits.check_id("workflow", id)
+    spec = spec.without_use if spec.has_use else spec
     places = tuple(sorted(spec.index_of[task] for task in paused))
     if known := context.find_workflow(id):
         if not known.was_submitted_as(spec, is_open, places):

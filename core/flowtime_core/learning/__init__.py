@@ -1,4 +1,4 @@
-"""What a pool learns from its reports: runtimes, machines' speeds and machines' health.
+"""What a pool learns from its reports: runtimes, sizes, machines' speeds and machines' health.
 
 A failure or an odd runtime may be the fault of the task or of the machine, and either may be mended
 tomorrow. So every conclusion here follows the same three rules.
@@ -12,6 +12,6 @@ tomorrow. So every conclusion here follows the same three rules.
   sends it a task on trial, after pauses that double. A machine with slow runs and nothing to
   compare them with has the type's next task sent elsewhere.
 
-`runtimes`, `speed` and `health` hold the records and the reasoning, and know nothing of the pool.
-`updates` applies them to a pool as attempts begin and end. The planner's `trials` acts on them.
+`runtimes`, `sizes`, `speed` and `health` hold the records and the reasoning, and know nothing of
+the pool. `updates` applies them as attempts begin and end. The planner's `trials` acts on them.
 """

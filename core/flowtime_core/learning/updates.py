@@ -1,10 +1,11 @@
-"""Updates a pool's runtimes, speeds and health as attempts begin and end."""
+"""Updates a pool's runtimes, sizes, speeds and health as attempts begin and end."""
 
 from msgspec.structs import replace
 
 from flowtime_core.learning.evidence import LIFETIME, is_off
 from flowtime_core.learning.health import Failure, Health, Trait, Verdict, traits_of
 from flowtime_core.learning.runtimes import NO_TYPE, LastRun, TypeRecord
+from flowtime_core.learning.sizes import use_key, was_held
 from flowtime_core.learning.speed import AS_DECLARED, OddRun, SpeedRecord
 from flowtime_core.records.attempt import OBSERVED, Assignment
 from flowtime_core.records.workflow import Workflow
@@ -52,13 +53,22 @@ def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Jo
     task_type = workflow.spec.types[done.index]
     undo.now_and_on_undo(pool.touch_type, task_type)
     pool.runtimes.learn_run(task_type, machine.spec.kind, run, undo)
-    if done.kind_run is None and not is_instant:
+    # A task that was held to its cores says nothing of its estimate or of its machine's speed.
+    if done.kind_run is None and not is_instant and not was_held(done):
         pool.runtimes.learn_error(done.runtime, run, undo)
         _compare_with_estimate(pool, workflow, done, run / done.speed, undo)
     if (runs := machine.speed_record.runs) and (done.started_at or 0.0) > (
         runs[-1].started_at + LIFETIME
     ):
         set_speed(pool, machine, AS_DECLARED, undo)
+
+
+def learn_use(pool: Pool, workflow: Workflow, ended: Assignment, undo: Journal) -> None:
+    task = workflow.task(ended.index)
+    key = use_key(task.type, task.resources)
+    pool.uses.learn(key, ended, undo)
+    if pool.settings.sizing:
+        undo.now_and_on_undo(pool.touch_size, key)
 
 
 def learn_from_failure(pool: Pool, workflow: Workflow, failed: Assignment, undo: Journal) -> None:

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.stored import Stored
+from flowtime_core.records.use import Use, cores_and_bytes
 
 RuntimeSource = Literal["given", "type_mean", "pool_mean", "default", "corrected"]
 AssignmentState = Literal[
@@ -77,7 +78,7 @@ class Assignment(Stored, gc=False):
     due: float = 0.0  # the expected finish, once it has a slot
     ended_at: float | None = None
     reason: RevokeReason | None = None
-    resources: Requests = ()
+    resources: Requests = ()  # what is booked
     fetch: float = 0.0  # seconds expected for fetching its inputs
     kind_run: float | None = None  # seconds on this kind of machine, in place of runtime / speed
     price: float = 0.0  # per second, for its share of the machine
@@ -90,6 +91,8 @@ class Assignment(Stored, gc=False):
     is_given_back: bool = False  # Its machine was at fault, so its task is not charged.
     is_start_reported: bool = False  # Otherwise `started_at` is when it reached a free slot.
     stopped_group: str = ""  # its workflow's group, since a stopping attempt can outlive that
+    requested: Requests | None = None  # the task's request, if `resources` are less than that
+    used: Use | None = None  # as its last report gave
 
     @property
     def duration(self) -> float:
@@ -119,9 +122,16 @@ class Assignment(Stored, gc=False):
         return "cancelled" if self.is_withdrawn else self.state
 
     @property
+    def outgrew_size(self) -> bool:
+        """Whether it ran out of memory while it was booked less memory than it requested."""
+        if self.cause != "out_of_memory" or self.requested is None:
+            return False
+        return cores_and_bytes(self.resources)[1] < cores_and_bytes(self.requested)[1]
+
+    @property
     def is_charged(self) -> bool:
         """Whether it used one of its task's `max_attempts`."""
-        return self.state == "failed" or self.reason == "timeout"
+        return (self.state == "failed" and not self.outgrew_size) or self.reason == "timeout"
 
     @property
     def is_loss(self) -> bool:

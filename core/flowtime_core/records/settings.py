@@ -40,6 +40,7 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_losses: Annotated[int, Meta(ge=1, le=MAX_ATTEMPTS)] | None = None
     task_timeout: Annotated[float, Meta(gt=0, le=MAX_RUNTIME)] | None = None
     rebalance: bool = False
+    sizing: bool = False
 
     def changed(self, changes: Mapping[str, object]) -> "PoolSettings":
         """These settings with `changes` made and checked."""

@@ -15,6 +15,7 @@ from msgspec import Struct
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.amounts import Requests, read_requests, write_amounts
+from flowtime_core.records.use import Use, read_use
 
 Given = TypeVar("Given")
 Checked = TypeVar("Checked")
@@ -46,6 +47,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     after: Mapping[str, str] | None = None  # a `Condition` by parent
     allow_failure: bool = False
     exit_handler: bool = False
+    used: Mapping[str, float] | None = None
 
 
 class Profile(Struct, frozen=True, cache_hash=True):
@@ -80,6 +82,7 @@ class Task(
     after: tuple[Condition | None, ...] = ()  # in the order of `parents`, or empty
     allow_failure: bool = False  # its own failure does not fail the workflow
     exit_handler: bool = False  # a failure before it fails the workflow even though it runs
+    used: Use | None = None  # what a simulation makes it use; a pool does not keep this
 
     @property
     def nominal_runtime(self) -> float | None:
@@ -119,6 +122,7 @@ class Task(
             after=_by_id(parents, self.after),
             allow_failure=self.allow_failure,
             exit_handler=self.exit_handler,
+            used=self.used.to_spec() if self.used else None,
         )
 
 
@@ -159,6 +163,7 @@ def check_task(spec: TaskSpec, places: Mapping[str, int]) -> Task:
         after=_by_parent(spec, "after", spec.after, parents, _condition),
         allow_failure=spec.allow_failure,
         exit_handler=spec.exit_handler,
+        used=read_use(_owner(spec), spec.used) if spec.used else None,
     )
 
 

@@ -81,6 +81,15 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
         return any(task.runtimes for task in self.tasks)
 
     @cached_property
+    def has_use(self) -> bool:
+        return any(task.used for task in self.tasks)
+
+    @cached_property
+    def without_use(self) -> "WorkflowSpec":
+        """The workflow as a pool keeps it, since a pool learns use only from reports."""
+        return self.with_column("used", [None] * len(self.tasks))
+
+    @cached_property
     def has_conditions(self) -> bool:
         return any(task.has_conditions for task in self.tasks)
 

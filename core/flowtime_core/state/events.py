@@ -12,6 +12,7 @@ from flowtime_core.records.attempt import Cause, Revocation, RevokeReason, Runti
 from flowtime_core.records.controls import Controls
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.settings import PoolSettings
+from flowtime_core.records.use import Use
 from flowtime_core.records.workflow import AddedTask, Workflow, WorkflowState
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
@@ -70,6 +71,7 @@ class Assigned(_Event, frozen=True, tag=7):
     kind_run: float | None = None
     price: float = 0.0
     default_cpu: int = 0  # the thousandths of a cpu for a task that names no resources
+    booked: Requests | None = None  # the task's size, if that is booked in place of its request
 
 
 class Started(_Event, frozen=True, tag=8):
@@ -88,6 +90,7 @@ class Closed(_Event, frozen=True, tag=9):
     cause: Cause | None = None
     detail: str | None = None
     pause: bool = False  # a failed task waits as paused
+    used: Use | None = None
 
 
 class StopRequested(_Event, frozen=True, tag=10):
@@ -155,6 +158,7 @@ class Settled(_Event, frozen=True, tag=18):
     cause: Cause | None = None
     detail: str | None = None
     pause: bool = False  # a failed task waits as paused
+    used: Use | None = None
 
 
 class Moved(_Event, frozen=True, tag=19):

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.learning.runtimes import RuntimeBook
+from flowtime_core.learning.sizes import UseBook, UseKey
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment, Revocation, RuntimeSource, workflow_key_of
 from flowtime_core.records.settings import DEFAULTS
@@ -36,13 +37,15 @@ class Changes(Struct):
     types: set[str | None] = set()
     corrections: bool = False  # some of those types have a new factor or comparison
     doubts: bool = False  # the set of machines that wait for a trial changed
+    sizes: set[UseKey] = set()
 
 
 class Outlook(Struct):
     """A cache for explaining why tasks wait. Any change to a task or a machine drops it."""
 
     asked_at: float = -inf  # when a call for assignments handed out all that it could
-    has_room: dict[Profile, bool] = {}  # whether some machine could start such a task
+    # Whether some machine could start such a task, with this booking.
+    has_room: dict[tuple[Profile, Requests], bool] = {}
 
 
 class Pool:
@@ -58,6 +61,7 @@ class Pool:
         self.totals = Totals()
         self.traffic = Traffic()
         self.runtimes = RuntimeBook()
+        self.uses = UseBook()
         self.unassigned_work = 0.0
         self.unannounced: tuple[Revocation, ...] = ()
         self.served: dict[str, int] = {}  # the last assignment of each group with live workflows
@@ -67,7 +71,8 @@ class Pool:
         self.assignments: dict[str, Assignment] = {}  # the open ones
         self.task_counts: dict[TaskState, int] = dict.fromkeys(TASK_STATES, 0)  # in live workflows
         self.group_sizes: Counter[str] = Counter()
-        self.ready_needs: Counter[Requests] = Counter()  # of ready tasks that are not paused
+        # The ready tasks that are not paused, by their type and their request.
+        self.ready_needs: Counter[tuple[str | None, Requests]] = Counter()
         self.retries: set[tuple[str, int]] = set()  # ready tasks with attempts, by key and place
         self.doubted: set[str] = set()  # machines that wait for a trial
         self.first_due = -inf  # no running task is due before this
@@ -142,6 +147,13 @@ class Pool:
         if self.changes is not None:
             self.changes.types.add(task_type)
             self.changes.corrections |= is_corrected
+
+    def touch_size(self, key: UseKey) -> None:
+        self._outlook = None
+        if (changes := self.changes) is not None:
+            changes.sizes.add(key)
+            if len(changes.sizes) > _MOST_STALE + len(self.uses.records):
+                self.changes = self.mirror = None
 
     def touch_doubts(self, id: str) -> None:
         """Call this after a machine's health or measured speed has changed."""

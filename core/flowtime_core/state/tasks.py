@@ -203,10 +203,11 @@ def _count_ready(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
 
 
 def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
-    if sign and task not in workflow.paused and (resources := workflow.task(task).resources):
-        pool.ready_needs[resources] += sign
-        if not pool.ready_needs[resources]:
-            del pool.ready_needs[resources]
+    if sign and task not in workflow.paused and (record := workflow.task(task)).resources:
+        need = (record.type, record.resources)
+        pool.ready_needs[need] += sign
+        if not pool.ready_needs[need]:
+            del pool.ready_needs[need]
 
 
 def _count_workflow(pool: Pool, workflow: Workflow, sign: int) -> None:

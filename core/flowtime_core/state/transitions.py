@@ -164,7 +164,7 @@ def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
 def _new_attempt(
     pool: Pool, workflow: Workflow, event: events.Assigned, speed: float, undo: Journal
 ) -> Assignment:
-    task = event.task
+    task, request = event.task, workflow.task(event.task).resources
     earlier = workflow.attempts.get(task, ())
     assignment = Assignment(
         assignment_id(workflow.key, task, len(earlier) + 1),
@@ -182,7 +182,8 @@ def _new_attempt(
         event.expected_finish,
         event.policy,
         event.model,
-        resources=workflow.task(task).resources or cpu_request(event.default_cpu),
+        resources=event.booked or request or cpu_request(event.default_cpu),
+        requested=request if event.booked else None,
         fetch=event.fetch,
         kind_run=event.kind_run,
         price=event.price,
@@ -210,14 +211,15 @@ def _relocate(pool: Pool, event: events.Moved, undo: Journal) -> None:
     moved = pool.machines[assignment.machine].release(assignment, pool.now, undo)
     _touch_queue(pool, assignment.machine, moved, undo)
     task = pool.workflows[assignment.workflow].task(assignment.index)
-    kind_run, price = machine.terms_for(task)
+    booked = assignment.resources if assignment.requested else task.resources
+    kind_run, price = machine.terms_for(task)[0], machine.spec.price_of(booked)
     changes = {
         "machine": event.machine,
         "policy": OBSERVED,
         "model": None,
         "started_at": None,
         "is_start_reported": False,
-        "resources": machine.spec.held_by(task.resources),
+        "resources": machine.spec.held_by(booked),
         "kind_run": kind_run,
         "price": price,
         "fetch": 0.0,
@@ -282,6 +284,9 @@ def _end_attempt(
         undo.set(attempt, "output_bytes", event.output_bytes)
     if event.state == "failed":
         _record_failure(pool, workflow, attempt, event, undo)
+    if event.used is not None or attempt.cause == "out_of_memory":
+        undo.set(attempt, "used", event.used)
+        updates.learn_use(pool, workflow, attempt, undo)
     if event.state == "finished":
         updates.learn_from_finish(pool, workflow, attempt, undo)
     elif attempt.is_charged:

@@ -1,12 +1,14 @@
 """Why a ready task is not handed out, and until when."""
 
+from collections import Counter
 from math import ceil, inf
 from typing import Literal
 
-from flowtime_core.records.amounts import ONE
+from flowtime_core.records.amounts import ONE, Requests
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.task import Profile
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.booking import is_sizing, least_booking, needs_its_request
 from flowtime_core.state.pool import Pool
 
 WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "paused"]
@@ -122,29 +124,44 @@ def why_waiting(
         return "limit", None
     asked_at = pool.outlook.asked_at
     was_asked |= asked_at > -inf and asked_at >= not_before(pool, workflow, task)
-    return "busy" if was_asked or not _has_room(pool, profile) else "limit", None
+    has_room = not was_asked and _has_room(pool, profile, least_booking(pool, workflow, task))
+    return "limit" if has_room else "busy", None
 
 
-def _has_room(pool: Pool, profile: Profile) -> bool:
+def _has_room(pool: Pool, profile: Profile, booking: Requests) -> bool:
     known = pool.outlook.has_room
-    if profile not in known:
+    if (profile, booking) not in known:
         eligible = pool.fleet.eligible(profile)
-        known[profile] = any(
-            eligible >> row & 1 and pool.machines[id].has_room(profile.resources)
+        known[profile, booking] = any(
+            eligible >> row & 1 and pool.machines[id].has_room(booking)
             for id, row in pool.fleet.row_of.items()
         )
-    return known[profile]
+    return known[profile, booking]
 
 
-def demand(pool: Pool) -> dict[str, int]:
-    """What the ready tasks that are not paused need, in thousandths of each resource."""
+def demand(pool: Pool, *, as_requested: bool = False) -> dict[str, int]:
+    """What the ready tasks that are not paused would be booked, in thousandths of each resource."""
+    needs = _sized_needs(pool) if is_sizing(pool) and not as_requested else pool.ready_needs
     total: dict[str, float] = {}
-    for resources, count in pool.ready_needs.items():
+    for (_, resources), count in needs.items():
         for name, amount in resources:
             total[name] = total.get(name, 0) + count * amount
     if pool.fleet.largest("cpu") and (count := _ready_without_resources(pool)):
         total["cpu"] = total.get("cpu", 0) + count * ONE
     return {name: ceil(round(amount, 6)) for name, amount in sorted(total.items())}
+
+
+def _sized_needs(pool: Pool) -> Counter[tuple[str | None, Requests]]:
+    needs = Counter[tuple[str | None, Requests]]()
+    for (task_type, request), count in pool.ready_needs.items():
+        needs[task_type, pool.uses.sized(task_type, request)] += count
+    for key, place in pool.retries:
+        workflow = pool.workflows_by_key[key]
+        if place not in workflow.paused and needs_its_request(workflow, place):
+            task = workflow.task(place)
+            needs[task.type, pool.uses.sized(task.type, task.resources)] -= 1
+            needs[task.type, task.resources] += 1
+    return needs
 
 
 def _ready_without_resources(pool: Pool) -> int:

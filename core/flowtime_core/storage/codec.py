@@ -9,11 +9,12 @@ changes and the version does not.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, field, msgpack
 
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.learning.health import Health
 from flowtime_core.learning.runtimes import RuntimeBook
+from flowtime_core.learning.sizes import UseBook
 from flowtime_core.learning.speed import SpeedRecord
 from flowtime_core.records.attempt import Assignment, Revocation, Usage
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
@@ -64,6 +65,7 @@ class _Checkpoint(Stored):
     unassigned_work: float
     unannounced: tuple[Revocation, ...]
     served: dict[str, int] = {}
+    uses: UseBook = field(default_factory=UseBook)
 
 
 _HEADER = bytes([FORMAT_VERSION])
@@ -100,6 +102,7 @@ def decode_checkpoint(data: bytes) -> Pool:
     pool.totals, pool.traffic, pool.runtimes = stored.totals, stored.traffic, stored.runtimes
     pool.unassigned_work, pool.unannounced = stored.unassigned_work, stored.unannounced
     pool.served = stored.served
+    pool.uses = stored.uses
     for facts in stored.machines:
         machine = Machine(facts.spec, facts.state, facts.number, facts.last_seen)
         machine.idle_since, machine.first_assignment = facts.idle_since, facts.first_assignment
@@ -153,6 +156,7 @@ def facts_of(pool: Pool) -> _Checkpoint:
         pool.unassigned_work,
         pool.unannounced,
         pool.served,
+        uses=pool.uses,
     )
 
 

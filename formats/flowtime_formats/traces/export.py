@@ -65,7 +65,13 @@ def _as_submitted(workflow: Workflow) -> WorkflowSpec:
     if None in spec.nominal_runtimes:
         both = zip(spec.runtimes, as_measured(workflow).runtimes, strict=True)
         spec = spec.with_column("runtime", (ran if given is None else given for given, ran in both))
-    return _with_implied_parents(_with_outputs(spec, workflow), workflow)
+    return _with_implied_parents(_with_outputs(_with_use(spec, workflow), workflow), workflow)
+
+
+def _with_use(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
+    lasts = (attempts[-1] for attempts in workflow.attempts.values())
+    used = {last.index: last.used for last in lasts if last.used and last.state == "finished"}
+    return spec.with_column("used", map(used.get, range(len(spec.ids)))) if used else spec
 
 
 def _with_outputs(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
@@ -115,7 +121,7 @@ def _with_skips(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
     for place, task in enumerate(spec.tasks):
         if place in skipped:
             task = replace(task, runtime=0.0, runtimes=(), input_bytes=(), max_attempts=None)
-            task = replace(task, requires=(), avoids=(), resources=())
+            task = replace(task, requires=(), avoids=(), resources=(), used=None)
         edges = zip(task.parents, task.input_bytes, strict=False)
         sizes = tuple(None if parent in skipped else size for parent, size in edges)
         tasks.append(replace(task, input_bytes=sizes))

@@ -1,0 +1,27 @@
+"""What a ready task is booked when its pool sizes it.
+
+The planner decides whether to size a task, since it books the request while the pool has room to
+spare. The amounts come from here.
+"""
+
+from flowtime_core.records.amounts import Requests
+from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.pool import Pool
+
+
+def is_sizing(pool: Pool) -> bool:
+    """Where no machine has a capacity, a smaller booking would gain nothing."""
+    return pool.settings.sizing and bool(pool.fleet.with_capacity)
+
+
+def needs_its_request(workflow: Workflow, task: int) -> bool:
+    """A task that has ever run out of memory is not sized again."""
+    return any(attempt.cause == "out_of_memory" for attempt in workflow.attempts.get(task, ()))
+
+
+def least_booking(pool: Pool, workflow: Workflow, task: int) -> Requests:
+    """Give the task's size, or its request if it may not be sized."""
+    record = workflow.task(task)
+    if not is_sizing(pool) or needs_its_request(workflow, task):
+        return record.resources
+    return pool.uses.sized(record.type, record.resources)
