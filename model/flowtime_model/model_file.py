@@ -147,9 +147,8 @@ def _about(metadata: dict[str, str]) -> dict[str, Any]:
         )
     sorts = about.setdefault("left_to_rule", _UNKNOWN_TO_FORMAT_1 if version == 1 else [])
     if not isinstance(sorts, list) or any(sort not in list(DECISION_KINDS) for sort in sorts):
-        raise BadModelError(
-            f"its left_to_rule {quoted(sorts)} is not a list of {', '.join(DECISION_KINDS)}"
-        )
+        known = ", ".join(DECISION_KINDS)
+        raise BadModelError(f"its left_to_rule {quoted(sorts)} is not a list of {known}")
     if not isinstance(about.get("recipe"), dict):
         raise BadModelError("it does not record its recipe")
     return about

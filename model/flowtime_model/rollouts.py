@@ -1,4 +1,4 @@
-"""A scenario on the planner's `play`, which is many times faster than driving the core."""
+"""Runs a scenario as a planner `Rollout`, which is many times faster than driving the core."""
 
 import time
 
@@ -18,7 +18,7 @@ from flowtime_simulator.simulation import LocalScheduler
 def rollout_of(
     scenario: Scenario, *, by_arrival: bool = False, keep_spans: bool = False
 ) -> Rollout:
-    """Of the disturbances, only noise is played. A missing runtime counts as 0."""
+    """Build a scenario's rollout. Noise is the only disturbance, and a missing runtime is 0."""
     trace, fleet, dispatch, order, disturbances, settings = scenario
     if not disturbances.is_only_noise:
         raise InvalidInputError("`play` has no failures, losses or missing runtimes")
@@ -26,9 +26,8 @@ def rollout_of(
     began = min(arrival.at for arrival in trace)
     for machine in fleet:
         scheduler.put_machine(began, machine, "up")
-    return Rollout(
-        scheduler.pool, future_workflows(scenario), by_arrival=by_arrival, keep_spans=keep_spans
-    )
+    future = future_workflows(scenario)
+    return Rollout(scheduler.pool, future, by_arrival=by_arrival, keep_spans=keep_spans)
 
 
 def future_workflows(scenario: Scenario, delay: float = 0.0) -> list[FutureWorkflow]:
@@ -52,15 +51,14 @@ def cost_of(
 
 
 def run(scenario: Scenario, planner: Planner, keep_spans: bool = False) -> Result:
-    """What `simulate` gives, from `play` wherever that can do the same."""
+    """Return the same result as `simulate`, from a rollout wherever that can give it."""
     trace, fleet, dispatch, order, disturbances, settings = scenario
     if not can_be_played(scenario):
         scheduler = LocalScheduler(planner, dispatch, order, settings=settings)
         return Orchestrator(trace, fleet, scheduler, disturbances, keep_spans=keep_spans).run()
     started = time.perf_counter()
-    played = rollout_of(scenario, by_arrival=planner.by_arrival, keep_spans=keep_spans).play(
-        planner
-    )
+    rollout = rollout_of(scenario, by_arrival=planner.by_arrival, keep_spans=keep_spans)
+    played = rollout.play(planner)
     deciders = {planner.rule: played.fallbacks} if played.fallbacks else {}
     if own := played.decisions - played.fallbacks:
         deciders[planner.name] = own

@@ -1,8 +1,8 @@
-"""All forecasting and choosing, compiled. Internal: no name here is public.
+"""The compiled planner, which makes every forecast and placement. No name here is public.
 
 The planner works on a `State`: tables of tasks, workflows and machines. It is a cache of a pool,
-which `mirror` loads and keeps up to date, and all that it decides follows from the pool's facts.
-So a state that is loaded afresh decides as one that has lived through every event.
+which `mirror` loads and keeps up to date. Every decision follows from the pool's facts alone, so a
+state that is loaded afresh decides the same as one that has followed every event.
 
 `plan` is one call for assignments. It takes each ready task through four stages:
 
@@ -11,10 +11,8 @@ So a state that is loaded afresh decides as one that has lived through every eve
     score    rules.py, actor/         which of those is best
     reserve  queues.py, timelines.py  book that machine, now or for when it has room
 
-The service hands the proposals to the core, which checks and records them (`policy`). Training,
-the gate and `compare` use `play` in its place: an event loop around the same `plan` (`rollout`).
+`policy` hands the proposals to the core, which checks and records them. Training, the gate and
+`compare` skip the core and run a `Rollout`, which is an event loop around the same `plan`.
 
-Importing `plan`, `play` or anything that uses them compiles them, or loads them from the cache.
+Importing `plan` or `play` compiles them. docs/planner.md has the rules for compiled code.
 """
-
-__all__: list[str] = []

@@ -9,12 +9,7 @@ RULE_CODES = POOL_RULES | PAPER_RULES | {"kube": KUBE}
 
 SLACK_TERMS = ("delay", "lateness", "fast_machine", "data", "price", "scarcity")
 
-# The sorts of decision that a model may leave to `slack`, as bits.
-CAPACITIES, DATA, KINDS, PRICES, SCARCITY = (1 << bit for bit in range(5))
-DECISION_KINDS = {
-    "capacities": CAPACITIES,
-    "data": DATA,
-    "kinds": KINDS,
-    "prices": PRICES,
-    "scarcity": SCARCITY,
-}
+# The kinds of decision that a model may leave to `slack`, as bits.
+_KINDS = ("capacities", "data", "kinds", "prices", "scarcity")
+DECISION_KINDS = {name: 1 << bit for bit, name in enumerate(_KINDS)}
+CAPACITIES, DATA, KINDS, PRICES, SCARCITY = DECISION_KINDS.values()

@@ -12,7 +12,7 @@ _LATER, _NOW, _NEAR_DATA, _CHEAP, _UNWANTED, _SMALL, _ROOMY, _CRITERIA = range(8
 
 @compiled
 def gather(s: State, task: TaskRow) -> None:
-    """Fill `s.candidates` from the scored offers, fastest first. `call.choice` is the rule's."""
+    """Fill `s.candidates` from the scored offers, and set `call.choice` to the rule's choice."""
     call, count = s.call, 0
     call.choice = rules.best_offer(s)
     _scan_tiers(s, task)
@@ -76,11 +76,10 @@ def _count_places(s: State, task: TaskRow, row: int) -> None:
 def _differ(s: State, task: TaskRow, criterion: int) -> bool:
     pool = s.pool
     if criterion == _LATER:
-        return not task.attempts  # one that is moved or retried has lost time already
+        return not task.attempts  # a moved or retried task has lost time already
     if criterion == _NOW:
-        return s.offers[s.call.choice].start > pool.now and (
-            pool.has_capacities or pool.has_bandwidths
-        )
+        waits = s.offers[s.call.choice].start > pool.now
+        return waits and (pool.has_capacities or pool.has_bandwidths)
     if criterion == _NEAR_DATA:
         return pool.has_bandwidths
     if criterion == _CHEAP:
@@ -92,13 +91,13 @@ def _differ(s: State, task: TaskRow, criterion: int) -> bool:
 
 @compiled
 def _best(s: State, task: TaskRow, criterion: int) -> int:
-    """The offer that is lowest in this criterion, and then by the rule."""
+    """Return the offer that is lowest by this criterion. The rule's score breaks ties."""
     rule_choice = s.offers[s.call.choice]
     best, tier = s.call.choice, s.machines[rule_choice.machine].tier
     lowest = inf if criterion == _LATER else _measure(s, task, rule_choice, criterion)
     for at in range(s.call.offers):
         offer = s.offers[at]
-        if criterion == _LATER:  # it leaves the rule's machine for another task
+        if criterion == _LATER:  # a later start leaves the rule's machine for another task
             is_later = offer.start > rule_choice.start and s.machines[offer.machine].tier == tier
             measure = 0.0 if is_later else inf
         else:
@@ -119,10 +118,6 @@ def _measure(s: State, task: TaskRow, offer: Offer, criterion: int) -> float:
         return scarcity.pressure(s, machine)
     if offer.start > s.pool.now:
         return inf
-    return (
-        machine.max_tasks
-        if criterion == _SMALL
-        else -machine.free_tasks
-        if criterion == _ROOMY
-        else 0.0
-    )
+    if criterion == _ROOMY:
+        return -machine.free_tasks
+    return machine.max_tasks if criterion == _SMALL else 0.0

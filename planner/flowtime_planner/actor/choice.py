@@ -1,4 +1,4 @@
-"""The actor's turn: it scores a few candidates, and takes the best or draws one."""
+"""Lets the actor decide: it scores a few candidates, and takes the best or samples one."""
 
 from math import exp, isfinite
 
@@ -16,7 +16,7 @@ _MOST_HELD_BY_ACTOR = 2
 
 @compiled
 def must_wait(s: State) -> bool:
-    """Whether the task must wait, behind others that do. The rule forecasts where it will run."""
+    """Whether the task can only wait behind others. The rule then stands in, to save time."""
     if s.call.held < _MOST_HELD_BY_ACTOR:
         return False
     for at in range(s.call.offers):  # noqa: SIM110, as numba has no generators
@@ -27,7 +27,7 @@ def must_wait(s: State) -> bool:
 
 @compiled
 def choose(s: State, task: TaskRow) -> bool:
-    """Whether the actor made the choice. If not, the rule must."""
+    """Ask the actor, and return whether it chose. If it did not, the rule must."""
     call, policy = s.call, s.policy
     answers = policy.is_actor and not (policy.left_to_rule and _is_left_to_rule(s, task))
     if not (answers or policy.observes):
@@ -54,7 +54,7 @@ def choose(s: State, task: TaskRow) -> bool:
 
 @compiled
 def _is_left_to_rule(s: State, task: TaskRow) -> bool:
-    """Whether the decision is of a sort that the model knows nothing of, or is behind on."""
+    """Whether the model's file leaves this kind of decision to the rule."""
     pool, left = s.pool, s.policy.left_to_rule
     if pool.has_scarce and left & names.SCARCITY:
         for at in range(s.call.offers):
@@ -67,22 +67,21 @@ def _is_left_to_rule(s: State, task: TaskRow) -> bool:
 
 @compiled
 def _draw(s: State, task: TaskRow, best: int) -> int:
-    """A candidate from the softmax of the scores."""
+    """Sample a candidate from the softmax of the negated scores."""
     call, temperature, lowest, total = s.call, s.policy.temperature, np.float64(s.scores[best]), 0.0
     for c in range(call.candidates):
         total += exp((lowest - s.scores[c]) / temperature)
-    left, picked = _uniform(s, task) * total, best
+    left = _uniform(s, task) * total
     for c in range(call.candidates):
         left -= exp((lowest - s.scores[c]) / temperature)
         if left < 0:
-            picked = c
-            break
-    return picked
+            return c
+    return best
 
 
 @compiled
 def _uniform(s: State, task: TaskRow) -> float:
-    """A number in [0, 1) that any process gives for this attempt at this task. It is SplitMix64."""
+    """Hash this attempt at this task to a number in [0, 1) by SplitMix64, so that runs repeat."""
     workflow, mixed = s.workflows[task.workflow], np.uint64(s.pool.salt)
     for part in (workflow.number, s.call.task - workflow.first, task.attempts):
         mixed += np.uint64(part) + np.uint64(0x9E3779B97F4A7C15)

@@ -25,7 +25,7 @@ def scaled(ratio: float) -> np.float32:
 
 @compiled
 def units(s: State) -> tuple[float, float]:
-    """The task's own time and a tenth of the pool's. Neither is 0, whatever the runtimes."""
+    """Return the task's run and a tenth of the typical critical path, at top speed and never 0."""
     pool_unit = max(0.1 * s.pool.typical_path / s.pool.top_speed, 1e-30)
     return s.call.runtime / s.pool.top_speed + 0.01 * pool_unit, pool_unit
 
@@ -62,21 +62,21 @@ def describe(s: State, task: TaskRow) -> None:
 
 @compiled
 def _measure_power(s: State) -> None:
-    """With capacities, the pool's power depends on how much room its live tasks take."""
+    """Set `call.power`. With capacities, it depends on how much room the live tasks take."""
     pool, call, work, area = s.pool, s.call, 0, 0
     call.power, call.ready = pool.power, 0
     for at in range(pool.profiles):
         profile = s.profiles[at]
         call.ready += profile.ready
         work += profile.work
-        area += int(profile.work * (profile.weight / WHOLE) * pool.up)  # whole, for any order
+        area += int(profile.work * (profile.weight / WHOLE) * pool.up)  # an int sums in any order
     if pool.has_capacities and area:
         call.power = pool.speeds * work / area
 
 
 @compiled
 def _work_left(s: State, workflow: WorkflowRow) -> float:
-    """The seconds that the whole pool would take for its unassigned tasks."""
+    """Return the seconds that the whole pool would take for the workflow's unassigned tasks."""
     if not s.pool.has_capacities:
         return workflow.unassigned_work / s.pool.power
     return workflow.area / WHOLE_AREA * workflow.total_work * s.pool.up / s.pool.speeds

@@ -68,7 +68,7 @@ def _add_linked(s: State, task: TaskRow, skipped: int, count: int, size: int) ->
 
 @compiled
 def _add_with_data(s: State, child: TaskRow, size: int) -> int:
-    """Its other parents, and where they are."""
+    """Add the child's other parents, with their edges' bytes and their machines."""
     links, first = s.links[child.links + child.child_count :], s.workflows[child.workflow].first
     for link in range(min(s.policy.neighbours, child.parent_count)):
         near = first + links[link].target

@@ -24,25 +24,15 @@ from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.rows import Table
 from flowtime_planner.tables.state import State
 
-(
-    _SKIP,
-    _FROM_CANDIDATE,
-    _FROM_SHARED,
-    _HIDDEN_BIAS,
-    _MIDDLE,
-    _MIDDLE_BIAS,
-    _OUT,
-    _OUT_BIAS,
-    _FROM_GRAPH,
-    _GAT1,
-    _GAT1_ATTENTION,  # a node's part as a source, followed by its part as a target
-    _,
-    _GAT1_BIAS,
-    _GAT2,
-    _GAT2_ATTENTION,
-    _,
-    _GAT2_BIAS,
-) = OFFSETS.values()
+_SKIP, _FROM_CANDIDATE = OFFSETS["skip.weight"], OFFSETS["from_candidate.weight"]
+_FROM_SHARED, _HIDDEN_BIAS = OFFSETS["from_shared.weight"], OFFSETS["from_shared.bias"]
+_MIDDLE, _MIDDLE_BIAS = OFFSETS["middle.weight"], OFFSETS["middle.bias"]
+_OUT, _OUT_BIAS = OFFSETS["out.weight"], OFFSETS["out.bias"]
+_FROM_GRAPH = OFFSETS["from_graph.weight"]
+_GAT1, _GAT1_BIAS = OFFSETS["gat1.lin.weight"], OFFSETS["gat1.bias"]
+_GAT2, _GAT2_BIAS = OFFSETS["gat2.lin.weight"], OFFSETS["gat2.bias"]
+# Each `att_src` is followed by its `att_dst`, so one offset finds both.
+_GAT1_ATTENTION, _GAT2_ATTENTION = OFFSETS["gat1.att_src"], OFFSETS["gat2.att_src"]
 
 _ZERO, _ONE = np.float32(0.0), np.float32(1.0)
 _ATTENTION_SLOPE = np.float32(0.2)
@@ -85,7 +75,7 @@ def _project(s: State, node: int) -> None:
 
 @compiled
 def _embed(s: State, c: int) -> None:
-    """The focused task's embedding in one candidate's graph, after two GAT layers."""
+    """Compute the focused task's embedding in one candidate's graph, through two GAT layers."""
     weights, count = s.weights, s.call.candidates
     children = s.call.branches - count
     for node in range(count, count + s.bounds[children] * s.pool.has_bandwidths):
@@ -124,7 +114,7 @@ def _add_attention_terms(attention: Vectors, projected: Vectors) -> None:
 
 @compiled
 def _attend(bias: Vectors, nodes: Vectors, sources: Table[int], count: int, out: Vectors) -> None:
-    """One node's output, after ReLU. The node itself is the first of its `sources`."""
+    """Write one node's output, after ReLU, to `out`. The node is the first of its `sources`."""
     target, highest = nodes[sources[0] * PROJECTED + _AS_TARGET], np.float32(-np.inf)
     for i in range(count):
         highest = max(highest, _leaky(nodes[sources[i] * PROJECTED + _AS_SOURCE] + target))

@@ -9,7 +9,7 @@ from flowtime_planner.tables.rows import Float32s, Row
 
 
 class CandidateFeatures(Row):
-    """Of the task on one machine. A time is in the task's unit, unless it says `in_pool`."""
+    """Features of the task on one machine. `features.units` gives the two units of time."""
 
     wait: np.float32
     speed: np.float32
@@ -34,10 +34,10 @@ class CandidateFeatures(Row):
     kept: np.float32  # what the task's children would not have to fetch
     price: np.float32
     scarcity: np.float32
-    share: np.float32  # of the machine
+    share: np.float32  # the share of the machine that the task takes
     room_left: np.float32  # negative if the task does not fit yet
     machine_size: np.float32
-    gives_way: np.float32  # to the next workflow, which the rest describe
+    gives_way: np.float32  # 1 to let the next workflow go first; `rival_*` describe that one
     rival_work: np.float32
     rival_path: np.float32
     rival_spare: np.float32
@@ -46,7 +46,7 @@ class CandidateFeatures(Row):
 
 
 class SharedFeatures(Row):
-    """The same for every candidate."""
+    """Features that are the same for every candidate."""
 
     runtime_in_pool: np.float32
     tail_in_pool: np.float32
@@ -77,7 +77,7 @@ class SharedFeatures(Row):
 
 
 class NodeFeatures(Row):
-    """Of a task in the graph."""
+    """Features of one task in the graph. The focused task is the one being placed."""
 
     is_focus: np.float32
     is_assigned: np.float32
@@ -145,17 +145,17 @@ HEAD_WEIGHTS = OFFSETS["from_graph.weight"]  # how many come before the graph's
 
 
 def most_nodes(neighbours: int) -> int:
-    """In the pruned graphs of one decision."""
+    """Return the most nodes that the pruned graphs of one decision can have."""
     return neighbours * (1 + 2 * neighbours) + MAX_CANDIDATES * (3 + neighbours)
 
 
 def scratch_length(neighbours: int) -> int:
-    """For the kernel's sums."""
+    """Return how many floats of working space the kernel needs."""
     return 3 * HIDDEN + WIDTH + PROJECTED * (most_nodes(neighbours) + 2 * (neighbours + 2))
 
 
 def tensors_of(weights: Float32s) -> dict[str, Float32s]:
-    """Views of the flat vector, by name. In it a matrix lies column by column, for the kernel."""
+    """Return named views of the flat vector, which stores each matrix column by column."""
     return {
         name: weights[OFFSETS[name] : OFFSETS[name] + math.prod(shape)].reshape(shape, order="F")
         for name, shape in TENSORS.items()

@@ -1,7 +1,7 @@
-"""The network's few vector operations as single instructions: plain loops take five times as long.
+"""The network's vector operations, as SIMD instructions. Plain loops take five times as long.
 
-They work on the first `width` numbers of tables of float32, or of records that hold only those.
-Sizes must be constants, and nothing is checked.
+Each works on the first `width` numbers of a table of float32, or of a record of float32 fields.
+Sizes must be constants, and no bounds are checked. See docs/planner.md.
 """
 
 from collections.abc import Callable
@@ -49,7 +49,7 @@ class _Vectors:
 
 
 def _intrinsic(write: Callable[..., Any], *kinds: Any, gives: Any = types.void) -> Any:
-    """An intrinsic whose last argument is the width. `write` gets tables as pointers."""
+    """Define an intrinsic whose last argument is the width. `write` gets tables as pointers."""
     if not isinstance(kinds[-1], types.IntegerLiteral):
         return None
 

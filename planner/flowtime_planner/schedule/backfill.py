@@ -1,7 +1,7 @@
-"""What a task that is kept back claims, in a pool with capacities.
+"""Makes the reservations of held-back tasks, in a pool with capacities.
 
-It reserves its place on a machine's timeline, and later tasks may only fit around that place. No
-reservation outlives its call, so all of this is worked out afresh from the running tasks.
+A held-back task reserves room on a machine's timeline, and later tasks may only fit around that. No
+reservation outlives its call, so each call works them out afresh from the running tasks.
 
 A reservation has slipped when it waits for a task that is overdue. The estimates on that machine
 have then proved wrong, and the next task to be backfilled could overrun too. So the reservation
@@ -26,7 +26,7 @@ def reset(s: State) -> None:
 
 @compiled
 def claim(s: State, task: TaskRow, offer: Offer) -> None:
-    """Keep the task in hand its place on the machine of this offer."""
+    """Reserve room for the current task on the machine of this offer."""
     machine = s.machines[offer.machine]
     if machine.has_capacity:
         nearer = _nearer_slipped_offer(s, task, offer)
@@ -70,7 +70,7 @@ def _nearer_slipped_offer(s: State, task: TaskRow, chosen: Offer) -> int:
 
 @compiled
 def _shortfall(s: State, task: TaskRow, row: int) -> float:
-    """The largest share of any of its needs that the task lacks on this machine now."""
+    """Return the largest share of any of its needs that the task lacks on this machine now."""
     count, lacking = s.pool.resources, 0.0
     for resource in range(count):
         need = cost.need(s, task.profile, row, resource)
@@ -81,7 +81,7 @@ def _shortfall(s: State, task: TaskRow, row: int) -> float:
 
 @compiled
 def _count_contender(s: State) -> None:
-    """Bound the call's work by machine, so that a backlog for some takes nothing from others."""
+    """Count a held-back task against each machine that it may use, to limit waits by machine."""
     end = s.pool.machines
     row = next_bit(s.allowed, 0, end)
     while row < end:

@@ -15,7 +15,7 @@ _MOST_PARENTS_COMPARED = 32
 
 @compiled
 def estimate(s: State, task: TaskRow) -> float:
-    """Its runtime at speed 1, as best known now."""
+    """Return the task's runtime at speed 1, as best known now."""
     known = s.types[task.type]
     if not isnan(task.given):
         return task.given * known.factor
@@ -29,7 +29,7 @@ def varies_by_kind(s: State, task: TaskRow) -> bool:
 
 @compiled
 def kind_run(s: State, task: TaskRow, machine: MachineRow, truly: bool) -> float:
-    """Its seconds on this kind of machine, as given or else as measured, or NaN."""
+    """Return the task's given or else measured seconds on this kind of machine, or NaN."""
     first = task.links + task.child_count + task.parent_count + truly * task.kind_count
     for link in range(first, first + task.kind_count):
         if s.links[link].target == machine.kind:
@@ -49,44 +49,44 @@ def run_time(runtime: float, on_kind: float, speed: float) -> float:
 
 @compiled
 def duration(task: TaskRow, speed: float) -> float:
-    """How long an assigned task is expected to hold its slot."""
+    """Return how long an assigned task is expected to occupy its slot."""
     return task.fetch + run_time(task.estimate, task.kind_run, speed)
 
 
 @compiled
 def grace(task: TaskRow) -> float:
-    """The least extra time that a task is given once it is overdue."""
+    """Return the least extra time that a task is given once it is overdue."""
     return OVERDUE_SHARE * duration(task, task.speed)
 
 
 @compiled
 def revised_due(task: TaskRow, now: float) -> float:
-    """An overdue task needs its grace, or as long again as it has overrun."""
+    """Return when a task should end. An overdue one gets the longer of its overrun and grace."""
     return task.due if task.due >= now else now + max(grace(task), now - task.due)
 
 
 @compiled
 def just_after(now: float) -> float:
-    """A taken slot must lose a tie with an idle one, even if its task should take no time."""
+    """Return a time just after now, so that a busy slot always loses a tie with an idle one."""
     return now + max(1e-9, now * 1e-15)
 
 
 @compiled
 def default_cpu(s: State, profile: int, row: int) -> int:
-    """The cpu that such a task would hold on this machine because it names no resources."""
+    """Return the cpu that this machine books for the profile if that names no resources."""
     return s.machines[row].default_cpu if s.profiles[profile].names_nothing else 0
 
 
 @compiled
 def need(s: State, profile: int, row: int, resource: int) -> int:
-    """What such a task would hold of a resource on this machine."""
+    """Return how much of a resource a task of this profile would take on this machine."""
     named = s.needs[profile * s.pool.resources + resource]
     return named + default_cpu(s, profile, row) if resource == CPU else named
 
 
 @compiled
 def machine_share(s: State, profile: int, row: int) -> float:
-    """The largest share that such a task holds of the machine's slots or of any resource."""
+    """Return the largest share that such a task takes of the machine's slots or any resource."""
     share, count = 1.0 / s.machines[row].slots, s.pool.resources
     for resource in range(count):
         capacity = s.capacities[row * count + resource]
@@ -97,13 +97,13 @@ def machine_share(s: State, profile: int, row: int) -> float:
 
 @compiled
 def price(s: State, task: TaskRow, row: int) -> float:
-    """Of a second of the task on this machine."""
+    """Return the price of running the task on this machine for one second."""
     return s.machines[row].price * machine_share(s, task.profile, row)
 
 
 @compiled
 def area(s: State, task: TaskRow) -> int:
-    """Its runtime times its share of the pool, as a part of its workflow's work, on all of it."""
+    """Return runtime times share of the pool, as a fixed-point fraction of the workflow's work."""
     total = s.workflows[task.workflow].total_work
     share = s.profiles[task.profile].weight / WHOLE
     return int(task.runtime / total * share * WHOLE_AREA) if total else 0
@@ -116,7 +116,7 @@ def edge_bytes(link: Link, parent: TaskRow) -> float:
 
 @compiled
 def locate_inputs(s: State, task: TaskRow) -> float:
-    """Add to `local_bytes` what its parents left on each machine, and give the bytes of all."""
+    """Add each parent's output to its machine's `local_bytes`, and return the total bytes."""
     first, total = s.workflows[task.workflow].first, 0.0
     parents = s.links[task.links + task.child_count :]
     for link in range(task.parent_count):

@@ -1,4 +1,4 @@
-"""The decision at which a call has paused, as Python reads it. It holds until the call goes on."""
+"""A view from Python of the decision at which a call has paused. It is valid until that resumes."""
 
 from typing import Any, NamedTuple
 
@@ -16,10 +16,10 @@ class Observation(NamedTuple):
     """The actor's input."""
 
     rows: list[int]  # the candidates, as rows of the fleet
-    own: Float32s  # for each candidate, its features and then the shared ones
+    own: Float32s  # for each candidate, its own features and then the shared ones
     nodes: Float32s
     bounds: Ints
-    hosts: Ints  # a node `is_here` for the candidates on this machine
+    hosts: Ints  # each node's machine, which sets `is_here` for a candidate on the same one
 
 
 class Decision:
@@ -32,17 +32,17 @@ class Decision:
 
     @property
     def offers(self) -> NDArray[Any]:
-        """`Offer`s, with the rule's scores if a rule chose."""
+        """The `Offer` rows, with the rule's scores. Under the actor, the rule is `slack`."""
         return self.state.arrays["offers"][: self.state.call.offers]
 
     @property
     def candidates(self) -> Ints:
-        """Places among the offers. Like the rest below, only if the actor chose or observed."""
+        """The candidates' indices among the offers, if the actor chose or observed."""
         return self.state.arrays["candidates"][: self.state.call.candidates]
 
     @property
     def scores(self) -> Float32s:
-        """The actor's, for each candidate; lower is better."""
+        """The actor's score for each candidate, if it chose. Lower is better."""
         return self.state.arrays["scores"][: self.state.call.candidates].copy()
 
     def slack_terms(self) -> list[dict[str, float]]:
@@ -53,9 +53,8 @@ class Decision:
         terms = s.reserve("terms", s.call.offers * width)[: s.call.offers * width]
         terms.fill(0.0)
         plan.record_terms(s)
-        return [
-            dict(zip(SLACK_TERMS, row, strict=True)) for row in terms.reshape(-1, width).tolist()
-        ]
+        rows = terms.reshape(-1, width).tolist()
+        return [dict(zip(SLACK_TERMS, row, strict=True)) for row in rows]
 
     def observation(self) -> Observation:
         arrays, count = self.state.arrays, int(self.state.call.candidates)

@@ -1,4 +1,8 @@
-"""Which machines a task may use in this call, and whether any could take it now."""
+"""Finds which machines a task may use in this call, and whether any could take it now.
+
+Sets of machines are bit sets. `allow` fills `s.allowed` from the task's profile, and preferences
+then narrow it. A call ends early once no profile of a ready task is schedulable.
+"""
 
 from math import inf
 
@@ -11,14 +15,14 @@ from flowtime_planner.tables.state import NONE, MachineRow, ProfileRow, State, T
 _LARGEST = 2**62
 _ROUNDING = 1.000001
 
-# A machine has stayed up since the task was first tried; differs from those that it left; has
-# finished its last task; or, where none has, is far down the order that a policy would follow.
+# Tests for `_prefer_safer`: the machine has stayed up since the task was first tried; it is unlike
+# those that the task left; its last task succeeded; it is no faster than the mean.
 _STEADY, _UNLIKE, _PROVEN, _SLOWER = range(4)
 
 
 @compiled
 def start_call(s: State) -> None:
-    """Find the open machines, and the profiles of ready tasks that one of them could take."""
+    """Find the machines with room, and the profiles of ready tasks that they could take."""
     pool, call = s.pool, s.call
     call.version += 1
     if pool.has_capacities:
@@ -42,7 +46,7 @@ def start_call(s: State) -> None:
 
 @compiled
 def refresh_machine(s: State, row: int) -> None:
-    """After a machine was given a task, or reserved."""
+    """Update the sets of machines after this one was given a task or reserved."""
     if s.pool.has_failures:
         _refresh_health(s, s.machines[row], row)
     if s.pool.hold:
@@ -72,7 +76,7 @@ def refresh_profile(s: State, at: int) -> None:
 
 @compiled
 def mark_unschedulable(s: State, profile: ProfileRow) -> None:
-    """No more of these tasks will be placed in this call."""
+    """Place no more tasks of this profile in this call."""
     if profile.longest >= 0:
         profile.longest = -1.0
         s.call.schedulable -= 1
@@ -90,14 +94,14 @@ def allow(s: State, profile: ProfileRow) -> None:
 
 @compiled
 def avoid_failures(s: State, task: TaskRow) -> None:
-    """Narrow `s.allowed` for a task that has been tried: see the core's `waiting` for how long."""
+    """Keep a retried task off the machines that it left. The core's `waiting` says for how long."""
     pool, avoided = s.pool, s.avoided[task.avoided :]
     if pool.now < task.declined_until:
         _leave_out(s.allowed, avoided, task.declined_count)
     if pool.hold and pool.now >= task.avoids_until:
         return
     left = avoided[task.declined_count :]
-    for count in (task.avoided_count - task.declined_count, 1):  # all that it left, or the last
+    for count in (task.avoided_count - task.declined_count, 1):  # avoid all, or else the last
         for word in range(pool.words):
             s.narrowed[word] = -1
         _leave_out(s.narrowed, left, min(count, task.avoided_count - task.declined_count))
@@ -111,10 +115,7 @@ def avoid_failures(s: State, task: TaskRow) -> None:
 
 @compiled
 def _prefer_safer(s: State, task: TaskRow, left: Table[int]) -> None:
-    """The policy has chosen badly twice, and its next choice may well have the same fault.
-
-    So among the machines that have room, prefer those that pass each test in turn, if any do.
-    """
+    """After two bad machines, the policy's next choice may share their fault, so prefer others."""
     for test in (_STEADY, _UNLIKE, _PROVEN, _SLOWER):
         for word in range(s.pool.words):
             s.narrowed[word], rows = 0, s.allowed[word] & s.with_room[word]
@@ -153,19 +154,17 @@ def _leave_out(machines: Table[int], rows: Table[int], count: int) -> None:
 
 @compiled
 def prefer(s: State, preferred: Table[int]) -> bool:
-    """Allow only these, if any of them is allowed."""
-    found = 0
-    for word in range(s.pool.words):
-        found |= s.allowed[word] & preferred[word]
+    """Narrow `s.allowed` to these machines unless that leaves none, and return whether it did."""
+    found = allows_any(s, preferred)
     if found:
         for word in range(s.pool.words):
             s.allowed[word] &= preferred[word]
-    return found != 0
+    return found
 
 
 @compiled
 def _refresh_health(s: State, machine: MachineRow, row: int) -> None:
-    """One that is set aside is given a single task, on trial, when its time has come."""
+    """A machine that is set aside becomes usable again at the time of its trial."""
     set_bit(s.not_set_aside, row, s.pool.now >= machine.trial_at)
     set_bit(s.last_succeeded, row, not machine.has_failed)
 

@@ -1,6 +1,6 @@
-"""Offers that no pool's policy should take, in a pool with capacities.
+"""Drops the offers that no policy should take, in a pool with capacities.
 
-They are dropped before anything is scored, so this binds the actor as it does the rules.
+They are dropped before anything is scored, so this binds the actor as well as the rules.
 """
 
 from math import inf
@@ -27,10 +27,7 @@ def drop_offers(s: State, task: TaskRow) -> None:
 
 @compiled
 def _drop_crowded(s: State, task: TaskRow) -> None:
-    """A task that holds no cpu fits anywhere on paper, but in truth it shares a core.
-
-    Of the machines with a task for each core, only those where it would run fastest are kept.
-    """
+    """A task with no cpu still shares a core, so keep a full machine only if it is fastest."""
     call, fastest, kept = s.call, inf, 0
     for at in range(call.offers):
         offer = s.offers[at]
@@ -47,7 +44,7 @@ def _drop_crowded(s: State, task: TaskRow) -> None:
 
 @compiled
 def _sharers(s: State, task: TaskRow, offer: Offer) -> int:
-    """With how many other tasks this one would share a core."""
+    """Return how many other tasks this one would share a core with."""
     machine = s.machines[offer.machine]
     if not machine.has_capacity or cost.default_cpu(s, task.profile, offer.machine):
         return 0
@@ -83,7 +80,7 @@ def _drop_scarce(s: State, task: TaskRow) -> None:
 
 @compiled
 def _expense(s: State, task: TaskRow, offer: Offer, now: float) -> float:
-    """The seconds until the task would finish, plus those that its price counts as."""
+    """Return the seconds until the task would finish, plus those that its price counts as."""
     seconds, weight = offer.finish - now, s.pool.cost_weight
     if weight:
         seconds += weight * cost.price(s, task, offer.machine) * (offer.fetch + offer.run)

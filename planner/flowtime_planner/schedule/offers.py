@@ -1,4 +1,4 @@
-"""When each allowed machine would start and finish the task in hand."""
+"""Works out when each allowed machine would start and finish the current task."""
 
 from math import inf, nan
 
@@ -10,15 +10,13 @@ from flowtime_planner.tables.state import MachineRow, State, TaskRow, WorkflowRo
 
 @compiled
 def gather(s: State, task: TaskRow, may_wait: bool) -> None:
-    """Fill `s.offers`, in the order of the machines. Unless it `may_wait`, all start now."""
+    """Fill `s.offers` in the order of the machines. Without `may_wait`, every offer starts now."""
     pool, call = s.pool, s.call
     runtime, now = call.runtime, pool.now
     inputs = cost.locate_inputs(s, task) if pool.has_bandwidths else 0.0
     count, best, has_kinds = 0, inf, cost.varies_by_kind(s, task)
     for word in range(pool.words):
-        rows = s.allowed[word] & (
-            s.with_room[word] | s.reservable[word] if may_wait else s.with_room[word]
-        )
+        rows = s.allowed[word] & (s.with_room[word] | (s.reservable[word] if may_wait else 0))
         while rows:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
@@ -50,7 +48,7 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
 
 @compiled
 def _spread(s: State) -> None:
-    """Tasks of no runtime delay nothing on paper, so of the first offers keep the least queued."""
+    """Keep the shortest queues among the earliest offers, or tasks of no runtime would pile up."""
     call, shortest, kept = s.call, inf, 0
     for at in range(call.offers):
         if s.offers[at].finish == call.best_finish:
@@ -70,5 +68,5 @@ def _rounds(machine: MachineRow) -> float:
 
 @compiled
 def earliest_end(s: State, workflow: WorkflowRow) -> float:
-    """When the workflow ends if all that is not yet assigned runs at once, at top speed."""
+    """Return the workflow's end if each unassigned task ran at top speed with no wait."""
     return max(workflow.bound, workflow.submitted_at + workflow.critical_path / s.pool.top_speed)

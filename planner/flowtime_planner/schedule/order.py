@@ -1,8 +1,8 @@
-"""Which ready task is next.
+"""Chooses which ready task is next.
 
-Workflows with ready tasks are in one queue, sorted by group, priority, sort key and arrival. A
-call walks it with a heap of cursors, one at the head of each group, and stops as early as it can.
-A workflow that changes is noted, and moves in the line when the next walk begins.
+Workflows with ready tasks are in one queue, sorted by group, priority, sort key and arrival. A call
+walks it with a heap of cursors, which starts with one for each group, so the call's time depends
+only on the tasks that it visits. A changed workflow is marked dirty, and the next walk re-sorts it.
 """
 
 from math import inf
@@ -17,9 +17,9 @@ from flowtime_planner.tables.state import NONE, READY, State, TaskRow, WorkflowR
 
 # Under `hold`, each second that a workflow has waited counts as this much less work, at speed 1.
 AGEING = 0.25
-# With capacities, as this much less area, in seconds of a whole machine.
+# With capacities, it counts as this much less area, in seconds of a whole machine.
 AREA_AGEING = 0.1
-_MOST_GIVING_WAY = 6  # in one call
+_MOST_GIVING_WAY = 6  # times in one call
 
 
 @compiled
@@ -49,7 +49,7 @@ def start_walk(s: State) -> None:
         if s.tasks[call.only_task].status == READY:
             _push(s, call.only_task, NONE)
     elif call.only_workflow != NONE:
-        _push_from(s, s.workflows[call.only_workflow], 0, NONE)
+        _push_first(s, s.workflows[call.only_workflow], NONE)
     elif pool.by_arrival:
         for at in range(pool.queued_workflows):
             _push_all(s, s.workflows[s.workflow_queue[at]])
@@ -57,13 +57,13 @@ def start_walk(s: State) -> None:
         call.is_fair = _group_at(s, 0) != _group_at(s, pool.queued_workflows - 1)
         at = 0
         while at < pool.queued_workflows:
-            _push_from(s, s.workflows[s.workflow_queue[at]], 0, at + 1)
+            _push_first(s, s.workflows[s.workflow_queue[at]], at + 1)
             at = _next_group(s, at) if call.is_fair else pool.queued_workflows
 
 
 @compiled
 def next_task(s: State) -> int:
-    """The walk's next task, or NONE."""
+    """Return the row of the walk's next task, or NONE."""
     call = s.call
     while call.cursors:
         top = s.cursors[0]
@@ -72,36 +72,32 @@ def next_task(s: State) -> int:
         workflow = s.workflows[task.workflow]
         if call.is_fair and served != s.groups[workflow.group].served:
             call.cursors = heaps.pop(s.cursors, call.cursors)
-            _push(s, row, following)  # its group has been given more since
+            _push(s, row, following)  # its group's share has changed since it was pushed
             continue
         if following != NONE:
             s.groups[workflow.group].upcoming = following
         goes_on = call.only_task == NONE and not (s.pool.by_arrival and call.only_workflow == NONE)
         sibling = _first_ready(s, workflow, task.position + 1) if goes_on else NONE
-        if (
-            sibling != NONE and s.pool.hold
-        ):  # a workflow's tasks share its sort_key, so it stays first
+        if sibling != NONE and s.pool.hold:  # the sibling has the same key, so it is still first
             top.row, top.following = sibling, NONE
         else:
             call.cursors = heaps.pop(s.cursors, call.cursors)
             if sibling != NONE:
                 _push(s, sibling, NONE)
-        if (
-            goes_on
-            and 0 <= following < s.pool.queued_workflows
-            and _group_at(s, following) == workflow.group
-        ):
-            _push_from(s, s.workflows[s.workflow_queue[following]], 0, following + 1)
+        has_next = goes_on and 0 <= following < s.pool.queued_workflows
+        if has_next and _group_at(s, following) == workflow.group:
+            _push_first(s, s.workflows[s.workflow_queue[following]], following + 1)
         return row
     return NONE
 
 
 @compiled
 def rival(s: State, workflow: WorkflowRow) -> int:
-    """The first ready task of the workflow that the actor may let go before this one, or NONE.
+    """Return the first ready task of the workflow that the actor may let go first, or NONE.
 
-    That is the next of its group and priority, unless this one has waited so long that it would
-    sort_key even if the other had no work left. So ageing bounds a wait as it does for the rule.
+    That is the next workflow of the same group and priority, unless this one has waited so long
+    that it would be ahead even if the other had no work left. So ageing bounds waits under the
+    actor too.
     """
     pool, call, at = s.pool, s.call, s.groups[workflow.group].upcoming
     if not pool.hold or pool.by_arrival or call.only_workflow != NONE:
@@ -117,7 +113,7 @@ def rival(s: State, workflow: WorkflowRow) -> int:
 
 @compiled
 def give_way(s: State) -> None:
-    """Put the task in hand, and the rest of its workflow, just behind the `rival`."""
+    """Move the current task, and the rest of its workflow, to just behind the `rival`."""
     call, row = s.call, s.tasks[s.call.task].workflow
     if s.tasks[s.cursors[0].row].workflow == row:
         call.cursors = heaps.pop(s.cursors, call.cursors)
@@ -148,7 +144,7 @@ def _requeue_dirty(s: State) -> None:
 
 @compiled
 def _sort_key(s: State, workflow: WorkflowRow) -> float:
-    """Waiting lowers every workflow's sort_key at the same rate, so only arrivals differ."""
+    """Ageing lowers all keys at the same rate, so the key can use the fixed time of arrival."""
     pool = s.pool
     if not pool.hold:
         return _rank_key(s, s.tasks[_first_ready(s, workflow, 0)])
@@ -207,15 +203,15 @@ def _first_ready(s: State, workflow: WorkflowRow, position: int) -> int:
 
 
 @compiled
-def _push_from(s: State, workflow: WorkflowRow, position: int, following: int) -> None:
-    row = _first_ready(s, workflow, position)
+def _push_first(s: State, workflow: WorkflowRow, following: int) -> None:
+    row = _first_ready(s, workflow, 0)
     if row != NONE:
         _push(s, row, following)
 
 
 @compiled
 def _push(s: State, row: int, following: int) -> None:
-    """`following` is where in the line to go on from once this cursor has been reached."""
+    """Add a cursor for a task. When it is reached, the walk also visits position `following`."""
     call, task = s.call, s.tasks[row]
     workflow = s.workflows[task.workflow]
     if following != NONE:

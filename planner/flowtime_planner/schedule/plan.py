@@ -1,10 +1,11 @@
 """One call for assignments.
 
 Under `queue` every ready task joins its best machine. Under `hold` a task is placed only if that
-machine can start it now. Otherwise it is kept back and counted against the machine, so that later
-tasks fit around it.
+machine can start it now. Otherwise it is held back and reserves the machine, so that later tasks
+fit around it.
 
-A call can stop and be taken up again: to let Python lengthen a table, or to show it a decision.
+All progress is in `s.call`, so a call can return to Python and be resumed. It does that when a
+table must grow (NEEDS_ROOM), or to show a decision before acting on it (PAUSED).
 """
 
 from flowtime_planner.actor import choice
@@ -29,7 +30,7 @@ from flowtime_planner.tables.tasks import move
 DONE, PAUSED, NEEDS_ROOM = range(3)
 
 # Without capacities: once a call has decided on this many tasks that may use the same machines,
-# each further one that is kept back ends the call for its profile.
+# each further one that is held back ends the call for its profile.
 HOLD_LOOKAHEAD = 256
 USAGE_MEMORY = 0.9
 
@@ -61,7 +62,7 @@ def forecast(s: State) -> None:
 
 @entry
 def plan(s: State) -> int:
-    """Go on with the call, and add to `s.proposals`."""
+    """Continue the call, add its placements to `s.proposals`, and return why it stopped."""
     call = s.call
     while True:
         if call.task != NONE:
@@ -96,7 +97,7 @@ def plan(s: State) -> int:
 
 @entry
 def list_waiting(s: State, most: int) -> int:
-    """Just after `begin`: fill `s.waiting` with the first ready tasks, and give how many."""
+    """Fill `s.waiting` with the first ready tasks, and return how many. Call `begin` first."""
     order.start_walk(s)
     for count in range(most):
         row = order.next_task(s)
@@ -110,7 +111,7 @@ def list_waiting(s: State, most: int) -> int:
 
 @entry
 def price(s: State, machine: int) -> float:
-    """Of a second of the task in hand on this machine."""
+    """Return the price of running the current task on this machine for one second."""
     return cost.price(s, s.tasks[s.call.task], machine)
 
 
@@ -202,9 +203,8 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
 def _record_usage(machine: MachineRow, seconds: float, finish: float, selectivity: float) -> None:
     machine.work = USAGE_MEMORY * machine.work + seconds
     machine.constrained_work = USAGE_MEMORY * machine.constrained_work + seconds * selectivity
-    machine.span = USAGE_MEMORY * machine.span + machine.slots * max(
-        0.0, finish - machine.busy_until
-    )
+    extension = max(0.0, finish - machine.busy_until)
+    machine.span = USAGE_MEMORY * machine.span + machine.slots * extension
     machine.busy_until = max(machine.busy_until, finish)
 
 

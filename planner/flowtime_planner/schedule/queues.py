@@ -1,7 +1,7 @@
-"""When a machine with no capacity could start one more task.
+"""Forecasts when a machine with no capacity could start one more task.
 
-Its forecast is a heap of lanes: when each slot is free of the whole queue. After those lanes comes
-a copy for the present call, in which overdue tasks are given longer and held tasks are counted.
+The forecast is a heap of lanes, one for each slot: the time when that slot is free of the whole
+queue. A second heap follows it, in which this call extends overdue tasks and counts held-back ones.
 """
 
 from math import inf
@@ -12,13 +12,13 @@ from flowtime_planner.tables.heaps import sift_down
 from flowtime_planner.tables.rows import Table
 from flowtime_planner.tables.state import NONE, MachineRow, State
 
-# A longer queue behind an overdue task is shifted as a whole, so that a call costs the same.
+# A longer queue behind an overdue task is shifted as a whole, to bound a call's time.
 _LONGEST_EXACT = 16
 
 
 @compiled
 def refresh_start(s: State, machine: MachineRow) -> None:
-    """Set `machine.start`."""
+    """Set `machine.start`, and drop the machine's reservations."""
     now, machine.is_reserved = s.pool.now, False
     if machine.occupants < machine.slots:
         machine.start = now
@@ -38,7 +38,7 @@ def refresh_start(s: State, machine: MachineRow) -> None:
 
 @compiled
 def extend(s: State, machine: MachineRow, seconds: float) -> float:
-    """Count one more task in a forecast that was up to date, and give that task's finish."""
+    """Add one task to an up-to-date forecast, and return that task's finish."""
     lanes = s.times[machine.steps :]
     finish = lanes[0] + seconds
     sift_down(lanes, machine.slots, 0, finish)
@@ -48,7 +48,7 @@ def extend(s: State, machine: MachineRow, seconds: float) -> float:
 
 @compiled
 def reserve(s: State, machine: MachineRow, seconds: float) -> None:
-    """Count a task that is kept back against the busy machine that it waits for."""
+    """Count a held-back task against the busy machine that it waits for."""
     lanes = s.times[machine.steps + machine.slots :]
     if not machine.is_reserved:
         machine.is_reserved = True
@@ -84,7 +84,7 @@ def _fill_lanes(s: State, machine: MachineRow, lanes: Table[float], now: float) 
         if lane:
             lane -= 1
             sift_down(lanes, machine.slots, lane, due)
-        elif due > lanes[0]:  # with more running than it has slots, only the last to end free one
+        elif due > lanes[0]:  # on an overfull machine, only the last tasks to end free a slot
             sift_down(lanes, machine.slots, 0, due)
         row = task.before
     row = machine.first_queued

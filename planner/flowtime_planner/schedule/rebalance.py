@@ -1,7 +1,7 @@
-"""Queued tasks that should move: the rule prefers another machine, and it is clearly sooner.
+"""Finds queued tasks to move, because the rule prefers a machine that is clearly sooner.
 
-Tasks are taken from the back of the queue that will last longest. Those that are moved are planned
-again as any ready task is, and keep off the machine that they left.
+Tasks are taken from the back of the queue that will last longest. A moved task is planned again
+like any ready task, and keeps off the machine that it left.
 """
 
 from math import inf
@@ -9,17 +9,17 @@ from math import inf
 from flowtime_planner.schedule import cost, eligible, offers, rules, trials
 from flowtime_planner.schedule.plan import forecast
 from flowtime_planner.tables.compiler import compile_entries, compiled, entry
-from flowtime_planner.tables.state import NONE, MachineRow, Offer, State, TaskRow
+from flowtime_planner.tables.state import NONE, MachineRow, State, TaskRow
 
-CLEARLY_SOONER = 0.75  # of the time that the task has left where it is
+CLEARLY_SOONER = 0.75  # as a share of the time that the task would take where it is
 LEAST_GAIN = 1.0
-_MOST_ATTEMPTS = 8  # so that no task goes to and fro
-_MOST_KEPT = 16  # once this many have been looked at and left, the rest are too
+_MOST_ATTEMPTS = 8  # this stops a task from moving back and forth
+_MOST_KEPT = 16  # the search ends once this many tasks have been left where they are
 
 
 @entry
 def find_moves(s: State, limit: int) -> int:
-    """Just after `plan.begin`: fill `s.waiting` with them, and give how many."""
+    """Fill `s.waiting` with the tasks to move, and return how many. Call `plan.begin` first."""
     forecast(s)
     for row in range(s.pool.machines):
         machine = s.machines[row]
@@ -72,14 +72,8 @@ def _finds_better(s: State, task: TaskRow, machine: MachineRow, seconds: float) 
     is_safer = trials.fails(s, task, task.machine) and not trials.fails(s, task, offer.machine)
     if offer.machine == task.machine or not (is_sooner or is_safer):
         return False
-    _expect(other, offer)
+    other.start += (offer.fetch + offer.run) / other.slots  # an estimate, until it is placed
     return True
-
-
-@compiled
-def _expect(machine: MachineRow, offer: Offer) -> None:
-    """Roughly, since the task is placed for real only later."""
-    machine.start += (offer.fetch + offer.run) / machine.slots
 
 
 compile_entries()

@@ -8,7 +8,7 @@ from math import inf
 from flowtime_planner.names import EST, KUBE, PEFT, SLACK, SLACK_TERMS
 from flowtime_planner.schedule import cost, scarcity
 from flowtime_planner.tables.compiler import compiled
-from flowtime_planner.tables.state import CPU, MEMORY, MachineRow, Offer, State, TaskRow
+from flowtime_planner.tables.state import CPU, MEMORY, Offer, State, TaskRow
 
 LATENESS_WEIGHT = 0.1
 FAST_MACHINE_WEIGHT = 0.3
@@ -85,7 +85,8 @@ def score(s: State, task: TaskRow) -> None:
     for at in range(s.call.offers):
         offer = s.offers[at]
         machine = s.machines[offer.machine]
-        start = _start(s, offer, machine)
+        is_idle = offer.start == s.pool.now and machine.occupants < machine.slots
+        start = machine.idle_since if s.policy.from_last_finish and is_idle else offer.start
         if rule == KUBE:
             offer.score = -_room_left(s, task, offer.machine)
         elif rule == EST:
@@ -109,10 +110,8 @@ def best_offer(s: State) -> int:
 @compiled
 def _wins_tie(s: State, offer: Offer, other: Offer) -> bool:
     if s.policy.rule == EST:
-        mine, theirs = (
-            offer.score + (offer.fetch + offer.run),
-            other.score + (other.fetch + other.run),
-        )
+        mine = offer.score + (offer.fetch + offer.run)
+        theirs = other.score + (other.fetch + other.run)
         if mine != theirs:
             return mine < theirs
     if not s.pool.has_capacities or s.policy.rule == KUBE:
@@ -122,14 +121,8 @@ def _wins_tie(s: State, offer: Offer, other: Offer) -> bool:
 
 
 @compiled
-def _start(s: State, offer: Offer, machine: MachineRow) -> float:
-    is_idle = offer.start == s.pool.now and machine.occupants < machine.slots
-    return machine.idle_since if s.policy.from_last_finish and is_idle else offer.start
-
-
-@compiled
 def _room_left(s: State, task: TaskRow, row: int) -> float:
-    """The mean free share of cores and memory after this task, or else that of the slots."""
+    """Return the mean free share of cores and memory after this task, or else that of the slots."""
     machine, count = s.machines[row], s.pool.resources
     total, counted = 0.0, 0
     for resource in (CPU, MEMORY):

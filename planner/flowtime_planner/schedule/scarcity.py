@@ -1,7 +1,7 @@
-"""How much a machine is wanted by tasks that have few others to choose from.
+"""Measures how much a machine is needed by tasks that have few other machines.
 
-That is the work of such live tasks, spread over the machines that each may use, and the share of
-the machine's recent time that went to such tasks.
+The measure adds two things: the live work of such tasks, spread over the machines that each may
+use, and the share of the machine's recent time that went to such tasks.
 """
 
 from flowtime_planner.schedule.cost import WHOLE
@@ -10,7 +10,7 @@ from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import MachineRow, State
 
 _LIVE_WEIGHT = 0.03
-_TICKS = 1024  # to a millisecond; whole numbers, so that sums do not depend on their order
+_TICKS = 1024  # per millisecond; sums of whole ticks do not depend on their order
 _MOST_DEMAND = 2.0**44
 
 
@@ -38,7 +38,7 @@ def refresh_demand(s: State) -> None:
 
 @compiled
 def pressure(s: State, machine: MachineRow) -> float:
-    """From 0, where no choosy task needs the machine, towards 1."""
+    """Return 0 if no constrained task needs the machine, and nearer 1 the more they do."""
     pool = s.pool
     live = machine.demand / (1000 * _TICKS * max(pool.typical_path, 1e-30))
     spent, busy_until = _really_spent(machine)

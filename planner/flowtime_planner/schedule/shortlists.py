@@ -1,8 +1,8 @@
-"""On a large pool whose machines differ only in speed, most need not be looked at.
+"""Spares a decision most machines of a large pool whose machines differ only in speed.
 
-Of the machines of one speed, no policy prefers any but the two that start soonest and the first
-that starts after the soonest. So only they make offers. The actor's features sum over all machines,
-so the others are kept as sums. A list is made again only when one of its machines has changed.
+Among machines of one speed, a policy can prefer only the two that start soonest, or the first that
+starts later than the soonest. So only those make offers. The actor's features sum over all
+machines, so the others are kept as sums. A list is rebuilt only when one of its machines changes.
 """
 
 from math import inf
@@ -23,9 +23,8 @@ def narrow(s: State, task: TaskRow) -> None:
         return
     if policy.pauses or policy.from_last_finish or policy.rule == KUBE:
         return
-    if cost.varies_by_kind(s, task) or not s.call.runtime:
-        return
-    if not s.masks[s.profiles[task.profile].mask].share:
+    fits_nowhere = not s.masks[s.profiles[task.profile].mask].share
+    if cost.varies_by_kind(s, task) or not s.call.runtime or fits_nowhere:
         return
     s.call.summed_shortlists = pool.shortlists
     for word in range(pool.words):

@@ -1,7 +1,7 @@
-"""When a machine with a capacity has room for a task.
+"""Forecasts when a machine with a capacity has room for a task.
 
-Its forecast is a list of steps: a time, and what is free from then on. The first step is now. It
-follows from the occupants' expected ends and from this call's reservations.
+The forecast is a list of steps: a time, and what is free from then on. The first step is now. The
+others follow from the occupants' expected ends and from this call's reservations.
 """
 
 from math import inf
@@ -27,7 +27,7 @@ def fits(need: Table[int], default_cpu: int, room: Table[int], resources: int) -
 
 @compiled
 def earliest(s: State, row: int, profile: int, seconds: float) -> float:
-    """The first time from which such a task fits for so long, or infinity."""
+    """Return the first time from which such a task fits for `seconds`, or infinity."""
     machine, now, count = s.machines[row], s.pool.now, s.pool.resources
     need, cpu = s.needs[profile * count :], cost.default_cpu(s, profile, row)
     if not machine.is_reserved and fits(need, cpu, s.free[row * count :], count):
@@ -43,14 +43,14 @@ def earliest(s: State, row: int, profile: int, seconds: float) -> float:
             start = inf
         elif start == inf:
             start = now if step == machine.steps else max(s.times[step], just_after(now))
-            if not machine.is_reserved:  # so room only grows
+            if not machine.is_reserved:  # with no reservation, room only grows
                 break
     return start
 
 
 @compiled
 def longest_now(s: State, row: int, profile: int) -> float:
-    """For how long such a task could run if it started now; negative if it could not start."""
+    """Return how long such a task could run if it started now, or -1 if it could not start."""
     machine, now, count = s.machines[row], s.pool.now, s.pool.resources
     need, cpu = s.needs[profile * count :], cost.default_cpu(s, profile, row)
     if not fits(need, cpu, s.free[row * count :], count):
@@ -90,7 +90,7 @@ def reserve(s: State, row: int, profile: int, start: float, finish: float) -> No
 
 @compiled
 def _allowance(task: TaskRow, now: float) -> float:
-    """An overdue task's overrun, rounded up in doubling steps so that a timeline lasts."""
+    """Return a task's overrun, rounded up by doubling so that the timeline is seldom rebuilt."""
     extra = max(grace(task), _LEAST_GRACE)
     while task.due + extra < now:
         extra *= 2
@@ -127,9 +127,10 @@ def _rebuild(s: State, machine: MachineRow, row: int) -> None:
 
 @compiled
 def _list_changes(s: State, machine: MachineRow, row: int) -> int:
-    """Fill `s.sorting` with when each profile's needs are freed (1) or taken (-1).
+    """Fill the heap `s.sorting` with the times at which room is freed or taken.
 
-    An entry's `number` is the default cpu that goes with those needs.
+    An entry's `row` is a profile, `tie` is 1 to free or -1 to take, and `number` is the default
+    cpu.
     """
     changes, size, now = s.sorting, 0, s.pool.now
     machine.valid_from, machine.valid_until = -inf, inf
@@ -148,7 +149,6 @@ def _list_changes(s: State, machine: MachineRow, row: int) -> int:
         one = s.reservations[row * MAX_RESERVATIONS + (at >> 1)]
         time, sign = (one.finish, 1) if at & 1 else (one.start, -1)
         cpu = cost.default_cpu(s, one.profile, row)
-        size = heaps.push(
-            changes, size, heaps.new_entry(changes, size, time, cpu, sign, one.profile)
-        )
+        change = heaps.new_entry(changes, size, time, cpu, sign, one.profile)
+        size = heaps.push(changes, size, change)
     return size

@@ -14,7 +14,7 @@ from flowtime_planner.tables.state import NONE, Doubt, State, TaskRow
 # cost little. Any task will do after the longest rest. Both grow with each trial.
 _REST_PER_SECOND = 10.0
 _LONGEST_REST = 1800.0
-_SHORTEST_TRIAL = 2.0  # a run within a second of its estimate shows nothing
+_SHORTEST_TRIAL = 2.0  # seconds; a shorter run is too noisy to show a machine's speed
 
 
 @compiled
@@ -23,7 +23,8 @@ def avoid_doubted(s: State, task: TaskRow) -> bool:
     is_narrowed = False
     for at in range(s.pool.doubts):
         doubt = s.doubts[at]
-        if s.pool.now < doubt.trial_at and _is_partial(doubt) and _concerns(s, doubt, task):
+        is_partial = doubt.type != NONE or doubt.need != 0  # `eligible.allow` deals with the rest
+        if s.pool.now < doubt.trial_at and is_partial and _concerns(s, doubt, task):
             if not is_narrowed:
                 for word in range(s.pool.words):
                     s.narrowed[word] = -1
@@ -58,7 +59,7 @@ def steer(s: State, task: TaskRow) -> bool:
 
 @compiled
 def note_placement(s: State, task: TaskRow) -> None:
-    """One task serves as the trial or the comparison, so the rest of this call sends no other."""
+    """Note that this task is the trial or the comparison, so that the call sends no other."""
     if s.types[task.type].compare_with != task.machine:
         s.types[task.type].compare_with = NONE
     is_trial = False
@@ -84,12 +85,6 @@ def fails(s: State, task: TaskRow, machine: int) -> bool:
         if doubt.machine == machine and not doubt.backoff and _concerns(s, doubt, task):
             return True
     return False
-
-
-@compiled
-def _is_partial(doubt: Doubt) -> bool:
-    """A machine that fails all tasks is left out earlier, by `State.not_set_aside`."""
-    return doubt.type != NONE or doubt.need != 0
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""When a pool's live workflows will end, if nothing more arrives and all goes as estimated."""
+"""Forecasts when live workflows will end, if nothing more arrives and estimates are right."""
 
 from math import isnan
 
@@ -11,7 +11,7 @@ from flowtime_planner.tables.state import NONE
 
 
 class Forecast:
-    """Making one copies the pool's mirror. `ends` then needs no pool, and may run in a thread."""
+    """Copies the pool's mirror, so that `ends` needs no pool and can run in another thread."""
 
     def __init__(self, pool: Pool, planner: Planner, now: float | None = None) -> None:
         mirror = mirror_of(pool)
@@ -23,7 +23,7 @@ class Forecast:
         s.make_room()
 
     def ends(self) -> dict[str, float]:
-        """By id, of the tasks known so far. One with a task that fits no machine is left out."""
+        """Return each workflow's end by id, leaving out any with a task that fits no machine."""
         s = self._state
         play.resume(s)
         plan.begin(s, play.CALL_LIMIT, NONE, NONE, False)

@@ -1,7 +1,7 @@
-"""Run a state forward: tasks end, workflows arrive, and each event is followed by a call.
+"""Runs a state forward in time: tasks end, workflows arrive, and a call follows each event.
 
-It does what the simulator's orchestrator and the core do together, in the same order and with the
-same sums, and a test holds the two equal. Nothing fails in it.
+It does the work of the simulator's orchestrator and the core, in the same order and with the same
+sums, and a test checks that the two agree. No task or machine fails in it.
 """
 
 from math import inf, isnan
@@ -27,7 +27,7 @@ CALL_LIMIT = 256
 
 @entry
 def play(s: State, until: float) -> int:
-    """Go on until nothing is left to happen by that time, or until `plan` stops."""
+    """Run until no event is left by the time `until`, or until `plan` pauses or needs room."""
     run, call = s.run, s.call
     while True:
         while run.is_calling:
@@ -59,7 +59,7 @@ def play(s: State, until: float) -> int:
 
 @entry
 def resume(s: State) -> None:
-    """Make a pool's state playable: running tasks end when they are expected to."""
+    """Prepare a pool's state for `play`. Its running tasks will end when they are expected to."""
     for at in range(s.pool.workflows):
         workflow = s.workflows[at]
         for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
@@ -159,7 +159,7 @@ def _release_children(s: State, workflow: WorkflowRow, row: int) -> None:
 
 @compiled
 def _learn_error(s: State, task: TaskRow) -> None:
-    """As the core does. It learns nothing else, unless estimates are `CLEARLY_OFF` or missing."""
+    """Update the error of estimates as the core does. `play` learns no runtimes or speeds."""
     pool = s.pool
     run = max(0.0, pool.now - task.started_at - task.fetch) * task.speed
     longer = max(task.estimate, run)

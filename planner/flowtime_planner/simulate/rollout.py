@@ -1,4 +1,4 @@
-"""A pool and the workflows that will arrive at it, ready to be played."""
+"""Simulates a pool, and the workflows that will arrive at it, under any policy."""
 
 from collections.abc import Iterator, Sequence
 from math import inf, nan
@@ -21,7 +21,7 @@ from flowtime_planner.tables.mirror import Mirror
 from flowtime_planner.tables.rows import Floats, dtype_of
 from flowtime_planner.tables.state import BLOCKED, NONE, ArrivalRow, State
 
-# Playing changes none of these, so copies share them, and a copy costs what the live work does.
+# Playing changes none of these, so copies share them and need to copy only the live work.
 _FIXED = frozenset(
     {"static_tasks", "static_links", "arrivals", "weights", "needs", "mask_bits", "capacities"}
 )
@@ -34,16 +34,16 @@ class FutureWorkflow(NamedTuple):
 
 
 class RolloutResult(NamedTuple):
-    flowtimes: Floats  # of the pool's live workflows, then the future; NaN if one did not end
+    flowtimes: Floats  # of the live workflows, then the future ones; NaN if one did not end
     makespan: float  # from the pool's present to the last task's end
     cost: float
     decisions: int
-    fallbacks: int  # how many of them the rule made for the actor
+    fallbacks: int  # how many decisions the rule made in place of the actor
     spans: NDArray[Any]  # if kept, a `SpanRow` for each task of the future workflows, in order
 
 
 class Rollout:
-    """The pool is left as it is. Its running tasks end when they are expected to."""
+    """A snapshot of a pool and its future workflows, which can be played many times."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Rollout:
         return RolloutResult(flowtimes, makespan, float(s.run.cost), *counts, s.arrays["spans"])
 
     def start(self, planner: Planner, *, explore_seed: int | None = None) -> State:
-        """A copy that plans this way, to `advance` or to watch."""
+        """Return a copy that is set up for this planner, to pass to `advance` or `decisions`."""
         if planner.by_arrival != self.state.pool.by_arrival:
             raise ValueError(f"this rollout's order is not that of {planner.name}")
         s = branch(self.state)
@@ -88,7 +88,7 @@ class Rollout:
 
 
 def make_playable(s: State, mirror: Mirror, future: int = 0) -> list[Workflow]:
-    """For the mirror's state or a copy. Gives the live workflows, in the order of `s.ends`."""
+    """Prepare the mirror's state or a copy. Return the live workflows as ordered in `s.ends`."""
     rows = sorted(mirror.workflows, key=lambda row: mirror.workflows[row].number)
     s.arrays["workflows"]["outcome"][rows] = range(len(rows))
     s.reserve("ends", len(rows) + future).fill(nan)
@@ -101,12 +101,12 @@ def make_playable(s: State, mirror: Mirror, future: int = 0) -> list[Workflow]:
 
 
 def branch(s: State) -> State:
-    """A copy that goes on from the same point, even in the middle of a call."""
+    """Return a copy that continues from the same point, even in the middle of a call."""
     return s.copy(_FIXED)
 
 
 def advance(s: State, until: float = inf) -> bool:
-    """Play on. Gives whether it paused at a decision."""
+    """Play on, growing the tables as needed, and return whether it paused at a decision."""
     while (status := play.play(s, until)) == plan.NEEDS_ROOM:
         if s.run.arrived < s.run.arrivals:
             arrival = s.arrivals[s.run.arrived]
@@ -143,11 +143,8 @@ def _schedule(loader: Loader, pool: Pool, future: Sequence[FutureWorkflow]) -> N
         if (id(estimated), id(actual)) not in placed:
             packed.append(one := loader.pack(estimated, estimated.shape, actual))
             rows = (static_tasks, len(one.static_tasks), links, len(one.links))
-            facts = (
-                estimated.shape.critical_path,
-                estimated.shape.total_runtime,
-                estimated.priority,
-            )
+            shape = estimated.shape
+            facts = (shape.critical_path, shape.total_runtime, estimated.priority)
             placed[id(estimated), id(actual)] = (*rows, *facts, loader.group(estimated.group or ""))
             static_tasks, links = static_tasks + len(one.static_tasks), links + len(one.links)
         listed.append((at, len(pool.workflows) + len(listed), spans, estimated))
@@ -161,8 +158,7 @@ def _schedule(loader: Loader, pool: Pool, future: Sequence[FutureWorkflow]) -> N
         )
     s = loader.state
     s.attach("arrivals", np.array(arrivals, dtype_of(ArrivalRow)))
-    for name, parts in zip(
-        ("static_tasks", "static_links"), zip(*packed, strict=True), strict=True
-    ):
+    names = ("static_tasks", "static_links")
+    for name, parts in zip(names, zip(*packed, strict=True), strict=True):
         s.attach(name, np.frombuffer(bytearray().join(parts), parts[0].dtype))
     s.run.arrivals = len(arrivals)

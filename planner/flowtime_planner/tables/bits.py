@@ -16,7 +16,7 @@ def set_bit(words: Table[int], at: int, on: bool) -> None:
 
 @compiled
 def next_bit(words: Table[int], at: int, end: int) -> int:
-    """The first member from `at` on, or `end` if there is none before that."""
+    """Return the first member that is at least `at` and below `end`, or else `end`."""
     while at < end:
         word = words[at >> 6] >> (at & 63)
         if word:

@@ -1,6 +1,7 @@
-"""How the planner is compiled and cached, and how numba reads `rows.Tables`.
+"""Compiles and caches the planner, and teaches numba to read `rows.Tables`.
 
-With NUMBA_BOUNDSCHECK=1, a place outside its table raises IndexError.
+To numba, a `State` is a pointer to its header, and a table is a pointer and a length. The code
+below turns `s.tasks[row]` into loads from those. docs/planner.md has the rules for using it.
 """
 
 import hashlib
@@ -44,12 +45,12 @@ _uncompiled: list[Any] = []
 
 
 def compiled(function: F) -> F:
-    """For a function that only compiled code calls. numba cannot type `:=`, so do without."""
+    """Mark a function that only compiled code calls. It cannot use `:=`."""
     return cast(F, register_jitable(**_OPTIONS)(function))
 
 
 def entry(function: F, nogil: bool = True) -> F:
-    """For a function that Python calls too. Its module ends with `compile_entries()`."""
+    """Mark a function that Python calls too. Its module must end with `compile_entries()`."""
     config = numba.config
     usual = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
     config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = str(_CACHE), f"{__name__}.CacheLocator"
@@ -64,14 +65,14 @@ def entry(function: F, nogil: bool = True) -> F:
 
 
 def quick_entry(function: F) -> F:
-    """For a short function that only Python calls. It skips the dispatcher, and keeps the GIL."""
+    """Compile a short function that only Python calls. It skips dispatch, and keeps the GIL."""
     dispatcher: Any = entry(function, nogil=False)
     compile_entries()
     return cast(F, dispatcher.get_overload(dispatcher.signatures[0]))
 
 
 def compile_entries() -> None:
-    """Compile them for their annotations and for nothing else, so that no request has to wait."""
+    """Compile each new entry for its annotated types only, so that no request waits for numba."""
     while _uncompiled:
         dispatcher = _uncompiled.pop(0)
         if not any(_CACHE.glob(f"*/*.{dispatcher.__name__}-*.nbc")):

@@ -1,4 +1,4 @@
-"""Binary heaps, lowest first: of entries, and of plain times."""
+"""Binary min-heaps of `HeapEntry` rows, and of plain times."""
 
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.rows import Table
@@ -20,18 +20,18 @@ def _precedes(a: HeapEntry, b: HeapEntry) -> bool:
 
 @compiled
 def new_entry(
-    heap: Table[HeapEntry], size: int, sort_key: float, number: int, tie: int, row: int
+    heap: Table[HeapEntry], size: int, key: float, number: int, tie: int, row: int
 ) -> HeapEntry:
-    """An entry to `push`. It lies past the heap's end, which needs two spare rows."""
+    """Fill an entry for `push`. It lies past the heap's end, so the table needs two spare rows."""
     entry = heap[size + 1]
     entry.priority, entry.share, entry.served = 0, 0.0, 0
-    entry.sort_key, entry.number, entry.tie, entry.row = sort_key, number, tie, row
+    entry.sort_key, entry.number, entry.tie, entry.row = key, number, tie, row
     return entry
 
 
 @compiled
 def push(heap: Table[HeapEntry], size: int, entry: HeapEntry) -> int:
-    """Gives the new size, as `pop` does."""
+    """Add the entry and return the heap's new size, as `pop` does too."""
     at = size
     while at and _precedes(entry, heap[(at - 1) >> 1]):
         heap[at] = heap[(at - 1) >> 1]
@@ -58,7 +58,7 @@ def pop(heap: Table[HeapEntry], size: int) -> int:
 
 @compiled
 def sift_down(times: Table[float], size: int, at: int, time: float) -> None:
-    """Put `time` in place of the one `at` this place, and restore the order below it."""
+    """Replace the item at index `at` with `time`, and restore the heap's order below it."""
     while 2 * at + 1 < size:
         child = 2 * at + 1
         if child + 1 < size and times[child + 1] < times[child]:

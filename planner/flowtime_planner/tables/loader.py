@@ -36,6 +36,8 @@ NO_GROUP = 0  # for tasks whose workflows have ended
 _LEAST_FOR_A_SHORTLIST = 16  # machines of a speed, on average
 _MOST_SHORTLISTS = 64
 _RESOURCE_BITS = 63
+_MACHINE_SETS = ("up", "named", "with_room", "reservable", "allowed", "narrowed")
+_HEALTH_SETS = ("not_set_aside", "last_succeeded")
 
 
 class Packed(NamedTuple):
@@ -44,7 +46,7 @@ class Packed(NamedTuple):
 
 
 class Loader:
-    """Makes a state for a pool's settings and fleet, with no workflows yet."""
+    """Builds a state from a pool's settings and machines, and packs workflows for it."""
 
     def __init__(self, pool: Pool, by_arrival: bool) -> None:
         self.fleet, self.settings, self._book = pool.fleet, pool.settings, pool.runtimes
@@ -73,7 +75,7 @@ class Loader:
 
     @property
     def names_known(self) -> int:
-        """It forgets none, so it is replaced when most are out of use."""
+        """Count the names with rows. None is freed, so the mirror reloads when most are unused."""
         return len(self._profiles) + len(self._groups) + len(self._types) + len(self._kinds)
 
     def can_put(self, ids: Iterable[str]) -> bool:
@@ -117,7 +119,7 @@ class Loader:
         self._refresh_fleet()
 
     def pack(self, spec: WorkflowSpec, shape: Shape, actual: WorkflowSpec | None = None) -> Packed:
-        """`actual` is the same workflow with the runtimes that its tasks will really take."""
+        """Turn a workflow into rows. `actual` is the same workflow with its true runtimes."""
         size = len(spec.ids)
         if not self.has_missing and None in spec.nominal_runtimes:
             self.has_missing = True
@@ -126,9 +128,7 @@ class Loader:
         static_tasks["runtime"], static_tasks["tail"] = shape.runtimes, shape.tails
         static_tasks["true_runtime"] = nan if actual is None else actual.shape.runtimes
         static_tasks["shortest_tail"] = shape.shortest_tails
-        static_tasks["by_position"] = (
-            shape.by_rank if self.settings.order == "rank" else range(size)
-        )
+        static_tasks["by_position"] = shape.by_rank if self.state.pool.by_rank else range(size)
         static_tasks["child_count"] = list(map(len, shape.children))
         static_tasks["parent_count"] = list(map(len, shape.parents))
         if spec.contingent:
@@ -180,7 +180,7 @@ class Loader:
         return self._groups[name]
 
     def refresh_types(self, names: Iterable[str | None] | None = None) -> None:
-        """Take the pool's estimates for these types, or for all."""
+        """Copy the pool's runtime estimates for these types, or for all types."""
         s, book = self.state, self._book
         if self.has_missing:
             s.pool.mean_runtime = book.estimate(None)[0]
@@ -220,16 +220,7 @@ class Loader:
 
     def _refresh_fleet(self) -> None:
         s, pool, width = self.state, self.state.pool, len(self._columns)
-        for name in (
-            "up",
-            "named",
-            "with_room",
-            "reservable",
-            "allowed",
-            "narrowed",
-            "not_set_aside",
-            "last_succeeded",
-        ):
+        for name in _MACHINE_SETS + _HEALTH_SETS:
             s.reserve(name, pool.words)
         s.reserve("offers", pool.machines + 1)
         s.arrays["up"][: pool.words] = words = self.words(self.fleet.up)
@@ -284,7 +275,7 @@ class Loader:
         return row
 
     def _weights(self, first: int) -> Ints:
-        """Give the largest share of any of the pool's resources, for the profiles from this one."""
+        """Return each profile's largest share of any pool resource, from row `first` on."""
         s, end, width = self.state, len(self._profiles), len(self._columns)
         needs = s.arrays["needs"][first * width : end * width].reshape(-1, width).astype(float)
         needs[s.arrays["profiles"]["names_nothing"][first:end], CPU] = self.scaled(CPU, ONE)
@@ -340,6 +331,6 @@ def _resource_bits(has: NDArray[np.bool_]) -> Ints:
 
 
 def _tiers(speeds: Floats) -> Ints:
-    """Each machine's tier, fastest first: one for each speed, merged where there are many."""
+    """Number the machines by speed, fastest first, and merge close speeds if there are many."""
     distinct, place = np.unique(-speeds, return_inverse=True)
     return (place * min(MAX_TIERS, len(distinct)) // max(len(distinct), 1)).astype(np.int64)

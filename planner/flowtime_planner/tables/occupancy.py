@@ -1,4 +1,4 @@
-"""Who is on a machine: two lists in the order of assignment, its occupants and its queue."""
+"""Keeps two linked lists for each machine, in order of assignment: its occupants and its queue."""
 
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import CPU, MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
@@ -10,7 +10,7 @@ OVERDRAFT = 2**61
 
 @compiled
 def join(s: State, row: int) -> None:
-    """Add a task to its machine's occupants if it is seated, else to the queue."""
+    """Add a task to its machine's occupants if it is running, or else to the machine's queue."""
     task = s.tasks[row]
     machine = s.machines[task.machine]
     before, after = machine.last_occupant if task.is_running else machine.last_queued, NONE
@@ -74,7 +74,7 @@ def _count(s: State, task: TaskRow, sign: int) -> None:
 
 @compiled
 def _make_room_to_forecast(s: State, machine: MachineRow) -> None:
-    """A forecast takes two times for each occupant at most, and two for each reservation."""
+    """Allot the machine's forecast two rows for each occupant and each possible reservation."""
     pool, needed = s.pool, 2 * (machine.occupants + MAX_RESERVATIONS * machine.has_capacity)
     if needed > machine.most_steps:
         machine.most_steps = max(needed, 2 * machine.most_steps)

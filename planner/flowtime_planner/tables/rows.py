@@ -1,7 +1,7 @@
 """Tables of records in numpy arrays, laid out so that compiled code can find them by name.
 
-numba unpacks every array at each call, and counts references to it. So all the tables hang from
-one header of addresses, and compiled code is given only that: see `compiler`.
+numba unpacks and reference-counts every array at each call, which is slow with dozens of tables. So
+one header lists each table's address and length, and compiled code is passed only the header.
 """
 
 from collections.abc import Iterable
@@ -44,7 +44,7 @@ def dtype_of(kind: type) -> np.dtype[Any]:
 
 @cache
 def layout_of(tables: type) -> dict[str, tuple[int, np.dtype[Any], bool]]:
-    """For each annotation: its place in the header, its type, and whether it is a whole table."""
+    """Map each annotation to its index in the header, its dtype, and whether it is a table."""
     return {
         name: (place, dtype_of((get_args(kind) or [kind])[0]), bool(get_args(kind)))
         for place, (name, kind) in enumerate(get_type_hints(tables).items())
@@ -79,7 +79,7 @@ class Tables:
         setattr(self, name, array if is_table else array[0])
 
     def reserve(self, name: str, length: int) -> NDArray[Any]:
-        """The table, made at least this long. New rows are zeros."""
+        """Grow the table to at least this length, and return it. New rows are zeros."""
         old = self.arrays[name]
         if len(old) < length:
             new = np.zeros(max(length, 2 * len(old)), old.dtype)
@@ -94,7 +94,7 @@ class Tables:
         )
 
     def become(self, original: Self) -> None:
-        """Make a copy equal to its original again. That is several times quicker than a new one."""
+        """Overwrite this copy with its original, which is much quicker than a new copy."""
         for name, array in original.arrays.items():
             if len(array) != len(self.arrays[name]):
                 self.attach(name, np.zeros(len(array), array.dtype))

@@ -1,4 +1,8 @@
-"""The planner's tables. Times are the pool's; work is in seconds at speed 1."""
+"""The schema of the planner's tables. Times are the pool's, and work is seconds at speed 1.
+
+Rows refer to each other by number, or NONE. Most tables copy the pool's facts, and the rest are
+working space. The "current task" is the one that a call is deciding on.
+"""
 
 import numpy as np
 
@@ -15,13 +19,13 @@ BLOCK_SIZES = 32  # a workflow's rows are blocks of tasks and of links, each a p
 
 
 class StaticTask(Row):
-    """What is known of a task before it runs."""
+    """What is known of a task before it runs. `tasks.admit` copies it to a `TaskRow`."""
 
     runtime: float
-    true_runtime: float  # what `play` makes it take, or NaN for its estimate
-    tail: float
+    true_runtime: float  # its runtime in `play`, or NaN to use the estimate
+    tail: float  # the longest path from its children to the workflow's end
     shortest_tail: float
-    by_position: int  # the task that is taken in this place of its workflow's order
+    by_position: int  # the index of the task that has this position in the workflow's order
     profile: int
     type: int
     given: float  # its runtime as it was given, or NaN
@@ -34,8 +38,8 @@ class StaticTask(Row):
 class Link(Row):
     """An edge and its bytes (NaN if not given), or a kind of machine and the task's seconds on it.
 
-    A task's links are its children and its parents, highest rank first, then its kinds as
-    estimated, then its kinds as they truly are. Tasks are counted from their workflow's first.
+    A task's links are its children and its parents, highest rank first, then its estimated runtimes
+    by kind, then its true ones. An edge's target is a task's index within the workflow.
     """
 
     target: int
@@ -45,18 +49,18 @@ class Link(Row):
 class TaskRow(Row):
     status: int
     profile: int
-    before: int  # its neighbours among its machine's occupants, or in its queue
+    before: int  # its neighbours in its machine's list of occupants, or in the queue
     after: int
-    due: float
+    due: float  # when it should end, by what was known when it started
     estimate: float  # its runtime as known when it was assigned
     kind_run: float  # NaN unless that machine's kind has a runtime of its own
     fetch: float
     speed: float
     expected_finish: float
-    number: int  # of its assignment
-    default_cpu: int  # what it holds of its machine because it names no resources
+    number: int  # its assignment's serial number in the pool
+    default_cpu: int  # the cpu that it is booked because it names no resources
     machine: int  # where it is, or where it finished
-    is_running: bool
+    is_running: bool  # it occupies its machine, and is not in the queue
     given: float
     workflow: int
     runtime: float
@@ -76,12 +80,10 @@ class TaskRow(Row):
     ready_at: float
     not_before: float
     attempts: int
-    started_at: float  # likewise only in `play`
-    avoided: (
-        int  # in `State.avoided`: the machines that declined it, then those it left, last first
-    )
+    started_at: float  # only `play` keeps this
+    avoided: int  # its first row in `State.avoided`: decliners, then machines it left, last first
     declined_count: int
-    avoided_count: int  # of both
+    avoided_count: int  # the machines that declined it, plus those that it left
     declined_until: float
     avoids_until: float
     first_tried: int  # the number of its first assignment
@@ -90,33 +92,33 @@ class TaskRow(Row):
 class WorkflowRow(Row):
     group: int
     priority: int
-    sort_key: float  # where it stands in the line: lower goes first
-    call_key: float  # the same in this call, unless it has given way
+    sort_key: float  # orders `State.workflow_queue`; lower goes first
+    call_key: float  # the sort key in this call, which rises if the workflow gives way
     number: int
     is_queued: bool
-    is_dirty: bool
+    is_dirty: bool  # it has changed, so its sort key is out of date
     is_live: bool
-    first: int
+    first: int  # the row of its first task
     task_count: int
     links: int
-    block: int  # the size of its rows, as a place in `State.free_blocks`
+    block: int  # its size class, as an index into `State.free_blocks`
     next_free: int
     ready: int
     remaining: int
-    area: int  # of its unassigned tasks: see `cost.area`
+    area: int  # summed over its unassigned tasks: see `cost.area`
     submitted_at: float
     critical_path: float
     total_work: float
     unassigned_work: float
-    unknown_work: float  # expected of tasks that it has yet to add
+    unknown_work: float  # the expected work of tasks that it has yet to add
     ready_work: float
-    bound: float
-    outcome: int  # its place among `play`'s results
+    bound: float  # the earliest that it can end, given the assignments so far
+    outcome: int  # its index in `State.ends`
     first_span: int
 
 
 class MachineRow(Row):
-    start: float  # of one more task, in this call; only without a capacity
+    start: float  # when one more task could start; set only without a capacity
     speed: float
     slots: int
     occupants: int
@@ -124,80 +126,80 @@ class MachineRow(Row):
     shortlist: int
     has_capacity: bool
     is_stale: bool  # its forecast must be made again
-    is_reserved: bool  # a task waits for it in this call
+    is_reserved: bool  # this call has held back a task to wait for it
     is_draining: bool  # a reservation on it has slipped, so nothing is backfilled in this call
-    reservations: int  # in this call
-    contenders: int  # the tasks that this call has kept back, and that could have used it
-    default_cpu: int  # what a task that names no resources would hold of it
+    reservations: int  # how many this call has made on it
+    contenders: int  # the tasks that this call has held back, and that could have used it
+    default_cpu: int  # the cpu that it books for a task that names no resources
     cores: int  # its cpu, rounded up
     scarce: int  # a bit for each resource that it has and some other machine lacks
     steps: int  # where its forecast starts in `State.times`
     step_count: int
-    valid_from: float  # its forecast holds between these times
+    valid_from: float  # its forecast is valid between these two times
     valid_until: float
     bandwidth: float
-    local_bytes: float  # of the task in hand: its inputs that are here
-    kept_bytes: float  # and its outputs that could stay here
-    max_tasks: float  # how many such tasks it could hold,
-    free_tasks: float  # and how many more
+    local_bytes: float  # the current task's inputs that are already here
+    kept_bytes: float  # the current task's outputs that would not have to move from here
+    max_tasks: float  # how many tasks like the current one fit on it when it is empty
+    free_tasks: float  # how many more of them fit now
     kind: int
-    price: float  # a second
+    price: float  # per second
     trial_at: float  # it is set aside until then; minus infinity if it is not
-    has_failed: bool  # its last task did
+    has_failed: bool  # its last task failed
     up_from: int  # the number of the pool's first assignment since it last came up
-    movable: int  # see `rebalance`
+    movable: int  # the next queued task that `rebalance` will look at
     backlog: float
-    demand: int  # see `scarcity`
+    demand: int  # the live work that has few other machines: see `scarcity`
     queued: int
     last_occupant: int
     first_queued: int
     last_queued: int
     most_steps: int
     idle_since: float
-    work: float  # fading sums over its recent assignments: their runs,
-    span: float  # the slot time that they were spread over,
-    busy_until: float  # when the last of them ends,
-    constrained_work: float  # and the runs of those that had few other machines
+    work: float  # the run time of its recent assignments, as a decaying sum
+    span: float  # the slot time that they were spread over, likewise
+    busy_until: float  # when the last of them ends
+    constrained_work: float  # the part of `work` from tasks that had few other machines
 
 
 class ProfileRow(Row):
-    """Tasks that need the same of a machine."""
+    """A class of tasks that all have the same constraints and requests."""
 
     ready: int
     longest: float  # the longest runtime that could start now; negative if none could
-    checked: int  # the `CallRow.version` for which that holds
+    checked: int  # the `CallRow.version` at which `longest` was computed
     mask: int
-    names_nothing: bool  # so it holds a machine's `default_cpu`
+    names_nothing: bool  # it names no resources, so it is booked a machine's `default_cpu`
     asks_nothing: bool  # every amount that it names is 0
     asks: int  # a bit for each resource that it needs, as in `MachineRow.scarce`
     may_wait: bool  # some machine of its mask may still be waited for in this call
-    weight: int  # the share of the pool that one of them holds, over `cost.WHOLE`
-    work: int  # of those that have not ended, in milliseconds
+    weight: int  # the share of the pool that one such task takes, in units of 1 / `cost.WHOLE`
+    work: int  # the runtimes of such tasks that have not ended, in milliseconds
     special_needs: int  # a bit for each of their traits that is a need: see `Doubt`
 
 
 class MaskRow(Row):
     """A set of machines that some profiles may use. Its bits are in `State.mask_bits`."""
 
-    share: float  # of the pool's power
+    share: float  # the fraction of the machines that are up that it contains
     demand: int
     demand_applied: int
-    decided: int  # its tasks that this call has placed or kept back
+    decided: int  # how many of its tasks this call has placed or held back
     kept_bytes: float
 
 
 class GroupRow(Row):
     share: float
-    allocated: int
+    allocated: int  # the summed weights of its assigned tasks
     served: int  # its last assignment's number
     live: int
-    upcoming: int  # the first place in the line that this call's walk has not reached
+    upcoming: int  # its first position in the workflow queue that this call has not reached
 
 
 class TypeRow(Row):
     runtime: float  # NaN if none has been measured
-    factor: float  # for given runtimes
-    kind_count: int  # in `State.type_kinds`
+    factor: float  # the correction that multiplies given runtimes
+    kind_count: int  # how many rows it has in `State.type_kinds`
     compare_with: int  # the machine that its next task should keep off, or NONE
 
 
@@ -205,7 +207,7 @@ class Doubt(Row):
     """A machine that fails the tasks with one trait, or that has been measured as slow."""
 
     machine: int
-    type: int  # of the tasks that it fails, or NONE for any
+    type: int  # the type of the tasks that it fails, or NONE for any
     need: int  # the bit that their `special_needs` have, or 0 for any
     trial_at: float
     backoff: float  # 0 unless the doubt is about speed: see the core's `SpeedRecord`
@@ -213,7 +215,7 @@ class Doubt(Row):
 
 
 class HeapEntry(Row):
-    """In a heap, ordered by its first six fields."""
+    """An item of a heap. Items are ordered by their first six fields."""
 
     priority: int
     share: float
@@ -222,11 +224,11 @@ class HeapEntry(Row):
     number: int
     tie: int
     row: int
-    following: int
+    following: int  # for a cursor, the position in the workflow queue to visit next
 
 
 class Offer(Row):
-    """What one machine would do with the task in hand."""
+    """When one machine would run the current task, and the rule's score for that."""
 
     machine: int
     start: float
@@ -237,7 +239,7 @@ class Offer(Row):
 
 
 class Shortlist(Row):
-    """Of the machines of one speed: three of them, and sums over the rest."""
+    """The three best machines of one speed, and sums over the others. See `shortlists`."""
 
     is_stale: bool
     first: int
@@ -264,7 +266,7 @@ class Proposal(Row):
     fetch: float
     kind_run: float
     price: float
-    work: float  # this and the next three are the machine's, afterwards
+    work: float  # this and the next three are the machine's values after the assignment
     span: float
     busy_until: float
     constrained_work: float
@@ -280,13 +282,13 @@ class WaitingRow(Row):
 class Tier(Row):
     """Machines of one speed, or of close speeds, among the offers."""
 
-    offer: int  # the best by `slack`
+    offer: int  # the tier's best offer by `slack`
     score: float
     slots: float
     idle: float
     soonest: float
     second: float
-    faster_idle: float  # with its own
+    faster_idle: float  # the free room in this tier and in all faster ones
     faster_soonest: float
 
 
@@ -301,7 +303,7 @@ class ArrivalRow(Row):
     priority: int
     group: int
     number: int
-    typical_path: float  # the pool's, once this has arrived
+    typical_path: float  # the pool's typical critical path after this arrival
     work_rate: float
     outcome: int
     first_span: int
@@ -319,29 +321,29 @@ class PoolRow(Row):
     typical_path: float
     work_rate: float
     mean_runtime: float
-    error: float  # of its estimates, as in the core's `RuntimeBook`
+    error: float  # the mean error of its estimates, as in the core's `RuntimeBook`
     live: int
     assignments: int
-    hold: bool
+    hold: bool  # the dispatch is `hold`: a task that cannot start now is held back
     by_rank: bool
     by_arrival: bool  # ready tasks go first in, first out
     is_played: bool
     cost_weight: float
     salt: int
 
-    machines: int  # rows, with those that are down or gone
-    words: int  # in a set of machines
+    machines: int  # counts rows, so it includes machines that are down or deleted
+    words: int  # the length of a bit set of machines
     up: int
     resources: int
     top_speed: float
     power: float  # speed times slots, summed
-    speeds: float  # summed
+    speeds: float  # the sum of the speeds of the machines that are up
     has_capacities: bool
     has_bandwidths: bool
     has_prices: bool
     has_scarce: bool
     has_scarce_resources: bool
-    shortlists: int  # none where they would not pay, or machines differ in more than speed
+    shortlists: int  # 0 in a small pool, or where machines differ in more than speed
     has_failures: bool
     doubts: int
 
@@ -366,44 +368,44 @@ class PolicyRow(Row):
     from_last_finish: bool
     is_actor: bool
     reads_graph: bool
-    left_to_rule: int  # see `names.DECISION_KINDS`
+    left_to_rule: int  # bits from `names.DECISION_KINDS`
     neighbours: int
     temperature: float
     explores: bool
-    pauses: bool  # at each decision, before acting on it
-    observes: bool  # works out the actor's input even for a rule
+    pauses: bool  # `plan` returns to Python at each decision, before it acts on it
+    observes: bool  # the actor's input is computed even when a rule decides
 
 
 class CallRow(Row):
     limit: int
     only_workflow: int
     only_task: int
-    is_restricted: bool  # to the machines in `State.named`
+    is_restricted: bool  # only the machines in `State.named` may be used
     is_fair: bool  # several groups are waiting
     cursors: int
     version: int  # rises whenever room changes
-    schedulable: int  # profiles that may still be given a machine
+    schedulable: int  # how many profiles may still be given a machine
     placed: int
-    held: int
+    held: int  # how many tasks it has held back
     gave_way: int
     power: float  # the work that the pool does in a second; 0 until the actor needs it
     ready: int
 
-    task: int  # in hand, or NONE
+    task: int  # the current task, or NONE
     runtime: float
     offers: int
-    summed_shortlists: int  # that stand for the machines that made none
+    summed_shortlists: int  # how many speeds have machines that were summed, and not scored
     best_finish: float
     end: float  # the earliest that its workflow could end
-    choice: int  # among the offers
-    gives_way: bool  # to the next workflow, in place of that choice
+    choice: int  # an index into `State.offers`
+    gives_way: bool  # the actor chose to let the next workflow go first
     candidates: int
     branches: int
     by_actor: bool
 
 
 class RunRow(Row):
-    """Where `play` has got to."""
+    """The progress and the totals of `play`."""
 
     is_calling: bool
     keeps_spans: bool
@@ -439,24 +441,24 @@ class State(Tables):
     machines: Table[MachineRow]
     up: Table[int]
     capacities: Table[int]  # for each machine, each resource
-    free: Table[int]  # the same, less what is in use
-    overdrafts: Table[int]  # the same: how many `occupancy.OVERDRAFT` more are in use
+    free: Table[int]  # laid out the same: each capacity less what is in use
+    overdrafts: Table[int]  # laid out the same: see `occupancy.OVERDRAFT`
     times: Table[float]  # the machines' forecasts: see `queues` and `timelines`
     rooms: Table[int]  # for each of those times, each resource
 
-    ready: Table[int]  # a bit for each place in each workflow's order
-    workflow_queue: Table[int]
+    ready: Table[int]  # a bit for each position in each workflow's order
+    workflow_queue: Table[int]  # the workflows that have ready tasks: see `order`
     dirty: Table[int]
     cursors: Table[HeapEntry]
     sorting: Table[HeapEntry]
 
     named: Table[int]
     with_room: Table[int]  # the machines that may have room for some ready task
-    reservable: Table[int]  # those that one more task may wait for
+    reservable: Table[int]  # the machines that one more task may wait for
     doubts: Table[Doubt]
-    not_set_aside: Table[int]  # those that are not set aside
-    last_succeeded: Table[int]  # those whose last task did not fail
-    allowed: Table[int]
+    not_set_aside: Table[int]
+    last_succeeded: Table[int]  # the machines whose last task did not fail
+    allowed: Table[int]  # the machines that the current task may use
     narrowed: Table[int]
     least_need: Table[int]
     shortlists: Table[Shortlist]
@@ -469,7 +471,7 @@ class State(Tables):
 
     weights: Table[np.float32]
     tiers: Table[Tier]
-    candidates: Table[int]  # among the offers
+    candidates: Table[int]  # indices into `offers`
     own: Table[layout.CandidateFeatures]
     shared: layout.SharedFeatures
     nodes: Table[layout.NodeFeatures]

@@ -1,4 +1,4 @@
-"""Workflows come and go, and their tasks change status. The counts that follow are kept here."""
+"""Adds and removes workflows, changes a task's status, and updates the counts that depend on it."""
 
 from math import ceil, inf
 
@@ -32,9 +32,8 @@ def move(s: State, task: TaskRow, status: int) -> None:
         workflow.ready += readied
         set_bit(s.ready, workflow.first + task.position, readied > 0)
         order.mark_dirty(s, task.workflow)
-    s.groups[workflow.group].allocated += (
-        (status == ASSIGNED) - (before == ASSIGNED)
-    ) * profile.weight
+    assigned = (status == ASSIGNED) - (before == ASSIGNED)
+    s.groups[workflow.group].allocated += assigned * profile.weight
     if s.pool.has_capacities and (status < ASSIGNED) != (before < ASSIGNED):
         workflow.area += area(s, task) if status < ASSIGNED else -area(s, task)
     unended = (status != ENDED) - (before != ENDED)
@@ -45,16 +44,13 @@ def move(s: State, task: TaskRow, status: int) -> None:
 
 @compiled
 def admit(s: State, arrival: ArrivalRow) -> int:
-    """Give a workflow rows, with every task blocked. NONE means that the tables must grow first."""
+    """Add a workflow with every task blocked. Return its row, or NONE if the tables must grow."""
     row = _take_block(s, arrival.task_count, arrival.link_count)
     if row == NONE:
         return NONE
     workflow = s.workflows[row]
-    workflow.is_live, workflow.task_count, workflow.number = (
-        True,
-        arrival.task_count,
-        arrival.number,
-    )
+    workflow.is_live, workflow.number = True, arrival.number
+    workflow.task_count = arrival.task_count
     workflow.group, workflow.priority = arrival.group, arrival.priority
     workflow.submitted_at = workflow.bound = arrival.at
     workflow.total_work = workflow.unassigned_work = arrival.total_work
@@ -99,7 +95,7 @@ def retire(s: State, row: int) -> None:
 
 @compiled
 def _take_block(s: State, tasks: int, links: int) -> int:
-    """A workflow's row keeps its tasks' and links' rows for the next one of about its size."""
+    """Return a free workflow row, reusing one with blocks of the same size class if possible."""
     pool, task_bits, link_bits = s.pool, 0, 0
     while 1 << task_bits < tasks:
         task_bits += 1

@@ -1,4 +1,4 @@
-"""How `mirror` writes a pool's facts into a state."""
+"""The compiled functions through which `mirror` writes a pool's facts into a state."""
 
 from math import inf
 
@@ -35,7 +35,7 @@ def set_workflow(
 def set_task(
     s: State, workflow: int, index: int, status: int, attempts: int, machine: int, output: float
 ) -> None:
-    """A task that is on no machine now. `machine` is where it finished."""
+    """Update a task that is not assigned. If it has finished, `machine` is where it ran."""
     row = s.workflows[workflow].first + index
     task = s.tasks[row]
     if task.status == ASSIGNED:
@@ -62,10 +62,10 @@ def set_assigned(
     due: float,
     expected_finish: float,
 ) -> bool:
-    """Gives whether the tables must grow before the next.
+    """Put a task on a machine, and return whether the tables must grow before the next one.
 
-    `first_amount` is of the resources that the assignment holds. If the task names none, that is
-    the cpu that it was booked with.
+    `first_amount` is the amount of the assignment's first resource. If the task names no resources,
+    that is the cpu that it was booked.
     """
     row = s.workflows[workflow].first + index
     task = s.tasks[row]
@@ -120,7 +120,7 @@ def set_pool(
 
 @quick_entry
 def recount_weights(s: State, groups: int) -> None:
-    """Count areas and holdings again, after the profiles' weights have changed."""
+    """Recompute workflows' areas and groups' allocations after the profiles' weights change."""
     for group in range(groups):
         s.groups[group].allocated = 0
     for at in range(s.pool.workflows):
