@@ -30,13 +30,19 @@ def pool(client, pool_name):
     pool.delete(force=True)
 
 
+def test_explain_names_the_terms_of_slack(pool):
+    pool.configure(policy="slack")
+    pool.submit(TASKS, id="w", at=1)
+    (first,) = pool.assign(explain=True).assignments
+    assert {each.machine: each.terms["delay"] for each in first.explain} == {"slow": 5, "fast": 0}
+
+
 def test_a_workflow_runs_from_submission_to_its_flowtime(pool):
     submitted = pool.submit(TASKS, id="w", at=1)
     assert (submitted.id, submitted.tasks, submitted.edges) == ("w", 2, 1)
     (first,) = pool.assign(explain=True).assignments
     assert (first.task, first.machine, first.expected_finish) == ("a", "fast", 6)
     assert {each.machine: each.expected_finish for each in first.explain} == {"slow": 11, "fast": 6}
-    assert {each.machine: each.terms["delay"] for each in first.explain} == {"slow": 5, "fast": 0}
     assert pool.assignment(first.id).task == "a"
     assert [each.id for each in pool.heartbeat("fast").assignments] == [first.id]
 
