@@ -47,7 +47,9 @@ def test_requests_and_data_change_nothing_else(flowtime, tmp_path):
 
     plain, full = make("a.csv"), make("b.csv", "--requests", "--data", 0.3)
     assert all(workflow.is_choosy and workflow.moves_data for _, workflow in full)
-    assert [(at, replace(each, needs=(), input_bytes=())) for at, each in full] == plain
+    for (at, each), arrival in zip(full, plain, strict=True):
+        bare = tuple(replace(task, resources=(), input_bytes=()) for task in each.tasks)
+        assert (at, replace(each, tasks=bare)) == arrival
 
 
 @pytest.mark.parametrize(
