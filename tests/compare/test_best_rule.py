@@ -54,7 +54,8 @@ def test_load_is_the_arriving_work_over_all_slots():
     [
         ({"cpu": 2, "memory": 1}, [], 8),
         ({"cpu": 1, "memory": 8}, [], 4),
-        ({"cpu": 2}, [MachineSpec("plain", 1.0, slots=3)], 8 + 3),
+        ({"cpu": 2}, [MachineSpec("plain", 1.0, slots=3)], 8),
+        ({}, [MachineSpec("plain", 1.0, slots=3)], 16 + 3),
     ],
 )
 def test_a_task_loads_the_resource_that_it_takes_most_of(resources, others, at_once):

@@ -88,7 +88,7 @@ def test_resources_and_cost(api_server, pool):
     pool.machine("plain", speed=1, labels={"plain": "yes"})
     tasks = [
         {"id": "a", "runtime": 8, "resources": {"cpu": 3}, "avoids": {"plain": "yes"}},
-        {"id": "b", "runtime": 1, "resources": {"in-no-capacity": 1}},
+        {"id": "b", "runtime": 1, "resources": {"in-no-capacity": 0}, "requires": {"plain": "yes"}},
     ]
     pool.submit("w", tasks)
     made = pool.assign()
