@@ -57,6 +57,7 @@ RIGHTS = {
     f"GET {P}/workflows": (READERS, None),
     f"POST {P}/workflows": (OWNERS, {"group": "lab", "tasks": chain(1)}),
     f"GET {P}/workflows/{{workflow}}": (READERS, None),
+    f"PATCH {P}/workflows/{{workflow}}": (OWNERS, {"priority": 5}),
     f"DELETE {P}/workflows/{{workflow}}": (OWNERS, None),
     f"POST {P}/workflows/{{workflow}}/tasks": (OWNERS, {"tasks": [{"id": "t1", "runtime": 5}]}),
     f"POST {P}/workflows/{{workflow}}/retry": (OWNERS, {"tasks": [{"id": "t1", "runtime": 5}]}),

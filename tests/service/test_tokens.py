@@ -50,6 +50,9 @@ def test_a_submission_joins_the_tokens_group_within_its_priority(teams):
     research.submit("a", chain(1), priority=100)  # A repeat adds nothing.
     for fields, cause in (({"priority": 101}, "at most 100"), ({"group": "sales"}, "'lab'")):
         assert cause in forbidden(research.send("POST", "/workflows", {"tasks": chain(1)} | fields))
+        assert cause in forbidden(
+            research.send("POST", "/workflows", {"tasks": chain(1)}, **fields)
+        )
     assert [(w["group"], w["submitted_by"]) for w in sales.get("/workflows")["workflows"]] == [
         ("lab", "research"),
         ("sales", "sales"),
@@ -58,6 +61,15 @@ def test_a_submission_joins_the_tokens_group_within_its_priority(teams):
     ]
     research.ok("DELETE", "/workflows/c")
     forbidden(research.send("DELETE", "/workflows/d"))
+
+
+def test_only_an_admin_raises_a_workflow_past_its_tokens_priority(teams):
+    research = teams.pool("research")
+    research.submit("w", chain(1))
+    assert research.ok("PATCH", "/workflows/w", {"priority": 100})["priority"] == 100
+    forbidden(research.send("PATCH", "/workflows/w", {"priority": 101}))
+    teams.pool("operator").ok("PATCH", "/workflows/w", {"priority": 500})
+    assert research.ok("PATCH", "/workflows/w", {"max_running": 1})["priority"] == 500
 
 
 @pytest.mark.parametrize("has_ended", [False, True])
