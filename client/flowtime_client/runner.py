@@ -95,8 +95,10 @@ class Adapter(ABC):
         """
 
     def poll(self) -> bool:
-        """Do periodic work, such as following machines. Return False while there is no workflow,
-        which spares Flowtime the periodic calls."""
+        """Do periodic work, such as following machines.
+
+        Return False while you have no workflow, and the runner skips its periodic call to Flowtime.
+        """
         return True
 
 
@@ -198,7 +200,7 @@ class Runner:
         if len(reply.assignments) == DEFAULT_LIMIT or self._events:
             return 0.0
         seconds = self.ask_again_at - time.time()
-        # A time that is long past means that the pool's clock is not ours. Polling covers that.
+        # A time far in the past comes from a manual clock, so only the periodic call applies.
         return max(seconds, _SHORTEST_WAIT) if seconds > -self._interval else inf
 
     def _read_inbox(self, timeout: float) -> bool:
@@ -234,7 +236,7 @@ class Runner:
         for attempt_id, reason in revoked.items():
             self.stop(attempt_id, reason)
         for assignment in reply.assignments:
-            if assignment.replaces:  # another caller may have been told of the revocation
+            if assignment.replaces:  # its revocation may have gone to another caller
                 self.stop(assignment.replaces, "replaced")
             if assignment.id not in revoked:
                 self._start(assignment)

@@ -26,12 +26,14 @@ from flowtime_service.store.pools import Store
 
 Answer = Callable[[LockedPool], Awaitable[AssignReply]]
 
-_BLOCK_SECONDS = 2.0  # under the link's timeout. A deleted pool is noticed after this
+# A blocking read must end before the Redis connection times out. It also finds a deleted pool.
+_BLOCK_SECONDS = 2.0
 _MOST_BLOCKED_READS = 128  # each holds a connection, so further pools are checked now and then
 _CHECK_SECONDS = 0.25
 _LEAST_REST_SECONDS = 0.005
 _REST_PER_SECOND = 4  # so that fruitless asking takes at most a fifth of the time
-# No header holds a line break, so no client can choose such a key.
+# A poll's later reply is stored under its idempotency key plus this suffix. No header can hold a
+# line break, so that never collides with a client's own key.
 _LATER = b"\nlater"
 
 
@@ -49,7 +51,9 @@ class _Poll:
         self.scope: Hashable = (body.workflow, body.task, candidates, body.limit > 0)
         self.asked_at: Position | None = None
         self.again_at = empty.ask_again_at or inf
-        self.asking: asyncio.Future[Reply] | None = None  # kept once it holds the reply
+        self.asking: asyncio.Future[Reply] | None = (
+            None  # a write that is under way, or has replied
+        )
         self.over = asyncio.Event()
         self._first, self._results, self._answer = first, empty.results, answer
 
@@ -168,7 +172,7 @@ class _Watch:
             self.woken.clear()
             try:
                 again_at, wasted = await self._ask_each()
-            except Exception:  # each poll's last call meets the same error, and tells of it
+            except Exception:  # each poll then asks once more by itself, and raises the error
                 again_at, wasted = inf, 0.0
                 for poll in self.polls:
                     poll.over.set()

@@ -40,7 +40,7 @@ def assign(context: Context, policy: Policy, scope: Scope) -> list[Placement]:
     pool, workflow, task = context.pool, scope.workflow, scope.task
     placements: list[Placement] = []
     if workflow is not None and task is not None and workflow.states[task] != "ready":
-        placements.append(Placement(_open_attempt(workflow, task)))
+        placements.append(Placement(_current_attempt(workflow, task)))
     elif pool.task_counts["ready"] or (scope.may_stop and pool.settings.rebalance):
         plan = policy.plan(pool, scope)
         placements = _carry_out(context, scope, plan)
@@ -65,7 +65,8 @@ def _carry_out(context: Context, scope: Scope, plan: Plan) -> list[Placement]:
     if plan.after_starts is not None:
         plan.after_starts()
     if pool.doubted:
-        # The planner's copy skips its own starts, but must learn when the next trials are due.
+        # A start on a failing or slow machine is a trial, and moves the time of the next one.
+        # The planner does not read its own starts back, so it must be told of that.
         for id in pool.doubted.intersection(start.machine for start in plan.starts):
             pool.touch_doubts(id)
     if plan.stops:
@@ -74,7 +75,7 @@ def _carry_out(context: Context, scope: Scope, plan: Plan) -> list[Placement]:
     return placements
 
 
-def _open_attempt(workflow: Workflow, task: int) -> Assignment:
+def _current_attempt(workflow: Workflow, task: int) -> Assignment:
     """A call for a task that is already assigned gets the same assignment again."""
     attempt = workflow.last_attempt(task)
     if attempt is not None and attempt.state in ("assigned", "running"):
@@ -93,6 +94,7 @@ def list_waiting(
     if scope.workflow and scope.task is not None and scope.workflow.states[scope.task] != "ready":
         return [], 0
     first, total = policy.first_ready(pool, scope)
+    # This is a set of machines as bits, in which -1 means all of them.
     among = -1 if scope.candidates is None else pool.fleet.named(scope.candidates)
     listed: list[Waiting] = []
     # This loop runs a hundred times in most calls. Tasks with one profile wait for one reason, and

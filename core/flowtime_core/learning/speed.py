@@ -19,7 +19,7 @@ from flowtime_core.learning.evidence import (
     is_off,
 )
 
-_VERY_SLOW = 5.0  # each run on such a machine costs much, so two are enough
+_VERY_SLOW = 5.0  # two runs this many times too long are evidence enough
 _ALIKE = 4.0  # a slow machine is about as slow at one task as at another
 _TOO_FAST = 8.0  # a run that is so much faster than elsewhere has probably skipped its work
 _MOST_DOUBLINGS = 4
@@ -49,14 +49,14 @@ class SpeedRecord(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
 
     @property
     def trial_at(self) -> float:
-        """The earliest time for a trial. A long task costs more, so the planner waits longer."""
+        """The earliest time at which a slow machine gets a task again, to test its speed."""
         return self.used_at + FIRST_PAUSE * self.backoff
 
     def after_assignment(self, now: float) -> "SpeedRecord":
         return replace(self, used_at=now, trials=self.trials + (now >= self.trial_at))
 
     def after_run(self, run: OddRun, now: float) -> "SpeedRecord":
-        own = run.ratio / run.usual
+        own = run.ratio / run.usual  # how many times longer it took than such runs usually do
         if self.slowness == 1:
             if not is_off(own):
                 return AS_DECLARED
@@ -92,7 +92,7 @@ class SpeedRecord(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
             for run, other in zip(self.runs, others, strict=True)
         ]
         slowness = _slowness([run.ratio / run.usual for run in runs])
-        # A run that is normal beside a slow machine's must not make this machine look fast.
+        # A comparison may confirm or dismiss a suspicion, but never turn "slow" into "fast".
         if slowness == 1 or (slowness > 1) != (self.runs[0].ratio > self.runs[0].usual):
             return self
         return SpeedRecord(tuple(runs), slowness, now)

@@ -22,7 +22,7 @@ from flowtime_core.records.workflow import TASK_STATES, TaskState, Workflow
 from flowtime_core.state.fleet import Fleet
 from flowtime_core.state.machine import Machine, by_number
 
-# Once this many more entries are stale than twice the pool's size, rebuilding a copy is quicker.
+# A copy is rebuilt once its stale entries pass twice the pool's size plus this many.
 _MOST_STALE = 1024
 
 
@@ -35,8 +35,8 @@ class Changes(Struct):
     machines: set[str] = set()  # those whose spec or state changed
     queues: set[str] = set()
     types: set[str | None] = set()
-    corrections: bool = False  # some of those types have a new factor or comparison
-    doubts: bool = False  # the set of machines that wait for a trial changed
+    corrections: bool = False  # the correction of given runtimes changed for one of those types
+    doubts: bool = False  # `Pool.doubted` changed
     sizes: set[UseKey] = set()
 
 
@@ -64,7 +64,7 @@ class Pool:
         self.uses = UseBook()
         self.unassigned_work = 0.0
         self.unannounced: tuple[Revocation, ...] = ()
-        self.served: dict[str, int] = {}  # the last assignment of each group with live workflows
+        self.served: dict[str, int] = {}  # the number of each live group's last assignment
 
         # Indexes, which follow from the facts above.
         self.workflows_by_key: dict[str, Workflow] = {}
@@ -73,8 +73,8 @@ class Pool:
         self.group_sizes: Counter[str] = Counter()
         # The ready tasks that are not paused, by their type and their request.
         self.ready_needs: Counter[tuple[str | None, Requests]] = Counter()
-        self.retries: set[tuple[str, int]] = set()  # ready tasks with attempts, by key and place
-        self.doubted: set[str] = set()  # machines that wait for a trial
+        self.retries: set[tuple[str, int]] = set()  # ready retries: workflow key and task index
+        self.doubted: set[str] = set()  # failing or slow machines, which get a task now and then
         self.first_due = -inf  # no running task is due before this
         self._fleet: Fleet | None = None
         self._outlook: Outlook | None = None

@@ -65,7 +65,8 @@ def _put_machine(pool: Pool, event: events.MachinePut, undo: Journal) -> None:
 
 
 def _remove_machine(pool: Pool, event: events.MachineRemoved, undo: Journal) -> None:
-    undo.on_undo(pool.forget_indexes)  # On rollback, its new row would be out of order.
+    # A rollback would put the machine last in the fleet's table, so that is rebuilt instead.
+    undo.on_undo(pool.forget_indexes)
     undo.on_undo(pool.touch_doubts, event.machine)
     undo.pop(pool.machines, event.machine)
     pool.touch_machine(event.machine)
@@ -259,6 +260,7 @@ def _change_request(pool: Pool, event: events.RequestChanged, undo: Journal) -> 
 
 
 def _settle(pool: Pool, event: events.Settled, undo: Journal) -> None:
+    """Record the end of a task that the pool never assigned."""
     workflow, at = pool.workflows[event.workflow], event.at
     machine = pool.machines.get(event.machine or NO_MACHINE)
     name, speed = (NO_MACHINE, 1.0) if machine is None else (machine.spec.id, machine.speed)
@@ -356,7 +358,7 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
             workflow.cost += last.cost
     again = tasks_to_retry(workflow)
     workflow.omitted.difference_update(again)
-    # The caller let these run, or skipped them, for an outcome that may now be different.
+    # A task that was submitted paused is paused again, since the caller may now decide otherwise.
     repeated = {task for task in again if workflow.states[task] in DONE}
     workflow.paused |= repeated.intersection(workflow.submitted_paused)
     for task in again:

@@ -1,4 +1,8 @@
-"""Exports a pool's records as a trace. Where a record is unclear, it favours the real run."""
+"""Exports a pool's records as a trace.
+
+Where a record is unclear, the trace assumes what is harder for a replay. So a comparison with
+what really happened never flatters Flowtime.
+"""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -35,16 +39,15 @@ def snapshot(workflow: Workflow) -> Workflow:
 def encode_trace(
     fleet: Sequence[MachineSpec], speeds: Mapping[str, float], workflows: Sequence[Workflow]
 ) -> bytes:
-    """Write a pool's trace. The measured `speeds` are used only if the work was observed."""
+    """Write a pool's trace. `speeds` are used only if another scheduler placed the work."""
     outcomes = list(map(_observed, workflows))
     if not any(a.state != "skipped" for outcome in outcomes for a in outcome.attempts):
-        arrivals = [Arrival(w.submitted_at, _with_skips(_as_submitted(w), w)) for w in workflows]
+        arrivals = [Arrival(w.submitted_at, _with_skips(_completed(w), w)) for w in workflows]
         return encode_pool_trace(fleet, arrivals)
     machines = {spec.id: replace(spec, speed=speeds[spec.id]) for spec in fleet}
     fastest = max((machine.speed for machine in machines.values()), default=1.0)
     arrivals = [
-        Arrival(w.submitted_at, _as_it_ran(_as_submitted(w), w, machines, fastest))
-        for w in workflows
+        Arrival(w.submitted_at, _as_it_ran(_completed(w), w, machines, fastest)) for w in workflows
     ]
     return encode_pool_trace(list(machines.values()), arrivals, outcomes)
 
@@ -59,7 +62,7 @@ def _observed(workflow: Workflow) -> Observed:
     return Observed(workflow.flowtime, workflow.cost, attempts)
 
 
-def _as_submitted(workflow: Workflow) -> WorkflowSpec:
+def _completed(workflow: Workflow) -> WorkflowSpec:
     """Give the workflow's spec, with missing runtimes, bytes and parents taken from its run."""
     spec = workflow.spec
     if None in spec.nominal_runtimes:
@@ -94,7 +97,9 @@ def _with_implied_parents(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpe
     later = range(len(workflow.submitted.ids), len(spec.ids))
     if not (orphans := [task for task in later if not spec.parents[task]]):
         return spec
-    settled = [inf] * len(spec.ids)  # when it and its ancestors had ended: no edge goes back in it
+    # This is when a task and all its ancestors had ended. It never falls along an edge, so edges
+    # that follow it cannot form a cycle.
+    settled = [inf] * len(spec.ids)
     for task in workflow.spec.shape.order:
         above = (settled[parent] for parent in spec.parents[task])
         settled[task] = max([_ended_at(workflow, task), *above])
@@ -112,7 +117,7 @@ def _with_implied_parents(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpe
 def _with_skips(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
     """A skipped task takes no time, needs nothing, and neither fetches nor leaves data.
 
-    A task that waited in vain for a failure stays as it is, since a replay skips it by itself.
+    A task that runs only after a failure stays as it is, since a replay skips it by itself.
     """
     skipped = {task for task, state in enumerate(workflow.states) if state == "skipped"}
     if not (skipped := skipped - (workflow.omitted & spec.contingent)):

@@ -15,9 +15,11 @@ from flowtime_planner.tables.state import NONE, MachineRow, ProfileRow, State, T
 _LARGEST = 2**62
 _ROUNDING = 1.000001
 
-# Tests for `_prefer_safer`: the machine has stayed up since the task was first tried; it is unlike
-# those that the task left; its last task succeeded; it is no faster than the mean.
-_STEADY, _UNLIKE, _PROVEN, _SLOWER = range(4)
+# These are the tests that `_prefer_safer` can put to a machine.
+_STEADY = 0  # it has stayed up since the task was first tried
+_UNLIKE = 1  # it differs from the machines that the task has left
+_PROVEN = 2  # its last task succeeded
+_SLOWER = 3  # it is no faster than the mean
 
 
 @compiled
@@ -57,6 +59,7 @@ def refresh_machine(s: State, row: int) -> None:
 
 @compiled
 def refresh_profile(s: State, at: int) -> None:
+    """Find the most work, at speed 1, that such a task could start now. -1 means none at all."""
     pool, profile = s.pool, s.profiles[at]
     longest = -1.0
     allow(s, profile)

@@ -15,9 +15,11 @@ from flowtime_planner.tables.bits import next_bit
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import NONE, READY, State, TaskRow, WorkflowRow
 
-# Under `hold`, each second that a workflow has waited counts as this much less work, at speed 1.
+# With `hold` dispatch, tasks wait here and not in machines' queues, and the workflow with the least
+# work goes first. Each second that it has waited counts as this much less work, at speed 1.
 AGEING = 0.25
-# With capacities, it counts as this much less area, in seconds of a whole machine.
+# With capacities, work is an area: seconds times the share of a machine. A second of waiting
+# counts as this much less area.
 AREA_AGEING = 0.1
 _MOST_GIVING_WAY = 6  # times in one call
 

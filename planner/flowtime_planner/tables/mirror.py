@@ -1,4 +1,4 @@
-"""A pool's copy in the planner's tables. It reads again whatever the pool says has changed."""
+"""Keeps the planner's tables in step with a pool, by reading again whatever has changed."""
 
 from collections.abc import Iterable
 from math import inf, nan
@@ -15,13 +15,13 @@ from flowtime_planner.tables.state import BLOCKED, CPU, ENDED, NONE, READY
 
 _STATUSES = {"blocked": BLOCKED, "ready": READY}
 _ONE_TASK = build_workflow([TaskSpec("withdrawn", 0.0)])
-_SPARE_NAMES = 1024
+_LEAST_GARBAGE = 1024  # fewer unused names and rows than this never cause a reload
 
 _Open = list[tuple[int, int, int, Assignment]]  # number, workflow's row, task, assignment
 
 
 def mirror_of(pool: Pool, by_arrival: bool = False) -> "Mirror":
-    """The pool's own mirror, up to date."""
+    """Bring the pool's mirror up to date, or load a new one, and return it."""
     mirror, changes = pool.mirror, pool.changes
     pool.changes = None  # until the mirror is whole again
     if isinstance(mirror, Mirror) and changes and mirror.can_follow(pool, changes, by_arrival):
@@ -39,9 +39,9 @@ class Mirror:
         self.state = self.loader.state
         self.row_of: dict[str, int] = {}  # by a workflow's key, or a withdrawn assignment's id
         self.workflows: dict[int, Workflow] = {}
-        self.set_up_for: object = None  # the last way of planning, which need not be set again
+        self.set_up_for: object = None  # the policy that the tables were last set up for
         self._by_arrival = by_arrival
-        self._avoided = 0
+        self._avoided = 0  # the rows used in the table `avoided`, which only grows
         self._known_types = pool.runtimes.types
         withdrawn = {id for id, one in pool.assignments.items() if one.is_withdrawn}
         everything = Changes(set(pool.workflows_by_key), {}, withdrawn, set(), set(pool.machines))
@@ -50,11 +50,11 @@ class Mirror:
         self.follow(pool, everything)
 
     def can_follow(self, pool: Pool, changes: Changes, by_arrival: bool) -> bool:
-        """Whether that is possible, and would leave less waste than loading afresh."""
+        """Whether the changes can be applied in place, without leaving too much garbage."""
         loader = self.loader
         if changes.workflows or self._avoided:
             used = loader.names_known + self._avoided
-            if used > _SPARE_NAMES and used > _SPARE_NAMES + 8 * sum(pool.task_counts.values()):
+            if used > _LEAST_GARBAGE and used > _LEAST_GARBAGE + 8 * sum(pool.task_counts.values()):
                 return False
         return (
             loader.settings is pool.settings
@@ -158,16 +158,16 @@ class Mirror:
         updates.set_workflow(s, row, *work, workflow.bound, pool.served.get(workflow.group, NONE))
 
     def _read_history(self, pool: Pool, workflow: Workflow, task: int) -> None:
-        """Since when a task has been ready, until when it waits, and where it should not go."""
+        """Load when a task became ready, until when it must wait, and which machines it avoids."""
         s, attempts = self.state, workflow.attempts.get(task, ())
         row = s.tasks[s.workflows[self.row_of[workflow.key]].first + task]
         before = attempts[-1:] or _last_attempts_before(workflow, task)
         row.ready_at = max((a.ended_at or 0.0 for a in before), default=workflow.submitted_at)
         row.not_before = waiting.not_before(pool, workflow, task)
         declined = [attempt for attempt in attempts if attempt.state == "declined"]
-        left = [a for a in attempts[-1:] if a.reason == "rebalanced"]
-        left += waiting.setbacks(workflow, task)[::-1]
-        if hosts := [self._host(pool, attempt) for attempt in declined + left]:
+        departed = [a for a in attempts[-1:] if a.reason == "rebalanced"]
+        departed += waiting.setbacks(workflow, task)[::-1]
+        if hosts := [self._host(pool, attempt) for attempt in declined + departed]:
             row.avoided, row.avoided_count = self._avoided, len(hosts)
             row.declined_count, row.first_tried = len(declined), attempts[0].number
             row.declined_until = waiting.declined_until(workflow, task)
@@ -176,7 +176,7 @@ class Mirror:
             s.reserve("avoided", self._avoided + 1)[row.avoided : self._avoided] = hosts
 
     def _read_withdrawn(self, pool: Pool, id: str, opened: _Open) -> None:
-        """One that holds a slot after its workflow has ended becomes a workflow of its own."""
+        """Load an attempt that outlives its workflow as a workflow of one task, to hold room."""
         if id in self.row_of:
             updates.remove_workflow(self.state, self.row_of.pop(id), NONE)
         assignment = pool.assignments.get(id)
