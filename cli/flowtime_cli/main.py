@@ -14,6 +14,7 @@ from flowtime_cli.models import app as models_app
 from flowtime_cli.plan import plan
 from flowtime_cli.serve import serve, worker
 from flowtime_cli.simulate import replay, simulate, trace
+from flowtime_cli.sizes import sizes
 from flowtime_cli.train import train
 from flowtime_cli.why import why
 from flowtime_core.errors import FlowtimeError, plain
@@ -62,6 +63,7 @@ for command in (
     workflows.change,
     workflows.cancel,
     workflows.retry,
+    sizes,
     pool.machines,
     pool.drain,
     pool.clear,

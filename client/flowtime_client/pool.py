@@ -16,6 +16,7 @@ from flowtime_client.api.common import Revocation, RevokedReply
 from flowtime_client.api.machines import Heartbeat, MachineReply, MachineStatus
 from flowtime_client.api.models import Models, UploadedModel
 from flowtime_client.api.pools import PoolStatus
+from flowtime_client.api.task_types import TaskType
 from flowtime_client.api.workflows import (
     Controls,
     OnFailure,
@@ -256,6 +257,11 @@ class Pool:
     def report(self, events: Iterable[Event], **write: Unpack[WriteOptions]) -> ReportReply:
         """Apply `events` without asking for assignments."""
         return self._write("POST", "/events", ReportReply, write, {"events": list(events)})
+
+    def types(self) -> Iterator[TaskType]:
+        """What each type of task requests, uses and would be booked, most wasteful first."""
+        # Reports reorder the list. The largest page holds every type with some use, at one moment.
+        return self._list("types", TaskType, limit="10000")
 
     def graph(self, *, workflow: str | None = None, group: str | None = None) -> dict[str, Any]:
         """The running workflows' tasks and edges, from every page."""

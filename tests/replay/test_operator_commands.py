@@ -227,3 +227,35 @@ def test_a_failure_s_cause_is_shown_and_retry_changes_its_request(run, pool):
     assert "like memory=8Gi" in run("retry", "w", "--resource", "8Gi").err
     assert not run("retry", "w", "--resource", "memory=8Gi").status
     assert pool.workflow("w").tasks[0].resources == {"cpu": 2, "memory": 8 * 2**30}
+
+
+def test_sizes_shows_the_gain_before_sizing_is_on(run, pool):
+    def finish(workflow, task_type, used, at):
+        task = {"type": task_type, "resources": {"cpu": 4, "memory": "10Gi"}}
+        pool.submit([{"id": name, **task} for name in "abc"], id=workflow)
+        ends = [Event("finished", one.id, used=used) for one in pool.assign().assignments]
+        pool.report(ends, at=at)
+
+    assert words_of(run("sizes")) == ["No task with a type has finished, and none gave `used`."]
+    pool.put_machine("m", speed=1, slots=3, capacity={"cpu": 12, "memory": "30Gi"})
+    finish("first", "silent", None, at=60)
+    assert words_of(run("sizes")) == [
+        "TYPE RUNTIME",
+        "silent 1m00s",
+        "",
+        "No report has given `used`, so nothing can be sized.",
+    ]
+    finish("second", "align\x1b[2J", {"cpu": 2, "memory": 2**30}, at=3660)
+    assert words_of(run("sizes"))[1:] == [
+        "align\\x1b[2J 3 1h00m 4 2 2.2 10Gi 1Gi 1.298Gi 6.00 27.00",
+        "silent - 1m00s - - - - - - - -",
+        "",
+        "Of 12.00 core-hours booked, 50% went unused. "
+        "At these sizes, the same runs would book 6.60.",
+        "Of 30.00 GiB-hours booked, 90% went unused. "
+        "At these sizes, the same runs would book 3.89.",
+        "Sizing is off, so tasks are booked what they request.",
+    ]
+    printed = run("sizes", "--json").json
+    assert (printed["sizing"], len(printed["types"])) == (False, 2)
+    assert printed["types"][0]["core_hours"]["unused"] == 6

@@ -65,6 +65,7 @@ RIGHTS = {
     f"POST {P}/assignments": (OWNERS, {"workflow": "w", **FINISH}),
     f"GET {P}/assignments/{{assignment}}": (READERS, None),
     f"POST {P}/events": (OWNERS, FINISH),
+    f"GET {P}/types": (READERS, None),
     f"GET {P}/graph": (READERS, None),
     f"GET {P}/trace": (READERS, None),
     f"GET {P}/models": (READERS, None),
