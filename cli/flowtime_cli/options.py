@@ -109,6 +109,9 @@ def pool_settings(
         list[str] | None,
         _setting("A group's share of the pool, else 1. Repeatable.", metavar="GROUP=WEIGHT"),
     ] = None,
+    share_memory: Annotated[
+        float, _setting("Seconds over which a group's past use fades. 0 remembers none.", min=0)
+    ] = DEFAULTS.share_memory,
     machine_health: Annotated[
         bool, _setting("Avoid machines on which tasks fail that succeed elsewhere.")
     ] = True,
@@ -132,6 +135,7 @@ def pool_settings(
     given = {
         "cost_weight": cost_weight,
         "shares": _weights(share or []),
+        "share_memory": share_memory,
         "machine_health": machine_health,
         "retry_delay": retry_delay,
         "max_losses": max_losses or None,

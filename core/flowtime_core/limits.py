@@ -19,6 +19,7 @@ MAX_KINDS = 256  # in a task's `runtimes`
 MAX_TAINTS = 64
 MAX_TOLERATIONS = 64
 MAX_ATTEMPTS = 1000
+MAX_PREEMPTIONS = 3  # of one task, which then runs to its end
 MAX_AMOUNT = 1e15
 MAX_BYTES = 1e18
 MIN_BANDWIDTH = 1.0

@@ -24,11 +24,12 @@ class Stopper:
         return Plan(stops=stops) if stops else SLACK.plan(pool, scope)
 
 
-def busy_pool(is_started=True):
+def busy_pool(is_started=True, is_preemptible=True):
     """One machine runs `low`, which may fail only once, while the workflow `high` waits."""
     driver = Driver(policy=SLACK, dispatch="hold", max_attempts=1, max_losses=1)
     driver.do("put_machine", "m", 1, capacity=(("cpu", 2000),), price=3600.0)
-    low = driver.submit(independent(1, 100, resources={"cpu": 2}), "low")
+    spec = independent(1, 100, resources={"cpu": 2}).with_options(preemptible=is_preemptible)
+    low = driver.submit(spec, "low")
     [attempt] = driver.assign()
     if is_started:
         driver.report("started", attempt)
@@ -45,9 +46,12 @@ def reload(driver):
 
 
 @pytest.mark.parametrize("from_checkpoint", [False, True])
-@pytest.mark.parametrize("ending", ["failed", "lost", "finished"])
-def test_a_stopping_attempt_keeps_its_room_and_then_its_task_waits_again(ending, from_checkpoint):
-    driver, _, attempt = busy_pool()
+@pytest.mark.parametrize("ending", ["failed", "lost"])
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_stopping_attempt_keeps_its_room_and_then_its_task_waits_again(
+    is_started, ending, from_checkpoint
+):
+    driver, _, attempt = busy_pool(is_started)
     assert driver.assign() == []
     assert driver.revoked == [(attempt.id, "preempted")]
     assert (attempt.state, attempt.public_state) == ("stopping", "stopping")
@@ -68,11 +72,20 @@ def test_a_stopping_attempt_keeps_its_room_and_then_its_task_waits_again(ending,
     assert (urgent.workflow, again.replaces) == ("high", attempt.id)
 
 
-def test_an_attempt_whose_start_was_only_assumed_gives_up_its_room_in_the_same_call():
-    driver, _, attempt = busy_pool(is_started=False)
-    assert (attempt.started_at, attempt.is_start_reported) == (0, False)
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_task_that_finishes_before_it_could_be_stopped_is_finished(is_started):
+    driver, low, attempt = busy_pool(is_started)
+    driver.assign()
+    assert driver.report("finished", attempt, at=15) == "applied"
+    assert (low.state, attempt.state, attempt.reason) == ("finished", "finished", None)
+    assert low.cost == driver.pool.totals.cost == 15
     assert [made.workflow for made in driver.assign()] == ["high"]
-    assert (attempt.state, driver.revoked) == ("revoked", [(attempt.id, "preempted")])
+
+
+def test_the_core_refuses_to_preempt_a_workflow_that_is_not_preemptible():
+    driver, _, _ = busy_pool(is_preemptible=False)
+    with pytest.raises(InvariantError, match="may not be preempted"):
+        driver.assign()
 
 
 def test_an_ended_attempt_still_shows_that_its_start_was_reported():
@@ -81,8 +94,9 @@ def test_an_ended_attempt_still_shows_that_its_start_was_reported():
     assert attempt.is_start_reported
 
 
-def test_a_stopping_attempt_outlives_its_workflow_and_is_paid_for_once():
-    driver, low, attempt = busy_pool()
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_stopping_attempt_outlives_its_workflow_and_is_paid_for_once(is_started):
+    driver, low, attempt = busy_pool(is_started)
     driver.assign()
     driver.do("cancel", "low", at=20)
     assert (attempt.state, attempt.public_state, driver.revoked) == ("stopping", "cancelled", [])

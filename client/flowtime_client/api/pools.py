@@ -27,6 +27,7 @@ class PoolStatus(Struct, frozen=True):
     heartbeat_timeout: float | None
     retention: float
     shares: Annotated[dict[str, float], Meta(description="Each group's weight; 1 if left out.")]
+    share_memory: Annotated[float, Meta(description="Seconds over which a group's use fades.")]
     cost_weight: Annotated[float, Meta(description="Seconds of flowtime worth one unit of price.")]
     machine_health: bool
     retry_delay: float | None

@@ -1,9 +1,9 @@
 """A call for assignments: the core asks a policy for a plan, verifies it, and carries it out.
 
 A plan's starts come first. Each is verified against the pool as the earlier ones left it, so no
-start can count on room that the same plan frees. Then come the stops. An attempt that was reported
-as started keeps its room until its end is reported. Any other attempt ends at once, and the policy
-is then asked for a second plan, so that those tasks can be placed again in the same call.
+start can count on room that the same plan frees. Then come the stops. An attempt that may be running
+keeps its room until its end is reported. A queued attempt ends at once, and the policy is then
+asked for a second plan, so that those tasks can be placed again in the same call.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from flowtime_core.commands import endings
 from flowtime_core.commands.context import Context
 from flowtime_core.commands.policy import Placement, Plan, Policy, Scope, Waiting
-from flowtime_core.commands.verification import verify_start, verify_stops
+from flowtime_core.commands.verification import verify_claim, verify_start, verify_stops
 from flowtime_core.errors import ConflictError, InvalidInputError, NotFoundError, quoted
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.task import Profile
@@ -72,6 +72,9 @@ def _carry_out(context: Context, scope: Scope, plan: Plan) -> list[Placement]:
     if plan.stops:
         verify_stops(pool, scope, plan.stops)
         endings.stop(context, plan.stops)
+    for claim in plan.claims:
+        verify_claim(pool, claim)
+        context.emit(claim)
     return placements
 
 

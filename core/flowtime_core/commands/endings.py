@@ -76,7 +76,8 @@ def _take_back(
 ) -> list[Assignment]:
     """Revoke attempts, and return those that have ended and whose tasks wait again.
 
-    With `await_report`, an attempt that was reported as started only becomes `stopping`.
+    With `await_report`, an attempt that was reported as started only becomes `stopping`. So does
+    one that is preempted while it has a slot, since many orchestrators never report starts.
     """
     targets.sort(key=lambda target: target[0].number)
     if new := tuple(Revocation(a.id, reason) for a, reason in targets if a.state != "stopping"):
@@ -86,7 +87,8 @@ def _take_back(
     wanted = [attempt for attempt, _ in targets if not attempt.is_withdrawn]
     # The last goes first, so that none of them is assumed to start in a slot that another leaves.
     for attempt, reason in reversed(targets):
-        if await_report and attempt.is_start_reported:
+        is_preempted = reason == "preempted" and attempt.started_at is not None
+        if await_report and (attempt.state != "assigned" or is_preempted):
             context.emit(events.StopRequested(attempt.id, reason))
         else:
             context.emit(events.Closed(attempt.id, "revoked", context.pool.now, reason))

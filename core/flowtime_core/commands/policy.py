@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from flowtime_core.records.attempt import Assignment, Revocation
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.state.events import Assigned
+from flowtime_core.state.events import Assigned, Claimed
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import WaitingReason
 
@@ -55,6 +55,7 @@ class Plan(Struct, frozen=True):
     # The core calls this once it has applied every start. A policy whose own copy of the pool
     # already includes the starts learns from it that the copy is right.
     after_starts: Callable[[], None] | None = None
+    claims: Sequence[Claimed] = ()  # the ready tasks that the stops make room for
 
 
 class Policy(Protocol):

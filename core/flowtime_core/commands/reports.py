@@ -138,7 +138,8 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
     at, detail = _time_of(
         report, min(assignment.assigned_at, assignment.started_at or 1e300), context
     )
-    if assignment.state == "stopping":  # However it ended, its result is no longer wanted.
+    # A task that finishes before it could be stopped is finished, if its workflow still wants it.
+    if assignment.state == "stopping" and (report.type != "finished" or assignment.is_withdrawn):
         if report.type != "started":
             is_withdrawn = assignment.is_withdrawn
             context.emit(events.Closed(assignment.id, "revoked", at))
@@ -146,11 +147,8 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
                 follow_up(context, context.pool.workflows[assignment.workflow], assignment.index)
         return Receipt("stale", assignment.id, detail)
     workflow, moved = context.pool.workflows[assignment.workflow], False
-    if report.machine not in (None, assignment.machine) and report.type in (
-        "started",
-        "finished",
-        "failed",
-    ):
+    may_move = assignment.state != "stopping" and report.type in ("started", "finished", "failed")
+    if may_move and report.machine not in (None, assignment.machine):
         if (machine := _reported_machine(context, report)) is None:
             detail = _why_no_machine(report)
         else:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from flowtime_core.commands.policy import Scope
 from flowtime_core.errors import InvariantError
-from flowtime_core.records.attempt import Revocation
+from flowtime_core.limits import MAX_PREEMPTIONS
+from flowtime_core.records.attempt import Assignment, Revocation
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
 from flowtime_core.state.booking import least_booking
@@ -61,9 +62,25 @@ def verify_stops(pool: Pool, scope: Scope, stops: Sequence[Revocation]) -> None:
             fault = "a policy may not give that reason"
         elif stop.reason == "rebalanced" and attempt.started_at is not None:
             fault = "it is not in a queue"
+        elif stop.reason == "preempted" and not _may_be_preempted(pool, attempt):
+            fault = "it may not be preempted"
         else:
             seen.add(attempt.id)
             continue
         raise InvariantError(
             f"a policy proposed to stop {stop.assignment} as {stop.reason}, but {fault}"
+        )
+
+
+def _may_be_preempted(pool: Pool, attempt: Assignment) -> bool:
+    workflow = pool.workflows[attempt.workflow]
+    return workflow.controls.preemptible and workflow.preemptions(attempt.index) < MAX_PREEMPTIONS
+
+
+def verify_claim(pool: Pool, claim: events.Claimed) -> None:
+    workflow = pool.workflows.get(claim.workflow)
+    if workflow is None or workflow.states[claim.task : claim.task + 1] != ["ready"]:
+        raise InvariantError(
+            f"a policy made room for task {claim.task} of workflow {claim.workflow!r}, "
+            "but the task is not ready"
         )

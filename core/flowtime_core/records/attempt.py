@@ -7,8 +7,9 @@ An attempt is open in the first three states. An `assigned` attempt waits in its
 has a slot and is assumed to have started. It is `running` only once its start has been reported.
 
 A `stopping` attempt is no longer wanted, but keeps its room until its end is reported. If its
-workflow is still live, its task then waits again and is charged no attempt. If its workflow has
-ended, the attempt is called withdrawn, and users see its state as `cancelled`.
+workflow is still live, its task then waits again and is charged no attempt, unless it finished
+before it could be stopped. If its workflow has ended, the attempt is called withdrawn, and users
+see its state as `cancelled`.
 """
 
 from typing import Literal
@@ -93,6 +94,7 @@ class Assignment(Stored, gc=False):
     stopped_group: str = ""  # its workflow's group, since a stopping attempt can outlive that
     requested: Requests | None = None  # the task's request, if `resources` are less than that
     used: Use | None = None  # as its last report gave
+    weight: int = 0  # what it counts towards its group's use, until it ends or is stopped
 
     @property
     def duration(self) -> float:

@@ -50,11 +50,15 @@ class MachineSpec(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
         """Give what a task that asks for these resources holds on this machine."""
         return resources or cpu_request(self.default_cpu)
 
-    def price_of(self, resources: Requests) -> float:
-        """Price one second of a task, which pays for its largest share of slots or any resource."""
+    def share_of(self, resources: Requests) -> float:
+        """Give the largest share that a task holds of the slots or of any resource."""
         capacity, resources = dict(self.capacity or ()), self.held_by(resources)
         shares = [need / capacity[name] for name, need in resources if capacity.get(name)]
-        return min(1.0, max([1 / self.slots, *shares])) * (self.price or 0.0) / 3600
+        return min(1.0, max([1 / self.slots, *shares]))
+
+    def price_of(self, resources: Requests) -> float:
+        """Price one second of a task, which pays for its share of the machine."""
+        return self.share_of(resources) * (self.price or 0.0) / 3600
 
     def check(self) -> None:
         limits.check_id("machine", self.id)

@@ -41,6 +41,7 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
     task_timeout: Annotated[float, Meta(gt=0, le=MAX_RUNTIME)] | None = None
     rebalance: bool = False
     sizing: bool = False
+    share_memory: Annotated[float, Meta(ge=0, le=MAX_RUNTIME)] = 24 * 3600.0
 
     def changed(self, changes: Mapping[str, object]) -> "PoolSettings":
         """These settings with `changes` made and checked."""

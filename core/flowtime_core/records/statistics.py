@@ -1,10 +1,19 @@
-"""A pool's running totals, and its statistics of arrivals."""
+"""A pool's running totals, and its statistics of arrivals and of groups."""
 
 from msgspec import Struct
 
 from flowtime_core.records.stored import Stored
 
 TRAFFIC_MEMORY = 64
+
+
+class GroupUse(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """What a group has used lately, in seconds of the whole pool, as it stood at the time `at`."""
+
+    used: float = 0.0
+    used_when_served: float = 0.0  # `used` at its latest assignment, faded since
+    held: int = 0  # the weights of its open attempts, summed
+    at: float = 0.0
 
 
 class Totals(Stored):

@@ -64,6 +64,7 @@ class Workflow(Stored, dict=True):
     submitted_by: str | None = None  # the name of the token that submitted it
     ended_by: str | None = None  # the name of the token that cancelled it
     adjusted: Controls | None = None  # its controls, if they were changed after submission
+    claims: dict[int, str] = {}  # the machine on which tasks were preempted for each ready task
 
     @property
     def controls(self) -> Controls:
@@ -188,6 +189,9 @@ class Workflow(Stored, dict=True):
 
     def losses(self, task: int) -> int:
         return sum(a.is_loss and a.number >= self.retried_from for a in self.attempts.get(task, ()))
+
+    def preemptions(self, task: int) -> int:
+        return sum(attempt.reason == "preempted" for attempt in self.attempts.get(task, ()))
 
     def assignment(self, id: str) -> Assignment | None:
         index = id.split("-")[1:2]

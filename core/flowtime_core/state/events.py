@@ -72,6 +72,8 @@ class Assigned(_Event, frozen=True, tag=7):
     price: float = 0.0
     default_cpu: int = 0  # the thousandths of a cpu for a task that names no resources
     booked: Requests | None = None  # the task's size, if that is booked in place of its request
+    weight: int = 0  # its share of the pool, if its group's use is remembered: see `shares`
+    least_used: float = 0.0  # Its group counts as having used at least this much.
 
 
 class Started(_Event, frozen=True, tag=8):
@@ -200,6 +202,14 @@ class Adjusted(_Event, frozen=True, tag=55):
     controls: Controls
 
 
+class Claimed(_Event, frozen=True, tag=60):
+    """Tasks on this machine were preempted for this ready task, so it gets their room."""
+
+    workflow: str
+    task: int
+    machine: str
+
+
 Event = (
     Tick
     | Configured
@@ -225,4 +235,5 @@ Event = (
     | RequestChanged
     | Adjusted
     | MachineCleared
+    | Claimed
 )

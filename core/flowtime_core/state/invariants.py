@@ -100,7 +100,8 @@ def _validate_assignments(pool: Pool) -> None:
         wanted = workflow is not None and workflow.last_attempt(assignment.index) is assignment
         _require(assignment.is_open, f"assignment {assignment.id} is closed, but queued")
         _require(wanted != assignment.is_withdrawn, f"{assignment.id} has no task")
-        is_consistent = assignment.is_start_reported == (assignment.state != "assigned")
+        is_consistent = assignment.is_start_reported == (assignment.state == "running")
+        is_consistent |= assignment.state == "stopping"
         _require(is_consistent, f"{assignment.id} confuses an assumed start with a reported one")
 
 
@@ -126,6 +127,13 @@ def _validate_indexes(pool: Pool) -> None:
     _require(all(pool.first_due <= due for due in dues), "a task is due before the first")
     groups = Counter(workflow.group for workflow in workflows)
     _require(pool.group_sizes == groups, f"groups are counted as {pool.group_sizes}")
+    held = Counter[str]()
+    for attempt in filter(lambda one: one.weight, pool.assignments.values()):
+        held[pool.workflows[attempt.workflow].group] += attempt.weight
+    counted = Counter({group: use.held for group, use in pool.group_use.items()})
+    _require(counted == held, f"groups are counted as holding {counted}, not {held}")
+    claims = (w.states[task] for w in workflows for task in w.claims)
+    _require(all(state == "ready" for state in claims), "a task that is not ready claims room")
     _require(pool.served.keys() <= groups.keys(), "a group with no workflows is remembered")
     fleet, machines = pool.fleet, sorted(pool.machines.values(), key=by_number)
     same = list(filter(None, fleet.specs)) == [machine.spec for machine in machines]

@@ -181,7 +181,7 @@ class Machine:
         excess = len(self.occupants) - most
         if excess <= 0 or self.spec.capacity is not None:
             return []
-        assumed = [a for a in self.occupants if not a.is_start_reported][-excess:]
+        assumed = [a for a in self.occupants if a.state == "assigned"][-excess:]
         for assignment in assumed:
             self._vacate(assignment, undo)
             undo.insert_sorted(self.waiting, assignment, by_number)

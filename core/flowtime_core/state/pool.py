@@ -16,7 +16,7 @@ from flowtime_core.learning.sizes import UseBook, UseKey
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment, Revocation, RuntimeSource, workflow_key_of
 from flowtime_core.records.settings import DEFAULTS
-from flowtime_core.records.statistics import Totals, Traffic
+from flowtime_core.records.statistics import GroupUse, Totals, Traffic
 from flowtime_core.records.task import Profile
 from flowtime_core.records.workflow import TASK_STATES, TaskState, Workflow
 from flowtime_core.state.fleet import Fleet
@@ -34,6 +34,7 @@ class Changes(Struct):
     withdrawn: set[str] = set()  # assignments that outlive their workflows
     machines: set[str] = set()  # those whose spec or state changed
     queues: set[str] = set()
+    groups: set[str] = set()  # those whose use changed
     types: set[str | None] = set()
     corrections: bool = False  # the correction of given runtimes changed for one of those types
     doubts: bool = False  # `Pool.doubted` changed
@@ -65,6 +66,7 @@ class Pool:
         self.unassigned_work = 0.0
         self.unannounced: tuple[Revocation, ...] = ()
         self.served: dict[str, int] = {}  # the number of each live group's last assignment
+        self.group_use: dict[str, GroupUse] = {}
 
         # Indexes, which follow from the facts above.
         self.workflows_by_key: dict[str, Workflow] = {}
@@ -154,6 +156,10 @@ class Pool:
             changes.sizes.add(key)
             if len(changes.sizes) > _MOST_STALE + len(self.uses.records):
                 self.changes = self.mirror = None
+
+    def touch_group(self, group: str) -> None:
+        if self.changes is not None:
+            self.changes.groups.add(group)
 
     def touch_doubts(self, id: str) -> None:
         """Call this after a machine's health or measured speed has changed."""

@@ -56,6 +56,8 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
     for assignment in pool.assignments.values():
         if assignment.started_at is not None:
             undo.set(assignment, "due", assignment.started_at + assignment.duration)
+    for group in [group for group, use in pool.group_use.items() if use.at > to]:
+        undo.put(pool.group_use, group, replace(pool.group_use[group], at=to))
     if pool.traffic.last_arrival > to:  # The mean gap includes the jump, so start it again.
         undo.set(pool, "traffic", replace(pool.traffic, count=1, gap=0.0, last_arrival=to))
     undo.set(pool, "now", to)

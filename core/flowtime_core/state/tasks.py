@@ -56,6 +56,8 @@ def take(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Jour
     runtime = workflow.estimate_of(task)
     if workflow.states[task] == "ready":
         undo.set(workflow, "ready_work", workflow.ready_work - runtime)
+        if task in workflow.claims:
+            undo.pop(workflow.claims, task)
     move(pool, workflow, task, state, undo)
     add_unassigned(pool, workflow, -runtime, undo)
 
@@ -99,6 +101,7 @@ def give_up(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
 
 def cancel_the_rest(pool: Pool, workflow: Workflow, undo: Journal) -> None:
     if workflow.remaining:
+        undo.set(workflow, "claims", {})
         for task, state in enumerate(workflow.states):
             if state not in ENDED:
                 move(pool, workflow, task, "cancelled", undo)

@@ -15,7 +15,7 @@ from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.records.attempt import NO_MACHINE, OBSERVED, Assignment, assignment_id
 from flowtime_core.records.machine_spec import cpu_request
 from flowtime_core.records.workflow import DONE, Workflow
-from flowtime_core.state import events, tasks
+from flowtime_core.state import events, shares, tasks
 from flowtime_core.state.conditions import tasks_to_retry
 from flowtime_core.state.journal import FINAL, Journal
 from flowtime_core.state.machine import Machine, by_number
@@ -160,6 +160,14 @@ def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
     undo.set(machine, "usage", event.usage or machine.usage)
     _touch_queue(pool, event.machine, [assignment], undo)
     updates.note_assignment(pool, workflow, assignment, undo)
+    if event.weight or event.policy == OBSERVED:
+        shares.charge(pool, workflow, assignment, event, undo)
+
+
+def _claim(pool: Pool, event: events.Claimed, undo: Journal) -> None:
+    workflow = pool.workflows[event.workflow]
+    undo.put(workflow.claims, event.task, event.machine)
+    undo.now_and_on_undo(pool.touch_task, workflow.key, event.task)
 
 
 def _new_attempt(
@@ -242,17 +250,29 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
     undo.set(assignment, "ended_at", event.at)
     workflow = None if was_withdrawn else pool.workflows[assignment.workflow]
     if assignment.price and assignment.stopping_since is None:
-        _add_cost(pool, workflow, assignment, undo)
+        _add_cost(pool, workflow, assignment.cost, undo)
     if workflow is not None:
+        if assignment.weight:
+            shares.release(pool, workflow.group, assignment, undo)
+        if was_stopping and event.state == "finished":
+            _unstop(pool, workflow, assignment, undo)
         if event.reason is not None and not was_stopping:
             undo.set(assignment, "reason", event.reason)
         _end_attempt(pool, workflow, assignment, event, undo)
 
 
-def _add_cost(pool: Pool, workflow: Workflow | None, attempt: Assignment, undo: Journal) -> None:
-    undo.set(pool.totals, "cost", pool.totals.cost + attempt.cost)
+def _unstop(pool: Pool, workflow: Workflow, attempt: Assignment, undo: Journal) -> None:
+    """It finished before it could be stopped, so it is paid for until its end after all."""
+    paid = attempt.cost
+    undo.set(attempt, "stopping_since", None)
+    undo.set(attempt, "reason", None)
+    _add_cost(pool, workflow, attempt.cost - paid, undo)
+
+
+def _add_cost(pool: Pool, workflow: Workflow | None, cost: float, undo: Journal) -> None:
+    undo.set(pool.totals, "cost", pool.totals.cost + cost)
     if workflow is not None:
-        undo.set(workflow, "cost", workflow.cost + attempt.cost)
+        undo.set(workflow, "cost", workflow.cost + cost)
 
 
 def _change_request(pool: Pool, event: events.RequestChanged, undo: Journal) -> None:
@@ -323,7 +343,11 @@ def _request_stop(pool: Pool, event: events.StopRequested, undo: Journal) -> Non
         undo.set(assignment, "stopping_since", pool.now)
         workflow = pool.workflows[assignment.workflow]
         undo.set(assignment, "stopped_group", workflow.group)
-        _add_cost(pool, workflow, assignment, undo)
+        _add_cost(pool, workflow, assignment.cost, undo)
+        if assignment.weight:
+            shares.release(pool, workflow.group, assignment, undo)
+        if not assignment.is_start_reported:
+            tasks.move(pool, workflow, assignment.index, "running", undo)
     _touch_queue(pool, assignment.machine, [assignment], undo)
 
 
@@ -397,6 +421,7 @@ _TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
     events.Heartbeat: _heartbeat,
     events.Submitted: _submit,
     events.Assigned: _assign,
+    events.Claimed: _claim,
     events.Started: _start,
     events.Closed: _close,
     events.StopRequested: _request_stop,

@@ -19,7 +19,7 @@ from flowtime_core.learning.speed import SpeedRecord
 from flowtime_core.records.attempt import Assignment, Revocation, Usage
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.settings import PoolSettings
-from flowtime_core.records.statistics import Totals, Traffic
+from flowtime_core.records.statistics import GroupUse, Totals, Traffic
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.events import Event
@@ -66,6 +66,7 @@ class _Checkpoint(Stored):
     unannounced: tuple[Revocation, ...]
     served: dict[str, int] = {}
     uses: UseBook = field(default_factory=UseBook)
+    group_use: dict[str, GroupUse] = {}
 
 
 _HEADER = bytes([FORMAT_VERSION])
@@ -101,7 +102,7 @@ def decode_checkpoint(data: bytes) -> Pool:
     pool.configured, pool.settings, pool.now = stored.configured, stored.settings, stored.now
     pool.totals, pool.traffic, pool.runtimes = stored.totals, stored.traffic, stored.runtimes
     pool.unassigned_work, pool.unannounced = stored.unassigned_work, stored.unannounced
-    pool.served = stored.served
+    pool.served, pool.group_use = stored.served, stored.group_use
     pool.uses = stored.uses
     for facts in stored.machines:
         machine = Machine(facts.spec, facts.state, facts.number, facts.last_seen)
@@ -157,6 +158,7 @@ def facts_of(pool: Pool) -> _Checkpoint:
         pool.unannounced,
         pool.served,
         uses=pool.uses,
+        group_use=pool.group_use,
     )
 
 
