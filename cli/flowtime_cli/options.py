@@ -112,6 +112,10 @@ def pool_settings(
     share_memory: Annotated[
         float, _setting("Seconds over which a group's past use fades. 0 remembers none.", min=0)
     ] = DEFAULTS.share_memory,
+    limit: Annotated[
+        list[str] | None,
+        _setting("A limit for tasks' holds, else the trace's or 1. Repeatable.", metavar="NAME=N"),
+    ] = None,
     machine_health: Annotated[
         bool, _setting("Avoid machines on which tasks fail that succeed elsewhere.")
     ] = True,
@@ -134,8 +138,9 @@ def pool_settings(
     """Check the settings, and return those that differ from a new pool's."""
     given = {
         "cost_weight": cost_weight,
-        "shares": _weights(share or []),
         "share_memory": share_memory,
+        "shares": _by_name("share", share, float, "research=3, with a weight from 1e-6 to 1e6"),
+        "limits": _by_name("limit", limit, int, "licence=4, with a whole number from 0 to 1e9"),
         "machine_health": machine_health,
         "retry_delay": retry_delay,
         "max_losses": max_losses or None,
@@ -147,20 +152,19 @@ def pool_settings(
     return {name: value for name, value in given.items() if value != getattr(DEFAULTS, name)}
 
 
-def _weights(shares: list[str]) -> dict[str, float]:
-    weights: dict[str, float] = {}
-    for text in shares:
-        group, _, weight = text.rpartition("=")
-        if group in weights:
-            raise InvalidInputError(f"--share gives the group {quoted(group)} twice")
+def _by_name(option: str, texts: list[str] | None, kind: type, like: str) -> dict[str, Any]:
+    """Read a repeated option of the form NAME=NUMBER, for the setting that is its plural."""
+    numbers: dict[str, Any] = {}
+    for text in texts or ():
+        name, _, number = text.rpartition("=")
+        if name in numbers:
+            raise InvalidInputError(f"--{option} gives {quoted(name)} twice")
         try:
-            weights[group] = float(weight)
-            DEFAULTS.changed({"shares": {group: weights[group]}})
+            numbers[name] = kind(number)
+            DEFAULTS.changed({f"{option}s": {name: numbers[name]}})
         except (ValueError, InvalidInputError):
-            raise InvalidInputError(
-                f"--share {quoted(text)} must look like research=3, with a weight from 1e-6 to 1e6"
-            ) from None
-    return weights
+            raise InvalidInputError(f"--{option} {quoted(text)} must look like {like}") from None
+    return numbers
 
 
 @contextmanager

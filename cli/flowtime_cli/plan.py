@@ -77,6 +77,7 @@ def _read(
     files: list[Path], fleet: str | None
 ) -> "tuple[list[str], list[WorkflowSpec], list[MachineSpec]]":
     from flowtime_core.state.fleet import Fleet
+    from flowtime_core.state.holdings import why_never
     from flowtime_formats.documents.text import UnknownFormatError, shown
     from flowtime_formats.fleets import read_fleet
     from flowtime_formats.workflows.detect import read_with_warnings
@@ -99,7 +100,8 @@ def _read(
         for id, runtime, profile in zip(
             spec.ids, spec.nominal_runtimes, spec.profiles, strict=True
         ):
-            if lack := "it has no runtime" if runtime is None else index.mismatch(profile):
+            lack = index.mismatch(profile) or why_never(profile.holds, {})
+            if lack := "it has no runtime" if runtime is None else lack:
                 raise InvalidInputError(f"{name}: task {quoted(id)} cannot be planned: {lack}")
     return names, workflows, machines
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 CAUSES: dict["Cause", str] = {
     "failed": "failed: a task ran out of attempts, or lost its machine too often",
     "hung": "stuck on or behind a hung machine, which only --task-timeout frees",
-    "no_match": "with a task that no machine can run",
+    "no_match": "with a task that no machine can run or no limit admits",
     "running": "still running when the trace was taken",
 }
 _NAMED = 10

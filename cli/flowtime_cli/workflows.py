@@ -70,7 +70,7 @@ def submit(
         tasks = counted(sent.tasks, "task")
         news = f"{sent.id}: {tasks}, critical path {duration(sent.critical_path)}"
         if sent.state != "running":
-            news = f"{sent.id} was submitted before, and is {sent.state}; nothing new was started"
+            news = f"{sent.id} is already {sent.state}; nothing new was started"
         _follow(pool, msgspec.to_builtins(sent), news, watch, timeout, as_json)
 
 

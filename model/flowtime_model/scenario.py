@@ -1,7 +1,7 @@
 """A scenario is one simulated run's input: arrivals, a fleet and the pool's settings."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
@@ -17,7 +17,7 @@ class Scenario(NamedTuple):
     dispatch: Dispatch = DEFAULTS.dispatch
     order: Order = "rank"
     disturbances: Disturbances = CALM
-    settings: Mapping[str, object] = {}  # any others of the pool
+    settings: Mapping[str, Any] = {}  # any others of the pool
 
 
 class Scenarios(Protocol):

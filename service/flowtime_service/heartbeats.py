@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 
+from flowtime_core.state import timers
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.rewind import TOLERANCE
 from flowtime_service.store.locked_pool import LockedPool, Reply, Write
@@ -85,11 +86,11 @@ def _shortest_timeout(pool: Pool) -> float:
 
 
 def _seems_due(pool: Pool, presence: Presence) -> bool:
-    """Whether a write would set the pool's clock back, or time something out."""
+    """Whether a write would set the pool's clock back, end a `noop` or time something out."""
     settings, now = pool.settings, time.time()
     if settings.clock != "wall":
         return False
-    if pool.now > now + TOLERANCE:
+    if pool.now > now + TOLERANCE or timers.may_be_due(pool, now):
         return True
     if (timeout := _shortest_timeout(pool)) == math.inf:
         return False

@@ -14,7 +14,7 @@ from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.conditions import why_omitted
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
-from flowtime_core.state.waiting import demand, why_waiting
+from flowtime_core.state.waiting import demand, why_blocked, why_waiting
 from flowtime_service.store.archive import Summary, time_of
 
 
@@ -31,6 +31,7 @@ def pool_view(pool: Pool) -> pools.PoolStatus:
     return pools.PoolStatus(
         id=pool.name,
         **structs.asdict(pool.settings),
+        held=dict(sorted(pool.holdings.held.items())),
         now=time_of(pool),
         counts=counts,
         mean_flowtime=totals.mean_flowtime,
@@ -130,7 +131,8 @@ def task_view(pool: Pool, workflow: Workflow, task: int) -> workflows.TaskStatus
     reason, detail = _why(pool, workflow, task)
     written = structs.asdict(workflow.task_spec(task))
     own = {name: value for name, value in written.items() if value is not None}
-    own["runtime"] = attempt.runtime if attempt else runtime
+    if not own["noop"]:
+        own["runtime"] = attempt.runtime if attempt else runtime
     own["resources"] = write_amounts(workflow.request_of(task))
     return workflows.TaskStatus(
         **own,
@@ -162,8 +164,9 @@ def _last_failure(attempts: Sequence[Assignment]) -> workflows.Failure | None:
 def _why(pool: Pool, workflow: Workflow, task: int) -> tuple[str | None, str | None]:
     if task in workflow.omitted:
         return None, why_omitted(workflow, task)
+    if workflow.states[task] == "blocked":
+        return why_blocked(workflow, task, time_of(pool))
     if workflow.states[task] != "ready":
-        is_paused = workflow.states[task] == "blocked" and task in workflow.paused
-        return "paused" if is_paused else None, None
+        return None, None
     reason, detail = why_waiting(pool, workflow, task, now=time_of(pool))
     return reason, "no call for assignments has taken it yet" if reason == "limit" else detail

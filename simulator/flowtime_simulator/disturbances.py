@@ -67,7 +67,7 @@ class Disturbances:
         tasks = []
         for task, factor, is_withheld in zip(workflow.tasks, factors, withheld, strict=True):
             # Beside runtimes by kind, the lack of one would mean that no other kind may run it.
-            hidden = task.runtime is None or (is_withheld and not task.runtimes)
+            hidden = task.runtime is None or (is_withheld and not (task.runtimes or task.noop))
             runtime = None if hidden else min((task.runtime or 0.0) * factor, MAX_RUNTIME)
             by_kind = tuple((kind, min(run * factor, MAX_RUNTIME)) for kind, run in task.runtimes)
             tasks.append(replace(task, runtime=runtime, runtimes=by_kind))

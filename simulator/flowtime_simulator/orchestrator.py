@@ -50,8 +50,8 @@ class Scheduler(Protocol):
     def running(self) -> Iterable[str]:
         """List the ids of the workflows that have not ended."""
 
-    def has_finished(self, id: str) -> bool:
-        """Say whether a workflow with conditions finished, since it may do so with failed tasks."""
+    def finished_at(self, id: str) -> float | None:
+        """Say when a workflow finished. With conditions or `noop` tasks, only the pool knows."""
 
 
 class _Host:
@@ -87,12 +87,12 @@ class Orchestrator:
         self._keep_spans, self._on_arrival = keep_spans, on_arrival
         defects = disturbances.defects(len(fleet))
         self._hosts = {m.id: _Host(m, defects.get(n)) for n, m in enumerate(fleet)}
-        self._alarm, self._order = inf, count()
+        self._alarm, self._asked_at, self._order = inf, -inf, count()
         self._open: dict[str, _Job] = {}
         self._started: dict[str, float] = {}  # of the jobs that run
         self._tasks_left = [len(arrival.workflow.ids) for arrival in trace]
         self._flowtimes: list[float | None] = [None] * len(trace)
-        self._last_ends: dict[int, float] = {}  # of unfinished workflows that have conditions
+        self._unsettled: set[int] = set()  # the workflows whose end the scheduler must tell
         self._spans: list[Span] = []
         self._finished_on: dict[int, dict[int, _Host]] = {}  # for workflows that move data
         self._deciders = Counter[str]()
@@ -107,8 +107,7 @@ class Orchestrator:
         while self._agenda:
             self._now, _, _, happen, arguments = heappop(self._agenda)
             happen(*arguments)
-        for number in list(self._last_ends):
-            self._ask_if_finished(number)
+        self._settle()
         return Result(
             flowtimes=self._flowtimes,
             makespan=self._last_end - self._began,
@@ -126,7 +125,8 @@ class Orchestrator:
         causes: dict[int, Cause] = {n: "failed" for n, t in enumerate(self._flowtimes) if t is None}
         for number in (int(id[1:]) for id in self._scheduler.running()):
             profiles = set(self._trace[number].workflow.profiles)
-            causes[number] = "hung" if all(map(fleet.eligible, profiles)) else "no_match"
+            is_hung = self._open and all(map(fleet.eligible, profiles))
+            causes[number] = "hung" if is_hung else "no_match"
         return causes
 
     def _known_in_advance(self) -> list[tuple[Any, ...]]:
@@ -148,6 +148,9 @@ class Orchestrator:
         workflow = self._disturbances.as_submitted(number, self._trace[number].workflow)
         self._scheduler.submit(self._now, f"w{number}", workflow)
         self._ask([])
+        if workflow.has_conditions or workflow.noops:
+            self._unsettled.add(number)
+            self._ask_if_finished(number)
         self._on_arrival()
 
     def _change(self, host: _Host, state: MachineState) -> None:
@@ -175,16 +178,32 @@ class Orchestrator:
         self._vacate(job)
         self._start_next(job.host)
         self._ask([Report("failed" if failed else "finished", job.id)])
-        if workflow.has_conditions:
-            self._last_ends[job.workflow] = self._now
-            if all(other.workflow != job.workflow for other in self._open.values()):
-                self._ask_if_finished(job.workflow)
+        if job.workflow in self._unsettled and all(
+            other.workflow != job.workflow for other in self._open.values()
+        ):
+            self._ask_if_finished(job.workflow)
+
+    def _wake(self) -> None:
+        """A timer is due. Another event at this instant may have asked already."""
+        if self._asked_at != self._now:
+            self._ask([])
+        self._settle()
+
+    def _settle(self) -> None:
+        if self._unsettled:
+            running = {int(id[1:]) for id in self._scheduler.running()}
+            for number in self._unsettled - running:
+                self._ask_if_finished(number)
+            self._unsettled &= running
 
     def _ask_if_finished(self, number: int) -> None:
-        if self._scheduler.has_finished(f"w{number}"):
-            self._flowtimes[number] = self._last_ends.pop(number) - self._trace[number].at
+        if (at := self._scheduler.finished_at(f"w{number}")) is not None:
+            self._unsettled.remove(number)
+            self._flowtimes[number] = at - self._trace[number].at
+            self._last_end = max(self._last_end, at)
 
     def _ask(self, reports: list[Report]) -> None:
+        self._asked_at = self._now
         while True:
             reply = self._scheduler.assign(self._now, reports, ASSIGNMENTS_PER_CALL)
             assignments, revoked, again_at = reply
@@ -195,7 +214,7 @@ class Orchestrator:
                 break
         if again_at is not None and not self._now < self._alarm <= again_at:
             self._alarm = again_at
-            heappush(self._agenda, (again_at, _ALARM, next(self._order), self._ask, ([],)))
+            heappush(self._agenda, (again_at, _ALARM, next(self._order), self._wake, ()))
 
     def _stop(self, revoked: Sequence[str]) -> list[Report]:
         """Drop these jobs, and give the reports that free the slots of those that ran."""

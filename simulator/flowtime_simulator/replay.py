@@ -44,11 +44,12 @@ class RemoteScheduler:
     def running(self) -> list[str]:
         return [workflow.id for workflow in self._pool.workflows(state="running")]
 
-    def has_finished(self, id: str) -> bool:
+    def finished_at(self, id: str) -> float | None:
         try:
-            return self._pool.workflow(id).state == "finished"
+            workflow = self._pool.workflow(id)
         except NotFoundError:  # it failed so long ago that the pool has dropped it
-            return False
+            return None
+        return workflow.finished_at if workflow.state == "finished" else None
 
 
 @contextmanager

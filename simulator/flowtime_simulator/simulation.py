@@ -29,21 +29,23 @@ class LocalScheduler:
     ) -> None:
         self.pool = Pool("simulation")
         self._policy = policy
-        self._finished: set[str] = set()
+        self._finished: dict[str, float | None] = {}
         base = {"clock": "manual", "dispatch": dispatch, "order": order, "learning": False}
         Transaction(self.pool).configure({**base, **settings})
 
     def put_machine(self, at: float, machine: MachineSpec, state: MachineState) -> None:
-        self._begin(at).put_spec(machine, state)
+        (transaction := self._begin(at)).put_spec(machine, state)
+        self._note_ends(transaction)
 
     def submit(self, at: float, id: str, workflow: WorkflowSpec) -> None:
-        self._begin(at).submit(id, f"k{self.pool.totals.submitted}", workflow)
+        (transaction := self._begin(at)).submit(id, f"k{self.pool.totals.submitted}", workflow)
+        self._note_ends(transaction)
 
     def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply:
         transaction = self._begin(at)
         transaction.receive(reports)
         placements = transaction.assign(self._policy, Request(limit))
-        self._finished.update(w.id for w in transaction.ended if w.state == "finished")
+        self._note_ends(transaction)
         again_at = next_change(self.pool)
         return Reply(
             [placement.assignment for placement in placements],
@@ -54,8 +56,13 @@ class LocalScheduler:
     def running(self) -> list[str]:
         return list(self.pool.workflows)
 
-    def has_finished(self, id: str) -> bool:
-        return id in self._finished
+    def finished_at(self, id: str) -> float | None:
+        return self._finished.get(id)
+
+    def _note_ends(self, transaction: Transaction) -> None:
+        for workflow in transaction.ended:
+            if workflow.state == "finished":
+                self._finished[workflow.id] = workflow.finished_at
 
     def _begin(self, at: float) -> Transaction:
         transaction = Transaction(self.pool, final=True)

@@ -34,6 +34,7 @@ RESOURCES = st.sampled_from(
     [{}, {"cpu": 1}, {"cpu": "2500m", "memory": "1Gi"}, {"fpga": 1}, {"cpu": 0}, {"cpu": 0.3125}]
 )
 CAPACITIES = [{"cpu": 4, "memory": "2Gi"}, {"cpu": 3, "memory": "8Gi", "fpga": 1}]
+HOLDS = st.sampled_from([{}, {}, {"lock": 1}, {"seats": 2}, {"lock": 1, "seats": 1}])
 RARELY = st.sampled_from([False] * 5 + [True])
 REPORT_TYPES = st.sampled_from(
     ["started", "finished", "finished", "failed", "failed", "lost", "skipped", "declined"]
@@ -47,6 +48,8 @@ TASK_CHANGES = st.fixed_dictionaries(
         "parents": st.lists(st.sampled_from("0017"), max_size=2),
         "resources": RESOURCES,
         "paused": st.booleans(),
+        "holds": HOLDS,
+        "noop": RARELY,
     },
 )
 CONTROLS = st.fixed_dictionaries(
@@ -63,7 +66,7 @@ TIMING = {"wait": st.sampled_from([0, 0, 0.5, 7, 100]), "undone": RARELY}
 
 @st.composite
 def workflows(draw):
-    tasks, is_real = [], draw(st.booleans())
+    tasks, is_real, is_limited = [], draw(st.booleans()), draw(st.booleans())
     for index in range(draw(st.sampled_from([1, 2, 4, 7, 22]))):
         earlier = st.lists(st.sampled_from(tasks), max_size=2) if 0 < index < 7 else st.just([])
         runtime = draw(st.sampled_from([None, 0.0, 1.0, 3.3, 50.0]))
@@ -77,6 +80,9 @@ def workflows(draw):
                 runtimes=draw(st.sampled_from([None, None, {"big": 2.0}])),
                 tolerates=draw(st.sampled_from([(), ("spot",)])),
             )
+        if index < 7 and is_limited:
+            noop = TaskSpec(task.id, runtime, None, parents, noop=True)
+            task = noop if draw(st.sampled_from([0, 0, 1])) else replace(task, holds=draw(HOLDS))
         tasks.append(task)
     on_failure = draw(st.sampled_from(["continue", "cancel"]))
     return build_workflow(tasks, on_failure, draw(RARELY) * 1, draw(st.sampled_from([None, "g"])))
@@ -125,6 +131,7 @@ class RandomCommands(RuleBasedStateMachine):
         machine_health=st.sampled_from([True, True, False]),
         cost_weight=st.sampled_from([0, 100]),
         shares=st.sampled_from([{}, {"g": 3}]),
+        limits=st.sampled_from([{}, {"seats": 3}, {"seats": 2, "lock": 0}]),
         heartbeat_timeout=st.sampled_from([None, None, 150]),
         **TIMING,
     )
@@ -231,10 +238,20 @@ class RandomCommands(RuleBasedStateMachine):
                         held = sum(dict(a.resources).get(name, 0) for a in machine.occupants)
                         others = dict(machine.spec.occupied).get(name, 0)
                         assert held + others <= dict(machine.spec.capacity)[name]
+                self.check_limits(assignment)
                 self.handed_out.append(assignment.id)
             assert workflow or transaction.waiting()[1] == self.pool.task_counts["ready"]
 
         self.transact(commands, wait, undone)
+
+    def check_limits(self, new):
+        """Count from the open assignments themselves, with those that are being stopped."""
+        others, workflow = self.pool.assignments.values(), self.pool.workflows[new.workflow]
+        for name, _ in workflow.task(new.index).holds:
+            held = sum(dict(one.holds).get(name, 0) for one in others)
+            assert 0 < held <= self.pool.settings.limits.get(name, 1)
+        own = sum(one.id.startswith(f"{workflow.key}-") for one in others)
+        assert own <= (workflow.controls.max_running or own)
 
     @precondition(lambda self: self.handed_out)
     @rule(data=st.data(), **TIMING)
@@ -263,11 +280,12 @@ class RandomCommands(RuleBasedStateMachine):
             transaction.assign(RULES["slack"], Request())
 
         self.transact(lambda t: t.configure({"heartbeat_timeout": None, "task_timeout": None}))
+        self.transact(lambda t: t.configure({"limits": {"seats": 2}}))
         spare = {"kind": "big"}
         if self.pool.fleet.with_capacity:
             spare["capacity"] = read_amounts("", {"cpu": 1000, "memory": 1e15, "fpga": 64})
         self.transact(lambda t: t.put_machine("spare", 1e3, 64, {"gpu": "yes"}, **spare))
-        for _ in range(40):
+        for _ in range(200):
             if self.pool.has_open_work:
                 self.transact(finish_a_round)
         assert not self.pool.has_open_work

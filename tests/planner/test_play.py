@@ -24,7 +24,7 @@ from tests.model.models import random_model
 POLICIES = RULES | BASELINES | {"shipped": load_actor(), "random": actor_of(random_model())}
 
 
-def random_scenario(seed):
+def random_scenario(seed, with_limits=False):
     """Each seed has its own mix of slots, labels, capacities, data, kinds, groups and noise."""
     rng = np.random.default_rng(seed)
     has = dict(zip(["labels", "room", "data", "kinds", "groups"], rng.random(5) < 0.3, strict=True))
@@ -67,7 +67,16 @@ def random_scenario(seed):
 
     def spec():
         order = (pick(0, 0, 1), pick(None, "x", "y")) if has["groups"] else ()
-        return build_workflow([task(n) for n in range(pick(1, 6, 20, 40))], "continue", *order)
+        tasks = [task(n) for n in range(pick(1, 6, 20, 40))]
+        if not with_limits:
+            return build_workflow(tasks, "continue", *order)
+        most = pick(None, 1, 3)
+        return build_workflow(list(map(limited, tasks)), "continue", *order, max_running=most)
+
+    def limited(task):
+        if rng.random() < 0.2:
+            return TaskSpec(task.id, pick(None, 1.0, 10.0, 33.3), parents=task.parents, noop=True)
+        return replace(task, holds=pick(None, None, {"a": 1}, {"b": 1}, {"b": 3}, {"a": 1, "b": 2}))
 
     specs, gap = [spec() for _ in range(5)], pick(0.5, 10, 60)  # the least makes long queues
     times = np.round(rng.exponential(gap, 20).cumsum(), pick(0, 6))
@@ -77,7 +86,7 @@ def random_scenario(seed):
         pick("queue", "hold"),
         pick("rank", "rank", "listed"),
         Disturbances(noise=pick(0, 0.5), seed=seed),
-        {"shares": {"x": 2}, "cost_weight": pick(0, 1000)},
+        {"limits": {"b": 3}, "shares": {"x": 2}, "cost_weight": pick(0, 1000)},
     )
 
 
@@ -100,6 +109,14 @@ def test_play_equals_the_core(policy):
     for seed in range(first, first + (40 if policy in ("slack", "random") else 12)):
         print("seed", seed)
         assert_same_placements(random_scenario(seed), POLICIES[policy])
+
+
+@pytest.mark.parametrize("policy", ["slack", "kube", "shipped", "random"])
+def test_play_equals_the_core_with_limits_and_noops(policy):
+    first = 12 * list(POLICIES).index(policy)
+    for seed in range(first, first + 12):
+        print("seed", seed)
+        assert_same_placements(random_scenario(seed, with_limits=True), POLICIES[policy])
 
 
 @pytest.mark.parametrize("dispatch", ["queue", "hold"])

@@ -106,7 +106,7 @@ def test_watching_ends_as_the_workflow_does(run, pool, file, how, status, flowti
         done = run("submit", file, "--id", "w", "--watch", "--json")
     assert (done.status, done.json["state"], done.json["flowtime"]) == (status, how, flowtime_)
     again = run("submit", file, "--id", "w", "--watch")
-    assert again.status == status and "submitted before" in again.out
+    assert again.status == status and "nothing new was started" in again.out
 
 
 def test_a_watch_that_runs_out_fails_and_cancels_nothing(run, pool, file):

@@ -9,7 +9,8 @@ import flowtime_client
 from flowtime_client.api.workflows import Controls as ShownControls
 from flowtime_core.records.controls import Controls, control_fields
 from flowtime_formats.traces.pool_trace import decode_arrivals
-from flowtime_formats.workflows import read_workflow, write_workflow
+from flowtime_formats.workflows.detect import read_workflow
+from flowtime_formats.workflows.native import write_workflow
 from tests.service.calls import HttpPool, independent, problem_of
 
 # Give a new control a value here that is not its default.

@@ -31,8 +31,10 @@ FULL = {
     "allow_failure": True,
     "exit_handler": True,
     "used": {"cpu": 0.25, "memory": 1024},
+    "holds": {"licence": 2},
 }
-PARENTS = [{"id": "first", "runtime": 1}, {"id": "second", "runtime": 1}]
+NOOP = {"id": "second", "runtime": 7.5, "noop": True}  # It can have no resources or holds.
+PARENTS = [{"id": "first", "runtime": 1}, NOOP]
 WORKFLOW = {"tasks": [*PARENTS, FULL]}
 
 
@@ -41,16 +43,18 @@ def plain(value):
 
 
 def test_every_form_of_a_task_has_the_same_fields():
-    assert list(FULL) == list(Task.__struct_fields__) == list(TaskSpec.__struct_fields__)
-    assert set(flowtime_client.TaskSpec.__struct_fields__) == {*FULL, "paused"}
+    assert (
+        {*FULL, *NOOP} == set(Task.__struct_fields__) - {"wait"} == set(TaskSpec.__struct_fields__)
+    )
+    assert set(flowtime_client.TaskSpec.__struct_fields__) == {*FULL, *NOOP, "paused"}
 
 
 @pytest.mark.parametrize("write", [json.dumps, yaml.safe_dump])
 def test_a_file_gives_the_record_every_field_and_gets_it_back(write):
     spec = read_workflow(write(WORKFLOW).encode()).spec
     for field in structs.fields(Task):
-        assert getattr(spec.tasks[-1], field.name) != field.default, field.name
-    assert json.loads(write_workflow(spec))["tasks"][-1] == FULL
+        assert any(getattr(task, field.name) != field.default for task in spec.tasks), field.name
+    assert json.loads(write_workflow(spec))["tasks"][1:] == [NOOP, FULL]
     event = Submitted("w", "key", spec, None)
     assert codec.decode_events(codec.encode_events([event])) == [event]
 

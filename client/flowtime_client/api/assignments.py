@@ -10,7 +10,10 @@ MAX_REPORTS = 10_000
 MAX_WAIT_SECONDS = 30
 DEFAULT_LIMIT = 256
 
-WAITING_REASONS = "`no_machine`, `no_match`, `busy`, `limit`, `backoff` or `paused`."
+WAITING_REASONS = (
+    "`no_machine`, `no_match`, `busy`, `limit`, `backoff`, `paused`, `max_running`, `holds` "
+    "or `noop`."
+)
 
 EventType = Literal["started", "finished", "failed", "lost", "skipped", "declined"]
 Cause = Literal["out_of_memory", "task", "machine"]
@@ -123,7 +126,7 @@ class Waiting(Struct, frozen=True, gc=False):
     workflow: str
     task: str
     reason: Annotated[str, Meta(description=WAITING_REASONS)]
-    detail: Annotated[str | None, Meta(description="What no machine has, or a backoff's length.")]
+    detail: Annotated[str | None, Meta(description="What is lacking, or a backoff's length.")]
 
 
 class AssignReply(Struct, frozen=True):
@@ -133,7 +136,7 @@ class AssignReply(Struct, frozen=True):
     waiting: Annotated[list[Waiting], Meta(description="At most 100 of `waiting_total`.")]
     waiting_total: int
     ask_again_at: Annotated[
-        float | None, Meta(description="When a backoff or a timeout is due, on the pool's clock.")
+        float | None, Meta(description="When a backoff, a timeout or a `noop` is due.")
     ]
 
 

@@ -35,6 +35,8 @@ class PoolStatus(Struct, frozen=True):
     task_timeout: float | None
     rebalance: bool
     sizing: Annotated[bool, Meta(description="Tasks are booked what their type really uses.")]
+    limits: Annotated[dict[str, int], Meta(description="For tasks' `holds`; 1 if left out.")]
+    held: Annotated[dict[str, int], Meta(description="What open assignments hold of the limits.")]
     now: Annotated[float, Meta(description="The time on the pool's clock.")]
     counts: Counts
     mean_flowtime: Annotated[float | None, Meta(description="Over finished workflows.")]

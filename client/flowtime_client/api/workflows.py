@@ -46,6 +46,13 @@ AllowFailure = Annotated[bool, Meta(description="Its own failure does not fail t
 ExitHandler = Annotated[
     bool, Meta(description="A failure before it fails the workflow, even though this task runs.")
 ]
+Holds = Annotated[
+    Mapping[str, Annotated[int, Meta(ge=1, le=limits.MAX_RUNNING)]],
+    Meta(description="Counts of the pool's `limits`. A name that it does not list has 1."),
+]
+Noop = Annotated[
+    bool, Meta(description="It needs no machine, and finishes `runtime` after its parents.")
+]
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -69,6 +76,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     allow_failure: AllowFailure | UnsetType = UNSET
     exit_handler: ExitHandler | UnsetType = UNSET
     used: Annotated[Used, Meta(description="For simulations. A pool ignores it.")] = {}
+    holds: Holds = {}
+    noop: Noop | UnsetType = UNSET
 
 
 TaskChange = as_changes(
@@ -157,7 +166,7 @@ class TaskStatus(
     output_bytes: Annotated[float | None, Meta(description="As its `finished` report gave.")]
     cost: Cost
     paused: Paused
-    reason: Annotated[str | None, Meta(description=f"Why a ready task waits: {WAITING_REASONS}")]
+    reason: Annotated[str | None, Meta(description=f"Why it waits: {WAITING_REASONS}")]
     detail: str | None
     last_failure: Failure | None = None
     used: Annotated[Used, Meta(description="As its last attempt was reported.")] = {}

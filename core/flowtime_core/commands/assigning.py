@@ -109,7 +109,8 @@ def list_waiting(
             last_workflow, spec = workflow, workflow.spec
             id, task_ids, profiles = workflow.id, spec.ids, spec.profiles
             attempts, paused = workflow.attempts, workflow.paused
-        if task in attempts or task in paused:
+            is_full = spec.max_running is not None and pool.holdings.is_full(workflow)
+        if is_full or task in attempts or task in paused:
             reason, detail = why_waiting(pool, workflow, task, among, was_asked=True)
         else:
             if profiles[task] is not last_profile:

@@ -7,7 +7,7 @@ from flowtime_core.commands.context import Context
 from flowtime_core.commands.next_attempt import book_next_attempts
 from flowtime_core.records.attempt import Assignment, Revocation, RevokeReason
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.state import events
+from flowtime_core.state import events, timers
 from flowtime_core.state.conditions import first_fatal_failure, is_expected_failure
 from flowtime_core.state.lower_bound import lower_bound
 
@@ -37,7 +37,24 @@ def follow_up(context: Context, workflow: Workflow, task: int) -> None:
     end_if_over(context, workflow)
 
 
+def finish_noops(context: Context) -> None:
+    """Finish the `noop` tasks that are due, each at its own time, and those that then follow."""
+    pool = context.pool
+    while timers.next_due(pool) <= pool.now and (timer := timers.first(pool)):
+        workflow = pool.workflows_by_key[timer[3]]
+        context.emit(events.Elapsed(workflow.id, timer[2]))
+        _end_if_nothing_is_left(context, workflow)
+
+
 def end_if_over(context: Context, workflow: Workflow) -> None:
+    """Call this after any change that may have ended a task, or started a timer."""
+    if workflow.timers:
+        finish_noops(context)
+    else:
+        _end_if_nothing_is_left(context, workflow)
+
+
+def _end_if_nothing_is_left(context: Context, workflow: Workflow) -> None:
     if workflow.remaining or workflow.is_open:
         return
     at = workflow.last_report_at

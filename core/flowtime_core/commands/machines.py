@@ -74,11 +74,12 @@ def heartbeat(context: Context, id: str) -> Machine:
 
 
 def expire_silent(context: Context, awake_since: float = 0.0) -> None:
-    """Mark silent machines `down`, and revoke tasks that have timed out.
+    """Finish due `noop` tasks, mark silent machines `down`, and revoke tasks that have timed out.
 
     Time before `awake_since` does not count, because the service could hear nothing then.
     """
     pool, now = context.pool, context.pool.now
+    endings.finish_noops(context)
     timeout = pool.settings.heartbeat_timeout
     if timeout is not None and now - awake_since > timeout:
         for machine in sorted(pool.machines.values(), key=by_number):

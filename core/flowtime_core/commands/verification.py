@@ -21,6 +21,12 @@ def verify_start(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflo
         fault = "the task is not ready"
     elif not_before(pool, workflow, task) > pool.now:
         fault = "the task must wait"
+    elif pool.holdings.is_full(workflow):
+        fault = "its workflow is at its max_running"
+    elif (holds := workflow.task(task).holds) and pool.holdings.lacking(
+        holds, pool.settings.limits
+    ):
+        fault = "its holds are not free"
     elif (
         machine is None
         or machine.state != "up"

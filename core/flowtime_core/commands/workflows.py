@@ -44,7 +44,9 @@ def submit(
         raise InvalidInputError("the workflow has no tasks", code="empty_workflow")
     estimates = context.pool.runtimes.estimates(spec)
     context.emit(events.Submitted(id, key, spec, estimates, is_open, places, by=by))
-    return context.pool.workflows[id], True
+    workflow = context.pool.workflows[id]
+    endings.end_if_over(context, workflow)
+    return workflow, True
 
 
 def add_tasks(
@@ -95,9 +97,15 @@ def retry(context: Context, id: str, changes: Sequence[TaskChange] = ()) -> Work
         )
     if workflow.state in ("running", "finished"):
         return add_tasks(context, id, changes)
-    for attempts in workflow.attempts.values():
-        if attempts[-1].id in context.pool.assignments:  # Its stop was never reported.
-            context.emit(events.Closed(attempts[-1].id, "revoked", context.pool.now))
+    for *_, last in workflow.attempts.values():
+        if last.id in context.pool.assignments:  # Its stop was never reported.
+            if last.holds:
+                raise ConflictError(
+                    f"task {quoted(last.task)} may still be running, and holds "
+                    f"{quoted(last.holds[0][0])}: report the end of assignment {last.id} first",
+                    code="task_stopping",
+                )
+            context.emit(events.Closed(last.id, "revoked", context.pool.now))
     context.emit(events.Reopened(workflow))
     context.ended = [ended for ended in context.ended if ended is not workflow]
     context.reopened.append(workflow)

@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.stored import Stored
+from flowtime_core.records.task import Holds
 from flowtime_core.records.use import Use, cores_and_bytes
 
 RuntimeSource = Literal["given", "type_mean", "pool_mean", "default", "corrected"]
@@ -50,6 +51,7 @@ Cause = Literal["machine", "task", "out_of_memory"]
 Usage = tuple[float, float, float, float]
 
 OBSERVED = "observed"  # the policy of an assignment that the orchestrator made by itself
+NOOP = "noop"  # the policy of the attempt that records the end of a `noop` task
 NO_MACHINE = ""  # the machine of an attempt that was only reported to have ended
 
 WORKFLOW_ENDINGS = frozenset({"workflow_cancelled", "workflow_failed"})
@@ -95,6 +97,7 @@ class Assignment(Stored, gc=False):
     requested: Requests | None = None  # the task's request, if `resources` are less than that
     used: Use | None = None  # as its last report gave
     weight: int = 0  # what it counts towards its group's use, until it ends or is stopped
+    holds: Holds = ()
 
     @property
     def duration(self) -> float:

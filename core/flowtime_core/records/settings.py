@@ -7,15 +7,25 @@ import msgspec
 from msgspec import Meta, Struct
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.limits import MAX_ATTEMPTS, MAX_RUNTIME, MAX_SHARES, MAX_TEXT_LENGTH
+from flowtime_core.limits import (
+    MAX_ATTEMPTS,
+    MAX_LIMITS,
+    MAX_RUNNING,
+    MAX_RUNTIME,
+    MAX_SHARES,
+    MAX_TEXT_LENGTH,
+)
 
 PolicyName = Literal["actor", "slack", "heft", "peft", "est"]
 Dispatch = Literal["queue", "hold"]
 Order = Literal["rank", "listed"]
 Clock = Literal["wall", "manual"]
 
-GroupName = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_LENGTH)]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_LENGTH)]
 Share = Annotated[float, Meta(ge=1e-6, le=1e6)]
+Limits = Annotated[
+    dict[Name, Annotated[int, Meta(ge=0, le=MAX_RUNNING)]], Meta(max_length=MAX_LIMITS)
+]
 
 
 class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,7 +43,7 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
     max_attempts: Annotated[int, Meta(ge=1, le=MAX_ATTEMPTS)] = 3
     heartbeat_timeout: Annotated[float, Meta(gt=0, le=MAX_RUNTIME)] | None = None
     retention: Annotated[float, Meta(ge=0, le=MAX_RUNTIME)] = 7 * 24 * 3600.0
-    shares: Annotated[dict[GroupName, Share], Meta(max_length=MAX_SHARES)] = {}
+    shares: Annotated[dict[Name, Share], Meta(max_length=MAX_SHARES)] = {}
     cost_weight: Annotated[float, Meta(ge=0, le=MAX_RUNTIME)] = 0.0
     machine_health: bool = True
     retry_delay: Annotated[float, Meta(ge=0, le=MAX_RUNTIME)] | None = None
@@ -42,6 +52,11 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
     rebalance: bool = False
     sizing: bool = False
     share_memory: Annotated[float, Meta(ge=0, le=MAX_RUNTIME)] = 24 * 3600.0
+    limits: Limits = {}
+
+    def for_replay(self) -> dict[str, object]:
+        """Give the settings that a simulation of this pool's own traffic keeps."""
+        return {"shares": self.shares, "cost_weight": self.cost_weight, "limits": self.limits}
 
     def changed(self, changes: Mapping[str, object]) -> "PoolSettings":
         """These settings with `changes` made and checked."""

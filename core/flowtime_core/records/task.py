@@ -25,6 +25,7 @@ Condition = Literal["failed", "ended", "ran"]
 _CONDITIONS: dict[str, Condition] = {name: name for name in get_args(Condition)}
 # Labels, sorted by name. A tuple of values, also sorted, means any one of them.
 Requires = tuple[tuple[str, str | tuple[str, ...]], ...]
+Holds = tuple[tuple[str, int], ...]  # counts of a pool's limits, sorted by name
 LabelChoices = Mapping[str, str | Sequence[str]]  # the same, as a user writes it
 
 BY_PARENT = ("input_bytes", "after")  # the fields that hold a value for each parent
@@ -48,16 +49,19 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     allow_failure: bool = False
     exit_handler: bool = False
     used: Mapping[str, float] | None = None
+    holds: Mapping[str, int] | None = None
+    noop: bool = False
 
 
 class Profile(Struct, frozen=True, cache_hash=True):
-    """The part of a task that decides which machines it may use. Many tasks share one."""
+    """The part of a task that decides where it may run and what it takes. Many tasks share one."""
 
     requires: Requires = ()
     avoids: Requires = ()
     tolerates: tuple[str, ...] = ()
     resources: Requests = ()
     kinds: tuple[str, ...] = ()  # the only kinds allowed, if the task has no plain `runtime`
+    holds: Holds = ()
 
 
 ANYWHERE = Profile()
@@ -83,6 +87,9 @@ class Task(
     allow_failure: bool = False  # its own failure does not fail the workflow
     exit_handler: bool = False  # a failure before it fails the workflow even though it runs
     used: Use | None = None  # what a simulation makes it use; a pool does not keep this
+    holds: Holds = ()
+    noop: bool = False
+    wait: float = 0.0  # what was given as a noop's runtime. It is not work, so its `runtime` is 0
 
     @property
     def nominal_runtime(self) -> float | None:
@@ -94,7 +101,9 @@ class Task(
     @property
     def profile(self) -> Profile:
         kinds = tuple(kind for kind, _ in self.runtimes) if self.runtime is None else ()
-        return Profile(self.requires, self.avoids, self.tolerates, self.resources, kinds)
+        return Profile(
+            self.requires, self.avoids, self.tolerates, self.resources, kinds, self.holds
+        )
 
     @property
     def has_conditions(self) -> bool:
@@ -109,7 +118,7 @@ class Task(
         parents = tuple(map(id_of, self.parents))
         return TaskSpec(
             id=self.id,
-            runtime=self.runtime,
+            runtime=self.wait if self.noop else self.runtime,
             type=self.type,
             parents=parents,
             requires=dict(self.requires),
@@ -122,6 +131,8 @@ class Task(
             after=_by_id(parents, self.after),
             allow_failure=self.allow_failure,
             exit_handler=self.exit_handler,
+            holds=dict(self.holds) or None,
+            noop=self.noop,
             used=self.used.to_spec() if self.used else None,
         )
 
@@ -148,9 +159,12 @@ def check_task(spec: TaskSpec, places: Mapping[str, int]) -> Task:
         raise InvalidInputError(
             f"{_owner(spec)} has an unknown parent {quoted(unknown)}", code="unknown_parent"
         ) from None
+    runtime = None if spec.runtime is None else _seconds(spec, spec.runtime)
+    if spec.noop:
+        _check_noop(spec)
     return Task(
         id=spec.id,
-        runtime=None if spec.runtime is None else _seconds(spec, spec.runtime),
+        runtime=0.0 if spec.noop else runtime,
         type=spec.type,
         parents=tuple(map(places.__getitem__, parents)),
         requires=_labels(spec, spec.requires) if spec.requires else (),
@@ -163,6 +177,9 @@ def check_task(spec: TaskSpec, places: Mapping[str, int]) -> Task:
         after=_by_parent(spec, "after", spec.after, parents, _condition),
         allow_failure=spec.allow_failure,
         exit_handler=spec.exit_handler,
+        holds=_holds(spec, spec.holds) if spec.holds else (),
+        noop=spec.noop,
+        wait=runtime if spec.noop and runtime else 0.0,
         used=read_use(_owner(spec), spec.used) if spec.used else None,
     )
 
@@ -185,6 +202,21 @@ def _seconds(spec: TaskSpec, runtime: float, kind: str | None = None) -> float:
 def _runtimes_by_kind(spec: TaskSpec, given: Mapping[str, float]) -> tuple[tuple[str, float], ...]:
     limits.check_names(_owner(spec), "kind", given, limits.MAX_KINDS)
     return tuple((kind, _seconds(spec, given[kind], kind)) for kind in sorted(given))
+
+
+def _check_noop(spec: TaskSpec) -> None:
+    for field in ("holds", "resources", "requires", "avoids", "runtimes"):
+        if getattr(spec, field):
+            raise InvalidInputError(
+                f"{_owner(spec)} is a noop, which is never assigned, so it cannot have `{field}`"
+            )
+
+
+def _holds(spec: TaskSpec, given: Mapping[str, int]) -> Holds:
+    limits.check_names(_owner(spec), "hold", given, limits.MAX_HOLDS)
+    for name, count in given.items():
+        limits.check_range(f"{_owner(spec)}: holds {quoted(name)}:", count, 1, limits.MAX_RUNNING)
+    return tuple(sorted(given.items()))
 
 
 def _tolerations(spec: TaskSpec) -> tuple[str, ...]:

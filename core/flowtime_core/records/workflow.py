@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.controls import Controls, control_fields
-from flowtime_core.records.dag import Shape, shape_of
+from flowtime_core.records.dag import Shape
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.task import Task, TaskSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
@@ -65,6 +65,7 @@ class Workflow(Stored, dict=True):
     ended_by: str | None = None  # the name of the token that cancelled it
     adjusted: Controls | None = None  # its controls, if they were changed after submission
     claims: dict[int, str] = {}  # the machine on which tasks were preempted for each ready task
+    timers: dict[int, float] = {}  # when each `noop` task whose parents have ended is due
 
     @property
     def controls(self) -> Controls:
@@ -107,6 +108,10 @@ class Workflow(Stored, dict=True):
         """Whether a task may have a condition. Most workflows have none, and skip those checks."""
         return self.spec.has_conditions
 
+    @cached_property
+    def has_noops(self) -> bool:
+        return bool(self.spec.noops)
+
     def was_ruled_out(self, task: int) -> bool:
         return self.states[task] == "cancelled" or task in self.omitted
 
@@ -145,7 +150,7 @@ class Workflow(Stored, dict=True):
     def shape(self) -> Shape:
         if self.estimates is None and not self.added:
             return self.submitted.shape
-        return shape_of(self.spec.parents, list(map(self.estimate_of, range(len(self.states)))))
+        return self.spec.shape_with(list(map(self.estimate_of, range(len(self.states)))))
 
     @cached_property
     def unmet(self) -> list[int]:

@@ -66,9 +66,14 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
 
     @cached_property
     def is_choosy(self) -> bool:
-        """Whether any task cares about more of a machine than its speed."""
+        """Whether any task cares about more of a machine than its speed, or has holds."""
         return any(
-            task.resources or task.requires or task.avoids or task.tolerates or task.runtimes
+            task.resources
+            or task.requires
+            or task.avoids
+            or task.tolerates
+            or task.runtimes
+            or task.holds
             for task in self.tasks
         )
 
@@ -94,6 +99,10 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
         return any(task.has_conditions for task in self.tasks)
 
     @cached_property
+    def noops(self) -> list[int]:
+        return [place for place, task in enumerate(self.tasks) if task.noop]
+
+    @cached_property
     def contingent(self) -> frozenset[int]:
         """The tasks that run only after a failure, and so are skipped if nothing fails."""
         found: set[int] = set()
@@ -107,7 +116,15 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
     @cached_property
     def shape(self) -> Shape:
         """The graph's indexes, with a missing runtime counted as 0."""
-        return shape_of(self.parents, [runtime or 0.0 for runtime in self.nominal_runtimes])
+        return self.shape_with([runtime or 0.0 for runtime in self.nominal_runtimes])
+
+    def shape_with(self, runtimes: list[float]) -> Shape:
+        """The waits of `noop` tasks lengthen the paths, and are not counted as work."""
+        if not self.noops:
+            return shape_of(self.parents, runtimes)
+        seconds = [run + task.wait for run, task in zip(runtimes, self.tasks, strict=True)]
+        shape = shape_of(self.parents, seconds)
+        return shape._replace(runtimes=runtimes, total_runtime=sum(runtimes))
 
     @cached_property
     def index_of(self) -> dict[str, int]:

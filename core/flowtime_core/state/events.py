@@ -210,6 +210,13 @@ class Claimed(_Event, frozen=True, tag=60):
     machine: str
 
 
+class Elapsed(_Event, frozen=True, tag=56):
+    """A `noop` task's timer ran out, and the task finished at that time."""
+
+    workflow: str
+    task: int
+
+
 Event = (
     Tick
     | Configured
@@ -234,6 +241,7 @@ Event = (
     | Rewound
     | RequestChanged
     | Adjusted
+    | Elapsed
     | MachineCleared
     | Claimed
 )

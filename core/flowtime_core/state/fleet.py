@@ -114,10 +114,14 @@ class Fleet:
 
         A task that has no machine counts 0, and so does one that runs only after a failure.
         """
-        if not (spec.is_choosy or spec.contingent) and (speed := self.plain_top_speed):
+        if not (spec.is_choosy or spec.contingent or spec.noops) and (
+            speed := self.plain_top_speed
+        ):
             return spec.shape.critical_path / speed
         least = enumerate(self.least_runs(spec, spec.shape.runtimes))
         runs = [0.0 if run == inf or task in spec.contingent else run for task, run in least]
+        for task in set(spec.noops) - spec.contingent:
+            runs[task] = spec.tasks[task].wait
         return shape_of(spec.parents, runs).critical_path
 
     def _conditions(self, profile: Profile) -> Iterator[tuple[int, Callable[[], str]]]:

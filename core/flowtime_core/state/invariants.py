@@ -7,7 +7,9 @@ from flowtime_core.errors import InvariantError
 from flowtime_core.records.amounts import parts
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.workflow import ENDED, Workflow
+from flowtime_core.state import timers
 from flowtime_core.state.conditions import ruled_out_by
+from flowtime_core.state.holdings import Holdings
 from flowtime_core.state.machine import Machine, by_number
 from flowtime_core.state.pool import Pool
 
@@ -19,6 +21,7 @@ def validate(pool: Pool) -> None:
         _validate_machine(pool, machine)
     _validate_assignments(pool)
     _validate_indexes(pool)
+    _validate_limits(pool)
 
 
 def _validate_workflow(pool: Pool, workflow: Workflow) -> None:
@@ -49,8 +52,11 @@ def _validate_task(pool: Pool, workflow: Workflow, task: int) -> None:
     unmet = sum(map(workflow.blocks_children, workflow.spec.parents[task]))
     _require(workflow.unmet[task] == unmet, f"{name} miscounts the parents that hold it back")
     verdicts = {ruled_out_by(workflow, parent, task) for parent in workflow.spec.parents[task]}
+    is_noop = workflow.task(task).noop
+    has_timer = is_noop and state == "blocked" and not unmet and task not in workflow.paused
+    _require(has_timer == (task in workflow.timers), f"{name} has its timer wrongly on or off")
     if state in ("blocked", "ready"):  # An orchestrator may force any other state.
-        _require((state == "blocked") == (unmet > 0), f"{name} has {unmet} such parents")
+        _require((state == "blocked") == (unmet > 0 or is_noop), f"{name} has {unmet} such parents")
         _require(verdicts <= {None}, f"{name} has parents {parents}")
     elif workflow.was_ruled_out(task):
         _require(state in verdicts, f"{name} has parents {parents}")
@@ -139,6 +145,19 @@ def _validate_indexes(pool: Pool) -> None:
     same = list(filter(None, fleet.specs)) == [machine.spec for machine in machines]
     up = fleet.named(machine.spec.id for machine in machines if machine.state == "up")
     _require(same and fleet.up == up, "the index of machines is out of date")
+
+
+def _validate_limits(pool: Pool) -> None:
+    counted, workflows = Holdings(), pool.workflows.values()
+    for assignment in pool.assignments.values():
+        counted.count(assignment, 1)
+    for workflow in workflows:
+        for task, state in enumerate(workflow.states):
+            if state == "ready" and task not in workflow.paused:
+                counted.count_ready(workflow.task(task).profile, 1)
+    _require(vars(counted) == vars(pool.holdings), "the index of holdings is out of date")
+    due = min((due for one in workflows for due in one.timers.values()), default=math.inf)
+    _require(timers.next_due(pool) == due, "the index of timers is out of date")
 
 
 def _require(condition: bool, message: str) -> None:

@@ -1,6 +1,6 @@
 """The least time that a finished workflow could have taken."""
 
-from flowtime_core.records.attempt import NO_MACHINE, Assignment
+from flowtime_core.records.attempt import NO_MACHINE, NOOP, Assignment
 from flowtime_core.records.dag import shape_of
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.fleet import Fleet
@@ -19,7 +19,7 @@ def lower_bound(workflow: Workflow, fleet: Fleet) -> float:
     ]
     if (runtimes := list(map(_runtime_of, last))) != shape.runtimes:
         shape = shape_of(spec.parents, runtimes)
-    if not spec.is_choosy:
+    if not (spec.is_choosy or spec.noops):
         used = [attempt.speed for attempt in last if attempt and attempt.machine != NO_MACHINE]
         return shape.critical_path / (max([fleet.plain_top_speed, *used]) or 1.0)
     runs = [
@@ -28,6 +28,9 @@ def lower_bound(workflow: Workflow, fleet: Fleet) -> float:
         else 0.0
         for least, runtime, a in zip(fleet.least_runs(spec, runtimes), runtimes, last, strict=True)
     ]
+    for task in spec.noops:
+        waited = (attempt := last[task]) is not None and attempt.policy == NOOP
+        runs[task] = spec.tasks[task].wait if waited else 0.0
     return shape_of(spec.parents, runs).critical_path
 
 

@@ -17,13 +17,16 @@ from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment, Revocation, RuntimeSource, workflow_key_of
 from flowtime_core.records.settings import DEFAULTS
 from flowtime_core.records.statistics import GroupUse, Totals, Traffic
-from flowtime_core.records.task import Profile
+from flowtime_core.records.task import Holds, Profile
 from flowtime_core.records.workflow import TASK_STATES, TaskState, Workflow
 from flowtime_core.state.fleet import Fleet
+from flowtime_core.state.holdings import Holdings
 from flowtime_core.state.machine import Machine, by_number
 
 # A copy is rebuilt once its stale entries pass twice the pool's size plus this many.
 _MOST_STALE = 1024
+
+Timer = tuple[float, int, int, str]  # when it is due, its workflow's number, its task, and the key
 
 
 class Changes(Struct):
@@ -47,6 +50,7 @@ class Outlook(Struct):
     asked_at: float = -inf  # when a call for assignments handed out all that it could
     # Whether some machine could start such a task, with this booking.
     has_room: dict[tuple[Profile, Requests], bool] = {}
+    lacks: dict[Holds, str | None] = {}  # who has what such a task lacks
 
 
 class Pool:
@@ -78,6 +82,8 @@ class Pool:
         self.retries: set[tuple[str, int]] = set()  # ready retries: workflow key and task index
         self.doubted: set[str] = set()  # failing or slow machines, which get a task now and then
         self.first_due = -inf  # no running task is due before this
+        self.holdings = Holdings()
+        self.timer_heap: list[Timer] | None = []  # see `timers`; None until it is built again
         self._fleet: Fleet | None = None
         self._outlook: Outlook | None = None
 
@@ -150,6 +156,9 @@ class Pool:
             self.changes.types.add(task_type)
             self.changes.corrections |= is_corrected
 
+    def touch_settings(self) -> None:
+        self._outlook = None
+
     def touch_size(self, key: UseKey) -> None:
         self._outlook = None
         if (changes := self.changes) is not None:
@@ -187,5 +196,5 @@ class Pool:
 
     def forget_indexes(self) -> None:
         """Drop the caches, which are built again when they are next needed."""
-        self._fleet = self._outlook = self.changes = None
+        self._fleet = self._outlook = self.changes = self.timer_heap = None
         self.first_due = -inf

@@ -51,6 +51,9 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
         undo.put(types, name, replace(types[name], by_machine=last_runs))
     for workflow in pool.workflows.values():
         move(workflow, "submitted_at", "bound", "last_report_at")
+        for task, due in workflow.timers.items():
+            wait = workflow.task(task).wait
+            undo.put(workflow.timers, task, min(due, to + wait))
         for attempt in (one for attempts in workflow.attempts.values() for one in attempts):
             move(attempt, *_ATTEMPT_TIMES)
     for assignment in pool.assignments.values():

@@ -6,11 +6,13 @@
     blocked -> cancelled or skipped, when a parent's end rules it out (see `conditions`)
 
 A report by name may take a task from blocked or ready straight to running, finished or skipped.
+A `noop` task goes from blocked to finished when its timer runs out (see `timers`).
 A task stays running while its attempt is stopping.
 A workflow's end cancels every task that has not ended.
 """
 
 from flowtime_core.records.workflow import ENDED, AddedTask, TaskState, Workflow
+from flowtime_core.state import timers
 from flowtime_core.state.conditions import ruled_out_by
 from flowtime_core.state.journal import Journal
 from flowtime_core.state.pool import Pool
@@ -22,7 +24,7 @@ def admit(pool: Pool, workflow: Workflow, undo: Journal) -> None:
     undo.put(pool.workflows_by_key, workflow.key, workflow)
     _count_workflow(pool, workflow, 1)
     undo.on_undo(_count_workflow, pool, workflow, -1)
-    _ = workflow.unmet, workflow.has_conditions  # Cache these before any change is under way.
+    _ = workflow.unmet, workflow.has_conditions, workflow.has_noops  # Cache before any change.
 
 
 def dismiss(pool: Pool, workflow: Workflow, undo: Journal) -> None:
@@ -42,7 +44,12 @@ def move(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Jour
     _set_state(pool, workflow, task, state)
 
 
-def make_ready(pool: Pool, workflow: Workflow, tasks: list[int], undo: Journal) -> None:
+def make_ready(pool: Pool, workflow: Workflow, tasks: list[int], at: float, undo: Journal) -> None:
+    """The parents of these tasks ended by the time `at`. A `noop` task starts its timer then."""
+    if workflow.has_noops:
+        for task in (task for task in tasks if workflow.task(task).noop):
+            timers.start(pool, workflow, task, at, undo)
+        tasks = [task for task in tasks if not workflow.task(task).noop]
     if tasks:
         work = workflow.ready_work
         for task in tasks:
@@ -58,6 +65,8 @@ def take(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Jour
         undo.set(workflow, "ready_work", workflow.ready_work - runtime)
         if task in workflow.claims:
             undo.pop(workflow.claims, task)
+    else:
+        timers.stop(pool, workflow, task, undo)
     move(pool, workflow, task, state, undo)
     add_unassigned(pool, workflow, -runtime, undo)
 
@@ -79,27 +88,28 @@ def review(pool: Pool, workflow: Workflow, blocked: list[int], undo: Journal) ->
             _end_waiting(pool, workflow, task, state, undo)
             ruled_out.append(task)
     free = [t for t in blocked if workflow.states[t] == "blocked" and not workflow.unmet[t]]
-    make_ready(pool, workflow, free, undo)
+    make_ready(pool, workflow, free, pool.now, undo)
     if ruled_out:
-        _follow_ends(pool, workflow, ruled_out, undo)
+        _follow_ends(pool, workflow, ruled_out, pool.now, undo)
 
 
 def complete(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
     move(pool, workflow, task, state, undo)
     undo.set(workflow, "remaining", workflow.remaining - 1)
     if workflow.has_conditions:
-        _follow_ends(pool, workflow, [task], undo)
+        _follow_ends(pool, workflow, [task], workflow.last_report_at, undo)
     else:  # a success can rule nothing out
-        _release_children(pool, workflow, [task], undo)
+        _release_children(pool, workflow, [task], workflow.last_report_at, undo)
 
 
 def give_up(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
     """Fail a waiting task for good."""
     _end_waiting(pool, workflow, task, "failed", undo)
-    _follow_ends(pool, workflow, [task], undo)
+    _follow_ends(pool, workflow, [task], workflow.last_report_at, undo)
 
 
 def cancel_the_rest(pool: Pool, workflow: Workflow, undo: Journal) -> None:
+    timers.stop_all(pool, workflow, undo)
     if workflow.remaining:
         undo.set(workflow, "claims", {})
         for task, state in enumerate(workflow.states):
@@ -133,6 +143,8 @@ def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Jo
         edges += len(added.task.parents)
         if added.task.has_conditions:
             undo.set(workflow, "has_conditions", True)
+        if added.task.noop:
+            undo.set(workflow, "has_noops", True)
         add_unassigned(pool, workflow, added.estimate, undo)
     undo.set(workflow, "edges", edges)
     _drop_cached_graph(pool, workflow)
@@ -157,7 +169,9 @@ def _end_waiting(
         undo.on_undo(workflow.omitted.discard, task)
 
 
-def _follow_ends(pool: Pool, workflow: Workflow, ended: list[int], undo: Journal) -> None:
+def _follow_ends(
+    pool: Pool, workflow: Workflow, ended: list[int], at: float, undo: Journal
+) -> None:
     """Rule out the descendants that can no longer run, and release the others."""
     released = [task for task in ended if not workflow.blocks_children(task)]
     for parent in ended:  # The loop appends to this list.
@@ -167,10 +181,12 @@ def _follow_ends(pool: Pool, workflow: Workflow, ended: list[int], undo: Journal
             if state := ruled_out_by(workflow, parent, child):
                 _end_waiting(pool, workflow, child, state, undo)
                 ended.append(child)
-    _release_children(pool, workflow, released, undo)
+    _release_children(pool, workflow, released, at, undo)
 
 
-def _release_children(pool: Pool, workflow: Workflow, parents: list[int], undo: Journal) -> None:
+def _release_children(
+    pool: Pool, workflow: Workflow, parents: list[int], at: float, undo: Journal
+) -> None:
     unmet, states, freed = workflow.unmet, workflow.states, []
     for parent in parents:  # The loop appends to this list.
         if children := workflow.shape.children[parent]:
@@ -183,7 +199,7 @@ def _release_children(pool: Pool, workflow: Workflow, parents: list[int], undo: 
                 freed.append(child)
             elif workflow.was_ruled_out(child):
                 parents.append(child)
-    make_ready(pool, workflow, freed, undo)
+    make_ready(pool, workflow, freed, at, undo)
 
 
 def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> None:
@@ -206,7 +222,11 @@ def _count_ready(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
 
 
 def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
-    if sign and task not in workflow.paused and (record := workflow.task(task)).resources:
+    if not sign or task in workflow.paused:
+        return
+    if (record := workflow.task(task)).holds:
+        pool.holdings.count_ready(record.profile, sign)
+    if record.resources:
         need = (record.type, record.resources)
         pool.ready_needs[need] += sign
         if not pool.ready_needs[need]:

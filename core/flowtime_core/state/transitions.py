@@ -12,10 +12,10 @@ from msgspec import msgpack
 
 from flowtime_core.learning import updates
 from flowtime_core.learning.speed import AS_DECLARED
-from flowtime_core.records.attempt import NO_MACHINE, OBSERVED, Assignment, assignment_id
+from flowtime_core.records.attempt import NO_MACHINE, NOOP, OBSERVED, Assignment, assignment_id
 from flowtime_core.records.machine_spec import cpu_request
 from flowtime_core.records.workflow import DONE, Workflow
-from flowtime_core.state import events, shares, tasks
+from flowtime_core.state import events, shares, tasks, timers
 from flowtime_core.state.conditions import tasks_to_retry
 from flowtime_core.state.journal import FINAL, Journal
 from flowtime_core.state.machine import Machine, by_number
@@ -35,6 +35,7 @@ def _tick(pool: Pool, event: events.Tick, undo: Journal) -> None:
 def _configure(pool: Pool, event: events.Configured, undo: Journal) -> None:
     undo.set(pool, "configured", True)
     undo.set(pool, "settings", event.settings)
+    undo.now_and_on_undo(pool.touch_settings)
     if not event.settings.machine_health:
         for machine in pool.machines.values():
             updates.set_health(pool, machine, None, undo)
@@ -110,9 +111,8 @@ def _submit(pool: Pool, event: events.Submitted, undo: Journal) -> None:
     if not event.is_open:
         _count_traffic(pool, workflow, undo)
     tasks.add_unassigned(pool, workflow, workflow.shape.total_runtime, undo)
-    tasks.make_ready(
-        pool, workflow, [t for t, unmet in enumerate(workflow.unmet) if not unmet], undo
-    )
+    roots = [task for task, unmet in enumerate(workflow.unmet) if not unmet]
+    tasks.make_ready(pool, workflow, roots, pool.now, undo)
 
 
 def _count_traffic(pool: Pool, workflow: Workflow, undo: Journal) -> None:
@@ -134,6 +134,7 @@ def _pause(pool: Pool, event: events.Paused, undo: Journal) -> None:
 def _set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool, undo: Journal) -> None:
     undo.on_undo(tasks.set_paused, pool, workflow, task, task in workflow.paused)
     tasks.set_paused(pool, workflow, task, is_paused)
+    timers.follow_pause(pool, workflow, task, undo)
 
 
 def _adjust(pool: Pool, event: events.Adjusted, undo: Journal) -> None:
@@ -154,6 +155,7 @@ def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
     workflow, machine = pool.workflows[event.workflow], pool.machines[event.machine]
     assignment = _new_attempt(pool, workflow, event, machine.speed, undo)
     undo.put(pool.assignments, assignment.id, assignment)
+    _count_holdings(pool, assignment, 1, undo)
     undo.set(workflow, "bound", event.bound)
     machine.enqueue(assignment, pool.now, undo)
     undo.put(pool.served, workflow.group, assignment.number)
@@ -168,6 +170,11 @@ def _claim(pool: Pool, event: events.Claimed, undo: Journal) -> None:
     workflow = pool.workflows[event.workflow]
     undo.put(workflow.claims, event.task, event.machine)
     undo.now_and_on_undo(pool.touch_task, workflow.key, event.task)
+
+
+def _count_holdings(pool: Pool, assignment: Assignment, sign: int, undo: Journal) -> None:
+    pool.holdings.count(assignment, sign)
+    undo.on_undo(pool.holdings.count, assignment, -sign)
 
 
 def _new_attempt(
@@ -196,6 +203,7 @@ def _new_attempt(
         fetch=event.fetch,
         kind_run=event.kind_run,
         price=event.price,
+        holds=workflow.task(task).holds,
     )
     tasks.take(pool, workflow, task, "assigned", undo)
     if task in workflow.paused:
@@ -244,6 +252,7 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
     was_stopping = assignment.state == "stopping"
     was_withdrawn = was_stopping and assignment.is_withdrawn
     undo.pop(pool.assignments, assignment.id)
+    _count_holdings(pool, assignment, -1, undo)
     moved = pool.machines[assignment.machine].release(assignment, event.at, undo)
     _touch_queue(pool, assignment.machine, [assignment, *moved] if was_withdrawn else moved, undo)
     undo.set(assignment, "state", event.state)
@@ -291,6 +300,18 @@ def _settle(pool: Pool, event: events.Settled, undo: Journal) -> None:
     attempt = _new_attempt(pool, workflow, made, speed, undo)
     attempt.state, attempt.ended_at = event.state, at
     _end_attempt(pool, workflow, attempt, event, undo)
+
+
+def _elapse(pool: Pool, event: events.Elapsed, undo: Journal) -> None:
+    workflow = pool.workflows[event.workflow]
+    at = workflow.timers[event.task]
+    made = events.Assigned(
+        workflow.id, event.task, NO_MACHINE, 0.0, "given", at, at, workflow.bound, NOOP, None
+    )
+    attempt = _new_attempt(pool, workflow, made, 1.0, undo)
+    attempt.state, attempt.ended_at = "finished", at
+    undo.set(workflow, "last_report_at", max(workflow.last_report_at, at))
+    tasks.complete(pool, workflow, event.task, "finished", undo)
 
 
 def _end_attempt(
@@ -432,6 +453,7 @@ _TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
     events.Extended: _extend,
     events.Paused: _pause,
     events.Adjusted: _adjust,
+    events.Elapsed: _elapse,
     events.Sealed: _seal,
     events.Settled: _settle,
     events.Moved: _relocate,

@@ -8,10 +8,14 @@ from flowtime_core.records.amounts import ONE, Requests
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.task import Profile
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state import timers
 from flowtime_core.state.booking import is_sizing, least_booking, needs_its_request
+from flowtime_core.state.holdings import why_never
 from flowtime_core.state.pool import Pool
 
-WaitingReason = Literal["no_machine", "no_match", "busy", "limit", "backoff", "paused"]
+WaitingReason = Literal[
+    "no_machine", "no_match", "busy", "limit", "backoff", "paused", "max_running", "holds", "noop"
+]
 
 # For this many seconds, a task avoids a machine that declined it. Under `hold`, it also avoids one
 # that it failed on (or for ten of its runs, if that is longer) and one that it lost (or for one
@@ -69,8 +73,8 @@ def avoids_until(workflow: Workflow, task: int) -> float:
 def next_change(pool: Pool) -> float:
     """Return the next time at which a timer ends, so that a call could get a different answer."""
     if not (pool.retries or pool.doubted) and pool.settings.task_timeout is None:
-        return inf
-    times = [] if pool.next_timeout == inf else [_next_timeout(pool)]
+        return timers.next_due(pool)
+    times = [timers.next_due(pool), inf if pool.next_timeout == inf else _next_timeout(pool)]
     if pool.task_counts["ready"]:
         healths = (pool.machines[id].health for id in pool.doubted)
         times += [health.trial_at for health in healths if health and health.trial_at is not None]
@@ -108,9 +112,11 @@ def why_waiting(
         return "paused", None
     if until > now:
         return "backoff", f"it is tried again in {until - now:,.1f} s"
+    profile, limits = workflow.spec.profiles[task], pool.settings.limits
+    if profile.holds and (never := why_never(profile.holds, limits)):
+        return "holds", never
     if not pool.fleet.up:
         return "no_machine", None
-    profile = workflow.spec.profiles[task]
     if mismatch := pool.fleet.mismatch(profile, among):
         return "no_match", mismatch
     if task in workflow.attempts and (until := declined_until(workflow, task)) > now:
@@ -120,12 +126,37 @@ def why_waiting(
                 "backoff",
                 f"every machine declined it; it is offered in {until - now:,.1f} s",
             )
-    if pool.settings.dispatch != "hold":
-        return "limit", None
+    if pool.holdings.is_full(workflow):
+        return "max_running", pool.holdings.why_full(workflow)
     asked_at = pool.outlook.asked_at
     was_asked |= asked_at > -inf and asked_at >= not_before(pool, workflow, task)
+    if profile.holds and (detail := _why_held(pool, workflow, task, was_asked)):
+        return "holds", detail
+    if pool.settings.dispatch != "hold":
+        return "limit", None
     has_room = not was_asked and _has_room(pool, profile, least_booking(pool, workflow, task))
     return "limit" if has_room else "busy", None
+
+
+def why_blocked(
+    workflow: Workflow, task: int, now: float
+) -> tuple[WaitingReason | None, str | None]:
+    """Give the reason and its detail for a blocked task, if that is more than its parents."""
+    if task in workflow.timers:
+        return "noop", f"it finishes in {max(workflow.timers[task] - now, 0.0):,.1f} s"
+    return "paused" if task in workflow.paused else None, None
+
+
+def _why_held(pool: Pool, workflow: Workflow, task: int, was_asked: bool) -> str | None:
+    profile, known = workflow.spec.profiles[task], pool.outlook.lacks
+    if profile.holds not in known:
+        known[profile.holds] = pool.holdings.why_lacking(profile.holds, pool.settings.limits)
+    if known[profile.holds] or not was_asked:
+        return known[profile.holds]
+    booking = least_booking(pool, workflow, task)
+    if pool.settings.dispatch == "hold" and not _has_room(pool, profile, booking):
+        return None
+    return pool.holdings.why_kept(profile, pool.settings.limits)
 
 
 def _has_room(pool: Pool, profile: Profile, booking: Requests) -> bool:

@@ -99,6 +99,7 @@ def encode_checkpoint(pool: Pool) -> bytes:
 def decode_checkpoint(data: bytes) -> Pool:
     stored = _decode(_CHECKPOINT, data, "checkpoint", migrate.checkpoint)
     pool = Pool(stored.name)
+    pool.timer_heap = None
     pool.configured, pool.settings, pool.now = stored.configured, stored.settings, stored.now
     pool.totals, pool.traffic, pool.runtimes = stored.totals, stored.traffic, stored.runtimes
     pool.unassigned_work, pool.unannounced = stored.unassigned_work, stored.unannounced
@@ -117,6 +118,7 @@ def decode_checkpoint(data: bytes) -> Pool:
         still_open += [tries[-1] for tries in workflow.attempts.values() if tries[-1].is_open]
     for assignment in sorted(still_open, key=by_number):
         pool.assignments[assignment.id] = assignment
+        pool.holdings.count(assignment, 1)
         machine = pool.machines[assignment.machine]
         if assignment.started_at is None:
             machine.waiting.append(assignment)

@@ -37,19 +37,22 @@ def snapshot(workflow: Workflow) -> Workflow:
 
 
 def encode_trace(
-    fleet: Sequence[MachineSpec], speeds: Mapping[str, float], workflows: Sequence[Workflow]
+    fleet: Sequence[MachineSpec],
+    speeds: Mapping[str, float],
+    workflows: Sequence[Workflow],
+    limits: Mapping[str, int] = {},
 ) -> bytes:
     """Write a pool's trace. `speeds` are used only if another scheduler placed the work."""
     outcomes = list(map(_observed, workflows))
     if not any(a.state != "skipped" for outcome in outcomes for a in outcome.attempts):
         arrivals = [Arrival(w.submitted_at, _with_skips(_completed(w), w)) for w in workflows]
-        return encode_pool_trace(fleet, arrivals)
+        return encode_pool_trace(fleet, arrivals, (), limits)
     machines = {spec.id: replace(spec, speed=speeds[spec.id]) for spec in fleet}
     fastest = max((machine.speed for machine in machines.values()), default=1.0)
     arrivals = [
         Arrival(w.submitted_at, _as_it_ran(_completed(w), w, machines, fastest)) for w in workflows
     ]
-    return encode_pool_trace(list(machines.values()), arrivals, outcomes)
+    return encode_pool_trace(list(machines.values()), arrivals, outcomes, limits)
 
 
 def _observed(workflow: Workflow) -> Observed:
@@ -127,6 +130,7 @@ def _with_skips(spec: WorkflowSpec, workflow: Workflow) -> WorkflowSpec:
         if place in skipped:
             task = replace(task, runtime=0.0, runtimes=(), input_bytes=(), max_attempts=None)
             task = replace(task, requires=(), avoids=(), resources=(), used=None)
+            task = replace(task, holds=(), wait=0.0)
         edges = zip(task.parents, task.input_bytes, strict=False)
         sizes = tuple(None if parent in skipped else size for parent, size in edges)
         tasks.append(replace(task, input_bytes=sizes))

@@ -39,6 +39,14 @@ def read_trace(path: Path, templates: Sequence[Document] = ()) -> list[Arrival]:
         return list(map(Arrival, times, workflows))
 
 
+def read_limits(path: Path) -> dict[str, int]:
+    """Read the `limits` of a pool's trace. A CSV trace has none."""
+    with located(shown(path)):
+        text = read_table_text(path)
+        has_limits = pool_trace.is_pool_trace(text) and '"limits"' in text
+        return pool_trace.decode_limits(text) if has_limits else {}
+
+
 def write_trace(path: Path, rows: Iterable[tuple[float, Path]]) -> None:
     """Write arrivals and workflow files as a CSV that `read_trace` gives back exactly."""
     folder = path.parent.resolve()

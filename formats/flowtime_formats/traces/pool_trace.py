@@ -1,7 +1,7 @@
 """A pool's machines and recent workflows in one JSON file, which is both a fleet and a trace."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -12,6 +12,7 @@ from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.amounts import read_amounts, write_amounts
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.settings import Limits
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.json_document import convert, parse_json
 from flowtime_formats.documents.text import located
@@ -62,6 +63,11 @@ class PoolTrace(Struct):
     version: int
     machines: list[TraceMachine]
     workflows: list[TraceWorkflow]
+    limits: Limits = {}
+
+
+class _Limits(Struct):
+    limits: Limits = {}
 
 
 class _Fleet(Struct):
@@ -81,14 +87,17 @@ class _Outcomes(Struct):
 
 
 def encode_pool_trace(
-    machines: Sequence[MachineSpec], arrivals: Trace, observed: Sequence[Observed] = ()
+    machines: Sequence[MachineSpec],
+    arrivals: Trace,
+    observed: Sequence[Observed] = (),
+    pool_limits: Mapping[str, int] = {},
 ) -> bytes:
     fleet = [_without_empty(machine_fields(machine)) for machine in machines]
     workflows = [{"arrival": at, **native_fields(spec)} for at, spec in arrivals]
     for workflow, outcome in zip(workflows, observed, strict=False):
         workflow["observed"] = outcome
     trace = {"version": _NEWEST_VERSION, "machines": fleet, "workflows": workflows}
-    return msgspec.json.encode(trace)
+    return msgspec.json.encode({**trace, "limits": pool_limits} if pool_limits else trace)
 
 
 def is_pool_trace(text: str) -> bool:
@@ -119,6 +128,10 @@ def decode_arrivals(text: str) -> list[Arrival]:
             spec = workflow.spec()
         arrivals.append(Arrival(workflow.arrival, distinct.setdefault(spec, spec)))
     return arrivals
+
+
+def decode_limits(text: str) -> dict[str, int]:
+    return convert(_document(text), _Limits).limits
 
 
 def decode_observed(text: str) -> list[Observed]:

@@ -48,7 +48,10 @@ def plan_batch(
     """
     tasks = [(number, task) for number, one in enumerate(workflows) for task in range(len(one.ids))]
     # Under `hold`, workflows would go shortest first. As one, their tasks go by rank.
-    batches: dict[Dispatch, Sequence[WorkflowSpec]] = {"hold": [_as_one(workflows)]}
+    can_merge = not any(workflow.max_running for workflow in workflows)
+    batches: dict[Dispatch, Sequence[WorkflowSpec]] = {
+        "hold": [_as_one(workflows)] if can_merge else workflows
+    }
     if not any(machine.capacity is not None for machine in fleet):
         batches["queue"] = workflows
     best = Schedule(inf, [], [])

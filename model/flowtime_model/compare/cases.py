@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import typer
@@ -18,7 +18,7 @@ from flowtime_formats.documents.text import located, shown
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.spreadsheets.tables import read_table_text
 from flowtime_formats.traces.arrivals import Observed
-from flowtime_formats.traces.files import MAX_ARRIVALS, read_trace
+from flowtime_formats.traces.files import MAX_ARRIVALS, read_limits, read_trace
 from flowtime_formats.traces.pool_trace import decode_observed, is_pool_trace
 from flowtime_formats.workflows.argo.documents import Document
 from flowtime_model.compare.load import load_of, mean_work, with_fitting_requests
@@ -54,7 +54,7 @@ class Case(NamedTuple):
         dispatch: Dispatch,
         order: Order,
         disturbances: Disturbances,
-        settings: Mapping[str, object],
+        settings: Mapping[str, Any],
     ) -> "Case":
         """Copy the case with these settings. Each trace's disturbances get their own seed."""
         scenarios = [
@@ -64,9 +64,9 @@ class Case(NamedTuple):
                 dispatch,
                 order,
                 replace(disturbances, seed=disturbances.seed + n),
-                settings,
+                {**settings, "limits": own.get("limits", {}) | settings.get("limits", {})},
             )
-            for n, (trace, fleet, *_) in enumerate(self.scenarios)
+            for n, (trace, fleet, *_, own) in enumerate(self.scenarios)
         ]
         return self._replace(scenarios=scenarios)
 
@@ -76,7 +76,12 @@ def cases_of_files(
 ) -> list[Case]:
     machines = None if fleet is None else read_fleet(fleet)
     scenarios = [
-        Scenario(read_trace(file, templates), machines or _own_machines(file)) for file in files
+        Scenario(
+            read_trace(file, templates),
+            machines or _own_machines(file),
+            settings={"limits": read_limits(file)},
+        )
+        for file in files
     ]
     if separately or len(files) == 1:
         return [_case([file], [one]) for file, one in zip(files, scenarios, strict=True)]

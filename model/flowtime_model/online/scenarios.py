@@ -64,7 +64,7 @@ class PoolScenarios:
             self.settings.dispatch,
             self.settings.order,
             _RealEstimates(estimated=[past.estimated for past in drawn]),
-            {"shares": self.settings.shares, "cost_weight": self.settings.cost_weight},
+            self.settings.for_replay(),
         )
 
 

@@ -9,6 +9,7 @@ from math import inf
 
 import numpy as np
 
+from flowtime_planner.schedule import limits
 from flowtime_planner.schedule.cost import WHOLE, WHOLE_AREA
 from flowtime_planner.tables import heaps
 from flowtime_planner.tables.bits import next_bit
@@ -79,7 +80,8 @@ def next_task(s: State) -> int:
         if following != NONE:
             s.groups[workflow.group].upcoming = following
         goes_on = call.only_task == NONE and not (s.pool.by_arrival and call.only_workflow == NONE)
-        sibling = _first_ready(s, workflow, task.position + 1) if goes_on else NONE
+        wants_more = goes_on and (call.is_listing or not limits.is_full(s, workflow))
+        sibling = _first_ready(s, workflow, task.position + 1) if wants_more else NONE
         if sibling != NONE and s.pool.hold:  # the sibling has the same key, so it is still first
             top.row, top.following = sibling, NONE
         else:
@@ -159,7 +161,10 @@ def _sort_key(s: State, workflow: WorkflowRow) -> float:
 
 @compiled
 def _rank_key(s: State, task: TaskRow) -> float:
-    return -(task.runtime + task.tail) if s.pool.by_rank else 0.0
+    """The order under `queue`. Only tasks that wait for holds need ageing, as others never wait."""
+    workflow = s.workflows[task.workflow]
+    key = -(task.runtime + task.tail) if s.pool.by_rank else 0.0
+    return key + AGEING * workflow.submitted_at if workflow.has_holds else key
 
 
 @compiled

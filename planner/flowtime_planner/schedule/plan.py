@@ -14,6 +14,7 @@ from flowtime_planner.schedule import (
     backfill,
     cost,
     eligible,
+    limits,
     offers,
     order,
     queues,
@@ -42,7 +43,8 @@ def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -
     backfill.reset(s)
     call.limit, call.only_workflow, call.only_task = limit, workflow, task
     call.is_restricted, call.task, call.placed, call.held = is_restricted, NONE, 0, 0
-    call.power = 0.0
+    call.power, call.is_listing = 0.0, False
+    limits.start_call(s)
     eligible.start_call(s)
     if call.schedulable:
         order.start_walk(s)
@@ -85,7 +87,11 @@ def plan(s: State) -> int:
         row = order.next_task(s)
         if row == NONE:
             return DONE
-        if _find_offers(s, s.tasks[row]):
+        if s.tasks[row].not_before > s.pool.now or not limits.admits(s, s.tasks[row]):
+            continue
+        if not _find_offers(s, s.tasks[row]):
+            limits.reserve(s, s.profiles[s.tasks[row].profile])
+        else:
             call.task, call.by_actor, call.gives_way = row, False, False
             must_wait = choice.must_wait(s)
             if must_wait or not choice.choose(s, s.tasks[row]):
@@ -98,6 +104,7 @@ def plan(s: State) -> int:
 @entry
 def list_waiting(s: State, most: int) -> int:
     """Fill `s.waiting` with the first ready tasks, and return how many. Call `begin` first."""
+    s.call.is_listing = True
     order.start_walk(s)
     for count in range(most):
         row = order.next_task(s)
@@ -124,8 +131,6 @@ def record_terms(s: State) -> None:
 @compiled
 def _find_offers(s: State, task: TaskRow) -> bool:
     pool, call, profile = s.pool, s.call, s.profiles[task.profile]
-    if task.not_before > pool.now:
-        return False
     if profile.longest >= 0 and profile.checked != call.version:
         eligible.refresh_profile(s, task.profile)
     call.runtime = cost.estimate(s, task)
@@ -153,6 +158,8 @@ def _find_offers(s: State, task: TaskRow) -> bool:
 
 @compiled
 def _hold_back(s: State, task: TaskRow, offer: Offer) -> None:
+    if not limits.hold_back(s, task):
+        return
     s.call.held += 1
     if s.pool.has_capacities:
         backfill.claim(s, task, offer)

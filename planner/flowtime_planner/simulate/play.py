@@ -46,12 +46,17 @@ def play(s: State, until: float) -> int:
                 begin(s, CALL_LIMIT, NONE, NONE, False)
         ends = s.running[0].sort_key if run.running else inf
         arrives = s.arrivals[run.arrived].at if run.arrived < run.arrivals else inf
-        if min(ends, arrives) > until or min(ends, arrives) == inf:
+        now = min(ends, arrives, s.timers[0].sort_key if run.timers else inf)
+        if now > until or now == inf:
             return DONE
-        if ends <= arrives:
+        if run.timers:
+            _finish_noops(s, now)
+        if ends == now:
             _finish(s)
-        elif not _arrive(s):
+        elif arrives == now and not _arrive(s):
             return NEEDS_ROOM
+        if run.timers:
+            _finish_noops(s, now)
         if s.pool.queued_workflows or s.pool.dirty:
             run.is_calling = True
             begin(s, CALL_LIMIT, NONE, NONE, False)
@@ -71,6 +76,8 @@ def resume(s: State) -> None:
             if task.status == ASSIGNED and task.is_running:
                 task.started_at = task.due - cost.duration(task, task.speed)
                 _expect_end(s, row, cost.revised_due(task, s.pool.now))
+            elif task.is_noop and task.status == BLOCKED and not task.open_parents:
+                _start_timer(s, row, s.pool.now + task.wait if isnan(task.due) else task.due)
     s.run.is_calling = True
 
 
@@ -88,7 +95,7 @@ def _arrive(s: State) -> bool:
     workflow = s.workflows[row]
     for at in range(workflow.first, workflow.first + workflow.task_count):
         if not s.tasks[at].open_parents:
-            _make_ready(s, workflow, s.tasks[at])
+            _make_ready(s, workflow, at)
     return True
 
 
@@ -121,12 +128,37 @@ def _finish(s: State) -> None:
     pool.now = s.run.last_end = s.running[0].sort_key
     s.run.running = heaps.pop(s.running, s.run.running)
     task = s.tasks[row]
-    machine, workflow = s.machines[task.machine], s.workflows[task.workflow]
+    machine = s.machines[task.machine]
     occupancy.leave(s, row)
     machine.idle_since, machine.trial_at, machine.has_failed = pool.now, -inf, False
     _learn_error(s, task)
     if machine.queued and machine.occupants < machine.slots:
         _start_queued(s, machine.first_queued)
+    _complete(s, row)
+
+
+@compiled
+def _start_timer(s: State, row: int, due: float) -> None:
+    run, number = s.run, s.workflows[s.tasks[row].workflow].number
+    timer = heaps.new_entry(s.timers, run.timers, max(due, s.pool.now), number, row, row)
+    run.timers = heaps.push(s.timers, run.timers, timer)
+
+
+@compiled
+def _finish_noops(s: State, now: float) -> None:
+    run = s.run
+    while run.timers and s.timers[0].sort_key <= now:
+        row = s.timers[0].row
+        run.timers = heaps.pop(s.timers, run.timers)
+        s.pool.now = run.last_end = now
+        s.pool.assignments += 1  # The core records an attempt for it.
+        _complete(s, row)
+
+
+@compiled
+def _complete(s: State, row: int) -> None:
+    task = s.tasks[row]
+    workflow = s.workflows[task.workflow]
     tasks.move(s, task, ENDED)
     _release_children(s, workflow, row)
     if not workflow.remaining:
@@ -154,7 +186,7 @@ def _release_children(s: State, workflow: WorkflowRow, row: int) -> None:
                 s.pool.unassigned_work -= child.runtime
                 child.open_parents, row = row, at
             else:
-                _make_ready(s, workflow, child)
+                _make_ready(s, workflow, at)
 
 
 @compiled
@@ -178,7 +210,11 @@ def _start_queued(s: State, row: int) -> None:
 
 
 @compiled
-def _make_ready(s: State, workflow: WorkflowRow, task: TaskRow) -> None:
+def _make_ready(s: State, workflow: WorkflowRow, row: int) -> None:
+    task = s.tasks[row]
+    if task.is_noop:
+        _start_timer(s, row, s.pool.now + task.wait)
+        return
     tasks.move(s, task, READY)
     task.ready_at = s.pool.now
     workflow.ready_work += task.runtime

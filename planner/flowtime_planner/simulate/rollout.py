@@ -97,6 +97,8 @@ def make_playable(s: State, mirror: Mirror, future: int = 0) -> list[Workflow]:
     for row in rows:
         if mirror.workflows[row].has_conditions:
             _mark_skipped(s, row, mirror.workflows[row])
+        if mirror.workflows[row].has_noops:
+            _set_timers(s, row, mirror.workflows[row])
     return [mirror.workflows[row] for row in rows]
 
 
@@ -134,6 +136,13 @@ def _mark_skipped(s: State, row: int, workflow: Workflow) -> None:
         updates.set_task(s, row, task, BLOCKED, 0, NONE, 0.0)
 
 
+def _set_timers(s: State, row: int, workflow: Workflow) -> None:
+    """Give each waiting `noop` task its `due` time, or NaN if its timer has not started."""
+    waiting = [task for task in workflow.spec.noops if workflow.states[task] == "blocked"]
+    due = s.arrays["tasks"]["due"][s.workflows[row].first :]
+    due[waiting] = [workflow.timers.get(task, nan) for task in waiting]
+
+
 def _schedule(loader: Loader, pool: Pool, future: Sequence[FutureWorkflow]) -> None:
     packed: list[Packed] = []
     placed: dict[tuple[int, int], tuple[Any, ...]] = {}  # traces repeat their workflows
@@ -144,7 +153,8 @@ def _schedule(loader: Loader, pool: Pool, future: Sequence[FutureWorkflow]) -> N
             packed.append(one := loader.pack(estimated, estimated.shape, actual))
             rows = (static_tasks, len(one.static_tasks), links, len(one.links))
             shape = estimated.shape
-            facts = (shape.critical_path, shape.total_runtime, estimated.priority)
+            controls = (estimated.priority, estimated.max_running or 0)
+            facts = (shape.critical_path, shape.total_runtime, *controls)
             placed[id(estimated), id(actual)] = (*rows, *facts, loader.group(estimated.group or ""))
             static_tasks, links = static_tasks + len(one.static_tasks), links + len(one.links)
         listed.append((at, len(pool.workflows) + len(listed), spans, estimated))

@@ -13,8 +13,9 @@ from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT, NO_TYPE
 from flowtime_core.records.amounts import DIVISIBLE_UP_TO, ONE, Requests, parts
 from flowtime_core.records.dag import Shape
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_core.records.task import ANYWHERE, Profile
+from flowtime_core.records.task import ANYWHERE, Holds, Profile
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.state.holdings import UNLISTED_LIMIT
 from flowtime_core.state.pool import Pool
 from flowtime_planner.actor.layout import MAX_TIERS
 from flowtime_planner.schedule.cost import WHOLE
@@ -60,6 +61,8 @@ class Loader:
         self._groups: dict[str | None, int] = {None: NO_GROUP}
         self._types: dict[str | None, int] = {}
         self._kinds: dict[str | None, int] = {None: NONE}
+        self._limits: dict[str, int] = {}
+        self._hold_count = 0
         self._need_bits: dict[str, int] = {}
         self._specs: dict[int, tuple[MachineSpec, list[int]]] = {}  # and what tasks may use of each
         self.has_missing = False  # whether any task has come without a runtime
@@ -133,6 +136,9 @@ class Loader:
         static_tasks["parent_count"] = list(map(len, shape.parents))
         if spec.contingent:
             static_tasks["is_skipped"][list(spec.contingent)] = True
+        if spec.noops:
+            self.state.pool.has_noops, static_tasks["is_noop"][spec.noops] = True, True
+            static_tasks["wait"] = [task.wait for task in spec.tasks]
         profiles = list(map(self.profile, spec.profiles)) if spec.is_choosy else None
         static_tasks["profile"] = profiles or self.profile(ANYWHERE)
         static_tasks["given"] = [nan if given is None else given for given in spec.nominal_runtimes]
@@ -164,6 +170,7 @@ class Loader:
             rows["mask"][row], rows["weight"][row] = self._mask(profile), self._weights(row)[0]
             names = special_needs(profile.requires, profile.resources)
             rows["special_needs"][row] = sum(set(map(self._need_bit, names)))
+            rows["holds"][row], rows["hold_count"][row] = self._holds(profile.holds)
         return row
 
     def scaled(self, column: int, thousandths: float) -> int:
@@ -292,6 +299,19 @@ class Loader:
             if (column := self._columns.get(name)) is not None:
                 vector[column] = self.scaled(column, amount)
         return vector
+
+    def _holds(self, holds: Holds) -> tuple[int, int]:
+        """Add rows for a profile's holds, and give the first and how many."""
+        s, first = self.state, self._hold_count
+        for name, count in holds:
+            row = self._limits.setdefault(name, len(self._limits))
+            s.reserve("limits", row + 1)["total"][row] = self.settings.limits.get(
+                name, UNLISTED_LIMIT
+            )
+            s.reserve("holds", self._hold_count + 1)[self._hold_count] = row, count
+            self._hold_count += 1
+        s.pool.limits = len(self._limits)
+        return first, len(holds)
 
     def _kind(self, name: str | None) -> int:
         return self._kinds.setdefault(name, len(self._kinds))

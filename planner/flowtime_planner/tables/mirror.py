@@ -116,7 +116,7 @@ class Mirror:
             updates.remove_workflow(self.state, row, served)
         if workflow := pool.workflows_by_key.get(key):
             spec, shape = workflow.spec, workflow.shape
-            facts = (shape.critical_path, shape.total_runtime, spec.priority)
+            facts = (shape.critical_path, shape.total_runtime, spec.priority, spec.max_running or 0)
             row = self.row_of[key] = self._add(
                 self.loader.pack(spec, shape),
                 workflow.submitted_at,
@@ -126,7 +126,9 @@ class Mirror:
             moved = {task for task, state in enumerate(workflow.states) if state != "blocked"}
             changes.tasks[key] = moved
 
-    def _add(self, packed: Packed, at: float, facts: tuple[float, float, int, int, int]) -> int:
+    def _add(
+        self, packed: Packed, at: float, facts: tuple[float, float, int, int, int, int]
+    ) -> int:
         s, size, links = self.state, len(packed.static_tasks), len(packed.links)
         s.attach("static_tasks", packed.static_tasks)
         s.attach("static_links", packed.links)
@@ -183,9 +185,9 @@ class Mirror:
         if assignment is not None and assignment.is_withdrawn:
             packed = self.loader.pack(_ONE_TASK, _ONE_TASK.shape)
             packed.static_tasks["profile"] = self.loader.profile(
-                Profile(resources=assignment.resources)
+                Profile(resources=assignment.resources, holds=assignment.holds)
             )
-            row = self.row_of[id] = self._add(packed, 0.0, (0.0, 0.0, 0, NO_GROUP, 0))
+            row = self.row_of[id] = self._add(packed, 0.0, (0.0, 0.0, 0, 0, NO_GROUP, 0))
             opened.append((assignment.number, row, 0, assignment))
 
     def _host(self, pool: Pool, attempt: Assignment) -> int:

@@ -33,6 +33,8 @@ class StaticTask(Row):
     parent_count: int
     kind_count: int
     is_skipped: bool
+    is_noop: bool
+    wait: float
 
 
 class Link(Row):
@@ -76,6 +78,8 @@ class TaskRow(Row):
     kind_count: int
     open_parents: int  # parents yet to finish; only `play` keeps this
     is_skipped: bool  # it will not run, so `play` ends it as soon as its parents have ended
+    is_noop: bool  # `play` ends it `wait` seconds after its parents
+    wait: float
     output_bytes: float
     ready_at: float
     not_before: float
@@ -113,6 +117,11 @@ class WorkflowRow(Row):
     unknown_work: float  # the expected work of tasks that it has yet to add
     ready_work: float
     bound: float  # the earliest that it can end, given the assignments so far
+    max_running: int  # 0 for no limit
+    assigned: int
+    held_back: int  # its tasks that wait for a machine,
+    held_back_in: int  # in the call with this `CallRow.serial`
+    has_holds: bool
     outcome: int  # its index in `State.ends`
     first_span: int
 
@@ -176,6 +185,20 @@ class ProfileRow(Row):
     weight: int  # the share of the pool that one such task takes, in units of 1 / `cost.WHOLE`
     work: int  # the runtimes of such tasks that have not ended, in milliseconds
     special_needs: int  # a bit for each of their traits that is a need: see `Doubt`
+    holds: int  # in `State.holds`
+    hold_count: int
+    reserved_in: int  # the `CallRow.serial` of the last call in which one reserved its holds
+
+
+class Hold(Row):
+    limit: int
+    count: int
+
+
+class LimitRow(Row):
+    total: int
+    held: int
+    reserved: int  # in this call, for tasks that wait
 
 
 class MaskRow(Row):
@@ -301,6 +324,7 @@ class ArrivalRow(Row):
     critical_path: float
     total_work: float
     priority: int
+    max_running: int
     group: int
     number: int
     typical_path: float  # the pool's typical critical path after this arrival
@@ -345,7 +369,9 @@ class PoolRow(Row):
     has_scarce_resources: bool
     shortlists: int  # 0 in a small pool, or where machines differ in more than speed
     has_failures: bool
+    has_noops: bool
     doubts: int
+    limits: int
 
     profiles: int
     masks: int
@@ -383,6 +409,8 @@ class CallRow(Row):
     is_restricted: bool  # only the machines in `State.named` may be used
     is_fair: bool  # several groups are waiting
     cursors: int
+    serial: int  # rises with each call
+    is_listing: bool  # the walk only lists tasks, so it skips none
     version: int  # rises whenever room changes
     schedulable: int  # how many profiles may still be given a machine
     placed: int
@@ -412,6 +440,7 @@ class RunRow(Row):
     arrivals: int
     arrived: int
     running: int
+    timers: int
     decisions: int
     fallbacks: int  # decisions that the actor left to the rule
     last_end: float
@@ -432,6 +461,8 @@ class State(Tables):
     avoided: Table[int]
     profiles: Table[ProfileRow]
     needs: Table[int]  # for each profile, each resource
+    holds: Table[Hold]
+    limits: Table[LimitRow]
     masks: Table[MaskRow]
     mask_bits: Table[int]
     groups: Table[GroupRow]
@@ -485,6 +516,7 @@ class State(Tables):
     static_links: Table[Link]
     arrivals: Table[ArrivalRow]
     running: Table[HeapEntry]
+    timers: Table[HeapEntry]  # of `noop` tasks
     ends: Table[float]
     spans: Table[SpanRow]
 
@@ -503,5 +535,6 @@ class State(Tables):
             ("cursors", pool.task_room + 2 if pool.by_arrival else 2 * pool.workflow_room + 2),
             ("rooms", pool.step_room * pool.resources if pool.has_capacities else 0),
             ("running", pool.task_room + 2 if pool.is_played else 0),
+            ("timers", pool.task_room + 2 if pool.is_played and pool.has_noops else 0),
         ):
             self.reserve(name, length)

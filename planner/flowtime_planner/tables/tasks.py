@@ -2,7 +2,7 @@
 
 from math import ceil, inf
 
-from flowtime_planner.schedule import order
+from flowtime_planner.schedule import limits, order
 from flowtime_planner.schedule.cost import area
 from flowtime_planner.tables import occupancy
 from flowtime_planner.tables.bits import set_bit
@@ -33,7 +33,10 @@ def move(s: State, task: TaskRow, status: int) -> None:
         set_bit(s.ready, workflow.first + task.position, readied > 0)
         order.mark_dirty(s, task.workflow)
     assigned = (status == ASSIGNED) - (before == ASSIGNED)
-    s.groups[workflow.group].allocated += assigned * profile.weight
+    if assigned:
+        s.groups[workflow.group].allocated += assigned * profile.weight
+        workflow.assigned += assigned
+        limits.count_held(s, profile, assigned)
     if s.pool.has_capacities and (status < ASSIGNED) != (before < ASSIGNED):
         workflow.area += area(s, task) if status < ASSIGNED else -area(s, task)
     unended = (status != ENDED) - (before != ENDED)
@@ -52,6 +55,7 @@ def admit(s: State, arrival: ArrivalRow) -> int:
     workflow.is_live, workflow.number = True, arrival.number
     workflow.task_count = arrival.task_count
     workflow.group, workflow.priority = arrival.group, arrival.priority
+    workflow.max_running, workflow.has_holds = arrival.max_running, False
     workflow.submitted_at = workflow.bound = arrival.at
     workflow.total_work = workflow.unassigned_work = arrival.total_work
     workflow.ready_work = workflow.unknown_work = 0.0
@@ -70,7 +74,8 @@ def admit(s: State, arrival: ArrivalRow) -> int:
         task.links, task.kind_count = links, static.kind_count
         task.child_count, task.parent_count = static.child_count, static.parent_count
         task.status, task.machine, task.open_parents = ENDED, NONE, static.parent_count
-        task.is_skipped = static.is_skipped
+        task.is_skipped, task.is_noop, task.wait = static.is_skipped, static.is_noop, static.wait
+        workflow.has_holds |= s.profiles[task.profile].hold_count > 0
         task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
         s.tasks[workflow.first + static.by_position].position = index
         links += task.child_count + task.parent_count + 2 * task.kind_count

@@ -35,17 +35,18 @@ async def get_trace(request: Request, pool: PoolId) -> Response:
 
     async def view(
         locked: LockedPool,
-    ) -> tuple[list[MachineSpec], dict[str, float], list[Workflow], float]:
+    ) -> tuple[list[MachineSpec], dict[str, float], list[Workflow], float, dict[str, int]]:
         locked.require_pool()
         running = list(map(snapshot, latest(locked.pool.workflows.values(), count)))
         speeds = {id: machine.speed for id, machine in locked.pool.machines.items()}
-        return machines_up(locked.pool), speeds, running, expiry_of(locked.pool)
+        limits = locked.pool.settings.limits
+        return machines_up(locked.pool), speeds, running, expiry_of(locked.pool), limits
 
     # The archive is read outside the pool's lock, so that its decisions go on meanwhile.
-    machines, speeds, running, expiry = await store.read(pool, view)
+    machines, speeds, running, expiry, limits = await store.read(pool, view)
     ended = await latest_ended(store.link, pool, count, expiry)
 
     def encoded() -> bytes:
-        return encode_trace(machines, speeds, latest((*running, *ended), count))
+        return encode_trace(machines, speeds, latest((*running, *ended), count), limits)
 
     return respond(Reply(200, await asyncio.to_thread(encoded)))

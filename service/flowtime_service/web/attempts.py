@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from flowtime_core.records.attempt import OBSERVED, Assignment
+from flowtime_core.records.attempt import NOOP, OBSERVED, Assignment
 
 Look = Literal["queued", "running", "overdue", "finished", "failed", "lost", "cancelled", "revoked"]
 
@@ -65,6 +65,8 @@ def attempt_view(one: Assignment, now: float) -> Attempt:
         look, why = "overdue", f"it was expected to take {one.duration:,.1f} s"
     else:
         look, why = "running", ""
+    if one.policy == NOOP:
+        why = "it needed no machine"
     if one.policy == OBSERVED and not why:
         why = "the orchestrator placed it"
     return Attempt(one.workflow, one.task, one.machine, look, why, start, end)

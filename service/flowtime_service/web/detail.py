@@ -115,7 +115,7 @@ def _state(pool: Pool, workflow: Workflow, task: int, now: float) -> str:
 def _row(pool: Pool, workflow: Workflow, task: int, state: str) -> TaskRow:
     ids, attempts = workflow.spec.ids, workflow.attempts.get(task, ())
     machine, why = None, ""
-    if state in ("ready", "stuck"):
+    if state in ("ready", "stuck") or task in workflow.timers:
         why = wait_of(pool, workflow, task)
     elif state == "blocked":
         unmet = [p for p in workflow.spec.parents[task] if workflow.blocks_children(p)]

@@ -115,10 +115,11 @@ def _play(
     from flowtime_planner.policy import BASELINES, RULES
 
     began = time.thread_time()
-    weights = {"shares": settings.shares, "cost_weight": settings.cost_weight}
 
     def run(policy: Policy) -> Result:
-        return simulate(trace, fleet, policy, settings.dispatch, settings.order, settings=weights)
+        return simulate(
+            trace, fleet, policy, settings.dispatch, settings.order, settings=settings.for_replay()
+        )
 
     results = {name: run(policy) for name, policy in (RULES | {own.name: own}).items()}
     if any(machine.capacity is not None for machine in fleet):

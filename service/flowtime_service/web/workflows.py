@@ -8,8 +8,9 @@ from msgspec import Struct
 from flowtime_core.records.task import ANYWHERE
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.conditions import first_fatal_failure
+from flowtime_core.state.holdings import why_never
 from flowtime_core.state.pool import Pool
-from flowtime_core.state.waiting import why_waiting
+from flowtime_core.state.waiting import why_blocked, why_waiting
 from flowtime_service.store.archive import Summary, summary_of, time_of
 from flowtime_service.web.attempts import is_overdue
 from flowtime_service.web.history import Tally, tally_of
@@ -49,7 +50,9 @@ class Row(Struct):
 
 
 def wait_of(pool: Pool, workflow: Workflow, task: int) -> str:
-    """Say why a ready task waits."""
+    """Say why a task waits, if it is ready or has a timer."""
+    if task in workflow.timers:
+        return why_blocked(workflow, task, time_of(pool))[1] or ""
     reason, detail = why_waiting(pool, workflow, task, now=time_of(pool))
     if reason == "no_match" and pool.fleet.up.bit_count() < len(pool.machines):
         return f"of those that are up, {detail}"
@@ -71,8 +74,10 @@ def stall_of(pool: Pool, workflow: Workflow) -> Trouble | None:
 
 
 def is_stuck(pool: Pool, workflow: Workflow, task: int) -> bool:
-    """Whether a ready task has no machine at all."""
-    return task not in workflow.paused and bool(pool.fleet.mismatch(workflow.spec.profiles[task]))
+    """Whether a ready task has no machine at all, or holds more than a limit."""
+    profile = workflow.spec.profiles[task]
+    lack = pool.fleet.mismatch(profile) or why_never(profile.holds, pool.settings.limits)
+    return task not in workflow.paused and bool(lack)
 
 
 def troubles_of(pool: Pool) -> dict[str, Trouble]:
@@ -127,6 +132,8 @@ def row_of(
     elif not trouble and not row.states.keys() & {"assigned", "running"}:
         if "ready" in row.states:
             _note_wait(row, pool, workflow, workflow.states.index("ready"))
+        elif workflow.timers:
+            _note_wait(row, pool, workflow, min(workflow.timers))
         elif workflow.is_open:
             row.note = "It is open, and waits for more tasks."
     return row

@@ -160,6 +160,8 @@ function showTask({ task }, now) {
         `${duration(facts.runtime)} (${facts.runtime_source.replace("_", " ")})`,
       ],
       ["Resources", parts.pairs(facts.resources, amount)],
+      ["Holds", parts.pairs(facts.holds)],
+      ["Machine", facts.noop && "none: it is a noop"],
       ["Requires", parts.pairs(facts.requires)],
       ["Avoids", parts.pairs(facts.avoids)],
       ["Tolerates", facts.tolerates.join(", ")],
