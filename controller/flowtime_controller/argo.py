@@ -69,7 +69,7 @@ def read_graph(cluster: Cluster, namespace: str, name: str) -> tuple[list[TaskSp
             or labels.get("workflows.argoproj.io/cron-workflow")
             or metadata.get("generateName", "").rstrip("-")
         )
-        return read_argo(document).spec.task_specs(), family or None
+        return read_argo(document, is_run_by_argo=True).spec.task_specs(), family or None
     except FlowtimeError as error:
         log.info("the graph of %s/%s is not known: %s", namespace, name, error)
         return [], family or None

@@ -269,19 +269,13 @@ def test_a_pods_own_resources_replace_its_containers():
     assert read_argo(workflow(main)).spec.task_specs()[0].resources == expected
 
 
-@pytest.mark.parametrize("name", ["parallelism", "synchronization", "resourceClaims"])
+@pytest.mark.parametrize("name", ["activeDeadlineSeconds", "resourceClaims"])
 def test_a_field_that_has_no_effect_is_named(name):
     for document in (
         workflow({"container": {}, name: 2}),
         workflow({"container": {}}, **{name: 2}),
     ):
         assert name in read_argo(document).warnings[-1]
-
-
-def test_a_timed_suspend_is_named():
-    nap = {"name": "nap", "suspend": {"duration": "20"}}
-    warnings = read_argo(workflow({"steps": [[call("a", "nap")], [call("b")]]}, nap)).warnings
-    assert "the duration of a suspend" in warnings[-1]
 
 
 def test_a_deep_value_is_refused():

@@ -5,6 +5,7 @@ Each part takes the gate that it waits at, and gives the gate that opens when it
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import structs
@@ -20,6 +21,7 @@ from flowtime_formats.workflows.argo.counting import check_size
 from flowtime_formats.workflows.argo.depends import Parent, Result, conditions_of
 from flowtime_formats.workflows.argo.documents import Document, Found, Templates, main_object
 from flowtime_formats.workflows.argo.gates import Gate, Step, all_of
+from flowtime_formats.workflows.argo.locks import Locks, read_duration, read_parallelism
 from flowtime_formats.workflows.argo.loops import calls_in_order, items_of
 from flowtime_formats.workflows.argo.manifest import Call, Dag, Hook, Manifest, Spec, TemplateUse
 from flowtime_formats.workflows.argo.names import task_of_path
@@ -30,6 +32,7 @@ from flowtime_formats.workflows.result import WorkflowFile, missing_runtime_warn
 _PAUSED = "so the service pauses it for you to settle, and a simulation counts it as run"
 _WHEN = f"has a 'when', {_PAUSED}"
 _DEPENDS = f"follows a 'depends' that 'after' cannot say, {_PAUSED}"
+_SPAN = "takes a lock that Argo keeps for a whole workflow or template, only while it runs itself"
 
 _Conditions = Mapping[str, Condition | None]  # by the name of a parent in the same `dag`
 
@@ -43,25 +46,29 @@ class _Use(NamedTuple):
     caller: "_Use | None" = None
     pause: str | None = None  # the warning that says why its pods are paused
     allow_failure: bool = False
+    locks: tuple[str, ...] = ()  # those of the workflow, and of the templates around it
 
     @property
     def place(self) -> str:
         return f"template {quoted(self.found.name)}"
 
 
-def read_argo(*objects: Document, libraries: Sequence[Document] = ()) -> WorkflowFile:
+def read_argo(
+    *objects: Document, libraries: Sequence[Document] = (), is_run_by_argo: bool = False
+) -> WorkflowFile:
     """The workflow among a file's objects. `libraries` are templates from other files.
 
     It is a Workflow, from a file or live with its `status`, a CronWorkflow or a template.
+    Where Argo runs it, Argo applies its locks, waits and parallelism, so those are not read.
     """
     try:
         manifest = convert(main_object(objects), Manifest)
-        return _read(manifest, Templates(manifest, [*objects, *libraries]))
+        return _read(manifest, Templates(manifest, [*objects, *libraries]), is_run_by_argo)
     except RecursionError:
         raise bounds.too_deep() from None
 
 
-def _read(manifest: Manifest, templates: Templates) -> WorkflowFile:
+def _read(manifest: Manifest, templates: Templates, is_run_by_argo: bool) -> WorkflowFile:
     spec = templates.spec
     if not spec.entrypoint:
         raise InvalidInputError(
@@ -75,20 +82,28 @@ def _read(manifest: Manifest, templates: Templates) -> WorkflowFile:
     entry = templates.find(TemplateUse(template=spec.entrypoint), "", scope)
     apart = Scope(Budget(), values)  # counting must not use up the expansion's budget
     check_size(templates, entry, apart.entering(entry.template.inputs, spec.arguments))
-    expansion = _Expansion(templates, scope.budget)
+    locks = Locks((manifest.metadata and manifest.metadata.namespace) or "default")
+    expansion = _Expansion(templates, scope.budget, None if is_run_by_argo else locks)
     expansion.unfold(spec, entry, scope)
     priority = scope.whole_number("priority", spec.priority or 0)
-    workflow = build_workflow(expansion.tasks, priority=priority)
+    workflow = build_workflow(expansion.tasks, priority=priority, max_running=expansion.max_running)
     warnings = missing_runtime_warning(workflow)
     for what, tasks in expansion.pods.left_out.items():
         warnings += warning_about(what, list(tasks))
+    if locks.semaphores:
+        names = ", ".join(map(quoted, list(locks.semaphores)[: limits.MAX_HOLDS], repeat(300)))
+        warnings.append(f"each semaphore has a size of 1, unless the pool's `limits` say: {names}")
+    if locks.has_unknown:
+        expansion.unread["a lock whose name is known only when it runs"] = None
     if expansion.unread:
         warnings.append(f"these are not read, and have no effect: {', '.join(expansion.unread)}")
     return WorkflowFile(workflow, "argo", warnings, paused=tuple(expansion.paused))
 
 
 class _Expansion:
-    def __init__(self, templates: Templates, budget: Budget) -> None:
+    def __init__(self, templates: Templates, budget: Budget, locks: Locks | None) -> None:
+        self.max_running: int | None = None
+        self._locks = locks
         self.tasks: list[TaskSpec] = []
         self.paused: list[str] = []
         self.pods = Pods(templates.spec)
@@ -96,21 +111,55 @@ class _Expansion:
         if defaults := templates.spec.template_defaults:
             self.unread |= dict.fromkeys(defaults.unread)
         self._templates, self._budget = templates, budget
-        self._edges = 0
+        self._edges, self._has_nesting = 0, False
 
     def unfold(self, spec: Spec, entry: Found, scope: Scope) -> None:
         inner = scope.entering(entry.template.inputs, spec.arguments)
-        success = self._expand(_Use(entry, "", inner), Gate())
+        locks = self._locks.names(spec.synchronization, scope) if self._locks else ()
+        success = self._expand(_Use(entry, "", inner, locks=locks), Gate())
         if hook := spec.exit_hook:
             found = self._templates.find(hook, "", scope)
             inner = scope.entering(found.template.inputs, hook.arguments or spec.arguments)
             handler = _Use(found, ".onExit", inner, pause=_WHEN if hook.expression else None)
-            self._expand(handler, replace(success.once_ended(), starts_handler=True))
+            gate = replace(success.once_ended(), starts_handler=True)
+            self._expand(handler._replace(locks=locks), gate)
+        if self._locks:
+            self._note_shared(locks, 0)
+            self._limit_running(spec.parallelism, scope)
+
+    def _limit_running(self, parallelism: object, scope: Scope) -> None:
+        if most := read_parallelism(parallelism, scope):
+            self.max_running = min(most, self.max_running or most)
+
+    def _note_shared(self, locks: Sequence[str], first: int) -> None:
+        """Warn if locks are around several of the tasks from the one in place `first`."""
+        if locks and len(self.tasks) > first + 1:
+            self._budget.spend(len(self.tasks) - first)
+            self.pods.left_out[_SPAN] |= {
+                task.id: None for task in self.tasks[first:] if task.holds
+            }
 
     def _expand(self, use: _Use, gate: Gate) -> Gate:
+        template, first = use.found.template, len(self.tasks)
+        if not (self._locks and (template.synchronization or template.parallelism is not None)):
+            return self._expand_body(use, gate)
+        with located(use.place):
+            locks = self._locks.names(template.synchronization, use.scope)
+        success = self._expand_body(use._replace(locks=(*use.locks, *locks)), gate)
+        self._note_shared(locks, first)
+        if template.parallelism is not None and template.calls:
+            # It counts its own steps. That is the workflow's pods only if each is one of them.
+            if use.path == "" and not (self._has_nesting or self._templates.spec.exit_hook):
+                self._limit_running(template.parallelism, use.scope)
+            else:
+                self.unread["the parallelism of a nested template, or of one around it"] = None
+        return success
+
+    def _expand_body(self, use: _Use, gate: Gate) -> Gate:
         template = use.found.template
         self._check_nesting(use)
         self.unread |= dict.fromkeys(template.unread)
+        self._has_nesting |= use.caller is not None and bool(template.calls)
         if template.dag:
             return self._dag(use, template.dag, gate)
         if template.steps is not None:
@@ -119,7 +168,9 @@ class _Expansion:
                 gate = self._all([self._in_group(use, call, path, gate) for call in group], gate)
             return gate
         if template.is_pod:
-            return self._pod(use, gate)
+            return self._task(use, gate, self._pod(use))
+        if self._locks and template.is_timed and (wait := self._wait(use)):
+            return self._task(use, gate, wait)
         if template.runs_without_pod:
             return gate
         raise InvalidInputError(f"{use.place} has no container, script, dag, steps or the like")
@@ -135,13 +186,24 @@ class _Expansion:
         self._budget.spend(STEPS_IN_A_CALL + depth)
         self._budget.spend_on(use.path)
 
-    def _pod(self, use: _Use, gate: Gate) -> Gate:
+    def _pod(self, use: _Use) -> TaskSpec:
+        id, caller = task_of_path(use.path), use.caller.found.template if use.caller else None
+        task = self.pods.task(id, use.found.name, use.found.template, caller, use.scope)
+        self._budget.spend(len(use.locks))
+        return structs.replace(task, holds=dict.fromkeys(use.locks, 1)) if use.locks else task
+
+    def _wait(self, use: _Use) -> TaskSpec | None:
+        if (text := use.scope.resolve((use.found.template.suspend or {})["duration"])) is None:
+            self.unread["a suspend whose duration is known only when it runs"] = None
+            return None
+        seconds = read_duration(use.place, text)
+        return TaskSpec(task_of_path(use.path), seconds, use.found.name, noop=True)
+
+    def _task(self, use: _Use, gate: Gate, task: TaskSpec) -> Gate:
         if len(self.tasks) == limits.MAX_TASKS:
             raise bounds.over_limit("tasks", limits.MAX_TASKS)
         self._edges += len(gate.edges)
         bounds.check_edge_count(self._edges)
-        id, caller = task_of_path(use.path), use.caller.found.template if use.caller else None
-        task = self.pods.task(id, use.found.name, use.found.template, caller, use.scope)
         self.tasks.append(
             structs.replace(
                 task,
@@ -152,9 +214,9 @@ class _Expansion:
             )
         )
         if pause := use.pause or (_DEPENDS if gate.is_inexact else None):
-            self.pods.left_out[pause][id] = None
-            self.paused.append(id)
-        return Gate({id: None})
+            self.pods.left_out[pause][task.id] = None
+            self.paused.append(task.id)
+        return Gate({task.id: None})
 
     def _dag(self, use: _Use, dag: Dag, gate: Gate) -> Gate:
         with located(use.place):
@@ -231,7 +293,7 @@ class _Expansion:
         with located(f"{use.place}, at {quoted(call.name)}"):
             found = self._templates.find(wanted, use.found.library, scope)
         inner = scope.entering(found.template.inputs, wanted.arguments)
-        return _Use(found, path, inner, use, use.pause, use.allow_failure)
+        return _Use(found, path, inner, use, use.pause, use.allow_failure, use.locks)
 
     def _all(self, gates: Sequence[Gate], otherwise: Gate) -> Gate:
         if len(gates) < 2:

@@ -48,6 +48,7 @@ class Toleration(Fields):
 
 class Metadata(Fields):
     name: str | None = None
+    namespace: str | None = None
     annotations: dict[str, Scalar | None] | None = None
 
 
@@ -67,21 +68,46 @@ class RetryStrategy(Fields):
     backoff: Any = None
 
 
+class Mutex(Fields):
+    name: str
+    namespace: str | None = None
+    database: bool | str | None = None
+
+
+class DatabaseKey(Fields):
+    key: str
+
+
+class ConfigMapKey(DatabaseKey):
+    name: str
+
+
+class Semaphore(Fields):
+    config_map_key_ref: ConfigMapKey | None = None
+    database: DatabaseKey | None = None
+    namespace: str | None = None
+
+
+class Synchronization(Fields):
+    mutex: Mutex | None = None
+    mutexes: list[Mutex] | None = None
+    semaphore: Semaphore | None = None
+    semaphores: list[Semaphore] | None = None
+
+
 class Settings(Placement, kw_only=True):
     """What both a template and the spec may have. A pod takes these from its template first."""
 
     retry_strategy: RetryStrategy | None = None
     pod_resources: Resources | None = None
     resource_claims: Any = None
-    parallelism: Any = None
-    synchronization: Any = None
+    parallelism: Scalar | None = None
+    synchronization: Synchronization | None = None
     active_deadline_seconds: Any = None
 
     def _unread_settings(self) -> dict[str, object]:
         retry = self.retry_strategy or RetryStrategy()
         return {
-            "parallelism": self.parallelism,
-            "synchronization": self.synchronization,
             "resourceClaims": self.resource_claims,
             "activeDeadlineSeconds": self.active_deadline_seconds,
             "retryStrategy.backoff": retry.backoff,
@@ -193,16 +219,19 @@ class Template(Settings):
     @cached_property
     def unread(self) -> list[str]:
         """The names of the fields that change how Argo runs it, and that Flowtime cannot follow."""
-        is_timed = self.suspend and self.suspend.get("duration") is not None
         own = {
-            "the duration of a suspend": is_timed,
-            "a suspend that waits to be resumed": self.suspend is not None and not is_timed,
+            "synchronization without a pod": self.synchronization and self.runs_without_pod,
+            "a suspend that waits to be resumed": self.suspend is not None and not self.is_timed,
             "a template's failFast": is_true(self.fail_fast),
             "timeout": self.timeout,
             "memoize": self.memoize,
             "retryStrategy around a dag or steps": self.retry_strategy and self.calls,
         }
         return _given(self._unread_settings() | own)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.suspend is not None and self.suspend.get("duration") not in (None, "")
 
     @property
     def is_pod(self) -> bool:
