@@ -1,8 +1,9 @@
 """Kill the service and Redis under load, lose replies, and check that nothing is lost or doubled.
 
 Four orchestrators share one pool through two API processes. Replies are dropped on both hops, from
-Redis to the API and from the API to the client. Workflows are sent whole, grown, or observed and
-retried, and calls for assignments wait. Run as `python -m benchmarks.reliability.faults`.
+Redis to the API and from the API to the client. Workflows are sent whole, grown, limited, or
+observed and retried, and calls for assignments wait.
+Run as `python -m benchmarks.reliability.faults`.
 
 With `--failovers`, Redis is a primary, its replicas and three Sentinels, all of which are killed.
 Sentinel gives the API Redis's own address, so only the replies to the clients are dropped then.
@@ -43,6 +44,7 @@ class Ledger:
     assignments: list[Assignment] = field(default_factory=list)
     reports: list[tuple[Event, str]] = field(default_factory=list)
     observed: dict[tuple[str, str], str] = field(default_factory=dict)  # by name: how each ended
+    limited: set[str] = field(default_factory=set)  # workflows whose max_running was raised to 2
     calls: int = 0
 
 
@@ -66,7 +68,8 @@ def orchestrate(pool: Pool, ledger: Ledger, stop: threading.Event, draw: random.
                 {"id": str(i), "runtime": draw.uniform(1, 50), "parents": _parents(i, draw)}
                 for i in range(draw.randint(2, 8))
             ]
-            ledger.workflows.append(draw.choice([_whole, _grown, _observed])(pool, tasks, ledger))
+            send = draw.choice([_whole, _grown, _observed, _limited])
+            ledger.workflows.append(send(pool, tasks, ledger))
         kinds = draw.choices(["finished", "failed", "lost", "declined"], [24, 3, 3, 1], k=len(held))
         reports = [Event(kind, one.id) for kind, one in zip(kinds, held, strict=True)]
         reply = pool.assign(reports, wait=0.02)
@@ -86,6 +89,18 @@ def _grown(pool: Pool, tasks: list[dict], ledger: Ledger) -> str:
     id = pool.submit(open=True, type="grown").id
     for task in tasks:
         pool.add_tasks(id, [task], open=task is not tasks[-1])
+    return id
+
+
+def _limited(pool: Pool, tasks: list[dict], ledger: Ledger) -> str:
+    """Its first task takes a lock, a noop joins its tasks, and its `max_running` is changed."""
+    join = {"id": "join", "noop": True, "parents": [task["id"] for task in tasks]}
+    locked = {**tasks[0], "holds": {"lock": 1}}
+    id = pool.submit([locked, *tasks[1:], join], open=True, max_running=1).id
+    pool.change_workflow(id, max_running=2)
+    pool.add_tasks(id, open=False)
+    ledger.limited.add(id)
+    ledger.observed[id, "join"] = "finished"
     return id
 
 
@@ -113,6 +128,9 @@ def faults_in(api: ApiServer, ledger: Ledger) -> list[str]:
         faults.append("an assignment was handed out twice")
     with Client(api.url) as client:
         stored = {workflow.id: workflow.state for workflow in client.pool(POOL).workflows()}
+        changed = {one.id for one in client.pool(POOL).workflows() if one.max_running == 2}
+        faults += [f"{name} is still held" for name in client.pool(POOL).status().held]
+    faults += [f"workflow {id} has the wrong max_running" for id in changed ^ ledger.limited]
     faults += [f"workflow {id} is lost" for id in set(ledger.workflows) - stored.keys()]
     faults += [
         f"workflow {id} was never acknowledged" for id in stored.keys() - {*ledger.workflows}
