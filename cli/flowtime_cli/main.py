@@ -16,6 +16,7 @@ from flowtime_cli.serve import serve, worker
 from flowtime_cli.simulate import replay, simulate, trace
 from flowtime_cli.sizes import sizes
 from flowtime_cli.train import train
+from flowtime_cli.usage import usage
 from flowtime_cli.why import why
 from flowtime_core.errors import FlowtimeError, plain
 from flowtime_dlt.cli import app as dlt_app
@@ -64,6 +65,7 @@ for command in (
     workflows.cancel,
     workflows.retry,
     sizes,
+    usage,
     pool.machines,
     pool.drain,
     pool.clear,

@@ -17,6 +17,7 @@ from flowtime_client.api.machines import Heartbeat, MachineReply, MachineStatus
 from flowtime_client.api.models import Models, UploadedModel
 from flowtime_client.api.pools import PoolStatus
 from flowtime_client.api.task_types import TaskType
+from flowtime_client.api.usage import PoolUsage
 from flowtime_client.api.workflows import (
     Controls,
     OnFailure,
@@ -276,6 +277,18 @@ class Pool:
         """The machines, and the latest `limit` workflows: 1,000 by default."""
         request = Request("GET", f"{self._path}/trace", {"limit": limit})
         return self._transport.call(request, dict[str, Any])
+
+    def usage(
+        self,
+        *,
+        since: float | None = None,
+        until: float | None = None,
+        last: float | None = None,
+        group: str | None = None,
+    ) -> PoolUsage:
+        """What each group used between two times, or in the `last` seconds of the retention."""
+        query = {"since": since, "until": until, "last": last, "group": group}
+        return self._transport.call(Request("GET", f"{self._path}/usage", query), PoolUsage)
 
     def models(self) -> Models:
         return self._read("/models", Models)

@@ -106,6 +106,7 @@ class Runner:
     """Runs a pool's tasks through an adapter, or only those of one `workflow`.
 
     It asks for assignments as soon as anything is reported, and at least every `interval` seconds.
+    Asking for a `workflow` keeps its place in the pool's order, and renews its lease in time.
     Only `call` and `close` may be used from other threads.
     """
 
@@ -114,7 +115,7 @@ class Runner:
     ) -> None:
         self.attempts: dict[str, Attempt] = {}  # by id, until their ends have reached Flowtime
         self.waiting: list[Waiting] = []  # from the latest reply
-        self.ask_again_at = inf  # when a retry delay or a timeout ends, on the pool's clock
+        self.ask_again_at = inf  # when a timer ends or the lease is due, on the pool's clock
         self._pool, self._adapter = pool, adapter
         self._workflow, self._interval = workflow, interval
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
@@ -174,7 +175,7 @@ class Runner:
             should_ask = self._read_inbox(timeout=min(next_poll, next_ask) - time.monotonic())
             should_ask |= time.monotonic() >= next_ask
             if time.monotonic() >= next_poll:
-                should_ask |= self._adapter.poll() or bool(self.attempts)
+                should_ask |= self._adapter.poll() or bool(self.attempts or self._workflow)
                 next_poll = time.monotonic() + self._interval
             if self._is_closing:
                 self._stop_all()
@@ -196,7 +197,7 @@ class Runner:
         return self._pool.workflow(self._workflow).state != "running"
 
     def _seconds_until_due(self, reply: AssignReply) -> float:
-        """How soon a full reply, a retry delay or a timeout needs another call."""
+        """How soon a full reply, a timer or the lease needs another call."""
         if len(reply.assignments) == DEFAULT_LIMIT or self._events:
             return 0.0
         seconds = self.ask_again_at - time.time()

@@ -48,7 +48,7 @@ class Planner:
         has_ended = scope.workflow is not None and scope.workflow.state != "running"
         if has_ended or not pool.task_counts["ready"]:
             return Plan()
-        mirror = self._begin(pool, scope)
+        mirror = self._begin(pool, scope, with_others=bool(scope.others))
         # Planning moves the mirror ahead of the pool, so it counts as out of date until the core
         # has applied the starts. After that, it need not read those starts again.
         changes, pool.changes = pool.changes, None
@@ -60,10 +60,20 @@ class Planner:
             else:
                 considered[int(s.call.placed)] = _explain(mirror)
 
+        starts = proposed = self._starts(pool, mirror)
+        if scope.others and scope.workflow is not None:
+            own = _own_starts(proposed, scope.workflow.id, pool.now)
+            starts = [proposed[at] for at in own]
+            considered = {place: considered[at] for place, at in enumerate(own) if at in considered}
+
         def resume_tracking() -> None:
             pool.changes = changes
+            if len(starts) < len(proposed):  # The mirror has placements that the pool has not.
+                for start in proposed:
+                    pool.touch_task(pool.workflows[start.workflow].key, start.task)
+                    pool.touch_doubts(start.machine)
 
-        return Plan(self._starts(pool, mirror), (), considered, resume_tracking)
+        return Plan(starts, (), considered, resume_tracking)
 
     def _starts(self, pool: Pool, mirror: Mirror) -> list[Assigned]:
         arrays, specs, starts = mirror.state.arrays, mirror.loader.fleet.specs, []
@@ -129,14 +139,14 @@ class Planner:
         attempts = (mirror.workflows[row].attempts[task][-1] for row, task, _ in found)
         return [Revocation(attempt.id, "rebalanced") for attempt in attempts]
 
-    def _begin(self, pool: Pool, scope: Scope) -> Mirror:
+    def _begin(self, pool: Pool, scope: Scope, with_others: bool = False) -> Mirror:
         mirror = mirror_of(pool, self.by_arrival)
         s = mirror.state
         if mirror.set_up_for != (way := (self, scope.explain)):
             self.set_up(s)
             s.policy.pauses, mirror.set_up_for = scope.explain, way
         limit = min(scope.limit, pool.task_counts["ready"])
-        s.reserve("proposals", limit + 1)
+        s.reserve("proposals", (pool.task_counts["ready"] if with_others else limit) + 1)
         workflow = task = NONE
         if scope.workflow is not None:
             workflow = mirror.row_of[scope.workflow.key]
@@ -145,7 +155,13 @@ class Planner:
         if scope.candidates is not None:
             named = mirror.loader.words(pool.fleet.named(scope.candidates))
             s.arrays["named"][: len(named)] = named
-        plan.begin(s, limit, workflow, task, scope.candidates is not None)
+        if with_others:
+            is_present = s.arrays["workflows"]["is_present"]
+            is_present.fill(False)
+            is_present[[workflow, *(mirror.row_of[other.key] for other in scope.others)]] = True
+            plan.begin_shared(s, limit, workflow, scope.candidates is not None)
+        else:
+            plan.begin(s, limit, workflow, task, scope.candidates is not None)
         return mirror
 
 
@@ -178,6 +194,19 @@ class ActorPlanner(Planner):
 
 RULES = {name: Planner(name) for name in names.POOL_RULES}
 BASELINES = {name: Planner(name) for name in names.RULE_CODES if name not in RULES}
+
+
+def _own_starts(proposed: list[Assigned], workflow: str, now: float) -> list[int]:
+    """Find a workflow's starts, up to the first that would take another's place in a queue."""
+    own, left_to_others = [], set()
+    for at, start in enumerate(proposed):
+        if start.workflow != workflow:
+            left_to_others.add(start.machine)
+        elif start.expected_start > now and start.machine in left_to_others:
+            break
+        else:
+            own.append(at)
+    return own
 
 
 def _id(spec: MachineSpec | None) -> str:

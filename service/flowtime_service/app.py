@@ -26,6 +26,7 @@ from flowtime_service.routes import (
     pools,
     task_types,
     trace,
+    usage,
     workflows,
 )
 from flowtime_service.service import Service
@@ -52,7 +53,7 @@ def create_app(service: Service) -> ASGIApp:
     _add_plain_route(app, "/v1/pools/{pool}/assignments", assignments.assign)
     _add_plain_route(app, "/v1/pools/{pool}/events", assignments.report)
     _add_plain_route(app, "/v1/pools/{pool}/workflows", workflows.submit_workflow)
-    of_a_pool = (machines, workflows, assignments, task_types, graph, trace, models)
+    of_a_pool = (machines, workflows, assignments, task_types, graph, trace, usage, models)
     for module in (health, *of_a_pool, pools, dlt):
         app.include_router(module.router)
     add_pages(app)

@@ -1,15 +1,21 @@
-"""Times out machines and tasks in wall-clock pools. Manual clocks do that as they advance."""
+"""Times out machines, tasks and leases in wall-clock pools. A manual clock does as it advances."""
 
 import asyncio
+import logging
 import math
 import time
 from collections import deque
 
+from flowtime_core.commands.callers import lapsed
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.state import timers
+from flowtime_core.state.events import Lapsed
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.rewind import TOLERANCE
 from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 from flowtime_service.store.pools import Store
+
+log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 0.2
 
@@ -49,6 +55,13 @@ class Presence:
         return max([self._back_at, *(end for end, length in self._stalls if length > timeout / 4)])
 
 
+def log_lapses(transaction: Transaction) -> None:
+    for event in transaction.events if transaction.ended else ():
+        if type(event) is Lapsed and event.workflow is not None:
+            facts = {"pool": transaction.pool.name, "workflow": event.workflow}
+            log.warning("a workflow was cancelled, because its lease ran out", extra=facts)
+
+
 class HeartbeatSweep:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -71,7 +84,9 @@ class HeartbeatSweep:
         if locked.pool.configured and locked.pool.settings.clock == "wall":
             self._check_for_outage()
             self._presence.note_time(time.time())
-            locked.begin().expire_silent(self._presence.awake_since(_shortest_timeout(locked.pool)))
+            work = locked.begin()
+            work.expire_silent(self._presence.awake_since(_shortest_timeout(locked.pool)))
+            work.expire_leases(self._presence.awake_since)
         return Reply(200, b"")
 
     def _check_for_outage(self) -> None:
@@ -91,6 +106,8 @@ def _seems_due(pool: Pool, presence: Presence) -> bool:
     if settings.clock != "wall":
         return False
     if pool.now > now + TOLERANCE or timers.may_be_due(pool, now):
+        return True
+    if lapsed(pool, now, now, presence.awake_since):
         return True
     if (timeout := _shortest_timeout(pool)) == math.inf:
         return False

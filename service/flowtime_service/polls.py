@@ -2,12 +2,15 @@
 
 While a pool has such polls, one blocking read of its stream tells this process of every commit. The
 polls then ask one by one, oldest first. If one gets nothing, others with its scope are skipped.
+
+A poll for one workflow stores that it waits, so that every process leaves room for that workflow
+and lets its lease stand.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextvars import Context
 from math import inf
 
@@ -17,6 +20,8 @@ from starlette.requests import Request
 
 from flowtime_client.api.assignments import AssignReply, AssignRequest
 from flowtime_core.errors import FlowtimeError
+from flowtime_core.records.caller import Wait
+from flowtime_core.state.events import Noted
 from flowtime_service.metrics.recorder import SECONDS_WAITED
 from flowtime_service.rest.protocol import MAY_HAVE_GONE
 from flowtime_service.store.link import UnavailableError
@@ -35,6 +40,7 @@ _REST_PER_SECOND = 4  # so that fruitless asking takes at most a fifth of the ti
 # A poll's later reply is stored under its idempotency key plus this suffix. No header can hold a
 # line break, so that never collides with a client's own key.
 _LATER = b"\nlater"
+_ONLY_STOPPED = Reply(204, b"", is_final=False)
 
 
 class _NothingYetError(FlowtimeError):
@@ -62,11 +68,19 @@ class _Poll:
             found = await self._answer(locked)
             if not (found.assignments or found.revoked or is_last):
                 self.again_at = found.ask_again_at or inf
+                if any(type(event) is Noted for event in locked.transaction.events):
+                    return _ONLY_STOPPED  # It stopped others' tasks, which must be stored.
                 raise _NothingYetError("there is nothing to hand out or revoke")
             return Reply(200, msgspec.json.encode(replace(found, results=self._results)))
 
         key = self._first.key and self._first.key + _LATER
         return Write(decide, key=key, fingerprint=self._first.fingerprint)
+
+    async def ask(self, store: Store, pool: str) -> Reply:
+        """Return a reply that hands out or revokes something, or raise `_NothingYetError`."""
+        if (reply := await store.write(pool, self.write())) is _ONLY_STOPPED:
+            raise _NothingYetError("there is nothing to hand out or revoke yet")
+        return reply
 
 
 class Polls:
@@ -91,7 +105,7 @@ class Polls:
         poll = _Poll(body, first, found, answer)
         if reply.replayed:  # the earlier request may have got something later
             with contextlib.suppress(_NothingYetError):
-                return await self._store.write(pool, poll.write())
+                return await poll.ask(self._store, pool)
         if MAY_HAVE_GONE in request.scope:
             return reply
         gone = asyncio.ensure_future(request.receive())  # it ends when the client does
@@ -99,7 +113,8 @@ class Polls:
         try:
             if not self._is_closed:
                 began = time.monotonic()
-                await self._wait(pool, poll, deadline - began)
+                async with self._shown_as_waiting(pool, body, deadline - began):
+                    await self._wait(pool, poll, deadline - time.monotonic())
                 request.scope[SECONDS_WAITED] = time.monotonic() - began
             if poll.asking is not None:
                 with contextlib.suppress(_NothingYetError):
@@ -117,7 +132,35 @@ class Polls:
             for poll in watch.polls:
                 poll.over.set()
 
+    @contextlib.asynccontextmanager
+    async def _shown_as_waiting(
+        self, pool: str, body: AssignRequest, seconds: float
+    ) -> AsyncIterator[None]:
+        """Store the wait's start and end. If a write fails, the poll's own calls tell of it."""
+        workflow, wait = body.workflow, Wait(time.time() + seconds, body.limit > 0)
+
+        async def store(is_waiting: bool) -> None:
+            if workflow is None:
+                return
+
+            async def decide(locked: LockedPool) -> Reply:
+                work = locked.begin()
+                await locked.recall_workflow(workflow)
+                work.set_waiting(workflow, wait, is_waiting)
+                return Reply(200, b"")
+
+            with contextlib.suppress(FlowtimeError):
+                await self._store.write(pool, Write(decide))
+
+        await store(True)
+        try:
+            yield
+        finally:
+            await store(False)
+
     async def _wait(self, pool: str, poll: _Poll, seconds: float) -> None:
+        if self._is_closed:
+            return
         if pool not in self._watches:
             blocks = sum(watch.blocks for watch in self._watches.values()) < _MOST_BLOCKED_READS
             self._watches[pool] = _Watch(self._store, pool, blocks)
@@ -212,7 +255,7 @@ class _Watch:
 
     async def _ask(self, poll: _Poll) -> bool:
         """Ask for one poll, and say whether that ended it with a reply or a refusal."""
-        asking = poll.asking = asyncio.ensure_future(self._store.write(self._pool, poll.write()))
+        asking = poll.asking = asyncio.ensure_future(poll.ask(self._store, self._pool))
         await asyncio.wait([asking])  # unlike `await`, this does not cancel the write
         if isinstance(asking.exception(), _NothingYetError):
             poll.asking = None

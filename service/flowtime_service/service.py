@@ -10,7 +10,7 @@ from fastapi import Request
 from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.clock import ClockWatch, log_rewinding
 from flowtime_service.forecasts import Forecasts
-from flowtime_service.heartbeats import SWEEP_SECONDS, HeartbeatSweep
+from flowtime_service.heartbeats import SWEEP_SECONDS, HeartbeatSweep, log_lapses
 from flowtime_service.metrics.recorder import Recorder
 from flowtime_service.policies import Policies
 from flowtime_service.polls import Polls
@@ -44,7 +44,7 @@ class Service:
         self.metrics = Recorder(self.store, settings.metrics_pools)
         self._heartbeats = HeartbeatSweep(self.store)
         self._clock = ClockWatch()
-        self.store.observers.append(log_rewinding)
+        self.store.observers += (log_rewinding, log_lapses)
         self._loaded = False
         self._redis_away = False
         self._redis_full = False

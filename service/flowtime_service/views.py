@@ -102,7 +102,7 @@ def summary_view(
     live = pool.workflows.get(summary.id) if summary.state == "running" else None
     end = ends.get(summary.number) if live else None
     fields = structs.asdict(summary)
-    del fields["number"], fields["archived_at"]
+    del fields["number"], fields["archived_at"], fields["use"]
     if controls := fields.pop("controls"):
         fields |= structs.asdict(controls)
     return workflows.WorkflowSummary(

@@ -33,7 +33,9 @@ class RemoteScheduler:
         self._pool.put_machine(fields.pop("id"), **fields, state=state, at=at)
 
     def submit(self, at: float, id: str, workflow: WorkflowSpec) -> None:
-        self._pool.submit(**msgspec.to_builtins(native_fields(workflow)), id=id, at=at)
+        # One caller asks for the whole pool, so nothing would renew a lease.
+        fields = native_fields(workflow.with_options(lease=None))
+        self._pool.submit(**msgspec.to_builtins(fields), id=id, at=at)
 
     def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply:
         events = [convert(report, Event, from_attributes=True) for report in reports]

@@ -14,6 +14,7 @@ from flowtime_core.commands.reports import Report
 from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import FlowtimeError, InvariantError
 from flowtime_core.records.amounts import read_amounts
+from flowtime_core.records.caller import Wait
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state.invariants import validate
@@ -59,6 +60,7 @@ CONTROLS = st.fixed_dictionaries(
         "deadline": st.sampled_from([None, 60.0]),
         "max_running": st.sampled_from([None, 1, 2]),
         "preemptible": st.booleans(),
+        "lease": st.sampled_from([None, 5.0, 150.0]),
     },
 )
 TIMING = {"wait": st.sampled_from([0, 0, 0.5, 7, 100]), "undone": RARELY}
@@ -101,6 +103,7 @@ class RandomCommands(RuleBasedStateMachine):
             if wait:
                 transaction.set_clock(0.0, self.pool.now + wait)
             transaction.expire_silent()
+            transaction.expire_leases()
             commands(transaction)
         except FlowtimeError:
             undone = True
@@ -230,6 +233,7 @@ class RandomCommands(RuleBasedStateMachine):
                 machine = self.pool.machines[assignment.machine]
                 requires = self.pool.workflows[assignment.workflow].task(assignment.index).requires
                 assert machine.state == "up" and set(requires) <= machine.spec.labels.items()
+                assert workflow in (None, assignment.workflow)
                 assert candidates is None or assignment.machine in candidates
                 if self.pool.settings.dispatch == "hold":
                     assert assignment in machine.occupants
@@ -252,6 +256,21 @@ class RandomCommands(RuleBasedStateMachine):
             assert 0 < held <= self.pool.settings.limits.get(name, 1)
         own = sum(one.id.startswith(f"{workflow.key}-") for one in others)
         assert own <= (workflow.controls.max_running or own)
+
+    @rule(
+        id=WORKFLOWS,
+        poll=st.builds(Wait, st.sampled_from([0.0, 1.0, 2.0]), st.booleans()),
+        is_waiting=st.booleans(),
+        **TIMING,
+    )
+    def set_waiting(self, id, poll, is_waiting, wait, undone):
+        self.transact(lambda t: t.set_waiting(id, poll, is_waiting), wait, undone)
+
+    @precondition(lambda self: self.pool.workflows)
+    @rule(data=st.data(), policy=st.sampled_from(["actor", "slack"]), **TIMING)
+    def assign_for_a_live_workflow(self, data, policy, wait, undone):
+        id = data.draw(st.sampled_from(sorted(self.pool.workflows)))
+        self.assign(policy, 256, id, None, wait, undone)
 
     @precondition(lambda self: self.handed_out)
     @rule(data=st.data(), **TIMING)

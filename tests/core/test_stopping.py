@@ -136,7 +136,7 @@ def test_a_stop_and_its_report_roll_back():
         (1, "rebalanced", {}, "not in a queue"),
         (1, "timeout", {}, "may not give that reason"),
         (2, "preempted", {}, "already being stopped"),
-        (1, "preempted", {"workflow": "high"}, "may stop nothing"),
+        (1, "preempted", {"candidates": []}, "may stop nothing"),
     ],
 )
 def test_the_core_refuses_a_wrong_stop(times, reason, request_, fault):

@@ -1,5 +1,7 @@
 """A pool over plain HTTP, so that tests see the wire and not the client's reading of it."""
 
+SOONER = 20  # than a poll's own end, at which it would find the same
+
 
 def chain(*runtimes):
     return [
@@ -22,6 +24,10 @@ def problem_of(response, status, code):
     problem = response.json()
     assert (problem["status"], problem["code"]) == (status, code)
     return problem["detail"]
+
+
+def waiting(pool):
+    return float(pool.http.get("/metrics").text.split("\nflowtime_waiting_polls ")[1].split()[0])
 
 
 class HttpPool:

@@ -2,44 +2,11 @@
 
 import http.client
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.servers import ApiServer, wait_for
-from tests.service.calls import HttpPool, chain, events, independent, problem_of
-
-SOONER = 20  # than a poll's own end, at which it would find the same
-
-
-@pytest.fixture(scope="module")
-def other_server(redis_server):
-    with ApiServer(redis_server.url) as server:
-        yield server
-
-
-@pytest.fixture
-def other(other_server, new_pool):
-    """The same pool, through another process."""
-    return HttpPool(other_server, new_pool.name)
-
-
-@pytest.fixture
-def polling(other):
-    """Starts a poll in the other process, and gives its future once it waits."""
-
-    def start(key=None, **body):
-        before = waiting(other)
-        poll = threads.submit(other.ok, "POST", "/assignments", {"wait": 30, **body}, key=key)
-        wait_for(lambda: poll.done() or waiting(other) > before, "the poll to wait")
-        return poll
-
-    with ThreadPoolExecutor(8) as threads:
-        yield start
-
-
-def waiting(pool):
-    return float(pool.http.get("/metrics").text.split("\nflowtime_waiting_polls ")[1].split()[0])
+from tests.servers import wait_for
+from tests.service.calls import SOONER, chain, events, independent, problem_of, waiting
 
 
 def test_polls_get_another_processs_tasks_in_turn(pool, polling):

@@ -67,6 +67,7 @@ RIGHTS = {
     f"POST {P}/events": (OWNERS, FINISH),
     f"GET {P}/types": (READERS, None),
     f"GET {P}/graph": (READERS, None),
+    f"GET {P}/usage": (READERS, None),
     f"GET {P}/trace": (READERS, None),
     f"GET {P}/models": (READERS, None),
     f"POST {P}/models": (ADMINS, SHIPPED_FILE.read_bytes()),

@@ -136,7 +136,7 @@ class AssignReply(Struct, frozen=True):
     waiting: Annotated[list[Waiting], Meta(description="At most 100 of `waiting_total`.")]
     waiting_total: int
     ask_again_at: Annotated[
-        float | None, Meta(description="When a backoff, a timeout or a `noop` is due.")
+        float | None, Meta(description="When a timer ends, or a lease is to be renewed.")
     ]
 
 

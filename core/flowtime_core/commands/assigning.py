@@ -7,12 +7,11 @@ asked for a second plan, so that those tasks can be placed again in the same cal
 """
 
 from collections.abc import Sequence
-from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flowtime_core.commands import endings
+from flowtime_core.commands import callers, endings
 from flowtime_core.commands.context import Context
 from flowtime_core.commands.policy import Placement, Plan, Policy, Scope, Waiting
 from flowtime_core.commands.verification import verify_claim, verify_start, verify_stops
@@ -20,7 +19,6 @@ from flowtime_core.errors import ConflictError, InvalidInputError, NotFoundError
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.task import Profile
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.state import events
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import WaitingReason, why_waiting
 
@@ -39,6 +37,8 @@ def assign(context: Context, policy: Policy, scope: Scope) -> list[Placement]:
     """Assign ready tasks, and add to `context.revoked` what no earlier call has announced."""
     pool, workflow, task = context.pool, scope.workflow, scope.task
     placements: list[Placement] = []
+    if workflow is not None:
+        callers.note_asked(context, workflow, wants_room=scope.limit > 0)
     if workflow is not None and task is not None and workflow.states[task] != "ready":
         placements.append(Placement(_current_attempt(workflow, task)))
     elif pool.task_counts["ready"] or (scope.may_stop and pool.settings.rebalance):
@@ -50,8 +50,7 @@ def assign(context: Context, policy: Policy, scope: Scope) -> list[Placement]:
         if workflow is None and scope.candidates is None and len(placements) < scope.limit:
             pool.outlook.asked_at = pool.now
     if pool.unannounced:
-        context.revoked = list(dict.fromkeys(chain(pool.unannounced, context.revoked)))
-        context.emit(events.Announced())
+        callers.announce(context, workflow)
     return placements
 
 
@@ -121,6 +120,8 @@ def list_waiting(
             reason, detail = shared
         if limit_reached and could_start and reason == "busy":
             reason = "limit"
+        elif scope.others and reason == "limit" and not limit_reached:
+            reason = "busy"  # Under `queue`, it is behind a workflow of higher priority.
         listed.append((id, task_ids[task], reason, detail))
     return listed, total
 
@@ -138,5 +139,10 @@ def scope_of(context: Context, request: Request) -> Scope:
                 f"workflow {quoted(workflow.id)} has no task {quoted(request.task)}",
                 code="task_not_found",
             )
-    may_stop = workflow is None and request.candidates is None
-    return Scope(request.limit, workflow, task, request.candidates, request.explain, may_stop)
+    may_stop = task is None and request.candidates is None
+    others = (
+        [] if workflow is None or task is not None else callers.present_others(context, workflow)
+    )
+    return Scope(
+        request.limit, workflow, task, request.candidates, request.explain, may_stop, others
+    )

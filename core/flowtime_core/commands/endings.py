@@ -70,6 +70,11 @@ def end(context: Context, workflow: Workflow, event: events.Ended) -> None:
     context.ended.append(workflow)
 
 
+def cancel(context: Context, workflow: Workflow, by: str | None = None) -> None:
+    withdraw_all(context, workflow, "workflow_cancelled")
+    end(context, workflow, events.Ended(workflow.id, "cancelled", context.pool.now, None, by))
+
+
 def withdraw_all(context: Context, workflow: Workflow, reason: RevokeReason) -> None:
     """Stop every open attempt of a workflow that is about to end."""
     unwanted = [tries[-1] for tries in workflow.attempts.values() if tries[-1].is_open]

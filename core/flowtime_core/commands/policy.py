@@ -22,7 +22,9 @@ class Scope(Struct, frozen=True):
     task: int | None = None
     candidates: Sequence[str] | None = None
     explain: bool = False
-    may_stop: bool = False  # Only the first plan of a call for the whole pool may have stops.
+    may_stop: bool = False  # Only a first plan may have stops, and none for one task or machine.
+    # A call for one workflow plans these with it, and so leaves room for those that are ahead.
+    others: Sequence[Workflow] = ()
 
 
 class Considered(NamedTuple):

@@ -12,11 +12,12 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from flowtime_core import limits
+from flowtime_core.commands.callers import renew
 from flowtime_core.commands.context import Context
 from flowtime_core.commands.endings import follow_up
 from flowtime_core.commands.next_attempt import book_next_attempts
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.records.attempt import OBSERVED, Assignment, Cause
+from flowtime_core.records.attempt import OBSERVED, Assignment, Cause, workflow_key_of
 from flowtime_core.records.use import Use, read_use
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
@@ -104,11 +105,14 @@ def _order_of_occurrence(reports: Sequence[Report], now: float) -> Sequence[int]
 def _apply(context: Context, report: Report) -> Receipt:
     if report.assignment is not None:
         if assignment := context.find_assignment(report.assignment):
+            if context.pool.callers:
+                renew(context, workflow_key_of(assignment.id))
             return _on_assignment(context, report, assignment)
         return Receipt("unknown", report.assignment)
     workflow = context.find_workflow(report.workflow or "")
     if workflow is None:
         return Receipt("unknown", None, f"there is no workflow {quoted(report.workflow)}")
+    renew(context, workflow.key)
     task = workflow.places.get(report.task or "")
     if task is None:
         return Receipt("unknown", None, f"the workflow has no task {quoted(report.task)}")

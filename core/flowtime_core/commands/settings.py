@@ -12,7 +12,7 @@ from flowtime_core.state.rewind import TOLERANCE
 
 def set_clock(context: Context, wall_time: float, at: float | None = None) -> None:
     """Advance the clock. Call this first, or just after the `configure` that creates the pool."""
-    pool = context.pool
+    pool, context.wall_time = context.pool, wall_time
     if pool.settings.clock == "wall":
         if at is not None:
             raise InvalidInputError(

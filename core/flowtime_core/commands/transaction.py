@@ -16,10 +16,11 @@ caller rolls back, starting with the latest transaction:
 
 from math import inf
 
-from flowtime_core.commands import assigning, machines, reports, settings, workflows
+from flowtime_core.commands import assigning, callers, machines, reports, settings, workflows
 from flowtime_core.commands.context import Context
 from flowtime_core.commands.policy import Placement, Policy, Scope, Waiting
 from flowtime_core.state import events
+from flowtime_core.state.waiting import next_change
 
 
 class Transaction(Context):
@@ -41,6 +42,9 @@ class Transaction(Context):
     retry = workflows.retry
     cancel = workflows.cancel
 
+    set_waiting = callers.set_waiting
+    expire_leases = callers.expire_leases
+
     receive = reports.receive
 
     _last_call: tuple[Policy, Scope, bool] | None = None
@@ -57,6 +61,15 @@ class Transaction(Context):
             return [], 0
         policy, scope, limit_reached = self._last_call
         return assigning.list_waiting(self.pool, policy, scope, limit_reached)
+
+    def ask_again_at(self, has_waiting: bool) -> float:
+        """Give the time at which to repeat the last `assign`, if nothing else happens first."""
+        due = next_change(self.pool)
+        if self._last_call is None or (scope := self._last_call[1]).workflow is None:
+            return due
+        return min(
+            due, callers.next_call(self, scope.workflow, scope.others if has_waiting else ())
+        )
 
     @property
     def changed(self) -> bool:

@@ -19,6 +19,8 @@ def verify_start(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflo
     machine = pool.machines.get(proposal.machine)
     if workflow is None or workflow.states[task : task + 1] != ["ready"]:
         fault = "the task is not ready"
+    elif scope.workflow is not None and scope.workflow is not workflow:
+        fault = "the call is for another workflow"
     elif not_before(pool, workflow, task) > pool.now:
         fault = "the task must wait"
     elif pool.holdings.is_full(workflow):

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from flowtime_core import limits
-from flowtime_core.commands import endings
+from flowtime_core.commands import callers, endings
 from flowtime_core.commands.context import Context
 from flowtime_core.commands.growth import TaskChange, changed_tasks
 from flowtime_core.commands.next_attempt import (
@@ -39,6 +39,7 @@ def submit(
             raise ConflictError(
                 f"workflow {quoted(id)} exists with other content", code="workflow_exists"
             )
+        callers.renew(context, known.key)
         return known, False
     if not (spec.ids or is_open):
         raise InvalidInputError("the workflow has no tasks", code="empty_workflow")
@@ -57,6 +58,7 @@ def add_tasks(
     A task that is assigned or running may change its `resources`, for its next attempt.
     """
     workflow = context.workflow(id)
+    callers.renew(context, workflow.key)
     tasks = defer_requests(context, workflow, tasks)
     if tasks and (changed := changed_tasks(context.pool, workflow, tasks)):
         context.emit(events.Extended(id, changed))
@@ -78,6 +80,7 @@ def adjust(context: Context, id: str, changes: Mapping[str, Any]) -> Workflow:
     workflow = context.workflow(id)
     controls = replace(workflow.controls, **changes)
     controls.check()
+    callers.renew(context, workflow.key)
     if controls != workflow.controls:
         if workflow.state != "running":
             raise ConflictError(
@@ -117,7 +120,7 @@ def retry(context: Context, id: str, changes: Sequence[TaskChange] = ()) -> Work
 def cancel(context: Context, id: str, by: str | None = None) -> Workflow:
     """Cancel a workflow. A workflow that has already ended stays as it is."""
     workflow = context.workflow(id)
+    callers.renew(context, workflow.key)
     if workflow.state == "running":
-        endings.withdraw_all(context, workflow, "workflow_cancelled")
-        endings.end(context, workflow, events.Ended(id, "cancelled", context.pool.now, None, by))
+        endings.cancel(context, workflow, by)
     return workflow

@@ -66,6 +66,7 @@ class Workflow(Stored, dict=True):
     adjusted: Controls | None = None  # its controls, if they were changed after submission
     claims: dict[int, str] = {}  # the machine on which tasks were preempted for each ready task
     timers: dict[int, float] = {}  # when each `noop` task whose parents have ended is due
+    released_at: dict[int, tuple[float, ...]] = {}  # when tasks were added, unpaused or retried
 
     @property
     def controls(self) -> Controls:

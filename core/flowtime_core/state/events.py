@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Cause, Revocation, RevokeReason, RuntimeSource, Usage
+from flowtime_core.records.caller import Caller
 from flowtime_core.records.controls import Controls
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.settings import PoolSettings
@@ -128,6 +129,8 @@ class Noted(_Event, frozen=True, tag=13):
 class Announced(_Event, frozen=True, tag=14):
     """A call for assignments has announced the noted revocations."""
 
+    keys: tuple[str, ...] | None = None  # It is done with these workflows' only.
+
 
 class Extended(_Event, frozen=True, tag=15):
     """Tasks were added, or changed before they were assigned."""
@@ -195,6 +198,20 @@ class MachineCleared(_Event, frozen=True, tag=30):
     machine: str
 
 
+class Called(_Event, frozen=True, tag=50):
+    """A call named the workflow with this key."""
+
+    key: str
+    caller: Caller
+
+
+class Lapsed(_Event, frozen=True, tag=51):
+    """A lease ran out. The events that follow cancel its workflow and free its room."""
+
+    key: str
+    workflow: str | None  # None if it had ended already
+
+
 class Adjusted(_Event, frozen=True, tag=55):
     """A live workflow has these controls from now on."""
 
@@ -240,6 +257,8 @@ Event = (
     | Reopened
     | Rewound
     | RequestChanged
+    | Called
+    | Lapsed
     | Adjusted
     | Elapsed
     | MachineCleared

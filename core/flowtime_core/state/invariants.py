@@ -5,7 +5,7 @@ from collections import Counter
 
 from flowtime_core.errors import InvariantError
 from flowtime_core.records.amounts import parts
-from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.attempt import Assignment, workflow_key_of
 from flowtime_core.records.workflow import ENDED, Workflow
 from flowtime_core.state import timers
 from flowtime_core.state.conditions import ruled_out_by
@@ -20,6 +20,7 @@ def validate(pool: Pool) -> None:
     for machine in pool.machines.values():
         _validate_machine(pool, machine)
     _validate_assignments(pool)
+    _validate_callers(pool)
     _validate_indexes(pool)
     _validate_limits(pool)
 
@@ -109,6 +110,16 @@ def _validate_assignments(pool: Pool) -> None:
         is_consistent = assignment.is_start_reported == (assignment.state == "running")
         is_consistent |= assignment.state == "stopping"
         _require(is_consistent, f"{assignment.id} confuses an assumed start with a reported one")
+
+
+def _validate_callers(pool: Pool) -> None:
+    held = Counter(workflow_key_of(a.id) for a in pool.assignments.values() if a.is_withdrawn)
+    for key, caller in pool.callers.items():
+        _require(caller.stopping == held[key], f"caller {key} miscounts its stopping attempts")
+        _require(key in pool.workflows_by_key or key in held, f"caller {key} owns nothing")
+    for key, workflow in pool.workflows_by_key.items():
+        lease = pool.callers[key].lease if key in pool.callers else None
+        _require(lease == workflow.controls.lease, f"caller {key} has the wrong lease")
 
 
 def _validate_indexes(pool: Pool) -> None:

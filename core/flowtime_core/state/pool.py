@@ -15,6 +15,7 @@ from flowtime_core.learning.runtimes import RuntimeBook
 from flowtime_core.learning.sizes import UseBook, UseKey
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment, Revocation, RuntimeSource, workflow_key_of
+from flowtime_core.records.caller import Caller
 from flowtime_core.records.settings import DEFAULTS
 from flowtime_core.records.statistics import GroupUse, Totals, Traffic
 from flowtime_core.records.task import Holds, Profile
@@ -27,6 +28,7 @@ from flowtime_core.state.machine import Machine, by_number
 _MOST_STALE = 1024
 
 Timer = tuple[float, int, int, str]  # when it is due, its workflow's number, its task, and the key
+Unannounced = dict[str, tuple[Revocation, ...]]  # by a workflow's key, oldest first
 
 
 class Changes(Struct):
@@ -68,7 +70,8 @@ class Pool:
         self.runtimes = RuntimeBook()
         self.uses = UseBook()
         self.unassigned_work = 0.0
-        self.unannounced: tuple[Revocation, ...] = ()
+        self.unannounced: Unannounced = {}
+        self.callers: dict[str, Caller] = {}  # by a workflow's key
         self.served: dict[str, int] = {}  # the number of each live group's last assignment
         self.group_use: dict[str, GroupUse] = {}
 

@@ -54,8 +54,15 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
         for task, due in workflow.timers.items():
             wait = workflow.task(task).wait
             undo.put(workflow.timers, task, min(due, to + wait))
+        released = {task: tuple(map(back, times)) for task, times in workflow.released_at.items()}
+        undo.set(workflow, "released_at", released)
         for attempt in (one for attempts in workflow.attempts.values() for one in attempts):
             move(attempt, *_ATTEMPT_TIMES)
+    for key, caller in list(pool.callers.items()):
+        asked_at, renewed_at = back(caller.asked_at), back(caller.renewed_at)
+        waits = tuple(replace(wait, until=back(wait.until)) for wait in caller.waits)
+        moved = replace(caller, asked_at=asked_at, renewed_at=renewed_at, waits=waits)
+        undo.put(pool.callers, key, moved)
     for assignment in pool.assignments.values():
         if assignment.started_at is not None:
             undo.set(assignment, "due", assignment.started_at + assignment.duration)

@@ -138,6 +138,7 @@ def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Jo
             _append(pool, workflow)
             undo.on_undo(_drop_last, pool, workflow)
             undo.put(places, added.task.id, task)
+            note_release(pool, workflow, task, undo)
             undo.set(workflow, "remaining", workflow.remaining + 1)
         undo.put(workflow.added, task, added)
         edges += len(added.task.parents)
@@ -152,6 +153,12 @@ def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Jo
         undo.on_undo(unmet.__setitem__, task, unmet[task])
         unmet[task] = sum(map(workflow.blocks_children, added.task.parents))
     review(pool, workflow, sorted(tasks), undo)
+
+
+def note_release(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
+    """Record that the task's wait for its next attempt began no earlier than now."""
+    earlier = workflow.released_at.get(task, ())[: len(workflow.attempts.get(task, ()))]
+    undo.put(workflow.released_at, task, (*earlier, pool.now))
 
 
 def add_unassigned(pool: Pool, workflow: Workflow, work: float, undo: Journal) -> None:

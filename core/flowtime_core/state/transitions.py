@@ -15,7 +15,7 @@ from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.records.attempt import NO_MACHINE, NOOP, OBSERVED, Assignment, assignment_id
 from flowtime_core.records.machine_spec import cpu_request
 from flowtime_core.records.workflow import DONE, Workflow
-from flowtime_core.state import events, shares, tasks, timers
+from flowtime_core.state import callers, events, shares, tasks, timers
 from flowtime_core.state.conditions import tasks_to_retry
 from flowtime_core.state.journal import FINAL, Journal
 from flowtime_core.state.machine import Machine, by_number
@@ -107,6 +107,7 @@ def _submit(pool: Pool, event: events.Submitted, undo: Journal) -> None:
         submitted_by=event.by,
     )
     tasks.admit(pool, workflow, undo)
+    callers.start_lease(pool, workflow, undo)
     undo.set(pool.totals, "submitted", workflow.number + 1)
     if not event.is_open:
         _count_traffic(pool, workflow, undo)
@@ -129,6 +130,7 @@ def _pause(pool: Pool, event: events.Paused, undo: Journal) -> None:
     workflow = pool.workflows[event.workflow]
     for task in event.tasks:
         _set_paused(pool, workflow, task, event.is_paused, undo)
+        tasks.note_release(pool, workflow, task, undo)
 
 
 def _set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool, undo: Journal) -> None:
@@ -140,6 +142,7 @@ def _set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool, undo
 def _adjust(pool: Pool, event: events.Adjusted, undo: Journal) -> None:
     workflow = pool.workflows[event.workflow]
     undo.set(workflow, "adjusted", event.controls)
+    callers.start_lease(pool, workflow, undo)
     undo.now_and_on_undo(vars(workflow).pop, "spec", None)
     undo.now_and_on_undo(pool.touch_workflow, workflow.key)
 
@@ -208,6 +211,7 @@ def _new_attempt(
     tasks.take(pool, workflow, task, "assigned", undo)
     if task in workflow.paused:
         _set_paused(pool, workflow, task, False, undo)
+        tasks.note_release(pool, workflow, task, undo)
     undo.set(pool.totals, "assignments", assignment.number + 1)
     undo.put(workflow.attempts, task, (*earlier, assignment))
     return assignment
@@ -257,6 +261,8 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
     _touch_queue(pool, assignment.machine, [assignment, *moved] if was_withdrawn else moved, undo)
     undo.set(assignment, "state", event.state)
     undo.set(assignment, "ended_at", event.at)
+    if was_withdrawn:
+        callers.on_stopped(pool, assignment.id, undo)
     workflow = None if was_withdrawn else pool.workflows[assignment.workflow]
     if assignment.price and assignment.stopping_since is None:
         _add_cost(pool, workflow, assignment.cost, undo)
@@ -390,6 +396,7 @@ def _end(pool: Pool, event: events.Ended, undo: Journal) -> None:
         undo.set(totals, "lower_bound", totals.lower_bound + event.lower_bound)
     if event.state == "finished" and (name := workflow.submitted.type) is not None:
         pool.runtimes.learn_workflow(name, workflow.used_work(), undo)
+    callers.on_end(pool, workflow, undo)
     tasks.dismiss(pool, workflow, undo)
 
 
@@ -408,21 +415,15 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
     workflow.paused |= repeated.intersection(workflow.submitted_paused)
     for task in again:
         workflow.states[task] = "blocked"
+        tasks.note_release(pool, workflow, task, FINAL)
     workflow.state, workflow.finished_at, workflow.remaining = "running", None, len(again)
     workflow.archived_at = workflow.ended_by = None
     workflow.unassigned_work = workflow.ready_work = 0.0
     workflow.bound, workflow.retried_from = pool.now, pool.totals.assignments
     tasks.admit(pool, workflow, undo)
+    callers.on_retry(pool, workflow, undo)
     tasks.add_unassigned(pool, workflow, sum(map(workflow.estimate_of, again)), undo)
     tasks.review(pool, workflow, again, undo)
-
-
-def _note(pool: Pool, event: events.Noted, undo: Journal) -> None:
-    undo.set(pool, "unannounced", pool.unannounced + event.revocations)
-
-
-def _announce(pool: Pool, event: events.Announced, undo: Journal) -> None:
-    undo.set(pool, "unannounced", ())
 
 
 def _touch_queue(pool: Pool, machine: str, moved: list[Assignment], undo: Journal) -> None:
@@ -448,8 +449,10 @@ _TRANSITIONS: dict[type, Callable[[Pool, Any, Journal], None]] = {
     events.StopRequested: _request_stop,
     events.Abandoned: _abandon,
     events.Ended: _end,
-    events.Noted: _note,
-    events.Announced: _announce,
+    events.Noted: callers.on_note,
+    events.Announced: callers.on_announce,
+    events.Called: callers.on_call,
+    events.Lapsed: callers.on_lapse,
     events.Extended: _extend,
     events.Paused: _pause,
     events.Adjusted: _adjust,

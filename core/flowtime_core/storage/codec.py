@@ -17,11 +17,13 @@ from flowtime_core.learning.runtimes import RuntimeBook
 from flowtime_core.learning.sizes import UseBook
 from flowtime_core.learning.speed import SpeedRecord
 from flowtime_core.records.attempt import Assignment, Revocation, Usage
+from flowtime_core.records.caller import Caller
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.settings import PoolSettings
 from flowtime_core.records.statistics import GroupUse, Totals, Traffic
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.callers import all_unannounced, with_revocations
 from flowtime_core.state.events import Event
 from flowtime_core.state.journal import FINAL
 from flowtime_core.state.machine import Machine, by_number
@@ -67,6 +69,7 @@ class _Checkpoint(Stored):
     served: dict[str, int] = {}
     uses: UseBook = field(default_factory=UseBook)
     group_use: dict[str, GroupUse] = {}
+    callers: dict[str, Caller] = {}
 
 
 _HEADER = bytes([FORMAT_VERSION])
@@ -102,7 +105,8 @@ def decode_checkpoint(data: bytes) -> Pool:
     pool.timer_heap = None
     pool.configured, pool.settings, pool.now = stored.configured, stored.settings, stored.now
     pool.totals, pool.traffic, pool.runtimes = stored.totals, stored.traffic, stored.runtimes
-    pool.unassigned_work, pool.unannounced = stored.unassigned_work, stored.unannounced
+    pool.unassigned_work, pool.callers = stored.unassigned_work, stored.callers
+    pool.unannounced = with_revocations({}, stored.unannounced)
     pool.served, pool.group_use = stored.served, stored.group_use
     pool.uses = stored.uses
     for facts in stored.machines:
@@ -157,10 +161,11 @@ def facts_of(pool: Pool) -> _Checkpoint:
         pool.traffic,
         pool.runtimes,
         pool.unassigned_work,
-        pool.unannounced,
+        all_unannounced(pool),
         pool.served,
         uses=pool.uses,
         group_use=pool.group_use,
+        callers=pool.callers,
     )
 
 

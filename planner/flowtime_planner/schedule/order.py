@@ -10,6 +10,7 @@ from math import inf
 import numpy as np
 
 from flowtime_planner.schedule import limits
+from flowtime_planner.schedule.callers import is_absent
 from flowtime_planner.schedule.cost import WHOLE, WHOLE_AREA
 from flowtime_planner.tables import heaps
 from flowtime_planner.tables.bits import next_bit
@@ -80,7 +81,8 @@ def next_task(s: State) -> int:
         if following != NONE:
             s.groups[workflow.group].upcoming = following
         goes_on = call.only_task == NONE and not (s.pool.by_arrival and call.only_workflow == NONE)
-        wants_more = goes_on and (call.is_listing or not limits.is_full(s, workflow))
+        is_planned = not is_absent(s, workflow)
+        wants_more = goes_on and is_planned and (call.is_listing or not limits.is_full(s, workflow))
         sibling = _first_ready(s, workflow, task.position + 1) if wants_more else NONE
         if sibling != NONE and s.pool.hold:  # the sibling has the same key, so it is still first
             top.row, top.following = sibling, NONE
@@ -91,7 +93,8 @@ def next_task(s: State) -> int:
         has_next = goes_on and 0 <= following < s.pool.queued_workflows
         if has_next and _group_at(s, following) == workflow.group:
             _push_first(s, s.workflows[s.workflow_queue[following]], following + 1)
-        return row
+        if is_planned:
+            return row
     return NONE
 
 
@@ -110,6 +113,8 @@ def rival(s: State, workflow: WorkflowRow) -> int:
         return NONE
     other = s.workflows[s.workflow_queue[at]]
     if other.group != workflow.group or other.priority != workflow.priority:
+        return NONE
+    if is_absent(s, other):
         return NONE
     ageing = AREA_AGEING if pool.has_capacities else AGEING
     return _first_ready(s, other, 0) if ageing * other.submitted_at <= workflow.sort_key else NONE

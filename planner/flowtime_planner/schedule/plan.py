@@ -12,6 +12,7 @@ from flowtime_planner.actor import choice
 from flowtime_planner.names import KUBE
 from flowtime_planner.schedule import (
     backfill,
+    callers,
     cost,
     eligible,
     limits,
@@ -43,12 +44,19 @@ def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -
     backfill.reset(s)
     call.limit, call.only_workflow, call.only_task = limit, workflow, task
     call.is_restricted, call.task, call.placed, call.held = is_restricted, NONE, 0, 0
-    call.power, call.is_listing = 0.0, False
+    call.power, call.is_listing, call.caller = 0.0, False, NONE
     limits.start_call(s)
     eligible.start_call(s)
     if call.schedulable:
         order.start_walk(s)
         forecast(s)
+
+
+@entry
+def begin_shared(s: State, limit: int, caller: int, is_restricted: bool) -> None:
+    """Start a call for one workflow, which is planned among those that are marked as present."""
+    begin(s, limit, NONE, NONE, is_restricted)
+    s.call.caller, s.call.caller_ready = caller, s.workflows[caller].ready
 
 
 @compiled
@@ -72,6 +80,7 @@ def plan(s: State) -> int:
             s.masks[s.profiles[task.profile].mask].decided += not call.gives_way
             if call.gives_way:
                 order.give_way(s)
+                callers.count_reached(s, task, -1)
             elif s.pool.hold and offer.start > s.pool.now:
                 _hold_back(s, task, offer)
             else:
@@ -80,13 +89,14 @@ def plan(s: State) -> int:
             if s.pool.shortlists:
                 s.shortlists[s.machines[offer.machine].shortlist].is_stale = True
             call.task = NONE
-        if not call.schedulable or call.placed == call.limit:
+        if not call.schedulable or call.placed == call.limit or callers.is_served(s):
             return DONE
         if occupancy.is_short_of_room(s):
             return NEEDS_ROOM
         row = order.next_task(s)
         if row == NONE:
             return DONE
+        callers.count_reached(s, s.tasks[row], 1)
         if s.tasks[row].not_before > s.pool.now or not limits.admits(s, s.tasks[row]):
             continue
         if not _find_offers(s, s.tasks[row]):
@@ -97,7 +107,7 @@ def plan(s: State) -> int:
             if must_wait or not choice.choose(s, s.tasks[row]):
                 rules.score(s, s.tasks[row])
                 call.choice = rules.best_offer(s)
-            if s.policy.pauses and not must_wait:
+            if s.policy.pauses and not must_wait and callers.hands_out(s, s.tasks[row]):
                 return PAUSED
 
 
@@ -180,7 +190,11 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
     task.default_cpu = cost.default_cpu(s, task.profile, offer.machine)
     task.attempts += 1
     move(s, task, ASSIGNED)
-    trials.note_placement(s, task)
+    is_real = callers.hands_out(s, task)
+    if is_real:
+        trials.note_placement(s, task)
+    else:
+        call.limit += 1
     if not profile.ready:
         eligible.mark_unschedulable(s, profile)
     s.groups[workflow.group].served = pool.assignments
@@ -202,7 +216,8 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
         seconds *= share * machine.slots
     else:
         queues.refresh_start(s, machine)
-    _record_usage(machine, seconds, task.due, 1 - s.masks[profile.mask].share)
+    if is_real:
+        _record_usage(machine, seconds, task.due, 1 - s.masks[profile.mask].share)
     _propose(s, task, offer, machine.price * share)
 
 

@@ -102,6 +102,7 @@ class WorkflowRow(Row):
     is_queued: bool
     is_dirty: bool  # it has changed, so its sort key is out of date
     is_live: bool
+    is_present: bool  # It is planned in this call. This holds only while `CallRow.caller` is set.
     first: int  # the row of its first task
     task_count: int
     links: int
@@ -406,6 +407,8 @@ class CallRow(Row):
     limit: int
     only_workflow: int
     only_task: int
+    caller: int  # the workflow that this call is for, if others are planned with it; else NONE
+    caller_ready: int  # its tasks that the walk has yet to reach
     is_restricted: bool  # only the machines in `State.named` may be used
     is_fair: bool  # several groups are waiting
     cursors: int

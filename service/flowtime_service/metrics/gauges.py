@@ -11,6 +11,7 @@ from flowtime_core.records.machine_spec import MachineState
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import demand
+from flowtime_service.metrics.groups import GROUP_GAUGES, measure_groups
 from flowtime_service.store.archive import time_of
 
 _LEAST_OVERDUE_SECONDS = 60.0
@@ -34,6 +35,7 @@ POOL_GAUGES = {
     "workflows_running": ("Running workflows.",),
     "oldest_workflow_age_seconds": ("The oldest running one's age.",),
     "active_model": ("1 for the model that places the tasks.", "version"),
+    **GROUP_GAUGES,
 }
 
 
@@ -65,6 +67,7 @@ def measure(pool: Pool, active_model: str | None) -> Values:
         "workflows_running": len(pool.workflows),
         "oldest_workflow_age_seconds": now - oldest,
         "active_model": {active_model: 1} if active_model else {},
+        **measure_groups(pool),
     }
 
 

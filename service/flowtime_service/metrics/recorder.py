@@ -20,6 +20,7 @@ from flowtime_core.commands.policy import Placement, Policy
 from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.attempt import OBSERVED
 from flowtime_core.state import events
+from flowtime_service.metrics.groups import GROUP_COUNTERS, GroupCounters
 from flowtime_service.store.locked_pool import DEFAULT_POOL
 from flowtime_service.store.pools import Store
 
@@ -72,10 +73,13 @@ class PoolFamilies:
         self.submitted = counter("workflows_submitted", "New workflows.")
         self.ended = counter("workflows_ended", "Ended workflows.", "state")
         self.attempts = counter("assignments_ended", "Ended attempts at tasks.", "state")
+        self.lapses = counter("leases_expired", "Workflows cancelled as their leases ran out.")
+        self.by_group = {field: counter(*about, "group") for field, about in GROUP_COUNTERS.items()}
 
     def remove(self, pool: str) -> None:
-        for family in vars(self).values():
-            family.remove_by_labels({"pool": pool})
+        for family in (*vars(self).values(), *self.by_group.values()):
+            if family is not self.by_group:
+                family.remove_by_labels({"pool": pool})
 
 
 class PoolSeries:
@@ -87,6 +91,8 @@ class PoolSeries:
         self._deciders: dict[tuple[str, str], Counter] = {}  # by policy and model, last used last
         self._fallbacks = families.fallbacks.labels(pool)
         self._timeouts = families.timeouts.labels(pool)
+        self._lapses = families.lapses.labels(pool)
+        self._groups = GroupCounters(families.by_group, pool)
         self._submitted = families.submitted.labels(pool)
         self._flowtime = families.flowtime.labels(pool)
         self._lower_bound = families.lower_bound.labels(pool)
@@ -114,6 +120,9 @@ class PoolSeries:
                     self._timeouts.inc()
             elif type(event) is events.Submitted:
                 self._submitted.inc()
+            elif type(event) is events.Lapsed and event.workflow is not None:
+                self._lapses.inc()
+        self._groups.add(transaction)
         for workflow in transaction.ended:
             self._ended[workflow.state].inc()
             if workflow.flowtime is not None and workflow.lower_bound is not None:

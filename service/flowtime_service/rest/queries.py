@@ -94,5 +94,16 @@ class GraphQuery(PageQuery):
     group: GroupFilter | None = None
 
 
+class UsageQuery(Body):
+    since: Annotated[Time, Meta(description="The period's start, on the pool's clock.")] | None = (
+        None
+    )
+    until: Annotated[Time, Meta(description="Its end, if that is not now.")] | None = None
+    last: (
+        Annotated[Time, Meta(description="Its length in seconds, in place of `since`.")] | None
+    ) = None
+    group: GroupFilter | None = None
+
+
 class TraceQuery(Body):
     limit: Annotated[int, Meta(ge=1, description=f"The most workflows, up to {MAX_PAGE:,}.")] = 1000

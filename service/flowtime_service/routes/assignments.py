@@ -27,7 +27,6 @@ from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import InvalidInputError, NotFoundError, quoted
 from flowtime_core.records import attempt
 from flowtime_core.state.machine import by_number
-from flowtime_core.state.waiting import next_change
 from flowtime_service.large_work import off_loop, tasks_reported_on, tasks_to_load
 from flowtime_service.metrics.recorder import Recorder
 from flowtime_service.rest.calls import reply, respond, write, write_of
@@ -146,7 +145,8 @@ async def _answer(request: Request, locked: LockedPool, body: AssignRequest) -> 
     made = [assignment_view(one.assignment, one.considered) for one in placed]
     if body.dry_run:
         made = [replace(assignment, id=None) for assignment in made]
-    (listed, total), again_at = work.waiting(), next_change(locked.pool)
+    listed, total = work.waiting()
+    again_at = work.ask_again_at(has_waiting=total > 0)
     waiting, revoked = list(starmap(Waiting, listed)), revoked_view(work.revoked)
     return AssignReply(
         made, results, revoked, waiting, total, None if again_at == inf else again_at

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
 
 from msgspec import Struct, msgpack
 
 from flowtime_core.commands.transaction import Transaction
+from flowtime_core.records.consumption import Consumption, consumption_of
 from flowtime_core.records.controls import Controls
 from flowtime_core.records.workflow import Workflow, WorkflowState
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.rewind import TOLERANCE
 from flowtime_core.storage.codec import decode_workflow, encode_workflow
 from flowtime_service.large_work import BYTES_A_TASK, off_loop
-from flowtime_service.store.log import Ended
+from flowtime_service.store.log import Ended, PoolLog
 from flowtime_service.store.replica import Replica
 
 _SUMMARIES_AT_ONCE = 500
@@ -36,6 +38,9 @@ class Summary(Struct, array_like=True):
     submitted_by: str | None = None
     ended_by: str | None = None
     controls: Controls | None = None  # Formats 1 and 2 had only `priority`.
+    use: Consumption | None = (
+        None  # Only the archive has it, and not for a workflow of an earlier release.
+    )
 
     @property
     def retained_from(self) -> float:
@@ -63,12 +68,23 @@ def summary_of(workflow: Workflow) -> Summary:
 
 
 def archived(workflow: Workflow) -> Ended:
-    stored = (msgpack.encode(summary_of(workflow)), encode_workflow(workflow))
+    summary = summary_of(workflow)
+    summary.use = consumption_of(workflow)
+    stored = (msgpack.encode(summary), encode_workflow(workflow))
     return Ended(workflow.key, workflow.id, workflow.number, workflow.retained_from, *stored)
 
 
-async def _decoded(record: bytes) -> Workflow:
+async def decoded(record: bytes) -> Workflow:
     return await off_loop(len(record) // BYTES_A_TASK, decode_workflow, record)
+
+
+async def stored_summaries(log: PoolLog, after_number: int = -1) -> AsyncGenerator[Summary, None]:
+    """Yield the summaries in Redis in order of submission, with any that have expired."""
+    while stored := await log.summaries(after_number, _SUMMARIES_AT_ONCE):
+        for data in stored:
+            summary = msgpack.decode(data, type=Summary)
+            after_number = summary.number
+            yield summary
 
 
 def time_of(pool: Pool) -> float:
@@ -107,7 +123,7 @@ class Archive:
         """The workflow that last ended under this id, if it is still kept."""
         found = [workflow for workflow in self.uncommitted if workflow.id == workflow_id][-1:]
         if not found and (record := await self._log.record_by_id(workflow_id)):
-            found = [await _decoded(record)]
+            found = [await decoded(record)]
         return [workflow for workflow in found if self._is_kept(workflow)]
 
     async def by_keys(self, keys: Iterable[str]) -> list[Workflow]:
@@ -116,17 +132,15 @@ class Archive:
         found = [workflow for workflow in in_memory if workflow.key in wanted]
         if stored := list(wanted - {workflow.key for workflow in found}):
             records = filter(None, await self._log.records_by_key(stored))
-            found += (decoded := [await _decoded(record) for record in records])
-            self._replica.recalled.extend(decoded)
+            found += (read := [await decoded(record) for record in records])
+            self._replica.recalled.extend(read)
         return [workflow for workflow in found if self._is_kept(workflow)]
 
     async def summaries(self, after_number: int) -> AsyncGenerator[Summary, None]:
         """Yield ended workflows in order of submission, up to the last that this replica knows."""
-        while stored := await self._log.summaries(after_number, _SUMMARIES_AT_ONCE):
-            for data in stored:
-                summary = msgpack.decode(data, type=Summary)
-                after_number = summary.number
-                if after_number >= self._pool.totals.submitted:
+        async with aclosing(stored_summaries(self._log, after_number)) as stored:
+            async for summary in stored:
+                if summary.number >= self._pool.totals.submitted:
                     return
                 if self._is_kept(summary):
                     yield summary

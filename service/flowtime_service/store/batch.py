@@ -55,7 +55,7 @@ class Batch:
         if write.key is not None:
             self._replies[write.key] = (
                 msgpack.encode((write.fingerprint, success.status, success.body))
-                if success
+                if success and success.is_final
                 else None
             )
         if success and transaction.changed and not write.drops_pool:

@@ -51,6 +51,7 @@ class LockedPool:
         transaction.set_clock(time.time(), self._at)
         if self.pool.settings.clock == "manual":  # on a wall clock, `HeartbeatSweep` does it
             transaction.expire_silent()
+            transaction.expire_leases()
         return transaction
 
     async def recall_workflow(self, workflow_id: str) -> None:
@@ -75,6 +76,7 @@ class Reply(Struct, frozen=True):
     status: int
     body: bytes
     replayed: bool = False
+    is_final: bool = True  # Otherwise its changes are stored, but its key stays unused.
 
 
 class Write(Struct, frozen=True):
