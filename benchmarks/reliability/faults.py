@@ -1,8 +1,8 @@
 """Kill the service and Redis under load, lose replies, and check that nothing is lost or doubled.
 
 Four orchestrators share one pool through two API processes. Replies are dropped on both hops, from
-Redis to the API and from the API to the client. Workflows are sent whole, grown, limited, or
-observed and retried, and calls for assignments wait.
+Redis to the API and from the API to the client. Workflows are sent whole, grown, limited, leased,
+or observed and retried, and calls for assignments wait.
 Run as `python -m benchmarks.reliability.faults`.
 
 With `--failovers`, Redis is a primary, its replicas and three Sentinels, all of which are killed.
@@ -68,7 +68,7 @@ def orchestrate(pool: Pool, ledger: Ledger, stop: threading.Event, draw: random.
                 {"id": str(i), "runtime": draw.uniform(1, 50), "parents": _parents(i, draw)}
                 for i in range(draw.randint(2, 8))
             ]
-            send = draw.choice([_whole, _grown, _observed, _limited])
+            send = draw.choice([_whole, _grown, _observed, _limited, _leased])
             ledger.workflows.append(send(pool, tasks, ledger))
         kinds = draw.choices(["finished", "failed", "lost", "declined"], [24, 3, 3, 1], k=len(held))
         reports = [Event(kind, one.id) for kind, one in zip(kinds, held, strict=True)]
@@ -101,6 +101,16 @@ def _limited(pool: Pool, tasks: list[dict], ledger: Ledger) -> str:
     pool.add_tasks(id, open=False)
     ledger.limited.add(id)
     ledger.observed[id, "join"] = "finished"
+    return id
+
+
+def _leased(pool: Pool, tasks: list[dict], ledger: Ledger) -> str:
+    """It has a lease, and a call for it alone, which waits if others have taken its tasks."""
+    id = pool.submit(tasks, lease=3600).id
+    own = pool.assign(workflow=id, wait=0.02).assignments
+    ledger.assignments += own
+    for event in (Event("finished", one.id) for one in own):
+        ledger.reports.append((event, pool.report([event]).results[0].outcome))
     return id
 
 

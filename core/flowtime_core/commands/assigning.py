@@ -1,9 +1,9 @@
 """A call for assignments: the core asks a policy for a plan, verifies it, and carries it out.
 
 A plan's starts come first. Each is verified against the pool as the earlier ones left it, so no
-start can count on room that the same plan frees. Then come the stops. An attempt that may be running
-keeps its room until its end is reported. A queued attempt ends at once, and the policy is then
-asked for a second plan, so that those tasks can be placed again in the same call.
+start can count on room that the same plan frees. Then come the stops. An attempt that may be
+running keeps its room until its end is reported. A queued attempt ends at once, and the policy is
+then asked for a second plan, so that those tasks can be placed again in the same call.
 """
 
 from collections.abc import Sequence

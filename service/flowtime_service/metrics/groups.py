@@ -77,7 +77,7 @@ class GroupCounters:
                 self._unplaced.append((id, was_revoked))
             elif workflow.group:
                 attempt = workflow.assignment(id)
-                if attempt and (was_revoked or attempt.reason is None):
+                if attempt and (was_revoked or not (attempt.reason or attempt.stopped_group)):
                     self._count(workflow, attempt)
 
     def _count(self, workflow: Workflow, attempt: Assignment) -> None:
