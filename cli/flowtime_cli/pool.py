@@ -32,6 +32,9 @@ def status(connection: Connection, as_json: AsJson = False) -> None:
         "Tasks": counts(now.counts.tasks),
         "Failed attempts": now.counts.failures and counts(now.counts.failures),
         "Demand": ", ".join(f"{name} {amount(need)}" for name, need in now.demand.items()),
+        "Held": ", ".join(
+            f"{n} {held:,} of {now.limits.get(n, 1):,}" for n, held in now.held.items()
+        ),
         "Mean flowtime": now.mean_flowtime is not None and duration(now.mean_flowtime),
         "Lower bound": now.lower_bound is not None and duration(now.lower_bound),
         "Cost": now.cost and money(now.cost),

@@ -197,3 +197,19 @@ def test_a_suspect_machine_says_why_and_can_be_cleared(page, pool):
     page.get_by_role("button", name="Clear machine").click()
     expect(page.locator("#machine")).not_to_contain_text("failed here")
     assert pool.get("/machines/m")["health"]["state"] == "healthy"
+
+
+def test_a_limit_says_who_holds_it(page, api_server, pool_name):
+    pool = HttpPool(api_server, pool_name).configure(clock="manual", limits={"<b>seats": 2})
+    pool.machine("m", speed=1, slots=8)
+    holds = {"a": 2, "b": 2, "never": 3}
+    tasks = [{"id": id, "runtime": 9, "holds": {"<b>seats": n}} for id, n in holds.items()]
+    pool.submit("w", [*tasks, {"id": "nap", "noop": True, "runtime": 5}], max_running=4)
+    pool.assign()
+    visit(page, pool)
+    expect(page.locator("#uses")).to_contain_text("Held: <b>seats 2 of 2")
+    expect(row(page, "w")).to_contain_text(re.compile("Stuck.*can never start"))
+    link(row(page, "w"), "w").click()
+    expect(page.locator("#workflow")).to_contain_text("at most 4 at once")
+    expect(page.locator("#tasks")).to_contain_text(re.compile("held by w/a.*finishes in 5.0 s"))
+    pool.send("DELETE", force=True)

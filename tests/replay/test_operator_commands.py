@@ -259,3 +259,16 @@ def test_sizes_shows_the_gain_before_sizing_is_on(run, pool):
     printed = run("sizes", "--json").json
     assert (printed["sizing"], len(printed["types"])) == (False, 2)
     assert printed["types"][0]["core_hours"]["unused"] == 6
+
+
+def test_limits_are_given_changed_and_explained(run, pool, tmp_path):
+    pool.configure(limits={"seats": 2})
+    pool.put_machine("m", slots=8)
+    tasks = [{"id": id, "runtime": 8, "holds": {"seats": 2}} for id in "ab"]
+    (file := tmp_path / "seats.json").write_text(json.dumps({"tasks": tasks, "max_running": 5}))
+    words_of(run("submit", file, "--id", "w", "--max-running", 1, "--priority", 3))
+    pool.assign()
+    assert "max_running is 1" in run("why", "w").out
+    assert words_of(run("change", "w", "--max-running", 0)) == ["w: priority 3"]
+    assert "2 of 2 held by w/a" in run("why", "w").out
+    assert "Held seats 2 of 2" in words_of(run("status"))

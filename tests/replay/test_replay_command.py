@@ -161,3 +161,16 @@ def test_replay_follows_conditions_as_simulate_does(api_server):
             Orchestrator(trace, fleet, RemoteScheduler(pool), bad_luck).run().flowtimes
             == simulated.flowtimes
         )
+
+
+def test_a_pools_trace_brings_its_limits_to_each_command(flowtime, api_server, tmp_path):
+    tasks = [{"id": id, "runtime": 10, "holds": {"seats": 1}} for id in "abcd"]
+    tasks.append({"id": "wait", "noop": True, "runtime": 7, "parents": list("abcd")})
+    machines = [{"id": "m", "speed": 1, "slots": 8}]
+    trace = {"version": 3, "machines": machines, "workflows": [{"arrival": 0, "tasks": tasks}]}
+    (path := tmp_path / "trace.json").write_text(json.dumps(trace | {"limits": {"seats": 2}}))
+    for options, flowtime_taken in (([], 27), (["--limit", "seats=4"], 17)):
+        arguments = [path, "--fleet", path, "--json", *options]
+        for command in (["simulate"], ["replay", "--url", api_server.url]):
+            assert flowtime(*command, *arguments).json["flowtimes"] == [flowtime_taken]
+        assert f"{flowtime_taken}.0" in flowtime("compare", *arguments).out

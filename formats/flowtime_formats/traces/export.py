@@ -60,7 +60,7 @@ def _observed(workflow: Workflow) -> Observed:
         ObservedAttempt(a.task, a.public_state, a.machine or None, a.started_at, a.ended_at)
         for each in workflow.attempts.values()
         for a in each
-        if a.policy == OBSERVED
+        if a.policy == OBSERVED and not workflow.task(a.index).noop
     ]
     return Observed(workflow.flowtime, workflow.cost, attempts)
 

@@ -14,6 +14,7 @@ from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.settings import Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.fleet import Fleet
+from flowtime_core.state.holdings import why_never
 from flowtime_formats.traces.arrivals import Arrival, Trace
 from flowtime_formats.workflows.native import write_workflow
 from flowtime_model.scenario import Scenario
@@ -81,6 +82,8 @@ class Workload:
         for profile in {profile for workflow in distinct for profile in workflow.profiles}:
             if lack := machines.mismatch(profile):
                 raise InvalidInputError(f"no machine of --fleet can run one of the tasks: {lack}")
+            if never := why_never(profile.holds, {}):
+                raise InvalidInputError(f"training has a limit of 1 for every name, so {never}")
 
     def describe(self) -> dict[str, Any]:
         """Describe the workload enough to tell it from another, with none of the user's names."""

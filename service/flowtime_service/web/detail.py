@@ -63,6 +63,7 @@ class Chosen(Struct):
 class Detail(Struct):
     row: Row
     cost: float
+    max_running: int | None
     folded_by: str
     nodes: list[Node]
     edges: list[tuple[int, int]]
@@ -100,7 +101,9 @@ def detail_of(
         facts = task_view(pool, workflow, task)
         chosen = Chosen(_row(pool, workflow, task, states[task]), facts, attempts)
     graph = (folding.by, nodes, folding.edges)
-    return Detail(row, workflow.cost, *graph, counts, shown_as(listed, rows), chosen)
+    return Detail(
+        row, workflow.cost, spec.max_running, *graph, counts, shown_as(listed, rows), chosen
+    )
 
 
 def _state(pool: Pool, workflow: Workflow, task: int, now: float) -> str:

@@ -5,6 +5,9 @@ import { ago, amount, count, duration, percent, plural } from "./format.js";
 import { badge, legend, meter } from "./parts.js";
 
 const LEAST_BARS = 30;
+const MOST_HOLDS = 10;
+
+const limitOf = ({ limits }, name) => (Object.hasOwn(limits, name) ? limits[name] : 1);
 
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 
@@ -17,10 +20,14 @@ export function showSummary({ pool, finished, uses }) {
   const period = finished.length && `last ${count(finished.length)} finished`;
   show("headline", heading("Mean flowtime", period), headline(finished));
   const { ready, assigned, running } = pool.counts.tasks;
+  const held = Object.entries(pool.held)
+    .slice(0, MOST_HOLDS)
+    .map(([name, now]) => `${name} ${count(now)} of ${count(limitOf(pool, name))}`);
   show(
     "uses",
     heading("In use now", `${plural(assigned + running, "task")} placed, ${count(ready)} ready`),
     uses.length ? useList(uses) : html("p", "muted", "No machine is up."),
+    held.length > 0 && html("p", "note", `Held: ${held.join(", ")}`),
     pool.cost && html("p", "note", `Cost since the pool was made: ${count(+pool.cost.toFixed(2))}`),
   );
 }

@@ -80,6 +80,7 @@ export function showWorkflow(detail, pool) {
     timingOf(row, pool.now),
     cost,
     row.group && `group ${row.group}`,
+    detail.max_running && `at most ${count(detail.max_running)} at once`,
     row.submitted_by && `submitted by ${row.submitted_by}`,
     row.ended_by && `cancelled by ${row.ended_by}`,
   ]
