@@ -1,11 +1,13 @@
 """Runs a scenario as a planner `Rollout`, which is many times faster than driving the core."""
 
 import time
+from collections.abc import Iterable
 
 import numpy as np
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.learning.evidence import CLEARLY_OFF
+from flowtime_core.learning.sizes import MAX_RECORDS
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_model.scenario import Objective, Scenario
 from flowtime_planner.policy import RULES, Planner
@@ -71,6 +73,7 @@ def run(scenario: Scenario, planner: Planner, keep_spans: bool = False) -> Resul
         seconds=time.perf_counter() - started,
         spans=_spans(scenario, played) if keep_spans else (),
         cost=played.cost,
+        kills=played.kills,
     )
 
 
@@ -82,8 +85,15 @@ def can_be_played(scenario: Scenario) -> bool:
         and disturbances.noise <= 1 - 1 / CLEARLY_OFF
         and not any(None in spec.nominal_runtimes for spec in distinct)
         and not any(map(_is_skipped_early, distinct))
+        and not (scenario.settings.get("sizing") and _forgets_sizes(distinct))
         and not any(map(scenario.settings.get, ("task_timeout", "rebalance")))
     )
+
+
+def _forgets_sizes(specs: Iterable[WorkflowSpec]) -> bool:
+    """The core keeps the use of only so many types and requests, and `play` keeps all."""
+    tasks = (task for spec in specs for task in spec.tasks if task.used)
+    return len({(task.type, task.resources) for task in tasks}) > MAX_RECORDS
 
 
 def _is_skipped_early(spec: WorkflowSpec) -> bool:

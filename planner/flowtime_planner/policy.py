@@ -9,6 +9,7 @@ from flowtime_core.commands.policy import MAX_WAITING_LISTED, Considered, Plan, 
 from flowtime_core.records.attempt import Revocation
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
+from flowtime_core.state.booking import least_booking
 from flowtime_core.state.events import Assigned
 from flowtime_core.state.pool import Pool
 from flowtime_planner import names
@@ -88,6 +89,7 @@ class Planner:
             fetch,
             run,
             price,
+            is_sized,
             *usage,
             by_actor,
         ) in proposals:
@@ -113,6 +115,7 @@ class Planner:
                     kind_run,
                     price,
                     default_cpu,
+                    booked=least_booking(pool, workflow, task) if is_sized else None,
                 )
             )
         return starts

@@ -15,11 +15,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from flowtime_core.commands.reports import Report
 from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.amounts import Requests, read_requests
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.fleet import Fleet
 from flowtime_formats.traces.arrivals import Trace
+from flowtime_simulator.bookings import Effect, effect_of
 from flowtime_simulator.disturbances import CALM, FAILS_WITHIN, Defect, Disturbances
 from flowtime_simulator.results import Cause, Result, Span, lower_bound_of_finished
 
@@ -67,6 +69,8 @@ class _Job(NamedTuple):
     workflow: int
     task: int
     attempt: int
+    booking: Requests
+    effect: Effect
 
 
 class Orchestrator:
@@ -96,7 +100,7 @@ class Orchestrator:
         self._spans: list[Span] = []
         self._finished_on: dict[int, dict[int, _Host]] = {}  # for workflows that move data
         self._deciders = Counter[str]()
-        self._cost = 0.0
+        self._cost, self._kills = 0.0, 0
         self._now = self._began = self._last_end = min(arrival.at for arrival in trace)
         self._agenda = self._known_in_advance()
 
@@ -114,6 +118,7 @@ class Orchestrator:
             lower_bound=lower_bound_of_finished(self._trace, self._fleet, self._flowtimes),
             deciders=dict(self._deciders),
             cost=self._cost,
+            kills=self._kills,
             seconds=time.perf_counter() - started,
             spans=self._spans,
             causes=self._causes() if None in self._flowtimes else {},
@@ -161,14 +166,15 @@ class Orchestrator:
         self._scheduler.put_machine(self._now, host.spec, state)
         self._ask([])
 
-    def _end(self, job: _Job, failed: bool) -> None:
+    def _end(self, job: _Job, report: Report) -> None:
         if self._open.pop(job.id, None) is None:
             return
         self._last_end, workflow = self._now, self._trace[job.workflow].workflow
         start = self._started[job.id]
         if self._keep_spans:
             self._spans.append(Span(job.host.spec.id, job.workflow, job.task, start, self._now))
-        if not failed:
+        self._kills += report.cause == "out_of_memory"
+        if report.type == "finished":
             self._tasks_left[job.workflow] -= 1
             if workflow.moves_data:
                 self._finished_on.setdefault(job.workflow, {})[job.task] = job.host
@@ -177,7 +183,7 @@ class Orchestrator:
                 self._flowtimes[job.workflow] = self._now - self._trace[job.workflow].at
         self._vacate(job)
         self._start_next(job.host)
-        self._ask([Report("failed" if failed else "finished", job.id)])
+        self._ask([report])
         if job.workflow in self._unsettled and all(
             other.workflow != job.workflow for other in self._open.values()
         ):
@@ -230,15 +236,18 @@ class Orchestrator:
             return False
         held, machine = self._now - self._started.pop(job.id), job.host.spec
         if machine.price:
-            task = self._trace[job.workflow].workflow.tasks[job.task]
-            self._cost += held * machine.price_of(task.resources)
+            self._cost += held * machine.price_of(job.booking)
         return True
 
     def _take(self, assignment: "Assignment | ApiAssignment") -> None:
         number, host = int(assignment.workflow[1:]), self._hosts[assignment.machine]
-        task = self._trace[number].workflow.index_of[assignment.task]
+        workflow, booking = self._trace[number].workflow, assignment.resources
+        task = workflow.index_of[assignment.task]
+        if isinstance(booking, dict):  # The API gives plain numbers.
+            booking = read_requests(assignment.id, booking)
+        effect = effect_of(workflow.tasks[task], booking)
         job = self._open[assignment.id] = _Job(
-            assignment.id, host, number, task, assignment.attempt
+            assignment.id, host, number, task, assignment.attempt, booking, effect
         )
         self._deciders[assignment.policy] += 1
         host.queue.append(job)
@@ -258,10 +267,15 @@ class Orchestrator:
                 run *= self._disturbances.slowdown
             elif host.defect == "hung":
                 continue
+            report, killed_after = Report("failed", job.id), job.effect.killed_after
+            if killed_after and host.defect != "broken" and (share is None or killed_after < share):
+                share = killed_after
+                report = Report("failed", job.id, cause="out_of_memory", used=job.effect.used)
+            elif share is None:
+                report = Report("finished", job.id, used=job.effect.used)
             ends = self._now + (run if share is None else run * share)
             order = (job.workflow, job.task, job.attempt)
-            arguments = (job, share is not None)
-            heappush(self._agenda, (ends, _TASK_ENDS, order, self._end, arguments))
+            heappush(self._agenda, (ends, _TASK_ENDS, order, self._end, (job, report)))
 
     def _duration(self, job: _Job) -> float:
         workflow, machine = self._trace[job.workflow].workflow, job.host.spec
@@ -269,6 +283,7 @@ class Orchestrator:
         task = workflow.tasks[job.task]
         if task.runtimes and machine.kind is not None:
             run = dict(task.runtimes).get(machine.kind, run)
+        run *= job.effect.slowdown
         if not (task.input_bytes and machine.bandwidth):
             return run
         inputs = zip(task.parents, task.input_bytes, strict=True)

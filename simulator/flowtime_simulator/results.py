@@ -33,6 +33,7 @@ class Result:
     spans: Sequence[Span] = field(default=(), repr=False)
     cost: float = 0.0
     causes: Mapping[int, Cause] = field(default_factory=dict)  # by place in the trace
+    kills: int = 0  # attempts that were booked less memory than they used
 
     @property
     def unfinished(self) -> dict[Cause, list[int]]:
@@ -71,6 +72,7 @@ class Result:
             "makespan": self.makespan,
             "lower_bound": self.lower_bound if finished else None,
             "cost": self.cost,
+            "kills": self.kills,
             "unfinished": len(self.flowtimes) - finished,
             "unfinished_by_cause": self.unfinished,
             "decisions": self.decisions,

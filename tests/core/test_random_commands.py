@@ -40,7 +40,9 @@ RARELY = st.sampled_from([False] * 5 + [True])
 REPORT_TYPES = st.sampled_from(
     ["started", "finished", "finished", "failed", "failed", "lost", "skipped", "declined"]
 )
-FAILURES = st.sampled_from([{}, {}, {"cause": "out_of_memory"}, {"cause": "task", "pause": True}])
+FAILURES = st.sampled_from(
+    [{}, {"used": {"memory": 3e8}}, {"cause": "out_of_memory"}, {"cause": "task", "pause": True}]
+)
 TASKS = st.sampled_from("0123789")
 TASK_CHANGES = st.fixed_dictionaries(
     {"id": TASKS},
@@ -131,6 +133,7 @@ class RandomCommands(RuleBasedStateMachine):
         max_losses=st.sampled_from([None, 1]),
         task_timeout=st.sampled_from([None, None, 40]),
         rebalance=st.booleans(),
+        sizing=st.booleans(),
         machine_health=st.sampled_from([True, True, False]),
         cost_weight=st.sampled_from([0, 100]),
         shares=st.sampled_from([{}, {"g": 3}]),
@@ -205,6 +208,18 @@ class RandomCommands(RuleBasedStateMachine):
             self.transact(lambda t: t.add_tasks(one.workflow, changes), wait, undone)
         if failure is not None:
             self.transact(lambda t: t.receive([Report("failed", one.id, **failure)]), wait, undone)
+
+    @rule(id=WORKFLOWS, cores=st.sampled_from([0.3, 1.0]), policy=st.sampled_from(list(POLICIES)))
+    def teach_a_size(self, id, cores, policy):
+        spec = independent(9, type="type0", resources={"cpu": "2500m", "memory": "1Gi"})
+        used, key = {"cpu": cores, "memory": 2.0**27}, f"k{self.pool.totals.submitted}"
+        reports = [Report("finished", workflow=id, task=f"t{n}", used=used) for n in range(3)]
+        capacity = read_amounts("", CAPACITIES[0])
+        self.transact(lambda t: t.configure({"sizing": True, "dispatch": "hold"}))
+        self.transact(lambda t: t.put_machine("c", 2, slots=8, capacity=capacity, state="up"))
+        self.transact(lambda t: t.submit(id, key, spec))
+        self.transact(lambda t: t.receive(reports))
+        self.assign(policy, 256, None, None, 0, False)
 
     @precondition(lambda self: self.pool.workflows)
     @rule(data=st.data(), type=REPORT_TYPES, task=TASKS, machine=st.none() | MACHINES, **TIMING)

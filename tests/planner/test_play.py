@@ -8,6 +8,7 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.use import Use
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of, load_actor
@@ -90,17 +91,35 @@ def random_scenario(seed, with_limits=False):
     )
 
 
+def with_use(scenario, seed):
+    """Tasks have types, and use amounts that are steady, or spread widely, or often too large."""
+    rng, changed = np.random.default_rng(seed), {}
+    spread = rng.choice([0.05, 0.5, 1.5])
+    for key, spec in {id(spec): spec for _, spec in scenario.trace}.items():
+        spec = spec.with_column(
+            "type", (("a", "a", "b", None)[n % 4] for n in range(len(spec.ids)))
+        )
+        draws = rng.lognormal(0, spread, (len(spec.ids), 2)) * (0.8, 2**29)
+        uses = ((Use(c, m), Use(c, m), Use(c), Use(None, m), None) for c, m in draws.tolist())
+        changed[key] = spec.with_column("used", (each[rng.integers(5)] for each in uses))
+    trace = [Arrival(at, changed[id(spec)]) for at, spec in scenario.trace]
+    return scenario._replace(trace=trace * 2, settings=scenario.settings | {"sizing": True})
+
+
 def assert_same_placements(scenario, policy):
     trace, fleet, dispatch, order, disturbances, settings = scenario
     core = simulate(
         trace, fleet, policy, dispatch, order, disturbances, settings=settings, keep_spans=True
     )
     played = run(scenario, policy, keep_spans=True)
-    assert played.spans == sorted(core.spans, key=lambda span: (span.workflow, span.task))
+    last_attempts = {(span.workflow, span.task): span for span in core.spans}
+    assert played.spans == [span for _, span in sorted(last_attempts.items())]
+    assert played.kills == core.kills == len(core.spans) - len(last_attempts)
     assert played.flowtimes == core.flowtimes
     assert (played.makespan, played.deciders) == (core.makespan, core.deciders)
     assert played.cost == pytest.approx(core.cost)
     assert None not in core.flowtimes
+    return played
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -117,6 +136,17 @@ def test_play_equals_the_core_with_limits_and_noops(policy):
     for seed in range(first, first + 12):
         print("seed", seed)
         assert_same_placements(random_scenario(seed, with_limits=True), POLICIES[policy])
+
+
+@pytest.mark.parametrize("policy", ["slack", "shipped", "kube"])
+def test_play_equals_the_core_with_sizing(policy):
+    kills, first = 0, 100 * list(POLICIES).index(policy)
+    for seed in range(first, first + (10 if policy == "kube" else 50)):
+        print("seed", seed)
+        scenario = random_scenario(seed, with_limits=seed % 4 == 0)
+        if any(machine.capacity for machine in scenario.fleet):
+            kills += assert_same_placements(with_use(scenario, seed), POLICIES[policy]).kills
+    assert (kills == 0) == (policy == "kube")
 
 
 @pytest.mark.parametrize("dispatch", ["queue", "hold"])

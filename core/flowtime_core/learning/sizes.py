@@ -34,6 +34,8 @@ LEAST_CORES = 0.5
 HELD_FROM = 0.95  # A task that used this share of its booked cores may have wanted more.
 HELD_IN_A_ROW = 3  # So many such tasks make the type's cores be measured again, at the request.
 
+KILLED_AFTER = 0.5  # A simulated task with too little memory fails after this share of its run.
+
 # A type, with the cores and the bytes that its tasks request. Tasks with no type have the empty
 # name, and are counted but never sized.
 UseKey = tuple[str, float, float]

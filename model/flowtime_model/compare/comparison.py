@@ -117,6 +117,7 @@ def _together(results: Sequence[Result]) -> Result:
         deciders=sum((Counter(result.deciders) for result in results), Counter[str]()),
         seconds=sum(result.seconds for result in results),
         cost=fmean(result.cost for result in results),
+        kills=sum(result.kills for result in results),
         causes={
             start + place: cause
             for start, result in zip(starts, results, strict=False)

@@ -84,7 +84,7 @@ def _work_left(s: State, workflow: WorkflowRow) -> float:
 
 @compiled
 def _need(s: State, task: TaskRow) -> np.float32:
-    return scaled(4 * s.profiles[task.profile].weight / WHOLE * s.pool.up)
+    return scaled(4 * cost.ready_weight(s, task.profile) / WHOLE * s.pool.up)
 
 
 @compiled
@@ -117,7 +117,7 @@ def _describe_needs(s: State, task: TaskRow, offer: Offer, own: CandidateFeature
     if machine.has_capacity:
         own.share = np.float32(1 / machine.max_tasks)
         own.room_left = np.float32((machine.free_tasks - 1) / machine.max_tasks)
-        size = machine.max_tasks * s.profiles[task.profile].weight / WHOLE * pool.up
+        size = machine.max_tasks * cost.ready_weight(s, task.profile) / WHOLE * pool.up
         own.machine_size = scaled(4 * size)
 
 

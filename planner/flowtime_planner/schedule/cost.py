@@ -1,11 +1,20 @@
 """What a task takes on a machine: time, data, money and room."""
 
-from math import isnan, nan
+from math import ceil, isnan, nan
 
 from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT
 from flowtime_planner.tables.bits import has_bit, next_bit
 from flowtime_planner.tables.compiler import compiled
-from flowtime_planner.tables.state import ASSIGNED, CPU, NONE, Link, MachineRow, State, TaskRow
+from flowtime_planner.tables.state import (
+    ASSIGNED,
+    CPU,
+    MEMORY,
+    NONE,
+    Link,
+    MachineRow,
+    State,
+    TaskRow,
+)
 
 WHOLE = 2**40  # shares are whole numbers, so that their sums do not depend on the order
 WHOLE_AREA = 2**60
@@ -82,6 +91,43 @@ def need(s: State, profile: int, row: int, resource: int) -> int:
     """Return how much of a resource a task of this profile would take on this machine."""
     named = s.needs[profile * s.pool.resources + resource]
     return named + default_cpu(s, profile, row) if resource == CPU else named
+
+
+@compiled
+def held(s: State, task: TaskRow, resource: int) -> int:
+    """What an assigned task holds of a resource."""
+    if resource == CPU:
+        return task.cpu + task.default_cpu
+    if resource == MEMORY:
+        return task.memory
+    return s.needs[task.profile * s.pool.resources + resource]
+
+
+@compiled
+def is_sized(s: State, profile: int, cpu: int, memory: int) -> bool:
+    """Whether these amounts are less than such a task requests."""
+    request = s.needs[s.profiles[profile].as_requested * s.pool.resources :]
+    return cpu < request[CPU] or memory < request[MEMORY]
+
+
+@compiled
+def booked_weight(s: State, profile: int, cpu: int, memory: int) -> int:
+    """The share of the pool that such a task holds with these amounts, over `WHOLE`."""
+    if not is_sized(s, profile, cpu, memory):
+        return s.profiles[profile].weight
+    share, needs = 0.0, s.needs[profile * s.pool.resources :]
+    for resource in range(s.pool.resources):
+        amount = cpu if resource == CPU else memory if resource == MEMORY else needs[resource]
+        if s.totals[resource]:
+            share = max(share, amount / s.totals[resource])
+    return ceil(min(share, 1.0) * WHOLE)
+
+
+@compiled
+def ready_weight(s: State, profile: int) -> int:
+    """The share of the pool that a ready task would be booked in this call, over `WHOLE`."""
+    needs = s.needs[profile * s.pool.resources :]
+    return booked_weight(s, profile, needs[CPU], needs[MEMORY])
 
 
 @compiled

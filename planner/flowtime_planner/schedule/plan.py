@@ -12,6 +12,7 @@ from flowtime_planner.actor import choice
 from flowtime_planner.names import KUBE
 from flowtime_planner.schedule import (
     backfill,
+    booking,
     callers,
     cost,
     eligible,
@@ -26,7 +27,16 @@ from flowtime_planner.schedule import (
 )
 from flowtime_planner.tables import occupancy
 from flowtime_planner.tables.compiler import compile_entries, compiled, entry
-from flowtime_planner.tables.state import ASSIGNED, NONE, MachineRow, Offer, State, TaskRow
+from flowtime_planner.tables.state import (
+    ASSIGNED,
+    CPU,
+    MEMORY,
+    NONE,
+    MachineRow,
+    Offer,
+    State,
+    TaskRow,
+)
 from flowtime_planner.tables.tasks import move
 
 DONE, PAUSED, NEEDS_ROOM = range(3)
@@ -46,6 +56,8 @@ def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -
     call.is_restricted, call.task, call.placed, call.held = is_restricted, NONE, 0, 0
     call.power, call.is_listing, call.caller = 0.0, False, NONE
     limits.start_call(s)
+    if s.pool.has_sizes:
+        booking.refresh(s)
     eligible.start_call(s)
     if call.schedulable:
         order.start_walk(s)
@@ -188,6 +200,8 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
     task.estimate, task.kind_run = call.runtime, cost.kind_run(s, task, machine, False)
     task.fetch, task.expected_finish = offer.fetch, offer.finish
     task.default_cpu = cost.default_cpu(s, task.profile, offer.machine)
+    needs = s.needs[task.profile * pool.resources :]
+    task.cpu, task.memory = needs[CPU], needs[MEMORY]
     task.attempts += 1
     move(s, task, ASSIGNED)
     is_real = callers.hands_out(s, task)
@@ -240,6 +254,7 @@ def _propose(s: State, task: TaskRow, offer: Offer, price: float) -> None:
     proposal.fetch, proposal.kind_run = offer.fetch, task.kind_run
     proposal.work, proposal.span = machine.work, machine.span
     proposal.busy_until, proposal.constrained_work = machine.busy_until, machine.constrained_work
+    proposal.is_sized = cost.is_sized(s, task.profile, task.cpu, task.memory)
     proposal.by_actor = call.by_actor
     call.placed += 1
 

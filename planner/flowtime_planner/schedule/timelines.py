@@ -11,7 +11,16 @@ from flowtime_planner.schedule.cost import grace, just_after
 from flowtime_planner.tables import heaps
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.rows import Table
-from flowtime_planner.tables.state import CPU, MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
+from flowtime_planner.tables.state import (
+    CPU,
+    MAX_RESERVATIONS,
+    MEMORY,
+    NONE,
+    HeapEntry,
+    MachineRow,
+    State,
+    TaskRow,
+)
 
 _LEAST_GRACE = 0.001
 _GUESS = 1.5  # an overdue task is expected to end this many allowances after it was due
@@ -116,21 +125,29 @@ def _rebuild(s: State, machine: MachineRow, row: int) -> None:
             step += 1
             s.times[step] = change.sort_key
         for resource in range(count):
-            freed = change.tie * s.needs[change.row * count + resource]
+            freed = change.tie * _amount(s, change, resource)
             if s.overdrafts[row * count + resource]:  # it is too overfull to foresee any room
                 freed = 0
             s.rooms[step * count + resource] = s.rooms[before * count + resource] + freed
-        s.rooms[step * count + CPU] += change.tie * change.number
         size = heaps.pop(changes, size)
     machine.step_count, machine.is_stale = step - machine.steps + 1, False
+
+
+@compiled
+def _amount(s: State, change: HeapEntry, resource: int) -> int:
+    if resource == CPU:
+        return change.number
+    if resource == MEMORY:
+        return change.following
+    return s.needs[change.row * s.pool.resources + resource]
 
 
 @compiled
 def _list_changes(s: State, machine: MachineRow, row: int) -> int:
     """Fill the heap `s.sorting` with the times at which room is freed or taken.
 
-    An entry's `row` is a profile, `tie` is 1 to free or -1 to take, and `number` is the default
-    cpu.
+    An entry's `row` is a profile, and `tie` is 1 to free or -1 to take. Tasks of one profile may be
+    booked differently, so `number` holds the cpu and `following` the memory.
     """
     changes, size, now = s.sorting, 0, s.pool.now
     machine.valid_from, machine.valid_until = -inf, inf
@@ -142,13 +159,15 @@ def _list_changes(s: State, machine: MachineRow, row: int) -> int:
             extra = _allowance(task, now)
             end, valid_until, machine.valid_from = task.due + _GUESS * extra, task.due + extra, now
         machine.valid_until = min(machine.valid_until, valid_until)
-        freed = heaps.new_entry(changes, size, end, task.default_cpu, 1, task.profile)
+        freed = heaps.new_entry(changes, size, end, cost.held(s, task, CPU), 1, task.profile)
+        freed.following = task.memory
         size = heaps.push(changes, size, freed)
         occupant = task.before
     for at in range(2 * machine.reservations):
         one = s.reservations[row * MAX_RESERVATIONS + (at >> 1)]
         time, sign = (one.finish, 1) if at & 1 else (one.start, -1)
-        cpu = cost.default_cpu(s, one.profile, row)
+        cpu = cost.need(s, one.profile, row, CPU)
         change = heaps.new_entry(changes, size, time, cpu, sign, one.profile)
+        change.following = cost.need(s, one.profile, row, MEMORY)
         size = heaps.push(changes, size, change)
     return size

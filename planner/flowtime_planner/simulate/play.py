@@ -1,14 +1,16 @@
 """Runs a state forward in time: tasks end, workflows arrive, and a call follows each event.
 
 It does the work of the simulator's orchestrator and the core, in the same order and with the same
-sums, and a test checks that the two agree. No task or machine fails in it.
+sums, and a test checks that the two agree. Nothing fails in it but a task that outgrows its size.
 """
 
 from math import inf, isnan
 
 from flowtime_core.learning.runtimes import ERROR_MEMORY
+from flowtime_core.learning.sizes import KILLED_AFTER
 from flowtime_planner.schedule import cost, offers
 from flowtime_planner.schedule.plan import DONE, NEEDS_ROOM, begin, plan
+from flowtime_planner.simulate import sizing
 from flowtime_planner.tables import heaps, occupancy, tasks
 from flowtime_planner.tables.compiler import compile_entries, compiled, entry
 from flowtime_planner.tables.state import (
@@ -105,7 +107,10 @@ def _start(s: State, row: int) -> None:
     machine, workflow = s.machines[task.machine], s.workflows[task.workflow]
     runtime = task.estimate if isnan(task.true_runtime) else task.true_runtime
     run = cost.run_time(runtime, cost.kind_run(s, task, machine, True), machine.speed)
-    task.started_at, ends = s.pool.now, s.pool.now + (task.fetch + run)
+    seconds = task.fetch + run * sizing.slowdown(s, task)
+    if sizing.is_killed(s, task):
+        seconds *= KILLED_AFTER
+    task.started_at, ends = s.pool.now, s.pool.now + seconds
     _expect_end(s, row, ends)
     if machine.price:
         share = cost.machine_share(s, task.profile, task.machine)
@@ -130,8 +135,14 @@ def _finish(s: State) -> None:
     task = s.tasks[row]
     machine = s.machines[task.machine]
     occupancy.leave(s, row)
-    machine.idle_since, machine.trial_at, machine.has_failed = pool.now, -inf, False
-    _learn_error(s, task)
+    machine.idle_since = pool.now
+    if sizing.is_killed(s, task):
+        _put_back(s, row)
+        return
+    machine.trial_at, machine.has_failed = -inf, False
+    if not sizing.was_held(s, task):
+        _learn_error(s, task)
+    sizing.learn(s, task, False)
     if machine.queued and machine.occupants < machine.slots:
         _start_queued(s, machine.first_queued)
     _complete(s, row)
@@ -165,6 +176,20 @@ def _complete(s: State, row: int) -> None:
         tasks.retire(s, task.workflow)
         if workflow.outcome != NONE:
             _end(s, workflow)
+
+
+@compiled
+def _put_back(s: State, row: int) -> None:
+    """A task that outgrew its size is ready again at once, and will be booked its request."""
+    task = s.tasks[row]
+    workflow = s.workflows[task.workflow]
+    sizing.learn(s, task, True)
+    s.run.kills += 1
+    task.machine = NONE
+    workflow.unassigned_work += task.runtime
+    s.pool.unassigned_work += task.runtime
+    _make_ready(s, workflow, row)
+    tasks.set_sizable(s, task, False)
 
 
 @compiled

@@ -23,14 +23,14 @@ from flowtime_planner.tables.state import BLOCKED, NONE, ArrivalRow, State
 
 # Playing changes none of these, so copies share them and need to copy only the live work.
 _FIXED = frozenset(
-    {"static_tasks", "static_links", "arrivals", "weights", "needs", "mask_bits", "capacities"}
+    {"static_tasks", "static_links", "arrivals", "weights", "mask_bits", "capacities"}
 )
 
 
 class FutureWorkflow(NamedTuple):
     at: float
     estimated: WorkflowSpec  # every task must have a runtime
-    actual: WorkflowSpec  # the same graph, with the runtimes that it will really take
+    actual: WorkflowSpec  # the same graph, with the runtimes and the use that it will really have
 
 
 class RolloutResult(NamedTuple):
@@ -39,6 +39,7 @@ class RolloutResult(NamedTuple):
     cost: float
     decisions: int
     fallbacks: int  # how many decisions the rule made in place of the actor
+    kills: int
     spans: NDArray[Any]  # if kept, a `SpanRow` for each task of the future workflows, in order
 
 
@@ -59,6 +60,7 @@ class Rollout:
         self._submitted = np.array([w.submitted_at for w in self.live] + [c.at for c in future])
         if future:
             _schedule(mirror.loader, pool, future)
+            mirror.loader.sizes.load_reports()
         if keep_spans:
             s.run.keeps_spans = True
             s.reserve("spans", sum(len(one.estimated.ids) for one in future))["machine"] = NONE
@@ -70,7 +72,7 @@ class Rollout:
         """Play a copy to its end. With a seed, an actor draws its machines under `queue`."""
         s = self.start(planner, explore_seed=explore_seed)
         advance(s)
-        counts = int(s.run.decisions), int(s.run.fallbacks)
+        counts = int(s.run.decisions), int(s.run.fallbacks), int(s.run.kills)
         flowtimes = s.arrays["ends"][: len(self._submitted)] - self._submitted
         makespan = float(s.run.last_end - self.state.pool.now)
         return RolloutResult(flowtimes, makespan, float(s.run.cost), *counts, s.arrays["spans"])

@@ -1,7 +1,7 @@
 """Turns names into row numbers, and machines and workflows into rows."""
 
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, repeat
 from math import ceil, inf, nan
 from typing import Any, NamedTuple
 
@@ -10,17 +10,21 @@ from numpy.typing import NDArray
 
 from flowtime_core.learning.health import special_needs
 from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT, NO_TYPE
+from flowtime_core.learning.sizes import use_key
 from flowtime_core.records.amounts import DIVISIBLE_UP_TO, ONE, Requests, parts
 from flowtime_core.records.dag import Shape
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import ANYWHERE, Holds, Profile
+from flowtime_core.records.use import cores_and_bytes
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.state.booking import is_sizing
 from flowtime_core.state.holdings import UNLISTED_LIMIT
 from flowtime_core.state.pool import Pool
 from flowtime_planner.actor.layout import MAX_TIERS
 from flowtime_planner.schedule.cost import WHOLE
 from flowtime_planner.tables import updates
 from flowtime_planner.tables.rows import Floats, Ints, dtype_of
+from flowtime_planner.tables.sizes import SizeLoader
 from flowtime_planner.tables.state import (
     BLOCK_SIZES,
     CPU,
@@ -56,7 +60,7 @@ class Loader:
         for name in self.fleet.resources:
             self._columns.setdefault(name, len(self._columns))
         self._in_parts = self._divisible_columns()
-        self._profiles: dict[Profile, int] = {}
+        self._profiles: dict[tuple[Profile, str | None], int] = {}  # with the type, if it is sized
         self._masks: dict[int, int] = {}
         self._groups: dict[str | None, int] = {None: NO_GROUP}
         self._types: dict[str | None, int] = {}
@@ -66,12 +70,14 @@ class Loader:
         self._need_bits: dict[str, int] = {}
         self._specs: dict[int, tuple[MachineSpec, list[int]]] = {}  # and what tasks may use of each
         self.has_missing = False  # whether any task has come without a runtime
-        self._totals: Floats = np.zeros(len(self._columns))
+        self.is_sizing = is_sizing(pool) and not by_arrival  # `kube` always books the request
 
         self.state = s = State()
         s.pool.hold = self.settings.dispatch == "hold" or by_arrival
         s.pool.by_rank, s.pool.by_arrival = self.settings.order == "rank", by_arrival
         s.pool.cost_weight, s.pool.resources = self.settings.cost_weight, len(self._columns)
+        s.pool.cpu_unit, s.pool.memory_unit = self.scaled(CPU, 1), self.scaled(MEMORY, 1)
+        self.sizes = SizeLoader(s, pool.uses)
         s.reserve("free_blocks", BLOCK_SIZES**2).fill(NONE)
         s.reserve("least_need", len(self._columns))
         self.put_machines(self.fleet.row_of)
@@ -139,7 +145,12 @@ class Loader:
         if spec.noops:
             self.state.pool.has_noops, static_tasks["is_noop"][spec.noops] = True, True
             static_tasks["wait"] = [task.wait for task in spec.tasks]
-        profiles = list(map(self.profile, spec.profiles)) if spec.is_choosy else None
+        sized_as = spec.types if self.is_sizing else repeat(None)
+        profiles = list(map(self.profile, spec.profiles, sized_as)) if spec.is_choosy else None
+        static_tasks["true_cores"] = static_tasks["true_peak"] = nan
+        if self.is_sizing and actual is not None and actual.has_use:
+            used = [(t.used.cpu, t.used.memory) if t.used else (None, None) for t in actual.tasks]
+            static_tasks["true_cores"], static_tasks["true_peak"] = np.array(used, float).T
         static_tasks["profile"] = profiles or self.profile(ANYWHERE)
         static_tasks["given"] = [nan if given is None else given for given in spec.nominal_runtimes]
         types = {name: self._type(name) for name in set(spec.types)}
@@ -155,15 +166,22 @@ class Loader:
         edges["target"], edges["amount"] = targets, nan
         return Packed(static_tasks, edges)
 
-    def profile(self, profile: Profile) -> int:
-        row = self._profiles.get(profile)
+    def profile(self, profile: Profile, sized_as: str | None = None) -> int:
+        """Give the row of such tasks, or that of those among them that are sized as this type."""
+        row = self._profiles.get((profile, sized_as))
         if row is None:
+            if sized_as is not None and not (sized_as and any(cores_and_bytes(profile.resources))):
+                return self.profile(profile)
             s, width = self.state, len(self._columns)
-            row = self._profiles[profile] = len(self._profiles)
+            as_requested = self.profile(profile) if sized_as else len(self._profiles)
+            row = self._profiles[profile, sized_as] = len(self._profiles)
             s.pool.profiles = row + 1
             needs = s.reserve("needs", (row + 1) * width)[row * width : (row + 1) * width]
             needs[:] = self._vector(1, profile.resources)
             rows = s.reserve("profiles", row + 1)
+            sizing = self.sizes.row(use_key(sized_as, profile.resources)) if sized_as else NONE
+            rows["as_requested"][row], rows["sizing"][row] = as_requested, sizing
+            s.pool.has_sizes |= sizing != NONE
             rows["names_nothing"][row] = not profile.resources
             rows["asks_nothing"][row] = not any(amount for _, amount in profile.resources)
             rows["asks"][row] = _resource_bits(needs > 0) if profile.resources else 0
@@ -241,7 +259,7 @@ class Loader:
         pool.has_bandwidths = bool((machines["bandwidth"][up] < inf).any())
         pool.has_prices = bool(machines["price"][up].any())
         capacities = s.arrays["capacities"][: pool.machines * width].reshape(-1, width)[up]
-        self._totals = (capacities.T * speeds).sum(axis=1) * (len(up) / (speeds.sum() or 1.0))
+        s.attach("totals", (capacities.T * speeds).sum(axis=1) * (len(up) / (speeds.sum() or 1.0)))
         machines["scarce"][up] = scarce = _resource_bits((capacities > 0) & ~capacities.all(axis=0))
         pool.has_scarce_resources = bool(scarce.any())
         s.reserve("reservations", MAX_RESERVATIONS * pool.machines * pool.has_capacities)
@@ -251,7 +269,7 @@ class Loader:
         self._masks.clear()
         s.arrays["masks"].view(np.uint8).fill(0)
         profiles = s.arrays["profiles"][: pool.profiles]
-        profiles["mask"] = list(map(self._mask, self._profiles))
+        profiles["mask"] = [self._mask(profile) for profile, _ in self._profiles]
         profiles["weight"] = self._weights(0)
         s.make_room()
         updates.recount_weights(s, len(self._groups))
@@ -284,9 +302,11 @@ class Loader:
     def _weights(self, first: int) -> Ints:
         """Return each profile's largest share of any pool resource, from row `first` on."""
         s, end, width = self.state, len(self._profiles), len(self._columns)
-        needs = s.arrays["needs"][first * width : end * width].reshape(-1, width).astype(float)
-        needs[s.arrays["profiles"]["names_nothing"][first:end], CPU] = self.scaled(CPU, ONE)
-        shares = needs / np.where(self._totals, self._totals, inf)
+        profiles, totals = s.arrays["profiles"][first:end], s.arrays["totals"]
+        requests = s.arrays["needs"][: end * width].reshape(-1, width)[profiles["as_requested"]]
+        needs = requests.astype(float)
+        needs[profiles["names_nothing"], CPU] = self.scaled(CPU, ONE)
+        shares = needs / np.where(totals, totals, inf)
         weights: Ints = np.ceil(shares.max(axis=1).clip(max=1) * WHOLE).astype(np.int64)
         return weights
 

@@ -8,10 +8,11 @@ from flowtime_core.records.task import Profile, TaskSpec
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state import waiting
+from flowtime_core.state.booking import is_sizing, needs_its_request
 from flowtime_core.state.pool import Changes, Pool
 from flowtime_planner.tables import updates
 from flowtime_planner.tables.loader import NO_GROUP, Loader, Packed
-from flowtime_planner.tables.state import BLOCKED, CPU, ENDED, NONE, READY
+from flowtime_planner.tables.state import BLOCKED, CPU, ENDED, MEMORY, NONE, READY
 
 _STATUSES = {"blocked": BLOCKED, "ready": READY}
 _ONE_TASK = build_workflow([TaskSpec("withdrawn", 0.0)])
@@ -59,6 +60,7 @@ class Mirror:
         return (
             loader.settings is pool.settings
             and by_arrival == self._by_arrival
+            and loader.is_sizing == (is_sizing(pool) and not by_arrival)
             and (not changes.machines or loader.can_put(changes.machines))
         )
 
@@ -75,6 +77,9 @@ class Mirror:
                 self.loader.refresh_types(None if all_changed else changes.types)
             self._known_types, changes.corrections = pool.runtimes.types, False
             changes.types.clear()
+        if changes.sizes:
+            self.loader.sizes.refresh(changes.sizes)
+            changes.sizes.clear()
         if changes.doubts:
             self.loader.refresh_doubts(pool.doubted)
             changes.doubts = False
@@ -92,8 +97,9 @@ class Mirror:
             kind_run = nan if a.kind_run is None else a.kind_run
             place = (rows[a.machine], number, a.attempt, a.started_at is not None)
             cpu = self.loader.scaled(CPU, a.resources[0][1]) if a.resources else 0
+            booked = (NONE, NONE) if a.requested is None else self._booked(a)
             times = (a.runtime, kind_run, a.fetch, a.speed, a.due, a.expected_finish)
-            if updates.set_assigned(s, row, task, *place, cpu, *times):
+            if updates.set_assigned(s, row, task, *place, cpu, *booked, *times):
                 s.make_room()
         while changes.queues:
             if machine := pool.machines.get(changes.queues.pop()):
@@ -108,6 +114,10 @@ class Mirror:
             path = max((one.shape.critical_path for one in pool.workflows.values()), default=0.0)
         load = (pool.unassigned_work, path, traffic.work_rate, live)
         updates.set_pool(s, pool.now, *load, pool.totals.assignments, pool.runtimes.error)
+
+    def _booked(self, sized: Assignment) -> tuple[int, int]:
+        amounts, scaled = dict(sized.resources), self.loader.scaled
+        return scaled(CPU, amounts.get("cpu", 0)), scaled(MEMORY, amounts.get("memory", 0))
 
     def _reload(self, pool: Pool, key: str, changes: Changes) -> None:
         if key in self.row_of:
@@ -124,7 +134,7 @@ class Mirror:
             )
             self.workflows[row] = workflow
             moved = {task for task, state in enumerate(workflow.states) if state != "blocked"}
-            changes.tasks[key] = moved
+            changes.tasks[key] = moved.union(workflow.attempts)
 
     def _add(
         self, packed: Packed, at: float, facts: tuple[float, float, int, int, int, int]
@@ -143,6 +153,8 @@ class Mirror:
         s, row = self.state, self.row_of[workflow.key]
         for task in tasks:
             state, attempts = workflow.states[task], workflow.attempts.get(task, ())
+            if self.loader.is_sizing:
+                updates.set_sizable(s, row, task, not needs_its_request(workflow, task))
             if state == "assigned" or state == "running":
                 opened.append((attempts[-1].number, row, task, attempts[-1]))
             elif state == "finished" or (state == "skipped" and task not in workflow.omitted):

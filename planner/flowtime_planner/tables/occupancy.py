@@ -1,7 +1,8 @@
 """Keeps two linked lists for each machine, in order of assignment: its occupants and its queue."""
 
+from flowtime_planner.schedule.cost import held
 from flowtime_planner.tables.compiler import compiled
-from flowtime_planner.tables.state import CPU, MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
+from flowtime_planner.tables.state import MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
 
 # Observed starts can overfill a machine without limit, so what is free could overflow. Its deficit
 # is moved to `State.overdrafts` in steps of this size, which is over twice the largest amount.
@@ -62,14 +63,13 @@ def _count(s: State, task: TaskRow, sign: int) -> None:
     if machine.has_capacity:
         for resource in range(count):
             at = task.machine * count + resource
-            s.free[at] -= sign * s.needs[task.profile * count + resource]
+            s.free[at] -= sign * held(s, task, resource)
             if s.free[at] < -2 * OVERDRAFT:
                 s.free[at] += OVERDRAFT
                 s.overdrafts[at] += 1
             elif s.overdrafts[at] and s.free[at] >= -OVERDRAFT:
                 s.free[at] -= OVERDRAFT
                 s.overdrafts[at] -= 1
-        s.free[task.machine * count + CPU] -= sign * task.default_cpu
 
 
 @compiled

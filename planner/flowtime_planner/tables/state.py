@@ -35,6 +35,8 @@ class StaticTask(Row):
     is_skipped: bool
     is_noop: bool
     wait: float
+    true_cores: float  # what `play` makes it use, or NaN
+    true_peak: float
 
 
 class Link(Row):
@@ -61,6 +63,12 @@ class TaskRow(Row):
     expected_finish: float
     number: int  # its assignment's serial number in the pool
     default_cpu: int  # the cpu that it is booked because it names no resources
+    cpu: int  # what it is booked, apart from that; its profile's needs may have changed since
+    memory: int
+    weight: int  # the share of the pool that it is booked, over `cost.WHOLE`
+    first_profile: int  # `profile` becomes this one's `as_requested` if it runs out of memory
+    true_cores: float
+    true_peak: float
     machine: int  # where it is, or where it finished
     is_running: bool  # it occupies its machine, and is not in the queue
     given: float
@@ -183,7 +191,9 @@ class ProfileRow(Row):
     asks_nothing: bool  # every amount that it names is 0
     asks: int  # a bit for each resource that it needs, as in `MachineRow.scarce`
     may_wait: bool  # some machine of its mask may still be waited for in this call
-    weight: int  # the share of the pool that one such task takes, in units of 1 / `cost.WHOLE`
+    weight: int  # the share of the pool that one such task requests, in units of 1 / `cost.WHOLE`
+    sizing: int  # in `State.sizes`, or NONE if they are always booked their request
+    as_requested: int  # the profile whose needs are their request: see `booking`
     work: int  # the runtimes of such tasks that have not ended, in milliseconds
     special_needs: int  # a bit for each of their traits that is a need: see `Doubt`
     holds: int  # in `State.holds`
@@ -225,6 +235,19 @@ class TypeRow(Row):
     factor: float  # the correction that multiplies given runtimes
     kind_count: int  # how many rows it has in `State.type_kinds`
     compare_with: int  # the machine that its next task should keep off, or NONE
+
+
+class SizeRow(Row):
+    """The core's `UseRecord` for one type and request."""
+
+    cpu: int  # its size in thousandths, or 0 for the request
+    memory: int
+    requested_cores: float
+    requested_bytes: float
+    core_count: int  # in `State.cores`
+    peak_count: int  # in `State.peaks`
+    held_in_a_row: int
+    was_killed: bool
 
 
 class Doubt(Row):
@@ -290,6 +313,7 @@ class Proposal(Row):
     fetch: float
     kind_run: float
     price: float
+    is_sized: bool
     work: float  # this and the next three are the machine's values after the assignment
     span: float
     busy_until: float
@@ -363,6 +387,9 @@ class PoolRow(Row):
     top_speed: float
     power: float  # speed times slots, summed
     speeds: float  # the sum of the speeds of the machines that are up
+    cpu_unit: int  # a thousandth, as `needs` and `capacities` count it
+    memory_unit: int
+    has_sizes: bool
     has_capacities: bool
     has_bandwidths: bool
     has_prices: bool
@@ -446,6 +473,7 @@ class RunRow(Row):
     timers: int
     decisions: int
     fallbacks: int  # decisions that the actor left to the rule
+    kills: int
     last_end: float
     cost: float
     delay: float  # how much later the workflows end than they could have, as far as is known
@@ -466,6 +494,11 @@ class State(Tables):
     needs: Table[int]  # for each profile, each resource
     holds: Table[Hold]
     limits: Table[LimitRow]
+    totals: Table[float]  # the pool's amount of each resource
+    sizes: Table[SizeRow]
+    cores: Table[float]  # for each size, the latest reports, oldest first; only `play` has these
+    peaks: Table[float]
+    largest: Table[float]
     masks: Table[MaskRow]
     mask_bits: Table[int]
     groups: Table[GroupRow]

@@ -3,7 +3,7 @@
 from math import ceil, inf
 
 from flowtime_planner.schedule import limits, order
-from flowtime_planner.schedule.cost import area
+from flowtime_planner.schedule.cost import area, booked_weight
 from flowtime_planner.tables import occupancy
 from flowtime_planner.tables.bits import set_bit
 from flowtime_planner.tables.compiler import compiled
@@ -32,9 +32,13 @@ def move(s: State, task: TaskRow, status: int) -> None:
         workflow.ready += readied
         set_bit(s.ready, workflow.first + task.position, readied > 0)
         order.mark_dirty(s, task.workflow)
+    if before == ASSIGNED:
+        s.groups[workflow.group].allocated -= task.weight
+    if status == ASSIGNED:
+        task.weight = booked_weight(s, task.profile, task.cpu, task.memory)
+        s.groups[workflow.group].allocated += task.weight
     assigned = (status == ASSIGNED) - (before == ASSIGNED)
     if assigned:
-        s.groups[workflow.group].allocated += assigned * profile.weight
         workflow.assigned += assigned
         limits.count_held(s, profile, assigned)
     if s.pool.has_capacities and (status < ASSIGNED) != (before < ASSIGNED):
@@ -43,6 +47,17 @@ def move(s: State, task: TaskRow, status: int) -> None:
     if unended:
         workflow.remaining += unended
         profile.work += unended * ceil(1000 * min(task.runtime, _LONGEST_COUNTED))
+
+
+@compiled
+def set_sizable(s: State, task: TaskRow, is_sizable: bool) -> None:
+    """Give a task its type's profile, or else the one that always books its request."""
+    profile = task.first_profile if is_sizable else s.profiles[task.first_profile].as_requested
+    if profile != task.profile:
+        status = task.status
+        move(s, task, ENDED)
+        task.profile = profile
+        move(s, task, status)
 
 
 @compiled
@@ -76,6 +91,8 @@ def admit(s: State, arrival: ArrivalRow) -> int:
         task.status, task.machine, task.open_parents = ENDED, NONE, static.parent_count
         task.is_skipped, task.is_noop, task.wait = static.is_skipped, static.is_noop, static.wait
         workflow.has_holds |= s.profiles[task.profile].hold_count > 0
+        task.first_profile = static.profile
+        task.true_cores, task.true_peak = static.true_cores, static.true_peak
         task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
         s.tasks[workflow.first + static.by_position].position = index
         links += task.child_count + task.parent_count + 2 * task.kind_count

@@ -5,7 +5,7 @@ from math import inf
 from flowtime_planner.schedule import cost, order
 from flowtime_planner.tables import occupancy, tasks
 from flowtime_planner.tables.compiler import quick_entry
-from flowtime_planner.tables.state import ASSIGNED, State
+from flowtime_planner.tables.state import ASSIGNED, CPU, MEMORY, NONE, State
 
 
 @quick_entry
@@ -46,6 +46,11 @@ def set_task(
 
 
 @quick_entry
+def set_sizable(s: State, workflow: int, index: int, is_sizable: bool) -> None:
+    tasks.set_sizable(s, s.tasks[s.workflows[workflow].first + index], is_sizable)
+
+
+@quick_entry
 def set_assigned(
     s: State,
     workflow: int,
@@ -55,6 +60,8 @@ def set_assigned(
     attempts: int,
     is_running: bool,
     first_amount: int,
+    cpu: int,
+    memory: int,
     estimate: float,
     kind_run: float,
     fetch: float,
@@ -65,12 +72,15 @@ def set_assigned(
     """Put a task on a machine, and return whether the tables must grow before the next one.
 
     `first_amount` is the amount of the assignment's first resource. If the task names no resources,
-    that is the cpu that it was booked.
+    that is the cpu that it was booked. `cpu` and `memory` are NONE unless it was sized.
     """
     row = s.workflows[workflow].first + index
     task = s.tasks[row]
     if task.status == ASSIGNED:
         occupancy.leave(s, row)
+    request = s.needs[s.profiles[task.profile].as_requested * s.pool.resources :]
+    task.cpu = request[CPU] if cpu == NONE else cpu
+    task.memory = request[MEMORY] if memory == NONE else memory
     tasks.move(s, task, ASSIGNED)
     task.machine, task.number, task.is_running = machine, number, is_running
     task.attempts = attempts
@@ -129,7 +139,8 @@ def recount_weights(s: State, groups: int) -> None:
         for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
             task = s.tasks[row]
             if task.status == ASSIGNED:
-                s.groups[workflow.group].allocated += s.profiles[task.profile].weight
+                task.weight = cost.booked_weight(s, task.profile, task.cpu, task.memory)
+                s.groups[workflow.group].allocated += task.weight
             elif task.status < ASSIGNED and s.pool.has_capacities:
                 workflow.area += cost.area(s, task)
         order.mark_dirty(s, at)
