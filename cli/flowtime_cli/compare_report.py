@@ -12,7 +12,7 @@ from flowtime_model.compare.observed import caveats
 _TIMES = ("Mean", "Lower bound", "95th", "Worst", "Makespan")
 _COLUMNS = ("Policy", *_TIMES, "Cost", "Unfinished", "Gap to the best rule", "Gap to observed")
 _FLOWTIMES = ("mean_flowtime", "p95_flowtime", "max_flowtime")
-_FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "cost", "unfinished")
+_FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "cost", "kills", "unfinished")
 _ON_OBSERVED = (
     "observed is measured. The other rows are simulated, with each graph known on arrival",
     "and no delay in starting a task, so a live pool may gain less.",
@@ -65,6 +65,9 @@ def warnings_of(comparison: Comparison) -> Iterator[str]:
         for other in standing.stand_ins:
             name = quoted(standing.contender.name)
             yield f"{place}: {quoted(other)} made decisions in place of {name}"
+        if kills := standing.overall.kills:
+            name = quoted(standing.contender.name)
+            yield f"{place}: under {name}, {counted(kills, 'task')} ran out of memory and ran again"
     if left_out := _workflows(comparison) - comparison.paired_workflows:
         yield (
             f"{place}: {left_out:,} of {_workflows(comparison):,} workflows did not finish under "

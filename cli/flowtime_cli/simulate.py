@@ -44,6 +44,16 @@ def trace(
     max_tasks: Annotated[int | None, _generated("The most.", min=1, show_default="60")] = None,
     distinct: Annotated[int, _generated("Workflows to draw from.", min=1)] = 100,
     requests: Annotated[bool, _generated("Tasks ask for cpu and memory.", "--requests")] = False,
+    use: Annotated[
+        bool, _generated("Tasks ask for cpu and memory, and use only part of it.", "--use")
+    ] = False,
+    sample_spread: Annotated[
+        float | None,
+        _generated(
+            "Some samples are slow at every step. This is the deviation of their log runtimes.",
+            metavar="SPREAD",
+        ),
+    ] = None,
     data: Annotated[
         float | None,
         _generated(
@@ -61,11 +71,24 @@ def trace(
     if not files:
         sizes = _sizes(min_tasks, max_tasks)
         arrivals = trace_of_generated(
-            out, steps, count, seed, distinct, shape or SHAPES, sizes, requests, data
+            out,
+            steps,
+            count,
+            seed,
+            distinct,
+            shape or SHAPES,
+            sizes,
+            requests,
+            data,
+            use=use,
+            sample_spread=sample_spread,
         )
-    elif shape or min_tasks or max_tasks or requests or data is not None:
+    elif (
+        shape or min_tasks or max_tasks or requests or use or (data, sample_spread) != (None, None)
+    ):
         raise InvalidInputError(
-            "--shape, --min-tasks, --max-tasks, --requests and --data do not go with files"
+            "--shape, --min-tasks, --max-tasks, --requests, --use, --sample-spread and --data "
+            "do not go with files"
         )
     else:
         arrivals = trace_of_files(out, steps, count, seed, files)

@@ -16,10 +16,12 @@ from flowtime_formats.workflows.detect import read_workflow_file
 from flowtime_formats.workflows.native import write_workflow
 from flowtime_simulator.generator.arrivals import Rate, generate_trace
 from flowtime_simulator.generator.demands import with_data, with_requests
+from flowtime_simulator.generator.samples import with_slow_samples, with_use
 from flowtime_simulator.generator.workflows import generate_workflows
 
 MAX_GENERATED_TASKS = 5_000_000
 _MAX_FETCH_SHARE = 1000
+_MAX_SAMPLE_SPREAD = 3
 
 
 def trace_of_files(
@@ -44,6 +46,9 @@ def trace_of_generated(
     sizes: range,
     requests: bool = False,
     fetch_share: float | None = None,
+    *,
+    use: bool = False,
+    sample_spread: float | None = None,
 ) -> list[Arrival]:
     """Generate workflows and a trace of them. They go into a folder named after the trace."""
     _check(out, count)
@@ -55,9 +60,15 @@ def trace_of_generated(
         )
     rng = np.random.default_rng(seed)
     workflows = generate_workflows(distinct, rng, shapes, sizes)
-    for_requests, for_data = rng.spawn(4)[2:]  # the first two are the trace's own
-    if requests:
+    # The first two streams are the trace's own.
+    for_requests, for_data, for_use, for_samples = rng.spawn(6)[2:]
+    if requests or use:
         workflows = [with_requests(workflow, for_requests) for workflow in workflows]
+    if use:
+        workflows = [with_use(workflow, for_use, seed) for workflow in workflows]
+    if sample_spread is not None:
+        limits.check_range("--sample-spread", sample_spread, 0, _MAX_SAMPLE_SPREAD)
+        workflows = [with_slow_samples(one, for_samples, sample_spread) for one in workflows]
     if fetch_share is not None:
         limits.check_range("--data", fetch_share, 0, _MAX_FETCH_SHARE)
         workflows = [with_data(workflow, for_data, fetch_share) for workflow in workflows]

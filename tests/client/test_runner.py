@@ -135,6 +135,14 @@ def test_a_long_detail_is_cut_and_not_refused(pool):
     assert (failure.cause, failure.detail) == ("task", "é" * 512)
 
 
+def test_a_bad_measurement_is_left_out_and_not_refused(pool):
+    runner, adapter = started(pool)
+    adapter.attempts[0].report("finished", used={"cpu": float("nan"), "memory": 2**30})
+    runner.step()
+    task = pool.workflow("w").tasks[0]
+    assert (task.state, task.used) == ("finished", {"memory": 2**30})
+
+
 def test_an_adapters_exception_stops_the_other_attempts(pool):
     runner, adapter = started(pool)
     adapter.poll = lambda: 1 / 0

@@ -63,6 +63,19 @@ def test_so_it_does_with_timeouts_and_retry_delays(api_server, busy_trace, dispa
     assert None not in simulated.flowtimes
 
 
+def test_so_it_does_with_sizing(flowtime, api_server, tmp_path):
+    trace, fleet = tmp_path / "trace.csv", tmp_path / "fleet.csv"
+    options = "--rate 2000 --count 8 --distinct 2 --max-tasks 25 --use --sample-spread 0.5"
+    flowtime("trace", *options.split(), "--out", trace)
+    fleet.write_text("id,speed,capacity.cpu,capacity.memory,price\nm,1,32,128Gi,9\n")
+    arguments = [trace, "--fleet", fleet, "--json", "--missing", "1"]
+    sized = flowtime("simulate", *arguments, "--sizing").json
+    replayed = flowtime("replay", *arguments, "--sizing", "--url", api_server.url).json
+    del sized["seconds"]
+    assert {name: replayed[name] for name in sized} == sized
+    assert sized["mean_flowtime"] < flowtime("simulate", *arguments).json["mean_flowtime"]
+
+
 @pytest.fixture
 def real_cluster(flowtime, tmp_path):
     """A busy trace and a fleet that use capacities, data, kinds, taints, priorities and groups."""

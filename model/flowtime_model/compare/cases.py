@@ -25,6 +25,7 @@ from flowtime_model.compare.load import load_of, mean_work, with_fitting_request
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.generator.arrivals import generate_trace
+from flowtime_simulator.generator.samples import with_use
 from flowtime_simulator.generator.workflows import generate_workflows
 
 _DISTINCT = 100  # as in `flowtime trace`, so that it writes the same trace from the same seed
@@ -148,8 +149,9 @@ class TraceGenerator:
         mix = generate_workflows(min(_DISTINCT, self.count), rng)
         if not any(machine.capacity for machine in self.fleet):
             return mix
-        for_requests = rng.spawn(3)[2]  # as in `flowtime trace --requests`
-        return with_fitting_requests(mix, self.fleet, for_requests)
+        for_requests, _, for_use = rng.spawn(5)[2:]  # as in `flowtime trace --use`
+        asking = with_fitting_requests(mix, self.fleet, for_requests)
+        return [with_use(workflow, for_use, seed) for workflow in asking]
 
     def _at_rate(self, rate: float, seed: int, mix: Sequence[WorkflowSpec]) -> Scenario:
         return Scenario(generate_trace(rate, self.count, seed, mix), self.fleet)
