@@ -139,8 +139,9 @@ class UseRecord(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_
         """A task that is held to its booking shows only that it needs at least that much."""
         held = 0
         if is_held(used, booked, requested):
-            if not self.size.cpu or max(used, booked) < HELD_FROM * (self.size.cpu / ONE):
-                return self.cores, self.held_in_a_row  # The size has risen since it started.
+            size = self.size.cpu / ONE
+            if not size or CORES_MARGIN * max(used, booked) < HELD_FROM * size:
+                return self.cores, self.held_in_a_row  # The size has leapt since it started.
             # A task that used clearly more than its booking was not held to it.
             held = self.held_in_a_row + 1 if HELD_FROM * used <= booked else 0
             if held == HELD_IN_A_ROW:

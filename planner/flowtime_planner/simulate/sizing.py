@@ -81,7 +81,7 @@ def _learn_cores(s: State, task: TaskRow, known: SizeRow, cores: Table[float]) -
     booked = _booked_cores(s, task)
     if not was_held(s, task):
         known.held_in_a_row = 0
-    elif not known.cpu or booked < HELD_FROM * (known.cpu / ONE):
+    elif not known.cpu or CORES_MARGIN * booked < HELD_FROM * (known.cpu / ONE):
         return
     else:
         known.held_in_a_row += 1
