@@ -36,7 +36,7 @@ def driver():
 def test_a_type_is_sized_after_three_reports(driver):
     run(driver, (1, 5), (2, 4))
     assert size_of(driver) == REQUEST
-    run(driver, (1.5, 1))
+    run(driver, (3, 1))
     assert size_of(driver) == {"cpu": 2.2, "memory": 6 * GIB + 100 * MIB}
 
 

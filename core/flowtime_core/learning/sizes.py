@@ -29,7 +29,7 @@ SPARE_MIB = 100
 OUTLIER = 1.5  # A peak this many times the next largest counts only while it is recent.
 
 CORES_MARGIN = 1.1
-CORES_PERCENTILE = 90
+CORES_PERCENTILE = 50
 LEAST_CORES = 0.5
 HELD_FROM = 0.95  # A task that used this share of its booked cores may have wanted more.
 HELD_IN_A_ROW = 3  # So many such tasks make the type's cores be measured again, at the request.
@@ -92,7 +92,7 @@ class UseRecord(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_
 
     @property
     def busy_cores(self) -> float | None:
-        """A high percentile of the cores, or the recent median if use has risen above that."""
+        """The median of the cores, or the recent median if use has risen above that."""
         if not self.cores:
             return None
         usual = sorted(self.cores)[(len(self.cores) * CORES_PERCENTILE - 1) // 100]
