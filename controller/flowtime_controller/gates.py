@@ -45,7 +45,8 @@ class Gates:
         self.asked_at = math.inf  # since when Flowtime has owed an answer
 
     def holds(self, pod: Pod) -> bool:
-        return pod.is_gated and pod.uid not in self._released
+        """Whether the pod waits for us. An observer holds none, and so releases none."""
+        return pod.is_gated and pod.uid not in self._released and not self._options.observe
 
     def release(self, pod: Pod, *, to: str | None = None, why: str = "") -> None:
         """Ungate the pod in the background. With `to`, nominate that node for it first."""

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from flowtime_controller.objects import Pod
+
 
 @dataclass
 class Options:
@@ -17,3 +19,6 @@ class Options:
     # yet seen another end, and may say nothing only because it has a backlog.
     refused_wait: float = 10.0
     ignored_wait: float = 60.0
+
+    def covers(self, pod: Pod) -> bool:
+        return not self.namespaces or pod.metadata.namespace in self.namespaces

@@ -17,6 +17,7 @@ from flowtime_client import Event
 from flowtime_client.api.assignments import EventType
 from flowtime_client.api.workflows import WorkflowStatus
 from flowtime_client.limits import fit_detail
+from flowtime_controller.argo import ArgoWorkflow
 from flowtime_controller.engines import Identity, named_parents
 from flowtime_controller.names import number_in
 from flowtime_controller.needs import requests_of
@@ -64,6 +65,7 @@ class Run:
         self.idle_since = time.monotonic()
         self.last_end: float | None = None
         self.submitted_at = time.time()
+        self.argo: ArgoWorkflow | None = None
         self.graph_reads = 0
         self.is_abandoned = False  # its Workflow object was deleted before it succeeded
         self.submission: dict[str, Any] | None = None  # until the pool has the workflow

@@ -1,0 +1,129 @@
+"""Sorts the pods that changed: a known task's, a new task's, or one that only takes room."""
+
+from flowtime_controller.argo_follower import ArgoFollower
+from flowtime_controller.engines import Identity, identify
+from flowtime_controller.gates import Gates
+from flowtime_controller.nodes import Nodes
+from flowtime_controller.objects import Pod
+from flowtime_controller.options import Options
+from flowtime_controller.reports import Reports
+from flowtime_controller.run import Run, Task
+from flowtime_controller.runs import Runs
+from flowtime_controller.watch import Watch
+
+_NEW_PODS_IN_A_ROUND = 500
+
+_NewPod = tuple[Pod, bool, Identity]  # a pod that is no task's yet, and whether it is gone
+Adopted = tuple[Run, Task, bool]  # a task with a new pod, and whether that pod is gone
+
+
+class Intake:
+    def __init__(
+        self,
+        watch: Watch[Pod],
+        options: Options,
+        runs: Runs,
+        reports: Reports,
+        nodes: Nodes,
+        gates: Gates,
+        argo: ArgoFollower,
+    ) -> None:
+        self._watch, self._options, self._runs, self._reports = watch, options, runs, reports
+        self._nodes, self._gates, self._argo = nodes, gates, argo
+        self._pods: dict[str, tuple[Pod, bool]] = {}  # yet to be looked at, and whether gone
+        self._ended: dict[str, tuple[Pod, bool]] = {}  # whose end the pool may not have heard
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._pods or self._runs.orphans)
+
+    def reload(self) -> None:
+        """Have every pod looked at again."""
+        self.take_changes()
+        self._pods = self._ended | self._pods | {p.uid: (p, False) for p in self._watch.all()}
+
+    def take_changes(self) -> None:
+        self._pods |= {pod.uid: (pod, False) for pod in self._runs.orphans}
+        self._runs.orphans.clear()
+        self._pods |= {pod.uid: (pod, is_gone) for pod, is_gone in self._watch.take()}
+
+    def sort(self) -> list[Adopted]:
+        return self._adopt(self._follow_known_pods())
+
+    def follow_adopted(self, adopted: list[Adopted]) -> None:
+        """Report on the new pods. This must wait until the pool has their tasks."""
+        for run, task, is_gone in adopted:
+            if run.key in self._runs.by_key:
+                self._reports.add(run.follow(task, is_gone, self._nodes))
+        for run, task in self._runs.touched():
+            if task.pod is None:  # its pod went while nobody watched
+                self._reports.add(run.take_back(task))
+
+    def forget_ended(self) -> None:
+        """Drop the deleted pods, once the pool has heard of their ends."""
+        self._ended.clear()
+
+    def forget_refusals(self) -> None:
+        """Let a refused workflow's name be used again, once all its pods have ended."""
+        if self._runs.refused:
+            self._runs.refused &= {identify(p).key for p in self._watch.all() if not p.has_ended}
+
+    def _follow_known_pods(self) -> list[_NewPod]:
+        later = {}
+        new_pods: list[_NewPod] = []
+        for uid, (pod, is_gone) in self._pods.items():
+            identity, is_over = identify(pod), is_gone or pod.has_ended
+            run = self._runs.by_key.get(identity.key)
+            if is_gone or not pod.is_gated:
+                self._gates.forget(pod)
+            if is_gone and run:
+                self._ended[uid] = (pod, is_gone)
+            is_task = self._is_task(pod, identity, is_over)
+            self._nodes.note_pod(pod, bool(pod.spec.node_name) and not (is_over or is_task))
+            if run and (task := run.live.get(uid)):
+                before, task.pod = task.pod, pod
+                if pod.is_gated and before and before.spec != pod.spec:
+                    run.place(task, self._nodes)
+                self._reports.add(run.follow(task, is_gone, self._nodes))
+                self._runs.touch(run, task)
+            elif is_task and not run and len(new_pods) >= _NEW_PODS_IN_A_ROUND:
+                later[uid] = (pod, is_gone)
+            elif is_task:
+                new_pods.append((pod, is_gone, identity))
+            elif identity.key in self._runs.refused:
+                self._gates.release(pod, why="the pool refused its workflow")
+        self._pods = later
+        return new_pods
+
+    def _is_task(self, pod: Pod, identity: Identity, is_over: bool) -> bool:
+        if not self._options.covers(pod) or identity.key in self._runs.refused:
+            return False
+        if identity.key in self._runs.by_key or is_over:
+            return identity.key in self._runs.by_key
+        can_end = pod.spec.restart_policy != "Always"
+        return pod.is_gated or (can_end and (identity.engine != "pod" or self._options.observe))
+
+    def _adopt(self, pods: list[_NewPod]) -> list[Adopted]:
+        adopted = []
+        for pod, is_gone, identity in sorted(pods, key=_claim):
+            if not (run := self._runs.by_key.get(identity.key)):
+                run = self._runs.by_key[identity.key] = Run.new(identity, pod)
+                if identity.engine == "argo":
+                    self._argo.begin(run, pod.metadata.namespace, identity.run_name)
+            if task := run.adopt(pod, identity.task, is_gone):
+                adopted.append((run, task, is_gone, identity))
+        for run, task, _, identity in adopted:  # only now is it known which parents have pods
+            if task.state == "running" and task.pod and not task.pod.spec.node_name:
+                self._reports.add(run.take_back(task))  # that was an earlier pod
+            run.describe(task, identity, self._nodes)
+            self._runs.touch(run, task)
+        return [(run, task, is_gone) for run, task, is_gone, _ in adopted]
+
+
+def _claim(entry: _NewPod) -> tuple[bool, bool, float]:
+    """Sort a task's pods: live ones first, then one that succeeded, then the latest."""
+    pod, is_gone, _ = entry
+    made = pod.metadata.creation_timestamp.timestamp()
+    if is_gone or pod.has_ended:
+        return True, pod.status.phase != "Succeeded", -made
+    return False, not pod.spec.node_name, made
