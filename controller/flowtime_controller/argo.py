@@ -1,9 +1,12 @@
 """Argo's Workflow objects: the graph, the branches not taken, and the end."""
 
+import base64
 import logging
 import re
+import zlib
 from typing import Any
 
+import msgspec
 from msgspec import field
 
 from flowtime_controller.cluster import Cluster
@@ -15,6 +18,8 @@ from flowtime_formats.workflows.argo.expansion import read_argo
 from flowtime_formats.workflows.argo.names import task_of_node
 
 log = logging.getLogger(__name__)
+
+_LARGEST_STEPS = 64 * 2**20  # in bytes, once unpacked
 
 
 def workflows_path(namespace: str | None) -> str:
@@ -30,6 +35,7 @@ class Step(Fields, frozen=True):
 class Progress(Fields, frozen=True):
     phase: str = ""
     nodes: dict[str, Step] | None = None
+    compressed_nodes: str = ""  # a large workflow has this in place of `nodes`
 
 
 class ArgoWorkflow(Object, frozen=True):
@@ -43,14 +49,37 @@ class ArgoWorkflow(Object, frozen=True):
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed", "Error")
 
-    def skipped(self, tasks: list[str]) -> list[str]:
-        """List the `tasks` that are, or are inside, a step that Argo skipped or omitted."""
-        passed = {
-            task_of_node(self.metadata.name, step.name)
-            for step in (self.status.nodes or {}).values()
-            if step.phase in ("Skipped", "Omitted")
-        }
-        return [task for task in tasks if passed and not passed.isdisjoint(_enclosing(task))]
+    def has_succeeded(self, step: str) -> bool:
+        return Step(step, "Succeeded") in self._steps()
+
+    def needless(self, tasks: list[str]) -> list[str]:
+        """List the `tasks` that will get no pod.
+
+        Such a task is in a step that Argo skipped or omitted, or it succeeded before `argo retry`.
+        """
+        if not tasks:
+            return []
+        passed, succeeded = set[str](), set[str]()
+        for step in self._steps():
+            if step.phase in ("Skipped", "Omitted", "Succeeded"):
+                task = task_of_node(self.metadata.name, step.name)
+                (succeeded if step.phase == "Succeeded" else passed).add(task)
+        return [
+            task
+            for task in tasks
+            if task in succeeded or (passed and not passed.isdisjoint(_enclosing(task)))
+        ]
+
+    def _steps(self) -> list[Step]:
+        if not (packed := self.status.compressed_nodes):
+            return list((self.status.nodes or {}).values())
+        try:
+            unpacker = zlib.decompressobj(16 + zlib.MAX_WBITS)  # which means gzip
+            text = unpacker.decompress(base64.b64decode(packed), _LARGEST_STEPS)
+            return list(msgspec.json.decode(text, type=dict[str, Step]).values())
+        except (ValueError, zlib.error, msgspec.DecodeError) as error:
+            log.info("the steps of %s are not gzipped JSON of up to 64 MiB: %s", self.key, error)
+            return []
 
 
 def _enclosing(task: str) -> list[str]:

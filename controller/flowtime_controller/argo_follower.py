@@ -29,6 +29,7 @@ class ArgoFollower:
         ]
         self._workflows: dict[str, ArgoWorkflow] = {}  # by key
         self._changed: set[str] = set()
+        self._begun: set[str] = set()
 
     def take_changes(self) -> None:
         for workflow, is_gone in (change for watch in self.watches for change in watch.take()):
@@ -46,22 +47,25 @@ class ArgoFollower:
     def reload(self) -> None:
         for run in self._runs.by_key.values():
             run.argo = self._workflows.get(run.key)
+        self._changed.update(self._runs.by_key)
 
     def begin(self, run: Run, namespace: str, name: str) -> None:
         """Describe a run whose first pod has just come."""
         run.argo = self._workflows.get(run.key)
         self._read_graph(run, namespace, name)
+        self._begun.add(run.key)
 
     def update_runs(self) -> None:
-        changed, self._changed = self._changed, set()
-        for run in filter(None, map(self._runs.by_key.get, changed)):
-            if (workflow := run.argo) is None:
+        changed, begun, self._changed, self._begun = self._changed, self._begun, set(), set()
+        for run in filter(None, map(self._runs.by_key.get, changed | begun)):
+            # After `argo retry`, a new pod may come before we hear that its workflow runs again.
+            if (workflow := run.argo) is None or (workflow.has_ended and run.key in begun):
                 continue
-            if run.graph_reads < _GRAPH_READS:
+            if run.graph_reads < _GRAPH_READS and run.key not in begun:
                 self._read_graph(run, workflow.metadata.namespace, workflow.metadata.name)
                 for task in run.tasks.values():
                     self._runs.touch(run, task)
-            self._reports.add(run.skip(workflow.skipped(run.unused())))
+            self._reports.add(run.skip(workflow.needless(run.unused())))
 
     def _read_graph(self, run: Run, namespace: str, name: str) -> None:
         graph, family = read_graph(self._cluster, namespace, name)

@@ -11,6 +11,7 @@ from flowtime_controller.argo_follower import ArgoFollower
 from flowtime_controller.cluster import Cluster
 from flowtime_controller.dispatcher import Dispatcher
 from flowtime_controller.gates import Gates
+from flowtime_controller.holds import Holds
 from flowtime_controller.intake import Intake
 from flowtime_controller.nodes import Nodes
 from flowtime_controller.objects import Node, Pod
@@ -64,9 +65,12 @@ class Controller:
 
     def _release_overdue(self) -> None:
         """Ungate overdue pods. This has its own thread, since the loop may wait for Flowtime."""
+        holds = Holds(self._options)
         while not self._is_stopped.wait(self._options.tick / 2):
-            pods = filter(self._options.covers, self._pod_watch.all())
+            pods = list(filter(self._options.covers, self._pod_watch.all()))
             self._gates.sweep([pod for pod in pods if pod.is_gated])
+            for pod, why in holds.overdue(pods):
+                self._gates.release(pod, why=why)
 
     def _loop(self) -> None:
         is_loaded, pause = False, 0.0
@@ -114,6 +118,8 @@ class Controller:
         self._tell_pool(is_sweeping)
         if (self._reports.needs_assign or is_sweeping) and not self._options.observe:
             self._dispatcher.assign()
+            if is_sweeping and not self._reports.needs_assign:  # the pool has no more room
+                self._dispatcher.release_preemptors(self._dispatcher.held())
         else:
             self._reports.needs_assign = False
             self._reports.send()
@@ -141,6 +147,7 @@ class Controller:
             self._swept_at = time.monotonic()
             self._dispatcher.sweep()
         self._reports.send_reopenings()
+        self._dispatcher.follow_nodes()
         self._argo.update_runs()
         self._dispatcher.send_changes()
         self._intake.follow_adopted(adopted)

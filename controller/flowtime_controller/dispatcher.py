@@ -3,10 +3,12 @@
 import time
 
 from flowtime_controller.gates import Gates
+from flowtime_controller.needs import Choice, room_for
 from flowtime_controller.nodes import Nodes
+from flowtime_controller.objects import Pod
 from flowtime_controller.options import Options
 from flowtime_controller.reports import Reports
-from flowtime_controller.run import Task
+from flowtime_controller.run import Run, Task
 from flowtime_controller.runs import Runs
 
 
@@ -20,21 +22,66 @@ class Dispatcher:
     def send_changes(self) -> None:
         """Send the touched tasks. The pool may hand out only those whose pods we hold."""
         for run, task in self._runs.touched():
-            run.set_paused(task, not self._is_held(task))
+            self._release_if_due(run, task)
+            run.set_paused(task, not (task.pod and self._gates.holds_alone(task.pod)))
         self._runs.send_changes()
 
     def assign(self) -> None:
         reply = self._reports.send_and_assign()
+        assigned = []
         for made in reply.assignments:
             for run, task in self._runs.find(made.workflow, made.task):
                 task.state, task.machine = "assigned", made.machine
                 task.assigned_at = time.monotonic()
-                self._is_held(task)
-                self._runs.touch(run, task)
+                if task.pod and (node := self._nodes.name_of(made.machine)):
+                    self._nodes.residents.put(task.pod, node)
+                assigned.append((run, task))
+        for run, task in assigned:  # only now is it known where room is left for preferences
+            self._release_if_due(run, task)
+            self._runs.touch(run, task)
         for left in reply.waiting:
             for _, task in self._runs.find(left.workflow, left.task):
                 if left.reason == "no_match" and task.pod:
                     self._gates.release(task.pod, why=f"it fits no machine: {left.detail}")
+
+    def _release_if_due(self, run: Run, task: Task) -> None:
+        if (pod := task.pod) is None or not self._gates.holds(pod):
+            return
+        if task.state == "assigned":
+            self._gates.release(pod, to=self._nodes.send_to(pod, task.machine or ""))
+        elif not run.awaits_parent(task) and not self._nodes.fits(pod):
+            self._gates.release(pod, why="it fits no node")
+
+    def held(self) -> list[Pod]:
+        """List the pods that wait for nothing but room, by priority and then by age."""
+        pods = [
+            pod
+            for run, task, pod in self._runs.with_pods()
+            if task.state == "waiting"
+            and self._gates.holds_alone(pod)
+            and not run.awaits_parent(task)
+        ]
+        return sorted(pods, key=lambda pod: (-pod.spec.priority, pod.metadata.creation_timestamp))
+
+    def release_preemptors(self, held: list[Pod]) -> None:
+        """Release the pods for which kube-scheduler could make room, since the pool has none."""
+        lowest, hopeless = self._nodes.residents.lowest_priority(), set[object]()
+        for pod in held:
+            if pod.spec.priority <= lowest or pod.spec.preemption_policy == "Never":
+                continue
+            kind = (Choice.of(pod), frozenset(room_for(pod).items()))
+            if kind not in hopeless and (node := self._nodes.to_preempt_on(pod)):
+                self._nodes.residents.put(pod, node)  # so that no other counts on the same victims
+                self._gates.release(pod, why="it may preempt pods of a lower priority")
+            else:
+                hopeless.add(kind)
+
+    def follow_nodes(self) -> None:
+        """Tell the pool again which nodes each held pod may use, if that may have changed."""
+        if self._nodes.take_relabelled():
+            for run, task, pod in self._runs.with_pods():
+                if pod.is_gated and run.place(task, self._nodes):
+                    self._runs.touch(run, task)
 
     def take_back_from_gone_nodes(self) -> None:
         """Deleting a machine charges its tasks a loss, so first take back those that never ran."""
@@ -43,7 +90,7 @@ class Dispatcher:
         for run in self._runs.by_key.values():
             for task in run.tasks.values():
                 if task.state == "assigned" and task.machine in gone:
-                    self._runs.take_back(run, task)
+                    self._take_back(run, task)
         self._reports.send_reopenings()
 
     def sweep(self) -> None:
@@ -52,18 +99,20 @@ class Dispatcher:
         may_not_fit, self._nodes.have_changed = self._nodes.have_changed, False
         for run, task, pod in self._runs.with_pods():
             if task.state == "assigned":
-                limit = options.refused_wait if pod.is_unschedulable else options.ignored_wait
+                is_refused = pod.is_unschedulable and not self._nodes.residents.is_making_room(pod)
+                limit = options.refused_wait if is_refused else options.ignored_wait
                 if now - task.assigned_at > limit:
-                    self._runs.take_back(run, task)
-            elif may_not_fit and task.state == "waiting":
-                self._runs.touch(run, task)
+                    self._take_back(run, task)
+            elif task.state == "waiting":
+                was_blocked, task.was_blocked = task.was_blocked, run.awaits_parent(task)
+                if may_not_fit or (was_blocked and not task.was_blocked):
+                    self._runs.touch(run, task)
 
-    def _is_held(self, task: Task) -> bool:
-        """Ungate the task's pod if it is due. Return whether only our gate still stops it."""
-        if (pod := task.pod) is None or not self._gates.holds(pod):
-            return False
-        if task.state == "assigned":
-            self._gates.release(pod, to=self._nodes.name_of(task.machine or ""))
-        elif not self._nodes.fits(pod):
-            self._gates.release(pod, why="it fits no node")
-        return self._gates.holds(pod) and len(pod.spec.scheduling_gates) == 1
+    def _take_back(self, run: Run, task: Task) -> None:
+        """Free a task's room. A nomination would keep it, and hide the pod from autoscalers."""
+        residents, pod = self._nodes.residents, task.pod
+        if pod and not pod.spec.node_name and not residents.is_making_room(pod):
+            residents.remove(pod)
+            if pod.status.nominated_node_name:
+                self._gates.nominate(pod, None)  # this waits, as the next pod needs the room
+        self._runs.take_back(run, task)

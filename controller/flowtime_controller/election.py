@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from flowtime_controller.cluster import Cluster, ClusterError
+from flowtime_controller.names import object_name
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +27,7 @@ class Election:
     def __init__(self, cluster: Cluster, namespace: str, pool: str, seconds: int) -> None:
         self._cluster, self._seconds = cluster, seconds
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        # The chart gives rights to this name alone.
-        self._name = f"flowtime-{pool.lower().replace('_', '-').replace('.', '-')}-leader"
+        self._name = object_name(pool, "leader")
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._seen: tuple[object, float] = (None, 0.0)  # the lease, and since when it is the same
         self._ours: dict[str, Any] = {}

@@ -3,12 +3,17 @@
 import re
 from typing import NamedTuple
 
+from flowtime_controller import argo_pods
 from flowtime_controller.names import as_id, shortened
+from flowtime_controller.needs import requests_of
 from flowtime_controller.objects import Pod
 from flowtime_formats.workflows.argo.names import task_of_node
 
 _KEY_LENGTH = 119  # a workflow's id adds nine characters
 _TASK_LENGTH = 247  # and so does the id of a task that is run twice
+# Nextflow cuts a label at 63 characters, and then drops signs, so one this long may have been cut.
+_CUT_LABEL_LENGTH = 60
+_AIRFLOW_FIELDS = {"dag_id", "run_id", "task_id"}
 
 
 class Identity(NamedTuple):
@@ -31,17 +36,13 @@ def identify(pod: Pod) -> Identity:
     task, type, workflow_type = pod.metadata.name, family, None
     if run := labels.get("flowtime.io/workflow"):
         engine = "workflow"
-    elif run := labels.get("workflows.argoproj.io/workflow"):
-        engine, type = "argo", None
-        task = task_of_node(run, notes.get("workflows.argoproj.io/node-name", task))
-    elif notes.keys() >= {"dag_id", "run_id", "task_id"}:
-        engine, run = "airflow", f"{notes['dag_id']}:{notes['run_id']}"
-        index = notes.get("map_index", "-1")
-        task = notes["task_id"] if index == "-1" else f"{notes['task_id']}({index})"
-        type, workflow_type = f"{notes['dag_id']}.{notes['task_id']}", notes["dag_id"]
+    elif run := labels.get(argo_pods.WORKFLOW_LABEL):
+        engine, type = "argo", argo_pods.template_name(pod, run)
+        task = task_of_node(run, notes.get(argo_pods.STEP_ANNOTATION, task))
+    elif notes.keys() >= _AIRFLOW_FIELDS or labels.keys() >= _AIRFLOW_FIELDS:
+        engine, (run, task, type, workflow_type) = "airflow", _airflow_names(pod)
     elif run := labels.get("nextflow.io/runName"):
-        engine, type = "nextflow", labels.get("nextflow.io/processName")
-        task = labels.get("nextflow.io/taskName", task)
+        engine, (task, type) = "nextflow", _nextflow_names(pod)
     else:
         engine, run, workflow_type = "pod", f"{pod.metadata.name}:{pod.uid[:8]}", family
     type = notes.get("flowtime.io/type") or type
@@ -54,6 +55,38 @@ def identify(pod: Pod) -> Identity:
         shortened(workflow_type) if workflow_type else None,
         run,
     )
+
+
+def is_airflow_operator(pod: Pod) -> bool:
+    """Whether `KubernetesPodOperator` made the pod. The executor's pods have annotations too."""
+    labels, notes = pod.metadata.labels, pod.metadata.annotations
+    is_marked = "kubernetes_pod_operator" in labels
+    return is_marked or (labels.keys() >= _AIRFLOW_FIELDS and not notes.keys() >= _AIRFLOW_FIELDS)
+
+
+def _airflow_names(pod: Pod) -> tuple[str, str, str, str]:
+    """Give the pod's run, task, type and DAG.
+
+    Airflow rewrites a name to fit it in a label. The run is named by its labels all the same,
+    because they are all that the executor's pods and the operator's have in common.
+    """
+    labels, notes = pod.metadata.labels, pod.metadata.annotations
+    shared, exact = notes | labels, labels | notes
+    dag, task, index = exact["dag_id"], exact["task_id"], exact.get("map_index", "-1")
+    run = f"{shared['dag_id']}:{shared['run_id']}"
+    return run, task if index == "-1" else f"{task}({index})", f"{dag}.{task}", dag
+
+
+def _nextflow_names(pod: Pod) -> tuple[str, str | None]:
+    """Give the pod's task and type. Where a label was cut, more is needed to tell them apart."""
+    task = pod.metadata.labels.get("nextflow.io/taskName", pod.metadata.name)
+    process = pod.metadata.labels.get("nextflow.io/processName")
+    if len(task) >= _CUT_LABEL_LENGTH:
+        task = f"{task}#{pod.metadata.name}"
+    if process and len(process) >= _CUT_LABEL_LENGTH:
+        asked = sorted(requests_of(pod).items())
+        process = " ".join([process, *(f"{name}={amount / 1000:.15g}" for name, amount in asked)])
+    return task, process
 
 
 def task_id(name: str) -> str:

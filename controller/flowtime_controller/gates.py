@@ -48,6 +48,9 @@ class Gates:
         """Whether the pod waits for us. An observer holds none, and so releases none."""
         return pod.is_gated and pod.uid not in self._released and not self._options.observe
 
+    def holds_alone(self, pod: Pod) -> bool:
+        return self.holds(pod) and len(pod.spec.scheduling_gates) == 1
+
     def release(self, pod: Pod, *, to: str | None = None, why: str = "") -> None:
         """Ungate the pod in the background. With `to`, nominate that node for it first."""
         with self._lock:
@@ -67,23 +70,25 @@ class Gates:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def sweep(self, gated: Sequence[Pod]) -> None:
-        """Release what has waited too long, and try again what failed."""
-        max_hold, max_silence = self._options.max_hold, self._options.max_silence
+        """Release every pod if Flowtime has long been silent, and try again what failed."""
+        max_silence = self._options.max_silence
         for pod in gated:
             if pod.uid in self._failed:
                 self._threads.submit(self._send, pod, self._failed.pop(pod.uid, None))
             elif time.monotonic() - self.asked_at > max_silence:
                 self.release(pod, why=f"Flowtime has not answered for {max_silence:g} s")
-            elif time.time() - pod.metadata.creation_timestamp.timestamp() > max_hold:
-                self.release(pod, why=f"it was held for {max_hold:g} s")
+
+    def nominate(self, pod: Pod, node: str | None) -> None:
+        """Set or clear the pod's nomination. A failure costs only the placement."""
+        nomination = {"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}
+        try:
+            self._cluster.patch(f"{pod.path}/status", nomination)
+        except Exception as error:
+            log.warning("the nomination of pod %s is unchanged: %s", pod.name, error)
 
     def _send(self, pod: Pod, node: str | None) -> None:
         if node is not None:
-            nomination = {"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}
-            try:
-                self._cluster.patch(f"{pod.path}/status", nomination)
-            except Exception as error:
-                log.warning("pod %s has no nomination: %s", pod.name, error)
+            self.nominate(pod, node)
         try:
             lift(self._cluster, pod)
         except Exception as error:

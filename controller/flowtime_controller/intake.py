@@ -1,6 +1,7 @@
 """Sorts the pods that changed: a known task's, a new task's, or one that only takes room."""
 
 from flowtime_controller.argo_follower import ArgoFollower
+from flowtime_controller.argo_pods import is_component
 from flowtime_controller.engines import Identity, identify
 from flowtime_controller.gates import Gates
 from flowtime_controller.nodes import Nodes
@@ -80,6 +81,7 @@ class Intake:
                 self._ended[uid] = (pod, is_gone)
             is_task = self._is_task(pod, identity, is_over)
             self._nodes.note_pod(pod, bool(pod.spec.node_name) and not (is_over or is_task))
+            self._nodes.residents.note(pod, is_over)
             if run and (task := run.live.get(uid)):
                 before, task.pod = task.pod, pod
                 if pod.is_gated and before and before.spec != pod.spec:
@@ -92,11 +94,13 @@ class Intake:
                 new_pods.append((pod, is_gone, identity))
             elif identity.key in self._runs.refused:
                 self._gates.release(pod, why="the pool refused its workflow")
+            elif is_component(pod) and self._options.covers(pod) and not is_over:
+                self._gates.release(pod, why="it is Argo's own, and no step")
         self._pods = later
         return new_pods
 
     def _is_task(self, pod: Pod, identity: Identity, is_over: bool) -> bool:
-        if not self._options.covers(pod) or identity.key in self._runs.refused:
+        if not self._options.covers(pod) or is_component(pod) or identity.key in self._runs.refused:
             return False
         if identity.key in self._runs.by_key or is_over:
             return identity.key in self._runs.by_key

@@ -1,4 +1,4 @@
-"""Converts the cluster's names and numbers to those that the pool accepts."""
+"""Converts names and numbers between the cluster and the pool."""
 
 import hashlib
 import logging
@@ -22,7 +22,17 @@ def as_id(text: str, length: int) -> str:
 
 
 def _with_digest(shown: str, text: str, length: int) -> str:
-    return f"{shown[: length - 11]}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+    return f"{shown[: length - 11]}-{_digest(text)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
+def object_name(pool: str, role: str) -> str:
+    """Name an object of the pool's own. The chart works the same name out, to give rights to it."""
+    plain = re.sub(r"[_.]", "-", pool.lower())
+    return f"flowtime-{plain}-{role}" + ("" if plain == pool else f".{_digest(pool)}")
 
 
 def number_in(

@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from flowtime_controller.objects import Node, Pod, Quantities, Requirement, Taint, Term, Toleration
+from flowtime_controller.objects import (
+    Node,
+    Pod,
+    Preference,
+    Quantities,
+    Requirement,
+    Taint,
+    Term,
+    Toleration,
+)
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_AMOUNT
 from flowtime_core.records.amounts import read_amounts
@@ -37,21 +46,28 @@ def requests_of(pod: Pod) -> Counter[str]:
     return whole + thousandths(pod.spec.overhead)
 
 
+def room_for(pod: Pod) -> Counter[str]:
+    """Give a pod's requests, and the one place that it takes among a node's `pods`."""
+    return requests_of(pod) + Counter(pods=1000)
+
+
 def barring_taints(node: Node) -> list[Taint]:
     return [taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
 
 
 class Choice(NamedTuple):
-    """A pod's constraints on the nodes that it may use."""
+    """Which nodes a pod may use, and which it prefers."""
 
     selector: tuple[tuple[str, str], ...]
     terms: tuple[Term, ...]  # any one is enough
     tolerations: tuple[Toleration, ...]
+    preferences: tuple[Preference, ...]
 
     @classmethod
     def of(cls, pod: Pod) -> "Choice":
-        terms = pod.spec.affinity.node_affinity.required.node_selector_terms
-        return cls(tuple(sorted(pod.spec.node_selector.items())), terms, pod.spec.tolerations)
+        affinity, selector = pod.spec.affinity.node_affinity, pod.spec.node_selector
+        terms = affinity.required.node_selector_terms
+        return cls(tuple(sorted(selector.items())), terms, pod.spec.tolerations, affinity.preferred)
 
     def allows(self, node: Node) -> bool:
         return (
@@ -59,6 +75,12 @@ class Choice(NamedTuple):
             and (not self.terms or any(_matches(term, node) for term in self.terms))
             and all(map(self.tolerates, barring_taints(node)))
         )
+
+    def liking(self, node: Node) -> tuple[int, int]:
+        """Score a node. Taints come first, because kube-scheduler gives them more weight."""
+        discouraging = (each for each in node.spec.taints if each.effect == "PreferNoSchedule")
+        weights = (each.weight for each in self.preferences if _matches(each.preference, node))
+        return -sum(not self.tolerates(taint) for taint in discouraging), sum(weights)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(

@@ -2,20 +2,21 @@
 
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 from flowtime_client import InvalidInputError, Pool
 from flowtime_controller.names import as_id, number_in, shortened
-from flowtime_controller.needs import Choice, barring_taints, requests_of, thousandths
+from flowtime_controller.needs import Choice, barring_taints, room_for, thousandths
 from flowtime_controller.objects import Node, Pod
+from flowtime_controller.residents import Residents
 from flowtime_core import limits
 from flowtime_core.records.amounts import write_amounts
 
 log = logging.getLogger(__name__)
 
 NODE_LABEL = "flowtime.io/node"
-_ONE_POD = Counter(pods=1000)
 # Every pod tolerates these for a while, and a node that has one takes no task anyway.
 _PASSING_TAINTS = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 
@@ -29,6 +30,8 @@ class Nodes:
 
     def __init__(self) -> None:
         self.have_changed = False
+        self.residents = Residents()
+        self._is_relabelled = False
         self._nodes: dict[str, Node] = {}
         self._foreign: dict[str, tuple[str, Counter[str]]] = {}  # by pod
         self._occupied: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -40,6 +43,7 @@ class Nodes:
     def note(self, node: Node, is_gone: bool) -> None:
         id = machine_of(node.metadata.name)
         if not is_gone:
+            self._is_relabelled |= id not in self._nodes or _marks(self._nodes[id]) != _marks(node)
             self._nodes[id] = node
         elif id in self._nodes and self._nodes[id].uid == node.uid:
             del self._nodes[id]
@@ -48,10 +52,19 @@ class Nodes:
         self._fitting.clear()
         self.have_changed = True
 
+    def take_relabelled(self) -> bool:
+        """Whether a node has joined, or changed its labels or taints, since the last call."""
+        was, self._is_relabelled = self._is_relabelled, False
+        return was
+
     def note_pod(self, pod: Pod, is_foreign: bool) -> None:
-        """Count the room that a foreign pod takes. Such a pod runs on a node, and is not a task."""
+        """Count the room that a foreign pod takes. Such a pod runs on a node, and is not a task.
+
+        One of negative priority keeps headroom for others to preempt, so its room counts as free.
+        """
+        is_foreign = is_foreign and pod.spec.priority >= 0
         old = self._foreign.get(pod.uid)
-        new = (machine_of(pod.spec.node_name), requests_of(pod) + _ONE_POD) if is_foreign else None
+        new = (machine_of(pod.spec.node_name), room_for(pod)) if is_foreign else None
         if new == old:
             return
         if old:
@@ -70,7 +83,7 @@ class Nodes:
 
     def fits(self, pod: Pod) -> bool:
         """Whether some node would take the pod once the pool's own tasks there have ended."""
-        choice, asked = Choice.of(pod), requests_of(pod) + _ONE_POD
+        choice, asked = Choice.of(pod), room_for(pod)
         key = (choice, frozenset(asked.items()))
         if key not in self._fitting:
             self._fitting[key] = any(
@@ -80,6 +93,44 @@ class Nodes:
                 for id, node in self._nodes.items()
             )
         return self._fitting[key]
+
+    def send_to(self, pod: Pod, machine: str) -> str | None:
+        """Name the node for an assigned pod: its machine, unless one that it prefers has room now.
+
+        kube-scheduler takes a nominated node without scoring it, so preferences are kept to here.
+        """
+        if (node := self._nodes.get(machine)) is None:
+            return None
+        choice, asked = Choice.of(pod), room_for(pod)
+        if choice.preferences or choice.liking(node) < (0, 0):
+            self.residents.remove(pod)
+            least = choice.liking(node)
+            better = [each for each in self._open_to(choice) if choice.liking(each) > least]
+            # Of nodes that it likes equally it takes the fullest, so that the others can go.
+            node = max(
+                (each for each in better if asked <= self._free(each)),
+                key=lambda each: (choice.liking(each), -self._free(each)["cpu"]),
+                default=node,
+            )
+        self.residents.put(pod, node.metadata.name)
+        return node.metadata.name
+
+    def to_preempt_on(self, pod: Pod) -> str | None:
+        """Name a node where the pod would fit, but only without the pods of a lower priority."""
+        asked = room_for(pod)
+        for node in self._open_to(Choice.of(pod)):
+            name, capacity = node.metadata.name, thousandths(node.status.allocatable)
+            taken = self.residents.taken(name)
+            staying = taken - self.residents.taken_below(name, pod.spec.priority)
+            if asked <= capacity - staying and not asked <= capacity - taken:
+                return name
+        return None
+
+    def _open_to(self, choice: Choice) -> list[Node]:
+        return [node for node in self._nodes.values() if _is_open(node) and choice.allows(node)]
+
+    def _free(self, node: Node) -> Counter[str]:
+        return thousandths(node.status.allocatable) - self.residents.taken(node.metadata.name)
 
     def placement(self, pod: Pod) -> dict[str, Any]:
         """A task's `requires`, `avoids` and `tolerates`."""
@@ -91,10 +142,13 @@ class Nodes:
     def _placement(self, choice: Choice) -> dict[str, Any]:
         """Translate the constraints. If labels and taints cannot express them, list the nodes."""
         requires: dict[str, Any] = dict(choice.selector)
+        avoids: dict[str, Any] = {}
         if len(choice.terms) == 1:
             for each in choice.terms[0].match_expressions:
-                if each.operator == "In" and len(each.values) <= limits.MAX_LABEL_VALUES:
-                    requires.setdefault(each.key, each.values)
+                if each.operator in ("In", "NotIn") and len(each.values) <= limits.MAX_LABEL_VALUES:
+                    (requires if each.operator == "In" else avoids).setdefault(
+                        each.key, each.values
+                    )
         taints = {id: barring_taints(node) for id, node in self._nodes.items()}
         keys = {each.key for each in choice.tolerations if each.key}
         keys |= {one.key for some in taints.values() for one in some if choice.tolerates(one)}
@@ -102,19 +156,19 @@ class Nodes:
         for id, node in self._nodes.items():
             if choice.allows(node):
                 allowed.append(id)
-            elif all(taint.key in keys for taint in taints[id]) and all(
-                node.metadata.labels.get(key) in ([value] if isinstance(value, str) else value)
-                for key, value in requires.items()
+            elif (
+                all(taint.key in keys for taint in taints[id])
+                and all(_has_label(node, *label) for label in requires.items())
+                and not any(_has_label(node, *label) for label in avoids.items())
             ):
                 barred.append(id)
-        avoids = {}
         if len(barred) > limits.MAX_LABEL_VALUES and allowed:
             requires[NODE_LABEL] = allowed[: limits.MAX_LABEL_VALUES]
         elif barred:
             avoids[NODE_LABEL] = barred[: limits.MAX_LABEL_VALUES]
         return {
             "requires": {shortened(key): value for key, value in requires.items()},
-            "avoids": avoids,
+            "avoids": {shortened(key): value for key, value in avoids.items()},
             "tolerates": sorted(map(shortened, keys - _PASSING_TAINTS)),
         }
 
@@ -173,6 +227,14 @@ class Nodes:
 
 
 _FIELDS = ("speed", "slots", "labels", "state", "capacity", "occupied", "kind", "price", "taints")
+
+
+def _marks(node: Node) -> object:
+    return node.metadata.labels, node.spec.taints
+
+
+def _has_label(node: Node, key: str, wanted: str | Sequence[str]) -> bool:
+    return node.metadata.labels.get(key) in ([wanted] if isinstance(wanted, str) else wanted)
 
 
 def _is_open(node: Node) -> bool:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from msgspec import Struct, field
+from msgspec.structs import force_setattr
 
 GATE = "flowtime.io/hold"
 
@@ -82,7 +83,15 @@ class Terms(Fields, frozen=True):
     node_selector_terms: tuple[Term, ...] = ()
 
 
+class Preference(Fields, frozen=True):
+    weight: int
+    preference: Term = Term()
+
+
 class NodeAffinity(Fields, frozen=True):
+    preferred: tuple[Preference, ...] = field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
     required: Terms = field(default=Terms(), name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
@@ -94,9 +103,20 @@ class Resources(Fields, frozen=True):
     requests: Quantities = {}
 
 
+class Variable(Fields, frozen=True):
+    name: str
+    value: str = ""
+
+
 class Container(Fields, frozen=True):
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
+    env: tuple[Variable, ...] = ()
+
+    def __post_init__(self) -> None:
+        """Keep only Argo's template. Other variables take memory, and may hold secrets."""
+        if self.env:
+            force_setattr(self, "env", tuple(v for v in self.env if v.name == "ARGO_TEMPLATE"))
 
 
 class Gate(Fields, frozen=True):
@@ -113,6 +133,8 @@ class PodSpec(Fields, frozen=True):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     priority: int = 0
+    preemption_policy: str = ""
+    active_deadline_seconds: int | None = None
     restart_policy: str = "Always"
     scheduling_gates: tuple[Gate, ...] = ()
 
@@ -124,7 +146,7 @@ class Ended(Fields, frozen=True):
 
 
 class ContainerState(Fields, frozen=True):
-    terminated: Ended = Ended()
+    terminated: Ended | None = None
 
 
 class ContainerStatus(Fields, frozen=True):
@@ -139,6 +161,7 @@ class PodStatus(Fields, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     reason: str = ""
     message: str = ""
+    nominated_node_name: str = ""
 
 
 class Pod(Object, frozen=True):
@@ -173,21 +196,22 @@ class Pod(Object, frozen=True):
         status = self.status
         if status.reason == "Evicted":  # only the message names the resource
             return "low on resource: memory" in status.message
-        return any(each.state.terminated.reason == "OOMKilled" for each in self._containers)
+        return any(end.reason == "OOMKilled" for _, end in self._ends)
 
     @property
     def failure_detail(self) -> str:
         """What Kubernetes says of a failed pod and of its containers that failed."""
         parts = [": ".join(filter(None, (self.status.reason, self.status.message.strip())))]
-        for each in self._containers:
-            if (end := each.state.terminated).exit_code:
+        for name, end in self._ends:
+            if end.exit_code:
                 how = f"{end.exit_code} ({end.reason or 'Error'})"
-                parts.append(f"container {each.name} exited with {how}")
+                parts.append(f"container {name} exited with {how}")
         return "; ".join([f"pod {self.name}", *filter(None, parts)])
 
     @property
-    def _containers(self) -> tuple[ContainerStatus, ...]:
-        return self.status.init_container_statuses + self.status.container_statuses
+    def _ends(self) -> list[tuple[str, Ended]]:
+        containers = self.status.init_container_statuses + self.status.container_statuses
+        return [(each.name, end) for each in containers if (end := each.state.terminated)]
 
     @property
     def is_unschedulable(self) -> bool:
@@ -201,8 +225,7 @@ class Pod(Object, frozen=True):
 
     @property
     def ended_at(self) -> datetime | None:
-        times = (each.state.terminated.finished_at for each in self.status.container_statuses)
-        return max(filter(None, times), default=None)
+        return max((end.finished_at for _, end in self._ends if end.finished_at), default=None)
 
     def condition(self, type: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == type), None)

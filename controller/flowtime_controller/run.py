@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import dropwhile
 from typing import Any, Literal
 
 import msgspec
@@ -17,6 +18,7 @@ from flowtime_client import Event
 from flowtime_client.api.assignments import EventType
 from flowtime_client.api.workflows import WorkflowStatus
 from flowtime_client.limits import fit_detail
+from flowtime_controller import argo_pods
 from flowtime_controller.argo import ArgoWorkflow
 from flowtime_controller.engines import Identity, named_parents
 from flowtime_controller.names import number_in
@@ -52,7 +54,9 @@ class Task:
     parents: Sequence[str] = ()
     is_paused: bool | None = None  # None where it is not known
     pod: Pod | None = None  # its attempt now
+    placement: dict[str, Any] | None = None  # the nodes that it may use, as last sent
     assigned_at: float = 0.0
+    was_blocked: bool = True  # by a parent, when that was last checked
     was_tried: bool = False  # so if it waits with no pod, that attempt did not succeed
 
 
@@ -131,7 +135,7 @@ class Run:
             return (
                 ended.metadata.creation_timestamp.timestamp() < self.submitted_at - _FRESH_SECONDS
             )
-        return task.state == "waiting" and task.was_tried and ended.status.phase != "Succeeded"
+        return task.state == "waiting" and task.was_tried and not self._has_succeeded(ended)
 
     def describe(self, task: Task, identity: Identity, nodes: Nodes) -> None:
         """Give a task what its new pod says of it."""
@@ -155,10 +159,17 @@ class Run:
         )
         self.place(task, nodes)
 
-    def place(self, task: Task, nodes: Nodes) -> None:
-        """Tell the pool which nodes the pod may use. Others can narrow that while it is gated."""
-        if task.pod and task.state == "waiting":
-            self._unsent.setdefault(task.id, {"id": task.id}).update(nodes.placement(task.pod))
+    def place(self, task: Task, nodes: Nodes) -> bool:
+        """Tell the pool which nodes the pod may use, and return whether that has changed."""
+        if task.pod is None or task.state != "waiting":
+            return False
+        before, task.placement = task.placement, nodes.placement(task.pod)
+        if is_changed := task.placement != before:
+            self._unsent.setdefault(task.id, {"id": task.id}).update(task.placement)
+        return is_changed
+
+    def awaits_parent(self, task: Task) -> bool:
+        return any(self.tasks[id].state != "done" for id in task.parents)
 
     def set_paused(self, task: Task, is_paused: bool) -> None:
         if task.state == "waiting" and task.is_paused != is_paused:
@@ -196,7 +207,7 @@ class Run:
         ended_at = _if_late(pod.ended_at)
         self.idle_since = time.monotonic()
         self.last_end = max(self.last_end or 0, ended_at or time.time())
-        if pod.status.phase == "Succeeded":
+        if self._has_succeeded(pod):
             task.state = "done"
             return [self._event("finished", task, machine, ended_at)]
         if pod.status.phase == "Failed" and (pod.ran_out_of_memory or not pod.was_disrupted):
@@ -212,6 +223,13 @@ class Run:
             return [failure]
         return self.take_back(task)
 
+    def _has_succeeded(self, pod: Pod) -> bool:
+        if pod.status.phase != "Failed":
+            return pod.status.phase == "Succeeded"
+        # A daemon may exit with any code when it is stopped, and then only its Workflow tells.
+        step = pod.metadata.annotations.get(argo_pods.STEP_ANNOTATION, "")
+        return argo_pods.was_only_stopped(pod) or bool(self.argo and self.argo.has_succeeded(step))
+
     def take_back(self, task: Task) -> list[Event]:
         """Free the room that the task holds. It is a loss only if its pod had reached a node."""
         if task.state not in ("assigned", "running"):
@@ -224,8 +242,13 @@ class Run:
         return [id for id, task in self.tasks.items() if task.state == "waiting" and not task.pod]
 
     def was_given_up(self, id: str) -> bool:
-        """Whether an unused task failed for good. An overlapping retry counts as another task."""
-        retries = (task for task in self.tasks.values() if task.id.startswith(f"{id}#"))
+        """Whether an unused task failed for good.
+
+        A retry is a later task of the same name, if it overlaps or if its label was cut.
+        """
+        name = id.partition("#")[0] if self.engine in ("airflow", "nextflow") else id
+        later = dropwhile(lambda task: task.id != id, self.tasks.values())
+        retries = (task for task in later if task.id.startswith(f"{name}#"))
         return self.tasks[id].was_tried and not any(task.state == "done" for task in retries)
 
     def skip(self, ids: Iterable[str]) -> list[Event]:

@@ -14,6 +14,8 @@ from flowtime_controller.run import Run, Task, key_in
 log = logging.getLogger(__name__)
 
 _is_own = re.compile(r"[a-z0-9-]+:[a-z]+:.*@[0-9a-f]{8}").fullmatch  # of a workflow's id
+# Airflow retries after 300 s by default, and a failed task's pod may exit with 0.
+_LINGER_FACTORS = {"airflow": 4}
 
 
 class Runs:
@@ -96,7 +98,8 @@ class Runs:
             if workflow := run.argo:
                 is_over, has_failed = workflow.has_ended, workflow.status.phase != "Succeeded"
             else:
-                is_over = run.engine == "pod" or run.is_abandoned or idle > linger
+                patience = linger * _LINGER_FACTORS.get(run.engine, 1)
+                is_over = run.engine == "pod" or run.is_abandoned or idle > patience
                 has_failed = run.is_abandoned or any(
                     run.engine == "pod" or run.was_given_up(id) for id in left
                 )

@@ -2,10 +2,12 @@ import json
 import logging
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from flowtime_client import Client
+from flowtime_controller import holds, runs
 from flowtime_controller.controller import Controller
 from flowtime_controller.objects import Pod
 from flowtime_controller.options import Options
@@ -18,6 +20,11 @@ PODS = "/api/v1/namespaces/work/pods"
 GATED_PODS = "/api/v1/namespaces/auto/pods"  # by the chart's policy
 WORKFLOWS = "/apis/argoproj.io/v1alpha1/namespaces/work/workflows"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/flowtime/leases"
+PRIORITIES = {
+    "high": {"value": 1000},
+    "polite": {"value": 1000, "preemptionPolicy": "Never"},
+    "headroom": {"value": -10},
+}
 TIMERS = ("max_hold", "max_silence", "linger", "audit_every", "refused_wait", "ignored_wait")
 
 
@@ -28,6 +35,9 @@ def plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
         for name in ("work", "auto"):
             plane.add_namespace(name)
+        for name, fields in PRIORITIES.items():
+            classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
+            plane.admin.send("POST", classes, {"metadata": {"name": name}, **fields})
         holding = ["controller.observe=false", "controller.namespaces={work,auto}"]
         plane.install("holding", *holding, "gate.namespaces={auto}")
         plane.install("observing")
@@ -129,6 +139,17 @@ class Scene(ExitStack):
     def clear(self):
         for path in (PODS, GATED_PODS, WORKFLOWS, LEASES, "/api/v1/nodes"):
             self.admin.send("DELETE", path, {"gracePeriodSeconds": 0})
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Its `ahead` is added to the time by which pods are held, and idle workflows end."""
+    clock = SimpleNamespace(ahead=0)
+    clock.time = lambda: time.time() + clock.ahead
+    clock.monotonic = lambda: time.monotonic() + clock.ahead
+    for module in (holds, runs):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
 
 
 @pytest.fixture

@@ -11,6 +11,15 @@ def node(name, cpu=1, labels=None, allocatable=None, **spec):
     return {"metadata": {"name": name, "labels": labels or {}}, "spec": spec, "status": status}
 
 
+def label(key, operator, *values):
+    return {"matchExpressions": [{"key": key, "operator": operator, "values": values}]}
+
+
+def terms(*some):
+    required = {"nodeSelectorTerms": list(some)}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+
 def container(name="main", **requests):
     amounts = {name: str(amount) for name, amount in requests.items()}
     # An extended resource's request needs an equal limit.

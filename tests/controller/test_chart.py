@@ -1,5 +1,7 @@
 """What helm says of the chart with no cluster. test_cluster.py installs it."""
 
+import re
+
 import pytest
 import yaml
 
@@ -53,3 +55,20 @@ def test_the_api_and_the_worker_mount_a_tokens_file(nowhere):
         assert (volume["secret"]["secretName"], volume["name"]) == ("teams", mount["name"])
         variable = {"name": "FLOWTIME_TOKENS_FILE", "value": f"{mount['mountPath']}/tokens.toml"}
         assert variable in container["env"]
+
+
+@pytest.mark.parametrize("redis", ["urlSecret", "passwordSecret"])
+def test_with_named_secrets_every_render_is_the_same(nowhere, redis):
+    words = ("template", CHART, "--kube-version=1.34", f"--set=tokenSecret=mine,redis.{redis}=mine")
+    first, second = (helm(nowhere, *words).stdout for _ in range(2))
+    assert first == second
+    assert "Secret" not in {one["kind"] for one in yaml.safe_load_all(first) if one}
+    assert set(re.findall(r'secretKeyRef:[\s{]+name: "(.*?)"', first)) == {"mine"}
+
+
+@pytest.mark.parametrize(("cluster", "version"), [("1.35.2", "v1beta1"), ("1.36.0-eks-1", "v1")])
+def test_the_policy_has_the_version_that_the_cluster_serves(nowhere, cluster, version):
+    values = "--set=controller.observe=false,gate.namespaces={work}"
+    done = helm(nowhere, "template", CHART, f"--kube-version={cluster}", values)
+    parts = [one for one in yaml.safe_load_all(done.stdout) if one and "Admission" in one["kind"]]
+    assert [one["apiVersion"] for one in parts] == [f"admissionregistration.k8s.io/{version}"] * 2

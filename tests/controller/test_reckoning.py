@@ -1,22 +1,28 @@
 """What is worked out from pods and nodes, with no cluster."""
 
+import base64
+import gzip
+
 import msgspec
 import pytest
 
+from flowtime_controller.argo import ArgoWorkflow
 from flowtime_controller.engines import identify
+from flowtime_controller.holds import Holds
 from flowtime_controller.needs import requests_of
 from flowtime_controller.nodes import Nodes, machine_of
 from flowtime_controller.objects import Node, Pod
+from flowtime_controller.options import Options
 from flowtime_controller.run import Run
 from flowtime_core import limits
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
-from tests.controller.manifests import container, node, pod, step
+from tests.controller.manifests import container, label, node, pod, step, terms
 
 
-def stored(manifest, kind=Pod):
-    added = {"uid": "0123456789", "creationTimestamp": "2026-01-01T00:00:00Z", "namespace": "work"}
+def stored(manifest, kind=Pod, uid="0123456789"):
+    added = {"uid": uid, "creationTimestamp": "2026-01-01T00:00:00Z", "namespace": "work"}
     return msgspec.convert(manifest | {"metadata": manifest["metadata"] | added}, kind)
 
 
@@ -38,15 +44,6 @@ def sidecar(cpu):
 )
 def test_requests(spec, millicores):
     assert requests_of(stored(pod("p", **spec))) == {"cpu": millicores}
-
-
-def terms(*some):
-    required = {"nodeSelectorTerms": list(some)}
-    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
-
-
-def label(key, operator, *values):
-    return {"matchExpressions": [{"key": key, "operator": operator, "values": values}]}
 
 
 def team(value, effect="NoSchedule"):
@@ -123,3 +120,19 @@ def test_a_wrong_runtime_is_logged_and_left_out(runtime, caplog):
     run.describe(run.adopt(made, "a", False), identify(made), Nodes())
     assert "runtime" not in run.take_changes()[0]
     assert "work/w-a: flowtime.io/runtime" in caplog.text
+
+
+def test_parents_in_a_cycle_do_not_stop_the_clock(clock):
+    parents = {"a": "b", "b": "a", "after": "a", "first": "", "second": "first", "third": "second"}
+    manifests = {task: step("w", task, parents=named) for task, named in parents.items()}
+    pods = [stored(manifest, uid=task) for task, manifest in manifests.items()]
+    clock.time = lambda: pods[0].metadata.creation_timestamp.timestamp() + 600
+    overdue = Holds(Options([], False, 540, 30, 120)).overdue(pods)
+    assert {pod.uid for pod, _ in overdue} == {"a", "b", "after", "first"}
+
+
+@pytest.mark.parametrize("packed", [b"plain", gzip.compress(b"[1]"), gzip.compress(b"{}")[:12]])
+def test_unreadable_steps_of_a_workflow_are_left_out(packed):
+    for text in (base64.b64encode(packed).decode(), "é"):
+        manifest = {"metadata": {"name": "wf"}, "status": {"compressedNodes": text}}
+        assert stored(manifest, ArgoWorkflow).needless(["a"]) == []

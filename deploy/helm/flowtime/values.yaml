@@ -37,6 +37,9 @@ gate:
 redis:
   # A Secret of yours whose key `url` leads to your own Redis. Without one, a Redis is installed.
   urlSecret: ""
+  # A Secret of yours whose key `redis-password`, of letters and digits, is for the Redis that is
+  # installed. Without one, a password is made.
+  passwordSecret: ""
   image: redis:7.4.6-alpine
   storage: 8Gi
   storageClass: ""

@@ -5,6 +5,13 @@ app.kubernetes.io/instance: {{ (index . 0).Name | quote }}
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
+{{/* The name of a pool's own object, as the controller works it out. Takes the pool and a role. */}}
+{{- define "flowtime.objectName" -}}
+{{- $pool := index . 0 | toString }}
+{{- $plain := $pool | lower | replace "_" "-" | replace "." "-" -}}
+flowtime-{{ $plain }}-{{ index . 1 }}{{ if ne $plain $pool }}.{{ sha256sum $pool | trunc 10 }}{{ end }}
+{{- end }}
+
 {{- define "flowtime.pod" -}}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -31,7 +38,9 @@ securityContext:
 {{- define "flowtime.redisPassword" -}}
 - name: REDISCLI_AUTH
   valueFrom:
-    secretKeyRef: { name: {{ .Release.Name | quote }}, key: redis-password }
+    secretKeyRef:
+      name: {{ .Values.redis.passwordSecret | default .Release.Name | quote }}
+      key: redis-password
 {{- end }}
 
 {{- define "flowtime.redisUrl" -}}

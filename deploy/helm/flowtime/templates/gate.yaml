@@ -11,7 +11,7 @@
   {{- end }}
 {{- end }}
 {{- $name := printf "%s-%s-gate" $.Release.Namespace $.Release.Name }}
-{{- $isStable := $.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" }}
+{{- $isStable := semverCompare ">=1.36.0-0" $.Capabilities.KubeVersion.Version }}
 apiVersion: admissionregistration.k8s.io/{{ $isStable | ternary "v1" "v1beta1" }}
 kind: MutatingAdmissionPolicy
 metadata:

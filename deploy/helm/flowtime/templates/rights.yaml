@@ -11,7 +11,7 @@ lease:
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [flowtime-{{ .pool | toString | lower | replace "_" "-" | replace "." "-" }}-leader]
+    resourceNames: [{{ include "flowtime.objectName" (list .pool "leader") }}]
     verbs: [get, update]
 {{- end }}
 
