@@ -261,8 +261,8 @@ class Pool:
 
     def types(self) -> Iterator[TaskType]:
         """What each type of task requests, uses and would be booked, most wasteful first."""
-        # Reports reorder the list. The largest page holds every type with some use, at one moment.
-        return self._list("types", TaskType, limit="10000")
+        # Reports reorder the list. A page of this size holds every entry with unused hours.
+        return self._list("types", TaskType, limit="2000")
 
     def graph(self, *, workflow: str | None = None, group: str | None = None) -> dict[str, Any]:
         """The running workflows' tasks and edges, from every page."""

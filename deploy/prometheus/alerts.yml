@@ -120,6 +120,17 @@ groups:
         annotations:
           summary: "Tasks in pool {{ $labels.pool }} run far past their expected finish, or timed out."
 
+      # One kill now and then is the price of sizing, so a quiet pool needs several.
+      - alert: FlowtimeSizingKillsTasks
+        expr: |
+          sum by (pool) (increase(flowtime_sizing_kills_total[1h]))
+            / sum by (pool) (increase(flowtime_assignments_ended_total[1h])) > 0.02
+            and sum by (pool) (increase(flowtime_sizing_kills_total[1h])) >= 5
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 2% of attempts in pool {{ $labels.pool }} outgrow the memory of their size."
+
   - name: flowtime-learning
     rules:
       - alert: FlowtimeActorFallingBack

@@ -178,6 +178,27 @@ tests:
             exp_annotations:
               summary: Tasks in pool revoked run far past their expected finish, or timed out.
 
+  - name: kills by sizing
+    interval: 1m
+    input_series:
+      - { series: 'flowtime_sizing_kills_total{pool="tight", instance="a"}', values: 0+1x120 }
+      - { series: 'flowtime_sizing_kills_total{pool="tight", instance="b"}', values: 0+1x120 }
+      - { series: 'flowtime_assignments_ended_total{pool="tight", state="finished"}', values: 0+70x120 }
+      - { series: 'flowtime_assignments_ended_total{pool="tight", state="failed"}', values: 0+2x120 }
+      - { series: 'flowtime_sizing_kills_total{pool="busy"}', values: 0+1x120 }
+      - { series: 'flowtime_assignments_ended_total{pool="busy", state="finished"}', values: 0+70x120 }
+      - { series: 'flowtime_sizing_kills_total{pool="quiet"}', values: 0x70 4x50 }
+      - { series: 'flowtime_assignments_ended_total{pool="quiet", state="failed"}', values: 0x70 4x50 }
+      - { series: 'flowtime_sizing_kills_total{pool="mended"}', values: 0+5x10 50x110 }
+      - { series: 'flowtime_assignments_ended_total{pool="mended", state="finished"}', values: 0+5x120 }
+    alert_rule_test:
+      - eval_time: 100m
+        alertname: FlowtimeSizingKillsTasks
+        exp_alerts:
+          - exp_labels: { severity: warning, pool: tight }
+            exp_annotations:
+              summary: Over 2% of attempts in pool tight outgrow the memory of their size.
+
   - name: learning
     interval: 1m
     input_series:

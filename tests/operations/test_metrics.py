@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from flowtime_service.store.log import pool_key
 from tests.operations.tools import tool
 from tests.servers import ApiServer, RedisServer
-from tests.service.calls import HttpPool, chain, events, independent
+from tests.service.calls import HttpPool, chain, events, independent, sized_and_killed
 
 
 class Scraped:
@@ -100,6 +100,29 @@ def test_resources_and_cost(api_server, pool):
     assert "in-no-capacity" not in midway.text
     pool.report("finished", *made, at=8)
     assert Scraped(api_server, pool=pool.name)("cost") == 6
+
+
+def test_requested_booked_and_used_amounts_and_kills(api_server, pool):
+    sized_and_killed(pool)
+    scraped, amounts = Scraped(api_server, pool=pool.name), ("requested", "booked", "used")
+    assert [scraped("cpu_core_seconds", amount=one) for one in amounts] == [160, 160, 40]
+    gib_seconds = [scraped("memory_byte_seconds", amount=one) / 2**30 for one in amounts]
+    assert gib_seconds == [400, 400, 230]
+    assert scraped("sizing_kills_total") == pool.get("/types")["types"][0]["kills"] == 1
+    assert "align" not in scraped.text
+
+    task = {"type": "align", "resources": {"cpu": 4, "memory": "10Gi"}}
+    pool.submit("sized", [{"id": "a", **task}])
+    (made,) = pool.assign()
+    pool.ask(at=60, events=[{"type": "finished", "assignment": made["id"], "used": {"cpu": 1}}])
+    scraped = Scraped(api_server, pool=pool.name)
+    assert [scraped("cpu_core_seconds", amount=one) for one in amounts] == [200, 171, 50]
+
+    # A task that outgrows its own request was not killed by sizing.
+    pool.submit("greedy", [{"id": "a", "resources": {"memory": "1Gi"}}])
+    (made,) = pool.assign()
+    pool.ask(events=[{"type": "failed", "assignment": made["id"], "cause": "out_of_memory"}])
+    assert Scraped(api_server, pool=pool.name)("sizing_kills_total") == 1
 
 
 def test_only_what_was_committed_is_counted(api_server, pool):

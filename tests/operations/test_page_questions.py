@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.operations.browsing import get_into_trouble, link, visit, watched_page
 from tests.operations.tools import tool
-from tests.service.calls import HttpPool, chain, events, independent
+from tests.service.calls import HttpPool, chain, events, independent, sized_and_killed
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +61,18 @@ def test_a_task_that_no_machine_matches_says_so(page, troubled):
     link(row(page, "needs-gpu"), "train").click()
     expect(page.locator("#task")).to_contain_text("'gpu' = 'a100'")
     expect(page.locator(".node.stuck text")).to_have_text("train")
+
+
+def test_an_attempt_shows_what_it_requested_was_booked_and_used(page, pool):
+    sized_and_killed(pool)
+    visit(page, pool, "workflow=w&task=t3")
+    killed, again = (page.locator("#task .lines li").nth(place) for place in (0, 1))
+    expect(killed).to_contain_text("so this attempt does not count")
+    expect(killed).to_contain_text("Requested: cpu 4, memory 10 GiB")
+    expect(killed).to_contain_text("Booked: cpu 1.1, memory 6.1 GiB")
+    expect(killed).not_to_contain_text("Used")
+    expect(again).to_contain_text("Requested and booked: cpu 4, memory 10 GiB")
+    expect(again).to_contain_text("Used: cpu 1, memory 8 GiB")
 
 
 def test_each_attempt_looks_like_what_it_is(page, troubled):

@@ -14,6 +14,21 @@ def independent(count, runtime=10):
     return [{"id": f"t{i}", "runtime": runtime} for i in range(count)]
 
 
+def sized_and_killed(pool):
+    """Run three tasks to size their type, and then one that outgrows its size and runs again."""
+    gib = 2**30
+    task = {"type": "align", "runtime": 10, "resources": {"cpu": 4, "memory": "10Gi"}}
+    pool.configure(sizing=True, retry_delay=None)
+    pool.machine("m", speed=1, capacity={"cpu": 4, "memory": "10Gi"})
+    pool.submit("w", [link | task for link in chain(1, 1, 1, 1)])
+    usual = {"type": "finished", "used": {"cpu": 1, "memory": 5 * gib}}
+    killed = {"type": "failed", "cause": "out_of_memory"}
+    large = {"type": "finished", "used": {"cpu": 1, "memory": 8 * gib}}
+    for turn, report in enumerate([usual, usual, usual, killed, large], 1):
+        (made,) = pool.assign()
+        pool.ask(at=10 * turn, events=[{"assignment": made["id"], **report}], limit=0)
+
+
 def events(kind, *assignments):
     return [{"type": kind, "assignment": assignment["id"]} for assignment in assignments]
 

@@ -28,7 +28,7 @@ class TaskType(Struct, frozen=True):
     requested: dict[str, float]
     used: Annotated[
         dict[str, float],
-        Meta(description="The 90th percentile of recent mean cores, and the largest recent peak."),
+        Meta(description="The median of recent runs' cores, and the largest recent peak."),
     ]
     size: Annotated[
         dict[str, float],

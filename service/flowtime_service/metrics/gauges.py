@@ -32,6 +32,8 @@ POOL_GAUGES = {
     "resource_occupied": ("What others use of it.", "resource"),
     "resource_demand": ("What ready tasks need, unless they are paused.", "resource"),
     "cost": ("Of the attempts ended since the pool was made.",),
+    "cpu_core_seconds": ("Of the attempts that have reported their cores.", "amount"),
+    "memory_byte_seconds": ("Of the attempts that have reported their memory.", "amount"),
     "workflows_running": ("Running workflows.",),
     "oldest_workflow_age_seconds": ("The oldest running one's age.",),
     "active_model": ("1 for the model that places the tasks.", "version"),
@@ -52,6 +54,7 @@ def measure(pool: Pool, active_model: str | None) -> Values:
     capacity, held, occupied = _resource_use(up)
     shares = (held[name] / amount for name, amount in capacity.items() if amount)
     oldest = min((one.submitted_at for one in pool.workflows.values()), default=now)
+    tally = pool.uses.total()
     return {
         "tasks": {str(state): count for state, count in pool.task_counts.items()},
         "machines": {state: states[state] for state in get_args(MachineState)},
@@ -64,6 +67,16 @@ def measure(pool: Pool, active_model: str | None) -> Values:
         "resource_occupied": occupied,
         "resource_demand": _demand(pool, capacity),
         "cost": pool.totals.cost,
+        "cpu_core_seconds": {
+            "requested": tally.requested_core_seconds,
+            "booked": tally.booked_core_seconds,
+            "used": tally.used_core_seconds,
+        },
+        "memory_byte_seconds": {
+            "requested": tally.requested_byte_seconds,
+            "booked": tally.booked_byte_seconds,
+            "used": tally.used_byte_seconds,
+        },
         "workflows_running": len(pool.workflows),
         "oldest_workflow_age_seconds": now - oldest,
         "active_model": {active_model: 1} if active_model else {},

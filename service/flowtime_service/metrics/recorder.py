@@ -70,6 +70,7 @@ class PoolFamilies:
         self.assignments = counter("assignments", "Tasks given a machine.", "policy", "model")
         self.fallbacks = counter("fallbacks", "Assignments that a rule made for the actor.")
         self.timeouts = counter("timeouts", "Attempts revoked by `task_timeout`.")
+        self.kills = counter("sizing_kills", "Attempts that outgrew the memory of their size.")
         self.submitted = counter("workflows_submitted", "New workflows.")
         self.ended = counter("workflows_ended", "Ended workflows.", "state")
         self.attempts = counter("assignments_ended", "Ended attempts at tasks.", "state")
@@ -93,6 +94,7 @@ class PoolSeries:
         self._timeouts = families.timeouts.labels(pool)
         self._lapses = families.lapses.labels(pool)
         self._groups = GroupCounters(families.by_group, pool)
+        self._kills = families.kills.labels(pool)
         self._submitted = families.submitted.labels(pool)
         self._flowtime = families.flowtime.labels(pool)
         self._lower_bound = families.lower_bound.labels(pool)
@@ -118,6 +120,10 @@ class PoolSeries:
                 self._attempts[event.state].inc()
                 if type(event) is events.Closed and event.reason == "timeout":
                     self._timeouts.inc()
+                if type(event) is events.Closed and event.cause == "out_of_memory":
+                    killed = transaction.find_assignment(event.assignment)
+                    if killed and killed.outgrew_size:
+                        self._kills.inc()
             elif type(event) is events.Submitted:
                 self._submitted.inc()
             elif type(event) is events.Lapsed and event.workflow is not None:

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.attempt import NOOP, OBSERVED, Assignment
 
 Look = Literal["queued", "running", "overdue", "finished", "failed", "lost", "cancelled", "revoked"]
@@ -48,6 +49,14 @@ class Attempt(Struct):
     share: float = 1.0  # the most that it holds of its machine's slots or of any resource
 
 
+class AttemptInFull(Attempt):
+    """An attempt of the task that the user chose. The timeline's many bars go without these."""
+
+    booked: dict[str, float] = {}
+    requested: dict[str, float] = {}  # empty if it was booked just that
+    used: dict[str, float] = {}
+
+
 def is_overdue(attempt: Assignment, now: float) -> bool:
     if attempt.started_at is None or attempt.state not in ("assigned", "running"):
         return False
@@ -67,6 +76,17 @@ def attempt_view(one: Assignment, now: float) -> Attempt:
         look, why = "running", ""
     if one.policy == NOOP:
         why = "it needed no machine"
+    if one.outgrew_size:
+        why += "; it was booked less than it requested, so this attempt does not count"
     if one.policy == OBSERVED and not why:
         why = "the orchestrator placed it"
     return Attempt(one.workflow, one.task, one.machine, look, why, start, end)
+
+
+def full_view(one: Assignment, now: float) -> AttemptInFull:
+    return AttemptInFull(
+        **structs.asdict(attempt_view(one, now)),
+        booked=write_amounts(one.resources),
+        requested=write_amounts(one.requested or ()),
+        used=one.used.to_spec() if one.used else {},
+    )

@@ -11,7 +11,7 @@ from flowtime_core.state.conditions import why_omitted
 from flowtime_core.state.pool import Pool
 from flowtime_service.store.archive import time_of
 from flowtime_service.views import task_view
-from flowtime_service.web.attempts import Attempt, attempt_view, is_overdue
+from flowtime_service.web.attempts import AttemptInFull, attempt_view, full_view, is_overdue
 from flowtime_service.web.folding import fold
 from flowtime_service.web.listing import Offset, Page, matching, page_of, shown_as
 from flowtime_service.web.workflows import (
@@ -57,7 +57,7 @@ class TaskRow(Struct):
 class Chosen(Struct):
     row: TaskRow
     facts: Struct
-    attempts: list[Attempt]
+    attempts: list[AttemptInFull]
 
 
 class Detail(Struct):
@@ -97,7 +97,7 @@ def detail_of(
 
     chosen = None
     if (task := workflow.places.get(query.task)) is not None:
-        attempts = [attempt_view(one, now) for one in workflow.attempts.get(task, ())]
+        attempts = [full_view(one, now) for one in workflow.attempts.get(task, ())]
         facts = task_view(pool, workflow, task)
         chosen = Chosen(_row(pool, workflow, task, states[task]), facts, attempts)
     graph = (folding.by, nodes, folding.edges)

@@ -2,7 +2,7 @@
 
 import { address, chosen, toMachine, toWorkflow } from "./address.js";
 import { html, svg } from "./dom.js";
-import { ago, count, duration, sentence } from "./format.js";
+import { ago, amount, count, duration, sentence } from "./format.js";
 
 const NAMES = { "": "All", aside: "Set aside" };
 
@@ -100,6 +100,15 @@ export function timesOf({ look, start, end }, now) {
   return `ran for ${duration(end - start)}, until ${ago(end, now)}`;
 }
 
+function amountsOf({ requested, booked, used }) {
+  const named = pairs(requested)
+    ? { requested, booked, used }
+    : { "requested and booked": booked, used };
+  return Object.entries(named)
+    .filter(([, values]) => pairs(values))
+    .map(([name, values]) => html("span", "muted", `${sentence(name)}: ${pairs(values, amount)}`));
+}
+
 /** `subject` says what tells this attempt from the others in its list. */
 export const attemptItem = (attempt, now, ...subject) =>
   html(
@@ -112,6 +121,7 @@ export const attemptItem = (attempt, now, ...subject) =>
       "muted",
       sentence([attempt.why, timesOf(attempt, now)].filter(Boolean).join("; ")),
     ),
+    amountsOf(attempt),
   );
 
 export const facts = (entries) =>
