@@ -97,6 +97,15 @@ def test_another_groups_workflow_is_out_of_reach(teams, has_ended):
     assert sales.report("finished", own, {"id": "unheard-of"}) == ["applied", "unknown"]
 
 
+def test_one_groups_call_uses_up_no_revocation_of_another(teams):
+    research, sales = teams.pool("research"), teams.pool("sales")
+    theirs, own = start(research, "theirs"), start(sales, "own")
+    teams.main.machine("m", state="down")
+    for pool, lost in ((sales, own), (research, theirs)):
+        revoked = pool.ask(workflow=lost["workflow"])["revoked"]
+        assert [one["assignment"] for one in revoked] == [lost["id"]]
+
+
 def test_a_task_that_outlives_its_workflow_still_belongs_to_its_group(teams):
     research, sales = teams.pool("research"), teams.pool("sales")
     running = start(research, "w")
