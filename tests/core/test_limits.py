@@ -6,11 +6,12 @@ from msgspec.structs import replace
 from flowtime_core.commands.policy import Plan
 from flowtime_core.commands.reports import Report
 from flowtime_core.errors import ConflictError, InvalidInputError, InvariantError
+from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state.events import Assigned
-from flowtime_core.state.waiting import why_waiting
+from flowtime_core.state.waiting import demand, why_waiting
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
 from flowtime_planner.policy import RULES
@@ -53,7 +54,9 @@ def test_max_running_bounds_a_workflow_and_nobody_else(driver):
 
 def test_a_waiting_task_names_the_holders(driver):
     driver.submit(independent(3, holds={"seats": 2}))
-    assert len(driver.assign()) == 2
+    assert len(driver.assign(limit=1)) == 1
+    assert {reason for _, reason, _ in reasons(driver)} == {"limit"}
+    assert len(driver.assign()) == 1
     detail = "it needs 2 of 'seats', with 4 of 4 held by w/t0, w/t1"
     assert reasons(driver) == {("t2", "holds", detail)}
     driver.do("configure", {"limits": {"seats": 6}})
@@ -94,6 +97,24 @@ def test_a_stream_of_small_tasks_does_not_starve_a_large_one(way, large, needs_g
     trace += [Arrival(7.0 * n, independent(1, 6.5, requires=gpu)) for n in range(130)]
     result = simulate(trace, fleet, *way, settings={"limits": {"a": 3, "b": 3}})
     assert None not in result.flowtimes and result.flowtimes[0] < 100
+
+
+def test_demand_leaves_out_what_more_machines_would_not_start():
+    driver = Driver(limits={"seats": 4})
+    driver.do("put_machine", "m", 1, capacity=read_amounts("", {"cpu": 1}))
+    driver.submit(independent(50).with_options(max_running=3), "narrow")
+    driver.submit(independent(50, resources={"memory": 5}, holds={"seats": 2}), "licensed")
+    assert demand(driver.pool) == {"cpu": 3000, "memory": 10_000}
+    driver.assign()
+    assert demand(driver.pool) == {"cpu": 2000, "memory": 10_000}
+
+
+def test_callers_of_one_workflow_each_take_holds_in_the_pools_order(driver):
+    driver.submit(independent(2, holds={"seats": 3}), "low")
+    driver.submit(independent(2, holds={"seats": 3}).with_options(priority=1), "high")
+    assert driver.assign(workflow="low") == []
+    assert [reason for _, reason, _ in reasons(driver)] == ["holds"] * 2
+    assert len(driver.assign(workflow="high")) == 1
 
 
 def test_crossed_holds_do_not_deadlock(way):

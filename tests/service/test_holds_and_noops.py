@@ -39,6 +39,16 @@ def test_a_manual_clock_is_told_when_to_ask_again(pool):
         pool.get(path)
 
 
+def test_a_call_at_ask_again_at_gets_what_follows(pool):
+    pool.configure().machine("m", speed=1, slots=9)
+    for id in "abc":
+        pool.submit(id, WAIT_THEN_RUN)
+        if not (reply := pool.ask())["assignments"]:
+            time.sleep(max(0.0, reply["ask_again_at"] + 0.001 - time.time()))
+            reply = pool.ask()
+        assert [one["workflow"] for one in reply["assignments"]] == [id]
+
+
 def test_a_waiting_poll_is_woken(pool):
     pool.configure().machine("m", speed=1)
     pool.submit("w", WAIT_THEN_RUN)

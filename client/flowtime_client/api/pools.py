@@ -47,7 +47,7 @@ class PoolStatus(Struct, frozen=True):
     cost: Cost
     demand: Annotated[
         dict[str, float],
-        Meta(description="What ready tasks would be booked, unless they are paused."),
+        Meta(description="What ready tasks would be booked, unless paused or past a limit."),
     ]
     requested_demand: Annotated[
         dict[str, float], Meta(description="What those tasks ask for. `sizing` may book less.")

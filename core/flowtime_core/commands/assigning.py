@@ -120,6 +120,9 @@ def list_waiting(
             reason, detail = shared
         if limit_reached and could_start and reason == "busy":
             reason = "limit"
+        elif limit_reached and could_start and reason == "holds":
+            if not pool.holdings.lacking(profiles[task].holds, pool.settings.limits):
+                reason, detail = "limit", None
         elif scope.others and reason == "limit" and not limit_reached:
             reason = "busy"  # Under `queue`, it is behind a workflow of higher priority.
         listed.append((id, task_ids[task], reason, detail))

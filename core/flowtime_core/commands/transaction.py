@@ -16,7 +16,15 @@ caller rolls back, starting with the latest transaction:
 
 from math import inf
 
-from flowtime_core.commands import assigning, callers, machines, reports, settings, workflows
+from flowtime_core.commands import (
+    assigning,
+    callers,
+    endings,
+    machines,
+    reports,
+    settings,
+    workflows,
+)
 from flowtime_core.commands.context import Context
 from flowtime_core.commands.policy import Placement, Policy, Scope, Waiting
 from flowtime_core.state import events
@@ -44,6 +52,8 @@ class Transaction(Context):
 
     set_waiting = callers.set_waiting
     expire_leases = callers.expire_leases
+
+    finish_noops = endings.finish_noops
 
     receive = reports.receive
 

@@ -99,6 +99,10 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
         return any(task.has_conditions for task in self.tasks)
 
     @cached_property
+    def has_holds(self) -> bool:
+        return any(task.holds for task in self.tasks)
+
+    @cached_property
     def noops(self) -> list[int]:
         return [place for place, task in enumerate(self.tasks) if task.noop]
 

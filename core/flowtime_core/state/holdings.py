@@ -4,12 +4,13 @@ An assignment takes all of its holds at once, or none, so two tasks never wait f
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from heapq import nsmallest
+from math import inf
 
 from flowtime_core.errors import quoted
 from flowtime_core.records.attempt import Assignment, workflow_key_of
-from flowtime_core.records.task import Holds, Profile
+from flowtime_core.records.task import Holds, Profile, Task
 from flowtime_core.records.workflow import Workflow
 
 UNLISTED_LIMIT = 1
@@ -63,6 +64,24 @@ class Holdings:
                 return name
         return None
 
+    def surplus(self, workflows: Iterable[Workflow], limits: Mapping[str, int]) -> Iterator[Task]:
+        """Yield the ready tasks that the limits would keep waiting even with machines to spare."""
+        after = Holdings()
+        after.held = self.held.copy()
+        for workflow in workflows:
+            most = workflow.controls.max_running
+            if most is None and not (self.wanted and workflow.spec.has_holds):
+                continue
+            room = (most or inf) - self.open.get(workflow.key, 0)
+            for place, state in enumerate(workflow.states):
+                if state == "ready" and place not in workflow.paused:
+                    task = workflow.task(place)
+                    if room < 1 or after.lacking(task.holds, limits):
+                        yield task
+                    else:
+                        room -= 1
+                        after.held.update(dict(task.holds))
+
     def why_full(self, workflow: Workflow) -> str:
         count, most = self.open[workflow.key], workflow.controls.max_running
         return f"its workflow's max_running is {most:,}, and it has {count:,} assigned or running"
@@ -88,9 +107,9 @@ class Holdings:
         """Explain a task that a call passed over although its holds and a machine were free."""
         for name, amount in profile.holds:
             spare = limits.get(name, UNLISTED_LIMIT) - self.held[name] - amount
-            for other in self.wanted.get(name, ()):
-                if other != profile and not why_never(other.holds, limits):
-                    spare -= dict(other.holds)[name]
+            for other, count in self.wanted.get(name, {}).items():
+                if not why_never(other.holds, limits):
+                    spare -= dict(other.holds)[name] * (count - (other == profile))
                     if spare < 0:
                         return f"what is free of {quoted(name)} is kept for a task ahead of it"
         return None

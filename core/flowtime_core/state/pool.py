@@ -53,6 +53,7 @@ class Outlook(Struct):
     # Whether some machine could start such a task, with this booking.
     has_room: dict[tuple[Profile, Requests], bool] = {}
     lacks: dict[Holds, str | None] = {}  # who has what such a task lacks
+    surplus: Counter[tuple[str | None, Requests]] | None = None  # see `Holdings.surplus`
 
 
 class Pool:

@@ -11,6 +11,7 @@ from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import timers
 from flowtime_core.state.booking import is_sizing, least_booking, needs_its_request
 from flowtime_core.state.holdings import why_never
+from flowtime_core.state.machine import by_number
 from flowtime_core.state.pool import Pool
 
 WaitingReason = Literal[
@@ -171,20 +172,32 @@ def _has_room(pool: Pool, profile: Profile, booking: Requests) -> bool:
 
 
 def demand(pool: Pool, *, as_requested: bool = False) -> dict[str, int]:
-    """What the ready tasks that are not paused would be booked, in thousandths of each resource."""
-    needs = _sized_needs(pool) if is_sizing(pool) and not as_requested else pool.ready_needs
+    """What the ready tasks would be booked, in thousandths of each resource.
+
+    Tasks that are paused or past a limit are left out, since more machines would not start them.
+    """
+    if (surplus := pool.outlook.surplus) is None:
+        in_order = sorted(pool.workflows.values(), key=by_number)
+        tasks = pool.holdings.surplus(in_order, pool.settings.limits)
+        surplus = pool.outlook.surplus = Counter((task.type, task.resources) for task in tasks)
+    needs = pool.ready_needs - surplus
+    if is_sizing(pool) and not as_requested:
+        needs = _sized_needs(pool, needs)
     total: dict[str, float] = {}
     for (_, resources), count in needs.items():
         for name, amount in resources:
             total[name] = total.get(name, 0) + count * amount
-    if pool.fleet.largest("cpu") and (count := _ready_without_resources(pool)):
+    plain = sum(count for (_, resources), count in surplus.items() if not resources)
+    if pool.fleet.largest("cpu") and (count := _ready_without_resources(pool) - plain):
         total["cpu"] = total.get("cpu", 0) + count * ONE
     return {name: ceil(round(amount, 6)) for name, amount in sorted(total.items())}
 
 
-def _sized_needs(pool: Pool) -> Counter[tuple[str | None, Requests]]:
+def _sized_needs(
+    pool: Pool, requests: Counter[tuple[str | None, Requests]]
+) -> Counter[tuple[str | None, Requests]]:
     needs = Counter[tuple[str | None, Requests]]()
-    for (task_type, request), count in pool.ready_needs.items():
+    for (task_type, request), count in requests.items():
         needs[task_type, pool.uses.sized(task_type, request)] += count
     for key, place in pool.retries:
         workflow = pool.workflows_by_key[key]

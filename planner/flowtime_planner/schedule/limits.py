@@ -7,7 +7,7 @@ many or however much it needs. It then keeps its reservation while it waits for 
 
 from flowtime_planner.schedule import eligible
 from flowtime_planner.tables.compiler import compiled
-from flowtime_planner.tables.state import ProfileRow, State, TaskRow, WorkflowRow
+from flowtime_planner.tables.state import NONE, ProfileRow, State, TaskRow, WorkflowRow
 
 # A call looks this many tasks past those that would fill a workflow, for one that can start now.
 _LOOKAHEAD = 16
@@ -45,10 +45,30 @@ def admits(s: State, task: TaskRow) -> bool:
     for at in range(profile.holds, profile.holds + profile.hold_count):
         limit = s.limits[s.holds[at].limit]
         if limit.held + limit.reserved + s.holds[at].count > limit.total:
+            profile.blocked_in = s.call.serial
             reserve(s, profile)
             eligible.mark_unschedulable(s, profile)
             return False
     return True
+
+
+@compiled
+def mark_runs(s: State, workflow: WorkflowRow) -> None:
+    """Set each task's `run_end`, by which a call passes over a loop's tasks in one step."""
+    end, profile = 0, NONE
+    for position in range(workflow.task_count - 1, -1, -1):
+        task = s.tasks[workflow.first + s.tasks[workflow.first + position].by_position]
+        if task.profile != profile:
+            end, profile = position + 1, task.profile
+        task.run_end = end
+
+
+@compiled
+def next_position(s: State, task: TaskRow) -> int:
+    """Where the walk goes on in this task's workflow. Holds do not come free during a call."""
+    return (
+        task.run_end if s.profiles[task.profile].blocked_in == s.call.serial else task.position + 1
+    )
 
 
 @compiled

@@ -83,7 +83,7 @@ def next_task(s: State) -> int:
         goes_on = call.only_task == NONE and not (s.pool.by_arrival and call.only_workflow == NONE)
         is_planned = not is_absent(s, workflow)
         wants_more = goes_on and is_planned and (call.is_listing or not limits.is_full(s, workflow))
-        sibling = _first_ready(s, workflow, task.position + 1) if wants_more else NONE
+        sibling = _first_ready(s, workflow, limits.next_position(s, task)) if wants_more else NONE
         if sibling != NONE and s.pool.hold:  # the sibling has the same key, so it is still first
             top.row, top.following = sibling, NONE
         else:

@@ -86,6 +86,7 @@ class TaskRow(Row):
     kind_count: int
     open_parents: int  # parents yet to finish; only `play` keeps this
     is_skipped: bool  # it will not run, so `play` ends it as soon as its parents have ended
+    run_end: int  # the next position in its workflow's order whose task has another profile
     is_noop: bool  # `play` ends it `wait` seconds after its parents
     wait: float
     output_bytes: float
@@ -198,6 +199,7 @@ class ProfileRow(Row):
     special_needs: int  # a bit for each of their traits that is a need: see `Doubt`
     holds: int  # in `State.holds`
     hold_count: int
+    blocked_in: int  # the `CallRow.serial` of the last call in which their holds were not free
     reserved_in: int  # the `CallRow.serial` of the last call in which one reserved its holds
 
 

@@ -97,6 +97,8 @@ def admit(s: State, arrival: ArrivalRow) -> int:
         s.tasks[workflow.first + static.by_position].position = index
         links += task.child_count + task.parent_count + 2 * task.kind_count
         move(s, task, BLOCKED)
+    if workflow.has_holds:
+        limits.mark_runs(s, workflow)
     return row
 
 

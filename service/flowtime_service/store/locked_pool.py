@@ -52,6 +52,8 @@ class LockedPool:
         if self.pool.settings.clock == "manual":  # on a wall clock, `HeartbeatSweep` does it
             transaction.expire_silent()
             transaction.expire_leases()
+        else:  # A call at `ask_again_at` must not find the sweep still to come.
+            transaction.finish_noops()
         return transaction
 
     async def recall_workflow(self, workflow_id: str) -> None:
