@@ -7,9 +7,11 @@ Use above the request counts as the request, and no size is above it. The planne
 
 from functools import cached_property
 from math import ceil
+from operator import add
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from flowtime_core.limits import MAX_AMOUNT
 from flowtime_core.records.amounts import ONE, Requests
@@ -39,6 +41,7 @@ KILLED_AFTER = 0.5  # A simulated task with too little memory fails after this s
 # A type, with the cores and the bytes that its tasks request. Tasks with no type have the empty
 # name, and are counted but never sized.
 UseKey = tuple[str, float, float]
+_CoresAndBytes = tuple[float, float]
 
 
 class Size(NamedTuple):
@@ -69,15 +72,26 @@ class Tally(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc
         return (self.booked_byte_seconds - self.used_byte_seconds) / 3600
 
     def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(add, astuple(self), astuple(other)))
+
+    def after(
+        self, ended: Assignment, requested: _CoresAndBytes, booked: _CoresAndBytes, is_kill: bool
+    ) -> "Tally":
+        used, began = ended.used or _UNKNOWN, ended.started_at
+        cores, peak, seconds = used.cpu, used.memory, 0.0
+        if began is not None and ended.ended_at is not None and ended.ended_at > began:
+            seconds = ended.ended_at - began
+        cores, cpu_seconds = (0.0, 0.0) if cores is None else (cores, seconds)
+        peak, memory_seconds = (0.0, 0.0) if peak is None else (peak, seconds)
         return Tally(
-            self.runs + other.runs,
-            self.kills + other.kills,
-            self.requested_core_seconds + other.requested_core_seconds,
-            self.booked_core_seconds + other.booked_core_seconds,
-            self.used_core_seconds + other.used_core_seconds,
-            self.requested_byte_seconds + other.requested_byte_seconds,
-            self.booked_byte_seconds + other.booked_byte_seconds,
-            self.used_byte_seconds + other.used_byte_seconds,
+            self.runs + (ended.state == "finished"),
+            self.kills + is_kill,
+            self.requested_core_seconds + cpu_seconds * requested[0],
+            self.booked_core_seconds + cpu_seconds * booked[0],
+            self.used_core_seconds + cpu_seconds * (cores if cores < booked[0] else booked[0]),
+            self.requested_byte_seconds + memory_seconds * requested[1],
+            self.booked_byte_seconds + memory_seconds * booked[1],
+            self.used_byte_seconds + memory_seconds * (peak if peak < booked[1] else booked[1]),
         )
 
 
@@ -117,7 +131,7 @@ class UseRecord(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_
             memory = (ceil(MEMORY_MARGIN * (self.peak or 0.0) / MIB) + SPARE_MIB) * MIB * ONE
         return Size(cpu, memory)
 
-    def after(self, ended: Assignment, requested: tuple[float, float]) -> "UseRecord":
+    def after(self, ended: Assignment, requested: _CoresAndBytes) -> "UseRecord":
         """Take an attempt that finished or failed, which requested these cores and bytes."""
         booked = requested if ended.requested is None else cores_and_bytes(ended.resources)
         used, is_finished = ended.used or _UNKNOWN, ended.state == "finished"
@@ -130,8 +144,9 @@ class UseRecord(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_
             if is_finished or (peaks and peak > max(peaks)):
                 peaks = _with(peaks, peak)
             was_killed &= not (is_finished and booked[1] == requested[1])
-        tally = self.tally + _tally_of(ended, used, requested, booked)
-        return UseRecord(cores, peaks, held, was_killed or ended.outgrew_size, tally)
+        is_kill = not is_finished and ended.outgrew_size
+        tally = self.tally.after(ended, requested, booked, is_kill)
+        return UseRecord(cores, peaks, held, was_killed or is_kill, tally)
 
     def _cores_after(
         self, used: float, booked: float, requested: float
@@ -203,23 +218,3 @@ def was_held(attempt: Assignment) -> bool:
 
 def _with(latest: tuple[float, ...], amount: float) -> tuple[float, ...]:
     return latest[1 - REPORTS_KEPT :] + (amount,)  # noqa: RUF005  (twice as fast as unpacking)
-
-
-def _tally_of(
-    ended: Assignment, used: Use, requested: tuple[float, float], booked: tuple[float, float]
-) -> Tally:
-    seconds = 0.0
-    if ended.started_at is not None and ended.ended_at is not None:
-        seconds = max(0.0, ended.ended_at - ended.started_at)
-    cpu_seconds = 0.0 if used.cpu is None else seconds
-    memory_seconds = 0.0 if used.memory is None else seconds
-    return Tally(
-        int(ended.state == "finished"),
-        int(ended.outgrew_size),
-        cpu_seconds * requested[0],
-        cpu_seconds * booked[0],
-        cpu_seconds * min(used.cpu or 0.0, booked[0]),
-        memory_seconds * requested[1],
-        memory_seconds * booked[1],
-        memory_seconds * min(used.memory or 0.0, booked[1]),
-    )

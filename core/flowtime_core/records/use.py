@@ -39,5 +39,10 @@ def read_use(owner: str, given: Mapping[str, float] | None) -> Use | None:
 
 def cores_and_bytes(resources: Requests) -> tuple[float, float]:
     """Give the cpu and the memory among these resources, with 0 for one that is not named."""
-    named = dict(resources)
-    return named.get("cpu", 0) / ONE, named.get("memory", 0) / ONE
+    cores = memory = 0.0
+    for name, thousandths in resources:
+        if name == "cpu":
+            cores = thousandths / ONE
+        elif name == "memory":
+            memory = thousandths / ONE
+    return cores, memory
