@@ -1,6 +1,7 @@
 """`flowtime status`, `machines`, `drain` and `clear`."""
 
 from collections import Counter
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -8,20 +9,26 @@ import typer
 
 from flowtime_cli.options import AsJson, Connection, with_connection
 from flowtime_cli.printing import amount, counts, duration, money, show_json, show_rows, show_table
+from flowtime_cli.workflows import FORECAST_FIELDS, time_left
 
 if TYPE_CHECKING:
     from flowtime_client.api.machines import MachineStatus
 
+_FORECASTS_SHOWN = 5
+
 
 @with_connection
 def status(connection: Connection, as_json: AsJson = False) -> None:
-    """Show a pool's machines, work and mean flowtime."""
+    """Show a pool's machines, work and mean flowtime, and when its oldest workflows will end."""
     with connection as pool:
         now, fleet = pool.status(), list(pool.machines())
+        oldest = list(islice(pool.workflows(state="running"), _FORECASTS_SHOWN))
     states = Counter(machine.state for machine in fleet)
     health = Counter(machine.health.state for machine in fleet)
     if as_json:
-        show_json(msgspec.to_builtins(now) | {"machine_states": states, "machine_healths": health})
+        ends = [{name: getattr(one, name) for name in ("id", *FORECAST_FIELDS)} for one in oldest]
+        more = {"machine_states": states, "machine_healths": health, "forecasts": ends}
+        show_json(msgspec.to_builtins(now) | more)
         return
     del health["healthy"]
     rows = {
@@ -39,7 +46,9 @@ def status(connection: Connection, as_json: AsJson = False) -> None:
         "Lower bound": now.lower_bound is not None and duration(now.lower_bound),
         "Cost": now.cost and money(now.cost),
     }
-    show_rows([(name, str(value)) for name, value in rows.items() if value])
+    lines = [(name, str(value)) for name, value in rows.items() if value]
+    lines += [("Ends", f"{w.id} in {left}") for w in oldest if (left := time_left(w, now.now))]
+    show_rows(lines)
 
 
 @with_connection

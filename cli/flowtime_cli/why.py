@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from flowtime_cli.options import AsJson, Connection, with_connection
 from flowtime_cli.printing import counted, duration, say, show_json, show_table
-from flowtime_cli.workflows import WorkflowId
+from flowtime_cli.workflows import FORECAST_FIELDS, WorkflowId, time_left
 
 if TYPE_CHECKING:
     from flowtime_client.api.assignments import Assignment
@@ -51,7 +51,7 @@ def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None
         t.id: t.last_failure for t in workflow.tasks if t.state not in _DONE and t.last_failure
     }
     if as_json:
-        own = ("id", "state", "open", "flowtime", "expected_finish", "submitted_by", "ended_by")
+        own = ("id", "state", "open", "flowtime", *FORECAST_FIELDS, "submitted_by", "ended_by")
         reasons = [{"reason": r, "detail": detail, "tasks": ids} for (r, detail), ids in causes]
         show_json(
             {name: getattr(workflow, name) for name in own}
@@ -96,8 +96,10 @@ def _headline(workflow: "WorkflowStatus", done: int, now: float) -> str:
         parts.append(f"It was cancelled by {workflow.ended_by}")
     if workflow.flowtime is not None:
         parts.append(f"It took {duration(workflow.flowtime)}")
-    if workflow.expected_finish is not None:
-        parts.append(f"It is expected to end in {duration(workflow.expected_finish - now)}")
+    if left := time_left(workflow, now):
+        parts.append(f"It is expected to end in {left}")
+    if workflow.guessed_runtimes:
+        parts.append(f"No runtime is known yet for {counted(workflow.guessed_runtimes, 'task')}")
     if workflow.open and workflow.state == "running":
         parts.append("It is open, so it does not end until the orchestrator closes it")
     return ". ".join(parts) + "."

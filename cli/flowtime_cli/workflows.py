@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from flowtime_client import Pool
     from flowtime_client.api.workflows import SubmitReply, WorkflowStatus, WorkflowSummary
 
+FORECAST_FIELDS = ("expected_finish", "latest_finish", "guessed_runtimes")
+
 WorkflowId = Annotated[str, typer.Argument(metavar="WORKFLOW", help="A workflow's id.")]
 Watch = Annotated[
     bool, typer.Option("--watch", help="Wait for its end, and fail unless it finishes.")
@@ -239,30 +241,44 @@ def _watch(pool: "Pool", id: str, seconds: float) -> "WorkflowStatus":
         asked_at = time.monotonic()
         try:
             workflow = pool.workflow(id)
+            progress = _progress(workflow)
+            left = time_left(workflow, pool.status().now) if progress != said else None
         except UnavailableError:
             if time.monotonic() >= min(deadline, heard_at + _LONGEST_OUTAGE):
                 raise
             continue
         heard_at = time.monotonic()
-        states = Counter(task.reason or task.state for task in workflow.tasks)
-        states["ready"] += states.pop("limit", 0)
-        if (progress := counts(dict(sorted(states.items())))) != said:
-            say(f"Tasks: {(said := progress)}", err=True)
+        if progress != said:
+            say(f"Tasks: {(said := progress)}" + (f"; ends in {left}" if left else ""), err=True)
         if workflow.state != "running" or heard_at >= deadline:
             return workflow
         # A large workflow is asked for less often, so that watching it loads the service little.
         time.sleep(min(_POLL_SECONDS + 10 * min(heard_at - asked_at, 6), deadline - heard_at))
 
 
+def _progress(workflow: "WorkflowStatus") -> str:
+    states = Counter(task.reason or task.state for task in workflow.tasks)
+    states["ready"] += states.pop("limit", 0)
+    return counts(dict(sorted(states.items())))
+
+
+def time_left(workflow: "WorkflowSummary", now: float) -> str | None:
+    """Give the range from the expected end to the latest, and say if it rests on guesses."""
+    if workflow.expected_finish is None:
+        return None
+    ends = (workflow.expected_finish, workflow.latest_finish or workflow.expected_finish)
+    span = " to ".join(dict.fromkeys(duration(end - now) for end in ends))
+    return f"{span} (a guess)" if workflow.guessed_runtimes else span
+
+
 def _row(workflow: "WorkflowSummary", now: float) -> dict[str, str | None]:
-    ends = workflow.expected_finish
     return {
         "WORKFLOW": workflow.id,
         "STATE": "open" if workflow.open and workflow.state == "running" else workflow.state,
         "TASKS": f"{workflow.task_count:,}",
         "AGE": duration(now - workflow.submitted_at),
         "FLOWTIME": None if workflow.flowtime is None else duration(workflow.flowtime),
-        "ENDS IN": None if ends is None else duration(ends - now),
+        "ENDS IN": time_left(workflow, now),
         "PRIORITY": str(workflow.priority) if workflow.priority else None,
         "GROUP": workflow.group,
         "SUBMITTED BY": workflow.submitted_by,

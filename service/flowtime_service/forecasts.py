@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 from flowtime_core.state.pool import Pool
@@ -18,7 +18,9 @@ from flowtime_service.store.pools import Store
 
 if TYPE_CHECKING:
     from flowtime_planner.policy import Planner
-    from flowtime_planner.simulate.forecast import Forecast
+    from flowtime_planner.simulate.forecast import Finish, Forecast
+
+Ends = Mapping[int, "Finish"]  # by the workflows' numbers
 
 MAX_TASKS = 200_000  # a pool with more in its running workflows has no forecast
 
@@ -33,8 +35,19 @@ class _Latest:
     position: Position | None = None
     at: float = 0.0
     made: float = -inf  # on the monotonic clock
-    ends: Mapping[int, float] = field(default_factory=dict)
+    ends: Ends = field(default_factory=dict)
     playing: asyncio.Task[None] | None = None
+
+
+def shown_fields(pool: Pool, finish: "Finish | None") -> dict[str, Any]:
+    """Give a forecast as replies show it. It may be old, so times that have passed become now."""
+    if finish is None:
+        return {"expected_finish": None}
+    return {
+        "expected_finish": max(finish.expected, time_of(pool)),
+        "latest_finish": max(finish.latest, time_of(pool)),
+        "guessed_runtimes": finish.guessed,
+    }
 
 
 class Forecasts:
@@ -48,8 +61,8 @@ class Forecasts:
 
     async def ends(
         self, pool: str, if_running: str | None = None, age_per_task: float = 0.0
-    ) -> Mapping[int, float]:
-        """Map workflows' numbers to expected finishes, unless `if_running` names an ended one.
+    ) -> Ends:
+        """Forecast the running workflows, unless `if_running` names an ended one.
 
         A forecast is reused while it is under `age_per_task` seconds old for each task in the pool.
         """
@@ -94,7 +107,7 @@ class Forecasts:
         try:
             async with self._one_at_a_time:
                 began = time.monotonic()
-                ends = await asyncio.to_thread(forecast.ends)
+                ends = await asyncio.to_thread(forecast.finishes)
                 self._charge(began)
             latest.ends = {numbers[id]: end for id, end in ends.items()}
         finally:

@@ -1,6 +1,6 @@
 """The core's records as the API shows them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
@@ -15,6 +15,7 @@ from flowtime_core.state.conditions import why_omitted
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import demand, why_blocked, why_waiting
+from flowtime_service.forecasts import Ends, shown_fields
 from flowtime_service.store.archive import Summary, time_of
 
 
@@ -95,10 +96,7 @@ def result_view(receipt: Receipt) -> assignments.Result:
     return assignments.Result(receipt.assignment, receipt.outcome, receipt.detail or None)
 
 
-def summary_view(
-    pool: Pool, summary: Summary, ends: Mapping[int, float]
-) -> workflows.WorkflowSummary:
-    """`ends` maps each workflow's number to its expected finish."""
+def summary_view(pool: Pool, summary: Summary, ends: Ends) -> workflows.WorkflowSummary:
     live = pool.workflows.get(summary.id) if summary.state == "running" else None
     end = ends.get(summary.number) if live else None
     fields = structs.asdict(summary)
@@ -108,7 +106,7 @@ def summary_view(
     return workflows.WorkflowSummary(
         **fields,
         open=live is not None and live.is_open,
-        expected_finish=None if end is None else max(end, time_of(pool)),
+        **shown_fields(pool, end),
     )
 
 

@@ -42,7 +42,8 @@ def stored_part(reply):
         return [stored_part(item) for item in reply]
     if not isinstance(reply, dict):
         return reply
-    fresh = {"reason", "detail"} | ({"expected_finish"} if "submitted_at" in reply else set())
+    forecast = {"expected_finish", "latest_finish", "guessed_runtimes"}
+    fresh = {"reason", "detail"} | (forecast if "submitted_at" in reply else set())
     return {name: stored_part(value) for name, value in reply.items() if name not in fresh}
 
 

@@ -184,8 +184,15 @@ class WorkflowSummary(Controls, frozen=True, kw_only=True):
     type: WorkflowType | None
     open: Open
     expected_finish: Annotated[
-        float | None, Meta(description="Of a running one's known tasks, if nothing more arrives.")
+        float | None,
+        Meta(description="The median end of a running one's known tasks, if nothing more arrives."),
     ]
+    latest_finish: Annotated[
+        float | None, Meta(description="The 90th percentile of the same forecast.")
+    ] = None
+    guessed_runtimes: Annotated[
+        int, Meta(description="How many tasks that forecast plays with no runtime of their type.")
+    ] = 0
     submitted_by: Annotated[str | None, Meta(description="The name of its submitter's token.")] = (
         None
     )

@@ -14,4 +14,5 @@ tomorrow. So every conclusion here follows the same three rules.
 
 `runtimes`, `sizes`, `speed` and `health` hold the records and the reasoning, and know nothing of
 the pool. `updates` applies them as attempts begin and end. The planner's `trials` acts on them.
+`ancestors` and `trend` estimate a task from what the tasks before it took.
 """

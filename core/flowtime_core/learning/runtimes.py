@@ -1,9 +1,11 @@
 """How long each type of task takes, and by how much its given runtimes are wrong.
 
-A task with no runtime is given its type's recent mean. A given runtime stays exactly as it is until
+A task with no runtime is estimated from its ancestors' signal, if that has predicted its type's
+runs, and is otherwise given its type's recent mean. A given runtime stays exactly as it is until
 several runs of its type in a row are clearly off, and again from the first run that agrees with it.
 """
 
+from functools import lru_cache
 from math import ceil
 from statistics import fmean, median_low
 
@@ -18,6 +20,7 @@ from flowtime_core.learning.evidence import (
     followed,
     is_off,
 )
+from flowtime_core.learning.trend import History
 from flowtime_core.records.attempt import RuntimeSource
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.workflow_spec import WorkflowSpec
@@ -33,6 +36,8 @@ RUNS_KEPT = 24
 _RUNS_FOR_A_KIND = 3
 _MACHINES_COMPARED = 16
 _OUTLIER = 10.0
+_SLOPE_MEMORY = 0.998
+_SLOPE_RIDGE = 1.0
 
 Runs = tuple[float, ...]  # the latest, in seconds at speed 1
 
@@ -52,17 +57,25 @@ class TypeRecord(Struct, frozen=True, gc=False, array_like=True, forbid_unknown_
     by_machine: tuple[LastRun, ...] = ()  # kept only while some machine's runs are off
     factor: float = 1.0  # by which given runtimes are corrected
     compare_with: str | None = None  # the type's next task should run on any machine but this one
+    history: History = History()
+    misses: tuple[float, ...] = ()  # of the latest runs to given estimates, unless all were on time
+
+    def after_miss(self, ratio: float) -> "TypeRecord":
+        misses = _with(self.misses, ratio)
+        return replace(self, misses=() if misses.count(1.0) == len(misses) else misses)
 
     def after_given_run(self, ratio: float) -> "TypeRecord":
         """Take a run that lasted `ratio` times its given runtime."""
         if contradicts(ratio, self.factor) or (self.factor == 1 and not is_off(ratio)):
-            return replace(self, ratios=(), factor=1.0)
+            misses = self.misses if self.factor == 1 else ()
+            return replace(self, ratios=(), factor=1.0, misses=misses)
         ratios = (*self.ratios, ratio)[-RUNS_NEEDED:]
         is_clear = len(ratios) == RUNS_NEEDED and (
             min(ratios) > CLEARLY_OFF or max(ratios) < 1 / CLEARLY_OFF
         )
         factor = followed(self.factor, ratios) if is_clear or self.factor != 1 else 1.0
-        return replace(self, ratios=ratios, factor=factor)
+        misses = self.misses if (factor == 1) == (self.factor == 1) else ()
+        return replace(self, ratios=ratios, factor=factor, misses=misses)
 
     def after_run_on(self, run: LastRun, is_odd: bool) -> "TypeRecord":
         """`is_odd` says that the run was off at its machine's declared speed."""
@@ -89,16 +102,25 @@ class RuntimeBook(Stored):
     types: dict[str, TypeRecord] = {}
     error: float = 0.0  # a fading mean of how far runs were from their estimates, from 0 to 1
     workflow_work: dict[str, Runs] = {}  # by the workflows' type
+    signal_sums: tuple[float, float] = (0.0, 0.0)  # fading: of signal squared, and times surprise
+
+    @property
+    def tail_slope(self) -> float:
+        """How far a surprise follows its signal over all types, and so how far a tail should."""
+        squares, products = self.signal_sums
+        return min(max(products / (squares + _SLOPE_RIDGE), 0.0), 1.0)
 
     def of(self, task_type: str | None) -> TypeRecord:
         return _UNSEEN if task_type is None else self.types.get(task_type, _UNSEEN)
 
     def estimate(
-        self, task_type: str | None, given: float | None = None
+        self, task_type: str | None, given: float | None = None, signal: float | None = None
     ) -> tuple[float, RuntimeSource]:
         record = _UNSEEN if task_type is None else self.types.get(task_type, _UNSEEN)
         if given is not None:
             return (given, "given") if record.factor == 1 else (given * record.factor, "corrected")
+        if signal is not None and record.history.trend.slope:
+            return record.history.trend.estimate(signal), "ancestors"
         if record.runs:
             return typical(record.runs), "type_mean"
         return (typical(self.runs), "pool_mean") if self.runs else (DEFAULT_RUNTIME, "default")
@@ -121,7 +143,14 @@ class RuntimeBook(Stored):
         runs = self.workflow_work.get(workflow_type or "")
         return typical(runs) if runs else 0.0
 
-    def learn_run(self, task_type: str | None, kind: str | None, run: float, undo: Journal) -> None:
+    def learn_run(
+        self,
+        task_type: str | None,
+        kind: str | None,
+        run: float,
+        undo: Journal,
+        history: History | None = None,
+    ) -> None:
         undo.set(self, "runs", _with(self.runs, run))
         if task_type is None:
             return
@@ -134,7 +163,14 @@ class RuntimeBook(Stored):
             by_kind = by_kind | {kind: _with(by_kind.get(kind, ()), run)}
             if len(by_kind) > MAX_KINDS_LEARNT:
                 del by_kind[min(old.by_kind, key=lambda name: (len(by_kind[name]), name))]
-        undo.put(self.types, task_type, replace(old, runs=_with(old.runs, run), by_kind=by_kind))
+        runs = _with(old.runs, run)
+        new = replace(old, runs=runs, by_kind=by_kind, history=history or old.history)
+        undo.put(self.types, task_type, new)
+
+    def learn_tail_slope(self, signal: float, surprise: float, undo: Journal) -> None:
+        squares, products = self.signal_sums
+        sums = _SLOPE_MEMORY * squares + signal**2, _SLOPE_MEMORY * products + signal * surprise
+        undo.set(self, "signal_sums", sums)
 
     def learn_error(self, estimate: float, run: float, undo: Journal) -> None:
         if longer := max(estimate, run):
@@ -148,6 +184,7 @@ class RuntimeBook(Stored):
         undo.put(known, workflow_type, _with(known.get(workflow_type, ()), work))
 
 
+@lru_cache(maxsize=256)  # The core and the planner each ask several times between two runs.
 def typical(runs: Runs) -> float:
     """The mean, without the few runs that are many times longer than all the rest."""
     ordered = sorted(runs)

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from flowtime_core.learning import ancestors
 from flowtime_core.learning.evidence import LIFETIME, is_off
 from flowtime_core.learning.health import Failure, Health, Trait, Verdict, traits_of
 from flowtime_core.learning.runtimes import NO_TYPE, LastRun, TypeRecord
@@ -52,7 +53,12 @@ def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Jo
         return
     task_type = workflow.spec.types[done.index]
     undo.now_and_on_undo(pool.touch_type, task_type)
-    pool.runtimes.learn_run(task_type, machine.spec.kind, run, undo)
+    history = None
+    if task_type is not None and workflow.may_lack_runtimes:
+        before = pool.runtimes.of(task_type).history
+        history = before.after_run(workflow.signals.get(done.index), run)
+        ancestors.pass_on(pool, workflow, done.index, before.trend.surprise(run), undo)
+    pool.runtimes.learn_run(task_type, machine.spec.kind, run, undo, history)
     # A task that was held to its cores says nothing of its estimate or of its machine's speed.
     if done.kind_run is None and not is_instant and not was_held(done):
         pool.runtimes.learn_error(done.runtime, run, undo)
@@ -110,13 +116,16 @@ def _compare_with_estimate(
     """Weigh a run against its type's given runtimes, and against its machine's speed."""
     machine, spec = pool.machines[done.machine], workflow.spec
     task_type, given = spec.types[done.index] or NO_TYPE, spec.nominal_runtimes[done.index]
-    estimate = done.runtime if done.runtime_source == "type_mean" else given
+    estimate = done.runtime if done.runtime_source in ("type_mean", "ancestors") else given
     if not estimate:
         return
     ratio = _ratio(took, estimate / machine.spec.speed)
     if given is None:
         ratio = max(ratio, 1.0)  # slow runs raise the mean, and make the others look fast
     record, speed = pool.runtimes.of(task_type), machine.speed_record
+    if given is not None and (ratio != 1 or record.misses):
+        record = record.after_miss(_ratio(took, done.runtime / done.speed))
+        undo.put(pool.runtimes.types, task_type, record)
     if not (is_off(ratio) or record.by_machine or record.ratios or speed.runs):
         return  # the usual case: the run was on time, and nothing is in doubt
     if ratio == 1 and _ratio(took, estimate / machine.speed) == 1 and speed.slowness != 1:

@@ -21,7 +21,7 @@ from flowtime_core.records.stored import Stored
 from flowtime_core.records.task import Holds
 from flowtime_core.records.use import Use, cores_and_bytes
 
-RuntimeSource = Literal["given", "type_mean", "pool_mean", "default", "corrected"]
+RuntimeSource = Literal["given", "type_mean", "pool_mean", "default", "corrected", "ancestors"]
 AssignmentState = Literal[
     "assigned",
     "running",

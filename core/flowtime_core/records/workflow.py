@@ -73,6 +73,10 @@ class Workflow(Stored, dict=True):
         """Its priority, deadline and so on, as they are now."""
         return self.adjusted or self.submitted.controls
 
+    signals: dict[int, float] = {}  # what each task passes on to its children: see `ancestors`
+    # The estimate of each task with a signal when it became ready, and the factor for its tail.
+    revisions: dict[int, tuple[float, float]] = {}
+
     @cached_property
     def spec(self) -> WorkflowSpec:
         """Its tasks and controls as they are now. This and `shape` are rebuilt after a change."""
@@ -103,6 +107,23 @@ class Workflow(Stored, dict=True):
         if task in self.added:
             return self.added[task].estimate
         return (self.estimates or self.submitted.shape.runtimes)[task]
+
+    @property
+    def may_lack_runtimes(self) -> bool:
+        """Whether a task may have no given runtime. Other workflows need no signals."""
+        return self.estimates is not None or bool(self.added)
+
+    def rank_of(self, task: int) -> tuple[float, float]:
+        """Give a task's rank and its tail, which its ancestors revise when it becomes ready."""
+        shape = self.shape
+        if task not in self.revisions or self.states[task] == "blocked":
+            return shape.ranks[task], shape.tails[task]
+        estimate, factor = self.revisions[task]
+        tail = shape.tails[task] * factor
+        return estimate + tail, tail
+
+    def signal_of(self, task: int) -> float | None:
+        return None if self.states[task] == "blocked" else self.signals.get(task)
 
     @cached_property
     def has_conditions(self) -> bool:

@@ -128,7 +128,8 @@ class Pool:
     def runtime_of(self, workflow: Workflow, task: int) -> tuple[float, RuntimeSource]:
         """The task's runtime at speed 1, as best known now."""
         spec = workflow.spec
-        return self.runtimes.estimate(spec.types[task], spec.nominal_runtimes[task])
+        signal = workflow.signal_of(task) if workflow.signals else None
+        return self.runtimes.estimate(spec.types[task], spec.nominal_runtimes[task], signal)
 
     def touch_task(self, key: str, task: int) -> None:
         self._outlook = None

@@ -11,6 +11,7 @@ A task stays running while its attempt is stopping.
 A workflow's end cancels every task that has not ended.
 """
 
+from flowtime_core.learning import ancestors
 from flowtime_core.records.workflow import ENDED, AddedTask, TaskState, Workflow
 from flowtime_core.state import timers
 from flowtime_core.state.conditions import ruled_out_by
@@ -46,6 +47,8 @@ def move(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Jour
 
 def make_ready(pool: Pool, workflow: Workflow, tasks: list[int], at: float, undo: Journal) -> None:
     """The parents of these tasks ended by the time `at`. A `noop` task starts its timer then."""
+    if workflow.signals and tasks:
+        ancestors.inherit(pool, workflow, tasks, undo)
     if workflow.has_noops:
         for task in (task for task in tasks if workflow.task(task).noop):
             timers.start(pool, workflow, task, at, undo)
@@ -172,6 +175,7 @@ def _end_waiting(
     take(pool, workflow, task, state, undo)
     undo.set(workflow, "remaining", workflow.remaining - 1)
     if state == "skipped":
+        ancestors.inherit(pool, workflow, [task], undo)
         workflow.omitted.add(task)
         undo.on_undo(workflow.omitted.discard, task)
 

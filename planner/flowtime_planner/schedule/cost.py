@@ -1,6 +1,6 @@
 """What a task takes on a machine: time, data, money and room."""
 
-from math import ceil, isnan, nan
+from math import ceil, expm1, isnan, nan
 
 from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT
 from flowtime_planner.tables.bits import has_bit, next_bit
@@ -28,7 +28,21 @@ def estimate(s: State, task: TaskRow) -> float:
     known = s.types[task.type]
     if not isnan(task.given):
         return task.given * known.factor
+    if follows_ancestors(s, task):
+        return max(expm1(typical_log(s, task) + s.trends[task.type].lift), 0.0)
     return s.pool.mean_runtime if isnan(known.runtime) else known.runtime
+
+
+@compiled
+def follows_ancestors(s: State, task: TaskRow) -> bool:
+    return not isnan(task.signal) and s.trends[task.type].slope != 0
+
+
+@compiled
+def typical_log(s: State, task: TaskRow) -> float:
+    """The log runtime that its type's trend gives for its signal."""
+    trend = s.trends[task.type]
+    return min(max(trend.intercept + trend.slope * task.signal, trend.low), trend.high)
 
 
 @compiled
@@ -47,7 +61,9 @@ def kind_run(s: State, task: TaskRow, machine: MachineRow, truly: bool) -> float
         for at in range(s.types[task.type].kind_count):
             measured = s.type_kinds[task.type * MAX_KINDS_LEARNT + at]
             if measured.target == machine.kind:
-                return measured.amount / machine.speed
+                mean = s.types[task.type].runtime
+                factor = estimate(s, task) / mean if mean and follows_ancestors(s, task) else 1.0
+                return measured.amount * factor / machine.speed
     return nan
 
 

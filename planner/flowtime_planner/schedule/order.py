@@ -12,7 +12,7 @@ import numpy as np
 from flowtime_planner.schedule import limits
 from flowtime_planner.schedule.callers import is_absent
 from flowtime_planner.schedule.cost import WHOLE, WHOLE_AREA
-from flowtime_planner.tables import heaps
+from flowtime_planner.tables import heaps, ranking
 from flowtime_planner.tables.bits import next_bit
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import NONE, READY, State, TaskRow, WorkflowRow
@@ -168,7 +168,7 @@ def _sort_key(s: State, workflow: WorkflowRow) -> float:
 def _rank_key(s: State, task: TaskRow) -> float:
     """The order under `queue`. Only tasks that wait for holds need ageing, as others never wait."""
     workflow = s.workflows[task.workflow]
-    key = -(task.runtime + task.tail) if s.pool.by_rank else 0.0
+    key = -task.rank if s.pool.by_rank else 0.0
     return key + AGEING * workflow.submitted_at if workflow.has_holds else key
 
 
@@ -209,6 +209,12 @@ def _next_group(s: State, at: int) -> int:
 
 @compiled
 def _first_ready(s: State, workflow: WorkflowRow, position: int) -> int:
+    """Give the first ready task after the one that has the place before `position`."""
+    if workflow.is_reranked:
+        if not position:
+            return ranking.following(s, workflow, NONE)
+        before = workflow.first + s.tasks[workflow.first + position - 1].by_position
+        return ranking.following(s, workflow, before)
     end = workflow.first + workflow.task_count
     found = next_bit(s.ready, workflow.first + position, end)
     return workflow.first + s.tasks[found].by_position if found < end else NONE

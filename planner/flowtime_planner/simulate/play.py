@@ -10,7 +10,7 @@ from flowtime_core.learning.runtimes import ERROR_MEMORY
 from flowtime_core.learning.sizes import KILLED_AFTER
 from flowtime_planner.schedule import cost, offers
 from flowtime_planner.schedule.plan import DONE, NEEDS_ROOM, begin, plan
-from flowtime_planner.simulate import sizing
+from flowtime_planner.simulate import draws, sizing
 from flowtime_planner.tables import heaps, occupancy, tasks
 from flowtime_planner.tables.compiler import compile_entries, compiled, entry
 from flowtime_planner.tables.state import (
@@ -53,7 +53,9 @@ def play(s: State, until: float) -> int:
             return DONE
         if run.timers:
             _finish_noops(s, now)
-        if ends == now:
+        if ends == now and s.running[0].row == NONE:  # A task's retry delay is over.
+            s.pool.now, run.running = now, heaps.pop(s.running, run.running)
+        elif ends == now:
             _finish(s)
         elif arrives == now and not _arrive(s):
             return NEEDS_ROOM
@@ -66,20 +68,32 @@ def play(s: State, until: float) -> int:
 
 @entry
 def resume(s: State) -> None:
-    """Prepare a pool's state for `play`. Its running tasks will end when they are expected to."""
+    """Prepare a pool's state for `play`. Running tasks end when they are expected or drawn to."""
     for at in range(s.pool.workflows):
         workflow = s.workflows[at]
         for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
             task = s.tasks[row]
-            task.open_parents, task.not_before, task.avoided_count = 0, -inf, 0
+            task.open_parents, task.avoided_count = 0, 0
+            if not s.run.is_forecast:
+                task.not_before = -inf
+            elif task.status == READY and s.pool.now < task.not_before < inf:
+                alarm = heaps.new_entry(s.running, s.run.running, task.not_before, NONE, row, NONE)
+                s.run.running = heaps.push(s.running, s.run.running, alarm)
             for link in range(task.child_count, task.child_count + task.parent_count):
                 parent = s.tasks[workflow.first + s.links[task.links + link].target]
                 task.open_parents += parent.status != ENDED
             if task.status == ASSIGNED and task.is_running:
                 task.started_at = task.due - cost.duration(task, task.speed)
-                _expect_end(s, row, cost.revised_due(task, s.pool.now))
+                is_drawn = s.run.is_forecast
+                ends = draws.draw_end(s, row) if is_drawn else cost.revised_due(task, s.pool.now)
+                _expect_end(s, row, ends)
             elif task.is_noop and task.status == BLOCKED and not task.open_parents:
-                _start_timer(s, row, s.pool.now + task.wait if isnan(task.due) else task.due)
+                if s.run.is_forecast:
+                    draws.inherit(s, task)
+                if not isnan(task.due):
+                    _start_timer(s, row, task.due)
+                elif not s.run.is_forecast:  # It is paused.
+                    _start_timer(s, row, s.pool.now + task.wait)
     s.run.is_calling = True
 
 
@@ -107,6 +121,8 @@ def _start(s: State, row: int) -> None:
     machine, workflow = s.machines[task.machine], s.workflows[task.workflow]
     runtime = task.estimate if isnan(task.true_runtime) else task.true_runtime
     run = cost.run_time(runtime, cost.kind_run(s, task, machine, True), machine.speed)
+    if s.run.is_forecast:
+        run = draws.draw_run(s, row, run)
     seconds = task.fetch + run * sizing.slowdown(s, task)
     if sizing.is_killed(s, task):
         seconds *= KILLED_AFTER
@@ -143,6 +159,8 @@ def _finish(s: State) -> None:
     if not sizing.was_held(s, task):
         _learn_error(s, task)
     sizing.learn(s, task, False)
+    if s.run.is_forecast:
+        draws.pass_on(s, task)
     if machine.queued and machine.occupants < machine.slots:
         _start_queued(s, machine.first_queued)
     _complete(s, row)
@@ -205,6 +223,8 @@ def _release_children(s: State, workflow: WorkflowRow, row: int) -> None:
             child.open_parents -= 1
             if child.open_parents or child.status != BLOCKED:
                 continue
+            if s.run.is_forecast:
+                draws.inherit(s, child)
             if child.is_skipped:
                 tasks.move(s, child, ENDED)
                 workflow.unassigned_work -= child.runtime

@@ -32,7 +32,7 @@ from numba.extending import (
     unbox,
 )
 
-from flowtime_core.learning import runtimes, sizes
+from flowtime_core.learning import runtimes, sizes, trend
 from flowtime_planner.tables.rows import Float32s, Ints, layout_of
 from flowtime_planner.tables.state import State
 
@@ -108,7 +108,8 @@ class CacheLocator(UserProvidedCacheLocator):  # type: ignore[misc]
 def _cache_folder() -> Path:
     # numba watches only a function's own file, but builds in the callees and constants of others.
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    constants = repr((_CHECKS_BOUNDS, runtimes.ERROR_MEMORY, runtimes.MAX_KINDS_LEARNT)).encode()
+    learning = (runtimes.ERROR_MEMORY, runtimes.MAX_KINDS_LEARNT, trend.OWN_SHARE)
+    constants = repr((_CHECKS_BOUNDS, *learning)).encode()
     constants += repr([one for one in vars(sizes).values() if type(one) in (int, float)]).encode()
     digest = hashlib.sha256(constants + b"".join(map(Path.read_bytes, sources)))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -6,11 +6,13 @@ from math import ceil, inf, nan
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from flowtime_core.learning.health import special_needs
 from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT, NO_TYPE
 from flowtime_core.learning.sizes import use_key
+from flowtime_core.learning.trend import Trend
 from flowtime_core.records.amounts import DIVISIBLE_UP_TO, ONE, Requests, parts
 from flowtime_core.records.dag import Shape
 from flowtime_core.records.machine_spec import MachineSpec
@@ -64,6 +66,7 @@ class Loader:
         self._masks: dict[int, int] = {}
         self._groups: dict[str | None, int] = {None: NO_GROUP}
         self._types: dict[str | None, int] = {}
+        self._trends: dict[int, Trend] = {}  # as each row was last written
         self._kinds: dict[str | None, int] = {None: NONE}
         self._limits: dict[str, int] = {}
         self._hold_count = 0
@@ -86,6 +89,11 @@ class Loader:
     def names_known(self) -> int:
         """Count the names with rows. None is freed, so the mirror reloads when most are unused."""
         return len(self._profiles) + len(self._groups) + len(self._types) + len(self._kinds)
+
+    @property
+    def types(self) -> list[str | None]:
+        """The types' names, in the order of their rows."""
+        return list(self._types)
 
     def can_put(self, ids: Iterable[str]) -> bool:
         """Whether these machines still fit the tables' layout."""
@@ -220,6 +228,8 @@ class Loader:
             by_kind = [(self._kind(kind), run) for kind, run in book.by_kind(name).items()]
             runtime = book.estimate(name)[0] if record.runs else nan
             s.arrays["types"][row] = runtime, record.factor, len(by_kind), compared
+            if (trend := record.history.trend) is not self._trends.get(row):
+                s.arrays["trends"][row], self._trends[row] = astuple(trend), trend
             if by_kind:
                 kinds = s.reserve("type_kinds", (row + 1) * MAX_KINDS_LEARNT)
                 kinds[row * MAX_KINDS_LEARNT :][: len(by_kind)] = by_kind
@@ -344,6 +354,7 @@ class Loader:
         if name not in self._types:
             self._types[name] = len(self._types)
             self.state.reserve("types", len(self._types))
+            self.state.reserve("trends", len(self._types))
             self.refresh_types([name])
         return self._types[name]
 

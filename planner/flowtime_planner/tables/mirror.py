@@ -151,7 +151,12 @@ class Mirror:
         self, pool: Pool, workflow: Workflow, tasks: Iterable[int], opened: _Open
     ) -> None:
         s, row = self.state, self.row_of[workflow.key]
+        has_signals = self.loader.has_missing and workflow.may_lack_runtimes
         for task in tasks:
+            if has_signals:
+                signal = workflow.signal_of(task)
+                rank, tail = workflow.rank_of(task)
+                updates.set_signal(s, row, task, nan if signal is None else signal, rank, tail)
             state, attempts = workflow.states[task], workflow.attempts.get(task, ())
             if self.loader.is_sizing:
                 updates.set_sizable(s, row, task, not needs_its_request(workflow, task))

@@ -77,6 +77,10 @@ class TaskRow(Row):
     true_runtime: float
     tail: float
     shortest_tail: float
+    signal: float  # what it passes on to its children, or NaN: see the core's `ancestors`
+    rank: float
+    higher: int  # its subtrees while it is ready: see `ranking`
+    lower: int
     position: int
     by_position: int
     type: int
@@ -112,6 +116,8 @@ class WorkflowRow(Row):
     is_dirty: bool  # it has changed, so its sort key is out of date
     is_live: bool
     is_present: bool  # It is planned in this call. This holds only while `CallRow.caller` is set.
+    is_reranked: bool  # some of its tasks have no runtime, so their ranks are revised
+    ranking: int  # the root of its ready tasks, if so
     first: int  # the row of its first task
     task_count: int
     links: int
@@ -250,6 +256,24 @@ class SizeRow(Row):
     peak_count: int  # in `State.peaks`
     held_in_a_row: int
     was_killed: bool
+
+
+class TrendRow(Row):
+    """A type's `Trend`, as the core has it."""
+
+    log_mean: float
+    low: float
+    high: float
+    intercept: float
+    slope: float
+    lift: float
+
+
+class Sample(Row):
+    """Sorted values in `State.sample_values`, from which a forecast draws."""
+
+    first: int
+    count: int
 
 
 class Doubt(Row):
@@ -469,6 +493,9 @@ class RunRow(Row):
 
     is_calling: bool
     keeps_spans: bool
+    is_forecast: bool  # Runtimes are drawn, and tasks wait out their delays and pauses.
+    draw: int
+    tail_slope: float  # as in the core's `RuntimeBook`
     arrivals: int
     arrived: int
     running: int
@@ -505,6 +532,7 @@ class State(Tables):
     mask_bits: Table[int]
     groups: Table[GroupRow]
     types: Table[TypeRow]
+    trends: Table[TrendRow]  # for each type
     type_kinds: Table[Link]  # for each type, its measured runtimes at speed 1 on a few kinds
 
     machines: Table[MachineRow]
@@ -555,6 +583,8 @@ class State(Tables):
     arrivals: Table[ArrivalRow]
     running: Table[HeapEntry]
     timers: Table[HeapEntry]  # of `noop` tasks
+    samples: Table[Sample]  # `draws.SAMPLES` rows for each type
+    sample_values: Table[float]
     ends: Table[float]
     spans: Table[SpanRow]
 

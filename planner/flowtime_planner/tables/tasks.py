@@ -1,10 +1,10 @@
 """Adds and removes workflows, changes a task's status, and updates the counts that depend on it."""
 
-from math import ceil, inf
+from math import ceil, inf, isnan, nan
 
 from flowtime_planner.schedule import limits, order
 from flowtime_planner.schedule.cost import area, booked_weight
-from flowtime_planner.tables import occupancy
+from flowtime_planner.tables import occupancy, ranking
 from flowtime_planner.tables.bits import set_bit
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import (
@@ -31,6 +31,10 @@ def move(s: State, task: TaskRow, status: int) -> None:
         profile.ready += readied
         workflow.ready += readied
         set_bit(s.ready, workflow.first + task.position, readied > 0)
+        if workflow.is_reranked and readied > 0:
+            ranking.add(s, workflow, ranking.row_of(s, task))
+        elif workflow.is_reranked:
+            ranking.remove(s, workflow, ranking.row_of(s, task))
         order.mark_dirty(s, task.workflow)
     if before == ASSIGNED:
         s.groups[workflow.group].allocated -= task.weight
@@ -75,6 +79,7 @@ def admit(s: State, arrival: ArrivalRow) -> int:
     workflow.total_work = workflow.unassigned_work = arrival.total_work
     workflow.ready_work = workflow.unknown_work = 0.0
     workflow.critical_path = arrival.critical_path
+    workflow.is_reranked, workflow.ranking = False, NONE
     workflow.outcome, workflow.first_span = arrival.outcome, arrival.first_span
     s.groups[workflow.group].live += 1
     for link in range(arrival.link_count):
@@ -86,6 +91,9 @@ def admit(s: State, arrival: ArrivalRow) -> int:
         task.runtime, task.true_runtime = static.runtime, static.true_runtime
         task.given, task.by_position = static.given, static.by_position
         task.tail, task.shortest_tail = static.tail, static.shortest_tail
+        task.rank, task.signal = static.runtime + static.tail, nan
+        if isnan(static.given) and s.pool.by_rank and not s.pool.by_arrival:
+            workflow.is_reranked = True
         task.links, task.kind_count = links, static.kind_count
         task.child_count, task.parent_count = static.child_count, static.parent_count
         task.status, task.machine, task.open_parents = ENDED, NONE, static.parent_count

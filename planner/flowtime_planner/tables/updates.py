@@ -3,9 +3,9 @@
 from math import inf
 
 from flowtime_planner.schedule import cost, order
-from flowtime_planner.tables import occupancy, tasks
+from flowtime_planner.tables import occupancy, ranking, tasks
 from flowtime_planner.tables.compiler import quick_entry
-from flowtime_planner.tables.state import ASSIGNED, CPU, MEMORY, NONE, State
+from flowtime_planner.tables.state import ASSIGNED, CPU, MEMORY, NONE, READY, State
 
 
 @quick_entry
@@ -48,6 +48,19 @@ def set_task(
 @quick_entry
 def set_sizable(s: State, workflow: int, index: int, is_sizable: bool) -> None:
     tasks.set_sizable(s, s.tasks[s.workflows[workflow].first + index], is_sizable)
+
+
+@quick_entry
+def set_signal(s: State, at: int, index: int, signal: float, rank: float, tail: float) -> None:
+    workflow = s.workflows[at]
+    row = workflow.first + index
+    task = s.tasks[row]
+    is_ranked = workflow.is_reranked and task.status == READY
+    if is_ranked:
+        ranking.remove(s, workflow, row)
+    task.signal, task.rank, task.tail = signal, rank, tail
+    if is_ranked:
+        ranking.add(s, workflow, row)
 
 
 @quick_entry

@@ -49,7 +49,7 @@ def _node(pool: Pool, workflow: Workflow, task: int) -> Node:
         id=workflow.spec.ids[task],
         state=workflow.states[task],
         runtime=attempt.runtime if attempt else pool.runtime_of(workflow, task)[0],
-        rank=workflow.shape.ranks[task],
+        rank=workflow.rank_of(task)[0],
         machine=attempt.machine or None if attempt else None,
         expected_start=attempt.expected_start if attempt else None,
         expected_finish=attempt.expected_finish if attempt else None,

@@ -1,7 +1,6 @@
 """The page's view of one workflow: its graph, a page of its tasks, and one task in full."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -9,6 +8,7 @@ from flowtime_client.api.common import Body
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.conditions import why_omitted
 from flowtime_core.state.pool import Pool
+from flowtime_service.forecasts import Ends
 from flowtime_service.store.archive import time_of
 from flowtime_service.views import task_view
 from flowtime_service.web.attempts import AttemptInFull, attempt_view, full_view, is_overdue
@@ -72,9 +72,7 @@ class Detail(Struct):
     task: Chosen | None
 
 
-def detail_of(
-    pool: Pool, workflow: Workflow, query: DetailQuery, ends: Mapping[int, float]
-) -> Detail:
+def detail_of(pool: Pool, workflow: Workflow, query: DetailQuery, ends: Ends) -> Detail:
     spec, folding, now = workflow.spec, fold(workflow.spec), time_of(pool)
     states = [_state(pool, workflow, task, now) for task in range(len(spec.ids))]
     tasks = sorted(range(len(states)), key=lambda task: _URGENCY.index(states[task]))

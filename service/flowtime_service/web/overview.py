@@ -1,6 +1,5 @@
 """The live page's view of a pool. It is polled, so its size is bounded for any pool."""
 
-from collections.abc import Mapping
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -10,6 +9,7 @@ from flowtime_client.api.pools import PoolStatus
 from flowtime_core import limits
 from flowtime_core.records.workflow import Workflow, WorkflowState
 from flowtime_core.state.machine import Machine, by_number
+from flowtime_service.forecasts import Ends
 from flowtime_service.store.archive import Summary, time_of
 from flowtime_service.store.locked_pool import LockedPool
 from flowtime_service.views import machine_view, pool_view
@@ -66,7 +66,7 @@ class Overview(Struct):
 class _Workflows:
     """Lists the workflows for each filter: troubled, then running, then the latest to end."""
 
-    def __init__(self, locked: LockedPool, history: History, ends: Mapping[int, float]) -> None:
+    def __init__(self, locked: LockedPool, history: History, ends: Ends) -> None:
         self._locked, self._history, self._ends = locked, history, ends
         self._troubles = troubles_of(locked.pool)
         names = (*get_args(TroubleKind), *get_args(WorkflowState))
@@ -90,9 +90,7 @@ class _Workflows:
         ]
 
 
-async def overview_of(
-    locked: LockedPool, query: OverviewQuery, ends: Mapping[int, float]
-) -> Overview:
+async def overview_of(locked: LockedPool, query: OverviewQuery, ends: Ends) -> Overview:
     pool, now, history = locked.pool, time_of(locked.pool), await history_of(locked)
     workflows, fleet = _Workflows(locked, history, ends), _by_condition(locked)
     found = matching(workflows.lists[query.workflows], lambda one: one.id, query.workflows_match)

@@ -1,7 +1,7 @@
 """The pages, their files, and the routes that the live page polls, which are not public."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from msgspec import Struct
 
+from flowtime_service.forecasts import Ends
 from flowtime_service.large_work import off_loop
 from flowtime_service.rest.calls import read, reply, respond
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_query
@@ -68,7 +69,7 @@ async def get_overview(request: Request, pool: PoolId) -> Response:
 async def get_detail(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     query = read_query(request, DetailQuery)
 
-    async def view(locked: LockedPool, ends: Mapping[int, float]) -> Struct:
+    async def view(locked: LockedPool, ends: Ends) -> Struct:
         await locked.recall_workflow(workflow)
         found = locked.transaction.workflow(workflow)
         return await off_loop(len(found.states), detail_of, locked.pool, found, query, ends)
@@ -87,7 +88,7 @@ async def _timed(
     request: Request,
     pool: str,
     workflow: str | None,
-    view: Callable[[LockedPool, Mapping[int, float]], Awaitable[Struct]],
+    view: Callable[[LockedPool, Ends], Awaitable[Struct]],
 ) -> Response:
     """Report the view's CPU time in a header, from which the page sets its polling rate."""
     ends = await service_of(request).forecasts.ends(pool, workflow, _FORECAST_AGE)

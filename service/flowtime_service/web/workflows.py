@@ -1,9 +1,8 @@
 """Workflows' rows, and which of the running ones are in trouble."""
 
-from collections.abc import Mapping
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from flowtime_core.records.task import ANYWHERE
 from flowtime_core.records.workflow import Workflow
@@ -11,6 +10,7 @@ from flowtime_core.state.conditions import first_fatal_failure
 from flowtime_core.state.holdings import why_never
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import why_blocked, why_waiting
+from flowtime_service.forecasts import Ends, shown_fields
 from flowtime_service.store.archive import Summary, summary_of, time_of
 from flowtime_service.web.attempts import is_overdue
 from flowtime_service.web.history import Tally, tally_of
@@ -42,6 +42,8 @@ class Row(Struct):
     states: dict[str, int]
     trouble: TroubleKind | None = None
     expected_finish: float | None = None
+    latest_finish: float | None = None
+    guessed_runtimes: int = 0
     task: str | None = None  # the one that `note` is about
     note: str = ""
     group: str | None = None
@@ -112,15 +114,13 @@ def ended_row(summary: Summary, tally: Tally) -> Row:
     return row
 
 
-def row_of(
-    pool: Pool, workflow: Workflow, trouble: Trouble | None, ends: Mapping[int, float]
-) -> Row:
+def row_of(pool: Pool, workflow: Workflow, trouble: Trouble | None, ends: Ends) -> Row:
     row = ended_row(summary_of(workflow), tally_of(workflow))
     if workflow.state != "running":
         return row
     row.trouble = trouble.kind if trouble else None
     if workflow.number in ends and row.trouble not in ("stuck", "stalled"):
-        row.expected_finish = max(ends[workflow.number], time_of(pool))
+        row = structs.replace(row, **shown_fields(pool, ends[workflow.number]))
     if trouble and trouble.kind == "overdue":
         late = workflow.attempts[trouble.task][-1]
         row.task, row.note = late.task, f"is overdue on {late.machine}"

@@ -20,7 +20,14 @@ function timingOf(row, now) {
   if (state === "finished") return `took ${duration(ended - submitted)}`;
   if (state !== "running") return ago(ended, now);
   if (expected === null) return `submitted ${ago(submitted, now)}`;
-  return expected > now ? `ends in about ${roughly(expected - now)}` : "about to end";
+  const [soon, late] = [roughly(expected - now), roughly(row.latest_finish - now)];
+  return [
+    expected > now ? `ends in about ${soon}` : "about to end",
+    late !== soon && `, likely within ${late}`,
+    row.guessed_runtimes && " (a guess)",
+  ]
+    .filter(Boolean)
+    .join("");
 }
 
 const progressBar = (row) =>
@@ -78,6 +85,7 @@ export function showWorkflow(detail, pool) {
   const summary = [
     progressOf(row),
     timingOf(row, pool.now),
+    row.guessed_runtimes && `no known runtime for ${count(row.guessed_runtimes)} of its tasks`,
     cost,
     row.group && `group ${row.group}`,
     detail.max_running && `at most ${count(detail.max_running)} at once`,
