@@ -54,7 +54,7 @@ def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None
         own = ("id", "state", "open", "flowtime", *FORECAST_FIELDS, "submitted_by", "ended_by")
         reasons = [{"reason": r, "detail": detail, "tasks": ids} for (r, detail), ids in causes]
         show_json(
-            {name: getattr(workflow, name) for name in own}
+            {name: getattr(workflow, name) for name in (*own, "late", "at_risk")}
             | {"reasons": reasons, "failures": failures}
         )
         return
@@ -100,6 +100,9 @@ def _headline(workflow: "WorkflowStatus", done: int, now: float) -> str:
         parts.append(f"It is expected to end in {left}")
     if workflow.guessed_runtimes:
         parts.append(f"No runtime is known yet for {counted(workflow.guessed_runtimes, 'task')}")
+    if workflow.deadline is not None and (workflow.late or workflow.at_risk):
+        verb = "missed" if workflow.late else "is at risk of missing"
+        parts.append(f"It {verb} its deadline of {duration(workflow.deadline)}")
     if workflow.open and workflow.state == "running":
         parts.append("It is open, so it does not end until the orchestrator closes it")
     return ". ".join(parts) + "."

@@ -271,6 +271,11 @@ def time_left(workflow: "WorkflowSummary", now: float) -> str | None:
     return f"{span} (a guess)" if workflow.guessed_runtimes else span
 
 
+def _deadline(workflow: "WorkflowSummary") -> str | None:
+    warning = ", late" if workflow.late else ", at risk" if workflow.at_risk else ""
+    return None if workflow.deadline is None else duration(workflow.deadline) + warning
+
+
 def _row(workflow: "WorkflowSummary", now: float) -> dict[str, str | None]:
     return {
         "WORKFLOW": workflow.id,
@@ -279,6 +284,7 @@ def _row(workflow: "WorkflowSummary", now: float) -> dict[str, str | None]:
         "AGE": duration(now - workflow.submitted_at),
         "FLOWTIME": None if workflow.flowtime is None else duration(workflow.flowtime),
         "ENDS IN": time_left(workflow, now),
+        "DEADLINE": _deadline(workflow),
         "PRIORITY": str(workflow.priority) if workflow.priority else None,
         "GROUP": workflow.group,
         "SUBMITTED BY": workflow.submitted_by,

@@ -131,6 +131,13 @@ groups:
         annotations:
           summary: "Over 2% of attempts in pool {{ $labels.pool }} outgrow the memory of their size."
 
+      - alert: FlowtimeDeadlinesAtRisk
+        expr: max by (pool) (flowtime_workflows_late + flowtime_workflows_at_risk) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Workflows in pool {{ $labels.pool }} are late, or are expected to be."
+
   - name: flowtime-learning
     rules:
       - alert: FlowtimeActorFallingBack

@@ -10,7 +10,7 @@ from flowtime_core.records.attempt import Revocation
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.booking import least_booking
-from flowtime_core.state.events import Assigned
+from flowtime_core.state.events import Assigned, Claimed
 from flowtime_core.state.pool import Pool
 from flowtime_planner import names
 from flowtime_planner.actor import layout
@@ -54,6 +54,8 @@ class Planner:
         # has applied the starts. After that, it need not read those starts again.
         changes, pool.changes = pool.changes, None
         s = mirror.state
+        if not scope.may_stop:
+            s.call.is_yet_to_preempt = False
         considered: dict[int, list[Considered]] = {}
         while (status := plan.plan(s)) != plan.DONE:
             if status == plan.NEEDS_ROOM:
@@ -74,7 +76,8 @@ class Planner:
                     pool.touch_task(pool.workflows[start.workflow].key, start.task)
                     pool.touch_doubts(start.machine)
 
-        return Plan(starts, (), considered, resume_tracking)
+        stops, claims = _preemptions(mirror) if s.call.stops else ([], [])
+        return Plan(starts, stops, considered, resume_tracking, claims)
 
     def _starts(self, pool: Pool, mirror: Mirror) -> list[Assigned]:
         arrays, specs, starts = mirror.state.arrays, mirror.loader.fleet.specs, []
@@ -90,6 +93,8 @@ class Planner:
             run,
             price,
             is_sized,
+            weight,
+            least_used,
             *usage,
             by_actor,
         ) in proposals:
@@ -116,6 +121,8 @@ class Planner:
                     price,
                     default_cpu,
                     booked=least_booking(pool, workflow, task) if is_sized else None,
+                    weight=weight,
+                    least_used=least_used,
                 )
             )
         return starts
@@ -210,6 +217,15 @@ def _own_starts(proposed: list[Assigned], workflow: str, now: float) -> list[int
         else:
             own.append(at)
     return own
+
+
+def _preemptions(mirror: Mirror) -> tuple[list[Revocation], list[Claimed]]:
+    s, workflows, stops, claims = mirror.state, mirror.workflows, [], {}
+    for row, task, for_row, for_task in s.arrays["stops"][: s.call.stops].tolist():
+        attempt = workflows[row].attempts[task][-1]
+        stops.append(Revocation(attempt.id, "preempted"))
+        claims[for_row, for_task] = Claimed(workflows[for_row].id, for_task, attempt.machine)
+    return stops, list(claims.values())
 
 
 def _id(spec: MachineSpec | None) -> str:

@@ -15,6 +15,7 @@ from flowtime_core.state.conditions import why_omitted
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import demand, why_blocked, why_waiting
+from flowtime_service.deadlines import lateness_of
 from flowtime_service.forecasts import Ends, shown_fields
 from flowtime_service.store.archive import Summary, time_of
 
@@ -103,8 +104,11 @@ def summary_view(pool: Pool, summary: Summary, ends: Ends) -> workflows.Workflow
     del fields["number"], fields["archived_at"], fields["use"]
     if controls := fields.pop("controls"):
         fields |= structs.asdict(controls)
+    lateness = lateness_of(pool, summary, ends)
     return workflows.WorkflowSummary(
         **fields,
+        late=lateness == "late",
+        at_risk=lateness == "at_risk",
         open=live is not None and live.is_open,
         **shown_fields(pool, end),
     )

@@ -100,6 +100,26 @@ def test_a_cancelled_attempt_keeps_its_room_until_it_has_really_stopped(pool):
     assert adapter.calls[2:] == [("lost", "a", "stale"), ("start", "next")]
 
 
+@pytest.mark.parametrize(
+    ("end", "sent", "outcome"), [("failed", "lost", "stale"), ("finished", "finished", "applied")]
+)
+def test_a_preempted_attempt_is_stopped_and_its_room_goes_to_the_urgent_task(
+    pool, end, sent, outcome
+):
+    pool.submit([TaskSpec("long", 36_000)], id="low", preemptible=True)
+    low, high = Recorder(), Recorder()
+    runners = [Runner(pool, low, workflow="low"), Runner(pool, high, workflow="high")]
+    runners[0].step()
+    pool.submit([TaskSpec("urgent", 60)], id="high", priority=1)
+    for runner in (*runners, *runners):
+        runner.step()
+    assert (low.calls[1:], high.calls) == ([("stop", "long", "preempted")], [])
+    low.attempts[0].report(end)
+    for runner in runners:
+        runner.step()
+    assert (low.calls[2:], high.calls) == ([(sent, "long", outcome)], [("start", "urgent")])
+
+
 def test_an_attempt_is_stopped_even_if_another_caller_heard_of_its_revocation(pool):
     runner, adapter = started(pool)
     pool.put_machine("other", speed=1)

@@ -89,7 +89,9 @@ def workflows(draw):
             task = noop if draw(st.sampled_from([0, 0, 1])) else replace(task, holds=draw(HOLDS))
         tasks.append(task)
     on_failure = draw(st.sampled_from(["continue", "cancel"]))
-    return build_workflow(tasks, on_failure, draw(RARELY) * 1, draw(st.sampled_from([None, "g"])))
+    priority, group = draw(st.sampled_from([0, 0, 1])), draw(st.sampled_from([None, "g"]))
+    urgency = {"preemptible": draw(st.booleans()), "deadline": draw(st.sampled_from([None, 70.0]))}
+    return build_workflow(tasks, on_failure, priority, group, **urgency)
 
 
 class RandomCommands(RuleBasedStateMachine):
@@ -136,6 +138,7 @@ class RandomCommands(RuleBasedStateMachine):
         sizing=st.booleans(),
         machine_health=st.sampled_from([True, True, False]),
         cost_weight=st.sampled_from([0, 100]),
+        share_memory=st.sampled_from([0, 300, 86400]),
         shares=st.sampled_from([{}, {"g": 3}]),
         limits=st.sampled_from([{}, {"seats": 3}, {"seats": 2, "lock": 0}]),
         heartbeat_timeout=st.sampled_from([None, None, 150]),
@@ -194,6 +197,16 @@ class RandomCommands(RuleBasedStateMachine):
     def add_tasks(self, data, tasks, close, wait, undone):
         id = data.draw(st.sampled_from(sorted(self.pool.workflows)))
         self.transact(lambda t: t.add_tasks(id, tasks, close=close), wait, undone)
+
+    @precondition(lambda self: self.pool.assignments)
+    @rule(data=st.data(), resources=RESOURCES, count=st.integers(1, 3), **TIMING)
+    def preempt(self, data, resources, count, wait, undone):
+        one = self.pool.assignments[data.draw(st.sampled_from(sorted(self.pool.assignments)))]
+        spec = independent(count, 100, resources=resources).with_options(priority=9)
+        key = f"k{self.pool.totals.submitted}"
+        self.transact(lambda t: t.adjust(one.workflow, {"preemptible": True}))
+        self.transact(lambda t: t.submit(key, key, spec))
+        self.assign("slack", 256, data.draw(st.sampled_from([None, key])), None, wait, undone)
 
     @rule(id=WORKFLOWS, changes=CONTROLS, **TIMING)
     def adjust(self, id, changes, wait, undone):

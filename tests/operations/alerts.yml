@@ -199,6 +199,21 @@ tests:
             exp_annotations:
               summary: Over 2% of attempts in pool tight outgrow the memory of their size.
 
+  - name: deadlines
+    interval: 1m
+    input_series:
+      - { series: 'flowtime_workflows_late{pool="behind"}', values: 0x7 1x5 }
+      - { series: 'flowtime_workflows_at_risk{pool="behind"}', values: 1x7 0x5 }
+      - { series: 'flowtime_workflows_late{pool="fine"}', values: 0x12 }
+      - { series: 'flowtime_workflows_at_risk{pool="fine"}', values: 0x7 1x5 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: FlowtimeDeadlinesAtRisk
+        exp_alerts:
+          - exp_labels: { severity: warning, pool: behind }
+            exp_annotations:
+              summary: Workflows in pool behind are late, or are expected to be.
+
   - name: learning
     interval: 1m
     input_series:

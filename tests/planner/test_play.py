@@ -106,6 +106,26 @@ def with_use(scenario, seed):
     return scenario._replace(trace=trace * 2, settings=scenario.settings | {"sizing": True})
 
 
+def with_urgency(scenario, seed):
+    """Workflows have priorities, groups and deadlines, and most are preemptible."""
+    rng = np.random.default_rng(seed)
+
+    def urgent(spec):
+        return spec.with_options(
+            priority=int(rng.choice([0, 0, 1, 2])),
+            group=(None, "x", "y")[rng.integers(3)] if seed % 2 else None,
+            deadline=(None, 40.0, 200.0)[rng.integers(3)],
+            preemptible=bool(rng.random() < 0.8),
+        )
+
+    return scenario._replace(
+        trace=[Arrival(at, urgent(spec)) for at, spec in scenario.trace],
+        fleet=scenario.fleet[:4],
+        dispatch="hold" if seed % 8 else scenario.dispatch,
+        settings=scenario.settings | {"share_memory": rng.choice([500.0, 86400.0]).item()},
+    )
+
+
 def assert_same_placements(scenario, policy):
     trace, fleet, dispatch, order, disturbances, settings = scenario
     core = simulate(
@@ -147,6 +167,19 @@ def test_play_equals_the_core_with_sizing(policy):
         if any(machine.capacity for machine in scenario.fleet):
             kills += assert_same_placements(with_use(scenario, seed), POLICIES[policy]).kills
     assert (kills == 0) == (policy == "kube")
+
+
+@pytest.mark.parametrize("policy", ["slack", "shipped", "random"])
+def test_play_equals_the_core_with_deadlines_and_preemption(policy):
+    repeats, first = 0, 100 * list(POLICIES).index(policy)
+    for seed in range(first, first + 30):
+        print("seed", seed)
+        scenario = random_scenario(seed, with_limits=seed % 3 == 0)
+        if seed % 5 == 0 and any(machine.capacity for machine in scenario.fleet):
+            scenario = with_use(scenario, seed)
+        played = assert_same_placements(with_urgency(scenario, seed), POLICIES[policy])
+        repeats += played.decisions - played.kills - len(played.spans)
+    assert repeats > 30
 
 
 @pytest.mark.parametrize("dispatch", ["queue", "hold"])

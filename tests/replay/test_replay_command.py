@@ -3,6 +3,7 @@ import json
 import pytest
 
 from flowtime_client import Client
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
@@ -12,6 +13,7 @@ from flowtime_simulator.disturbances import Disturbances
 from flowtime_simulator.orchestrator import Orchestrator
 from flowtime_simulator.replay import RemoteScheduler, scratch_pool
 from flowtime_simulator.simulation import simulate
+from tests.core.pools import independent
 from tests.core.test_conditions import DEPLOYMENT
 from tests.servers import ApiServer, free_port
 from tests.shared_data import ROOT
@@ -46,6 +48,20 @@ def test_replay_gives_exactly_what_simulate_gives(flowtime, api_server, busy_tra
     assert {name: replayed[name] for name in simulated} == simulated
     assert replayed["decisions_by_policy"] == {options.split()[1]: simulated["decisions"]}
     assert replayed["pool"] not in replay_pools(api_server)
+
+
+def test_so_it_does_with_preemption_deadlines_and_shares(api_server):
+    low = independent(4, 1000).with_options(preemptible=True, group="a")
+    due = independent(2, 1500).with_options(deadline=3000, group="b")
+    urgent = independent(1, 60).with_options(priority=1)
+    trace = [Arrival(0, low), Arrival(5, due), Arrival(6, low), Arrival(100, urgent)]
+    fleet = [MachineSpec("m", 1.0, 2)]
+    simulated = simulate(trace, fleet, RULES["slack"])
+    assert simulated.flowtimes[3] == 60
+    with Client(api_server.url) as client, scratch_pool(client) as pool:
+        pool.configure(policy="slack")
+        replayed = Orchestrator(trace, fleet, RemoteScheduler(pool), Disturbances()).run()
+    assert replayed.flowtimes == simulated.flowtimes
 
 
 @pytest.mark.parametrize("dispatch", ["queue", "hold"])

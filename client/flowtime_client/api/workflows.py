@@ -199,6 +199,8 @@ class WorkflowSummary(Controls, frozen=True, kw_only=True):
     ended_by: Annotated[
         str | None, Meta(description="The name of the token that cancelled it.")
     ] = None
+    late: Annotated[bool, Meta(description="Its deadline passed before it ended.")] = False
+    at_risk: Annotated[bool, Meta(description="It is not late yet, but is expected to be.")] = False
 
 
 class WorkflowStatus(WorkflowSummary, frozen=True, kw_only=True):

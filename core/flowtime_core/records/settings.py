@@ -56,7 +56,8 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
     def for_replay(self) -> dict[str, object]:
         """Give the settings that a simulation of this pool's own traffic keeps."""
-        return {"shares": self.shares, "cost_weight": self.cost_weight, "limits": self.limits}
+        kept = ("shares", "share_memory", "cost_weight", "limits")
+        return {name: getattr(self, name) for name in kept}
 
     def changed(self, changes: Mapping[str, object]) -> "PoolSettings":
         """These settings with `changes` made and checked."""

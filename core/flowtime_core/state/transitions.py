@@ -70,6 +70,10 @@ def _remove_machine(pool: Pool, event: events.MachineRemoved, undo: Journal) -> 
     undo.on_undo(pool.forget_indexes)
     undo.on_undo(pool.touch_doubts, event.machine)
     undo.pop(pool.machines, event.machine)
+    for workflow in (one for one in pool.workflows.values() if one.claims):
+        for task in [task for task, id in workflow.claims.items() if id == event.machine]:
+            undo.pop(workflow.claims, task)
+            pool.touch_task(workflow.key, task)
     pool.touch_machine(event.machine)
     pool.touch_doubts(event.machine)
 

@@ -99,5 +99,12 @@ def hold_back(s: State, task: TaskRow) -> bool:
 
 
 @compiled
+def count_on(s: State, task: TaskRow) -> bool:
+    """Like `hold_back`, but every such task has its holds kept, as if all of them were to start."""
+    s.profiles[task.profile].reserved_in = 0
+    return hold_back(s, task)
+
+
+@compiled
 def _held_back(s: State, workflow: WorkflowRow) -> int:
     return workflow.held_back if workflow.held_back_in == s.call.serial else 0

@@ -9,7 +9,7 @@ from math import inf
 
 import numpy as np
 
-from flowtime_planner.schedule import limits
+from flowtime_planner.schedule import deadlines, limits, shares
 from flowtime_planner.schedule.callers import is_absent
 from flowtime_planner.schedule.cost import WHOLE, WHOLE_AREA
 from flowtime_planner.tables import heaps, ranking
@@ -48,6 +48,8 @@ def dequeue(s: State, workflow: WorkflowRow) -> None:
 def start_walk(s: State) -> None:
     pool, call = s.pool, s.call
     _requeue_dirty(s)
+    if pool.deadlines:
+        _put_urgent_first(s)
     call.cursors, call.is_fair, call.gave_way = 0, False, 0
     if call.only_task != NONE:
         if s.tasks[call.only_task].status == READY:
@@ -59,6 +61,8 @@ def start_walk(s: State) -> None:
             _push_all(s, s.workflows[s.workflow_queue[at]])
     elif pool.queued_workflows:
         call.is_fair = _group_at(s, 0) != _group_at(s, pool.queued_workflows - 1)
+        if call.is_fair and pool.share_memory:
+            _weigh_groups(s)
         at = 0
         while at < pool.queued_workflows:
             _push_first(s, s.workflows[s.workflow_queue[at]], at + 1)
@@ -90,8 +94,7 @@ def next_task(s: State) -> int:
             call.cursors = heaps.pop(s.cursors, call.cursors)
             if sibling != NONE:
                 _push(s, sibling, NONE)
-        has_next = goes_on and 0 <= following < s.pool.queued_workflows
-        if has_next and _group_at(s, following) == workflow.group:
+        if goes_on and _is_of_group(s, following, workflow.group):
             _push_first(s, s.workflows[s.workflow_queue[following]], following + 1)
         if is_planned:
             return row
@@ -110,6 +113,8 @@ def rival(s: State, workflow: WorkflowRow) -> int:
     if not pool.hold or pool.by_arrival or call.only_workflow != NONE:
         return NONE
     if at >= pool.queued_workflows or call.gave_way == _MOST_GIVING_WAY:
+        return NONE
+    if s.tasks[call.task].claim != NONE:
         return NONE
     other = s.workflows[s.workflow_queue[at]]
     if other.group != workflow.group or other.priority != workflow.priority:
@@ -134,6 +139,33 @@ def give_way(s: State) -> None:
 
 
 @compiled
+def _weigh_groups(s: State) -> None:
+    at = count = 0
+    while at < s.pool.queued_workflows:
+        s.heads[count] = s.workflow_queue[at]
+        at, count = _next_group(s, at), count + 1
+    shares.weigh(s, count)
+
+
+@compiled
+def _put_urgent_first(s: State) -> None:
+    """Urgency is judged from the usual order, so the last walk's urgent workflows go back first."""
+    _requeue_urgent(s, False)
+    deadlines.mark_urgent(s)
+    _requeue_urgent(s, True)
+
+
+@compiled
+def _requeue_urgent(s: State, stay_urgent: bool) -> None:
+    for at in range(s.pool.queued_workflows):
+        row = s.workflow_queue[at]
+        if s.workflows[row].is_urgent:
+            s.workflows[row].is_urgent = stay_urgent
+            mark_dirty(s, row)
+    _requeue_dirty(s)
+
+
+@compiled
 def _requeue_dirty(s: State) -> None:
     pool = s.pool
     for noted in range(pool.dirty):
@@ -155,6 +187,8 @@ def _requeue_dirty(s: State) -> None:
 def _sort_key(s: State, workflow: WorkflowRow) -> float:
     """Ageing lowers all keys at the same rate, so the key can use the fixed time of arrival."""
     pool = s.pool
+    if workflow.is_urgent:
+        return deadlines.sort_key(workflow)
     if not pool.hold:
         return _rank_key(s, s.tasks[_first_ready(s, workflow, 0)])
     if not pool.has_capacities:
@@ -196,6 +230,11 @@ def _group_at(s: State, at: int) -> int:
 
 
 @compiled
+def _is_of_group(s: State, at: int, group: int) -> bool:
+    return 0 <= at < s.pool.queued_workflows and _group_at(s, at) == group
+
+
+@compiled
 def _next_group(s: State, at: int) -> int:
     low, high = at + 1, s.pool.queued_workflows
     while low < high:
@@ -223,6 +262,9 @@ def _first_ready(s: State, workflow: WorkflowRow, position: int) -> int:
 @compiled
 def _push_first(s: State, workflow: WorkflowRow, following: int) -> None:
     row = _first_ready(s, workflow, 0)
+    # A workflow has no ready task left if those that claimed room were placed out of turn.
+    while row == NONE and _is_of_group(s, following, workflow.group):
+        row, following = _first_ready(s, s.workflows[s.workflow_queue[following]], 0), following + 1
     if row != NONE:
         _push(s, row, following)
 
@@ -234,12 +276,12 @@ def _push(s: State, row: int, following: int) -> None:
     workflow = s.workflows[task.workflow]
     if following != NONE:
         workflow.call_key = workflow.sort_key
-    sort_key = workflow.call_key if s.pool.hold else _rank_key(s, task)
+    sort_key = workflow.call_key if s.pool.hold or workflow.is_urgent else _rank_key(s, task)
     cursor = heaps.new_entry(s.cursors, call.cursors, sort_key, workflow.number, task.position, row)
     cursor.priority, cursor.following = workflow.priority, following
     if call.is_fair:
         group = s.groups[workflow.group]
-        cursor.share, cursor.served = group.allocated / group.share, group.served
+        cursor.share, cursor.served = (group.allocated + group.past) / group.share, group.served
     call.cursors = heaps.push(s.cursors, call.cursors, cursor)
 
 

@@ -14,14 +14,17 @@ from flowtime_planner.schedule import (
     backfill,
     booking,
     callers,
+    claims,
     cost,
     eligible,
     limits,
     offers,
     order,
+    preemption,
     queues,
     rules,
     scarcity,
+    shares,
     shortlists,
     trials,
 )
@@ -50,17 +53,26 @@ USAGE_MEMORY = 0.9
 @entry
 def begin(s: State, limit: int, workflow: int, task: int, is_restricted: bool) -> None:
     """Start a call for the pool's tasks, or for those of one workflow, or for one task."""
-    call = s.call
-    backfill.reset(s)
+    pool, call = s.pool, s.call
     call.limit, call.only_workflow, call.only_task = limit, workflow, task
-    call.is_restricted, call.task, call.placed, call.held = is_restricted, NONE, 0, 0
+    call.is_restricted, call.task, call.placed, call.stops = is_restricted, NONE, 0, 0
     call.power, call.is_listing, call.caller = 0.0, False, NONE
-    limits.start_call(s)
-    if s.pool.has_sizes:
+    is_free_to_choose = limit > 0 and task == NONE and not is_restricted
+    may_preempt = pool.preemptible > 0 and pool.hold and not pool.by_arrival
+    call.is_yet_to_preempt, call.preempts_last = may_preempt and is_free_to_choose, False
+    if pool.has_sizes:
         booking.refresh(s)
+    _start_walk(s, call.is_yet_to_preempt)
+
+
+@compiled
+def _start_walk(s: State, even_without_room: bool) -> None:
+    backfill.reset(s)
+    s.call.held = 0
+    limits.start_call(s)
     eligible.start_call(s)
-    if call.schedulable:
-        order.start_walk(s)
+    if s.call.schedulable or even_without_room:
+        claims.start_walk(s)
         forecast(s)
 
 
@@ -84,7 +96,23 @@ def forecast(s: State) -> None:
 
 @entry
 def plan(s: State) -> int:
-    """Continue the call, add its placements to `s.proposals`, and return why it stopped."""
+    """Continue the call, add to `s.proposals` and `s.stops`, and return why it stopped."""
+    call = s.call
+    if call.is_yet_to_preempt:
+        if occupancy.is_short_of_room(s):
+            return NEEDS_ROOM
+        call.is_yet_to_preempt, call.preempts_last = False, preemption.find_stops(s, True)
+        _start_walk(s, False)
+    status = _place_all(s)
+    if status == DONE and call.preempts_last and call.placed < call.limit:
+        call.preempts_last = False
+        _start_walk(s, True)
+        preemption.find_stops(s, False)
+    return status
+
+
+@compiled
+def _place_all(s: State) -> int:
     call = s.call
     while True:
         if call.task != NONE:
@@ -105,7 +133,7 @@ def plan(s: State) -> int:
             return DONE
         if occupancy.is_short_of_room(s):
             return NEEDS_ROOM
-        row = order.next_task(s)
+        row = claims.next_task(s)
         if row == NONE:
             return DONE
         callers.count_reached(s, s.tasks[row], 1)
@@ -166,8 +194,11 @@ def _find_offers(s: State, task: TaskRow) -> bool:
     is_steered = trials.avoid_doubted(s, task)
     if task.avoided_count:
         eligible.avoid_failures(s, task)
-    else:
+    elif task.claim == NONE:
         is_steered |= trials.steer(s, task)
+    if task.claim != NONE:
+        claims.steer(s, task)
+        is_steered = True
     if is_steered or task.avoided_count:
         call.summed_shortlists = 0
         if not reserves and not eligible.allows_any(s, s.with_room):
@@ -207,6 +238,7 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
     is_real = callers.hands_out(s, task)
     if is_real:
         trials.note_placement(s, task)
+        shares.charge(s, task)
     else:
         call.limit += 1
     if not profile.ready:
@@ -255,6 +287,8 @@ def _propose(s: State, task: TaskRow, offer: Offer, price: float) -> None:
     proposal.work, proposal.span = machine.work, machine.span
     proposal.busy_until, proposal.constrained_work = machine.busy_until, machine.constrained_work
     proposal.is_sized = cost.is_sized(s, task.profile, task.cpu, task.memory)
+    proposal.charged = task.charged
+    proposal.least_used = shares.least_used(s, s.groups[workflow.group]) if task.charged else 0.0
     proposal.by_actor = call.by_actor
     call.placed += 1
 

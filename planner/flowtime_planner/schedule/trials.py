@@ -39,7 +39,7 @@ def steer(s: State, task: TaskRow) -> bool:
     for at in range(s.pool.doubts):
         doubt = s.doubts[at]
         is_allowed = s.pool.now >= doubt.trial_at and has_bit(s.allowed, doubt.machine)
-        if is_allowed and _suits(s, doubt, task) and _can_start(s, task, doubt.machine):
+        if is_allowed and _suits(s, doubt, task) and can_start(s, task, doubt.machine):
             for word in range(s.pool.words):
                 s.allowed[word] = 0
             set_bit(s.allowed, doubt.machine, True)
@@ -52,7 +52,7 @@ def steer(s: State, task: TaskRow) -> bool:
         while rows:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
-            if row != compared and _can_start(s, task, row):
+            if row != compared and can_start(s, task, row):
                 set_bit(s.narrowed, row, True)
     return eligible.prefer(s, s.narrowed)
 
@@ -104,7 +104,7 @@ def _suits(s: State, doubt: Doubt, task: TaskRow) -> bool:
 
 
 @compiled
-def _can_start(s: State, task: TaskRow, row: int) -> bool:
+def can_start(s: State, task: TaskRow, row: int) -> bool:
     machine = s.machines[row]
     if not machine.has_capacity:
         return machine.start <= s.pool.now

@@ -8,7 +8,7 @@ from math import inf, isnan
 
 from flowtime_core.learning.runtimes import ERROR_MEMORY
 from flowtime_core.learning.sizes import KILLED_AFTER
-from flowtime_planner.schedule import cost, offers
+from flowtime_planner.schedule import cost, offers, shares
 from flowtime_planner.schedule.plan import DONE, NEEDS_ROOM, begin, plan
 from flowtime_planner.simulate import draws, sizing
 from flowtime_planner.tables import heaps, occupancy, tasks
@@ -43,7 +43,9 @@ def play(s: State, until: float) -> int:
                 if s.tasks[row].is_running:
                     _start(s, row)
             run.decisions += call.placed
-            run.is_calling = call.placed == CALL_LIMIT
+            if call.stops:
+                _stop_preempted(s)
+            run.is_calling = call.placed == CALL_LIMIT or call.stops > 0
             if run.is_calling:
                 begin(s, CALL_LIMIT, NONE, NONE, False)
         ends = s.running[0].sort_key if run.running else inf
@@ -83,8 +85,8 @@ def resume(s: State) -> None:
                 parent = s.tasks[workflow.first + s.links[task.links + link].target]
                 task.open_parents += parent.status != ENDED
             if task.status == ASSIGNED and task.is_running:
-                task.started_at = task.due - cost.duration(task, task.speed)
-                is_drawn = s.run.is_forecast
+                task.started_at, task.price = task.due - cost.duration(task, task.speed), 0.0
+                is_drawn = s.run.is_forecast and not task.is_preempted
                 ends = draws.draw_end(s, row) if is_drawn else cost.revised_due(task, s.pool.now)
                 _expect_end(s, row, ends)
             elif task.is_noop and task.status == BLOCKED and not task.open_parents:
@@ -128,9 +130,11 @@ def _start(s: State, row: int) -> None:
         seconds *= KILLED_AFTER
     task.started_at, ends = s.pool.now, s.pool.now + seconds
     _expect_end(s, row, ends)
+    task.price = 0.0
     if machine.price:
         share = cost.machine_share(s, task.profile, task.machine)
         s.run.cost += (ends - s.pool.now) * machine.price * share
+        task.price = machine.price * share
     if s.run.keeps_spans and workflow.first_span != NONE:
         span = s.spans[workflow.first_span + row - workflow.first]
         span.machine, span.start, span.finish = task.machine, s.pool.now, ends
@@ -151,9 +155,15 @@ def _finish(s: State) -> None:
     task = s.tasks[row]
     machine = s.machines[task.machine]
     occupancy.leave(s, row)
+    shares.release(s, task)
     machine.idle_since = pool.now
-    if sizing.is_killed(s, task):
+    if machine.queued and machine.occupants < machine.slots:
+        _start_queued(s, machine.first_queued)
+    if task.is_preempted:
         _put_back(s, row)
+        return
+    if sizing.is_killed(s, task):
+        _kill(s, row)
         return
     machine.trial_at, machine.has_failed = -inf, False
     if not sizing.was_held(s, task):
@@ -161,8 +171,6 @@ def _finish(s: State) -> None:
     sizing.learn(s, task, False)
     if s.run.is_forecast:
         draws.pass_on(s, task)
-    if machine.queued and machine.occupants < machine.slots:
-        _start_queued(s, machine.first_queued)
     _complete(s, row)
 
 
@@ -197,17 +205,39 @@ def _complete(s: State, row: int) -> None:
 
 
 @compiled
-def _put_back(s: State, row: int) -> None:
+def _stop_preempted(s: State) -> None:
+    """End the call's preempted tasks now. As in the core, the oldest assignment ends first."""
+    run, now = s.run, s.pool.now
+    for at in range(s.call.stops):
+        row, place = s.workflows[s.stops[at].workflow].first + s.stops[at].task, 0
+        while s.running[place].row != row:
+            place += 1
+        task = s.tasks[row]
+        run.cost -= (s.running[place].sort_key - now) * task.price
+        # This entry replaces the task's own, and rises above every end that is not a stop.
+        end = heaps.new_entry(s.running, run.running, now, NONE - 1, task.number, row)
+        heaps.push(s.running, place, end)
+    for _ in range(s.call.stops):
+        _finish(s)
+
+
+@compiled
+def _kill(s: State, row: int) -> None:
     """A task that outgrew its size is ready again at once, and will be booked its request."""
+    sizing.learn(s, s.tasks[row], True)
+    s.run.kills += 1
+    _put_back(s, row)
+    tasks.set_sizable(s, s.tasks[row], False)
+
+
+@compiled
+def _put_back(s: State, row: int) -> None:
     task = s.tasks[row]
     workflow = s.workflows[task.workflow]
-    sizing.learn(s, task, True)
-    s.run.kills += 1
     task.machine = NONE
     workflow.unassigned_work += task.runtime
     s.pool.unassigned_work += task.runtime
     _make_ready(s, workflow, row)
-    tasks.set_sizable(s, task, False)
 
 
 @compiled

@@ -155,8 +155,7 @@ def _schedule(loader: Loader, pool: Pool, future: Sequence[FutureWorkflow]) -> N
             packed.append(one := loader.pack(estimated, estimated.shape, actual))
             rows = (static_tasks, len(one.static_tasks), links, len(one.links))
             shape = estimated.shape
-            controls = (estimated.priority, estimated.max_running or 0)
-            facts = (shape.critical_path, shape.total_runtime, *controls)
+            facts = (shape.critical_path, shape.total_runtime, *loader.controls(estimated))
             placed[id(estimated), id(actual)] = (*rows, *facts, loader.group(estimated.group or ""))
             static_tasks, links = static_tasks + len(one.static_tasks), links + len(one.links)
         listed.append((at, len(pool.workflows) + len(listed), spans, estimated))

@@ -13,9 +13,11 @@ from flowtime_core.learning.health import special_needs
 from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT, NO_TYPE
 from flowtime_core.learning.sizes import use_key
 from flowtime_core.learning.trend import Trend
+from flowtime_core.limits import MAX_PREEMPTIONS
 from flowtime_core.records.amounts import DIVISIBLE_UP_TO, ONE, Requests, parts
 from flowtime_core.records.dag import Shape
 from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.statistics import GroupUse
 from flowtime_core.records.task import ANYWHERE, Holds, Profile
 from flowtime_core.records.use import cores_and_bytes
 from flowtime_core.records.workflow_spec import WorkflowSpec
@@ -30,7 +32,9 @@ from flowtime_planner.tables.sizes import SizeLoader
 from flowtime_planner.tables.state import (
     BLOCK_SIZES,
     CPU,
+    MAX_CLAIMS,
     MAX_RESERVATIONS,
+    MAX_STOPS,
     MEMORY,
     NONE,
     Link,
@@ -43,6 +47,7 @@ NO_GROUP = 0  # for tasks whose workflows have ended
 _LEAST_FOR_A_SHORTLIST = 16  # machines of a speed, on average
 _MOST_SHORTLISTS = 64
 _RESOURCE_BITS = 63
+_NEVER_USED = GroupUse(at=-inf)
 _MACHINE_SETS = ("up", "named", "with_room", "reservable", "allowed", "narrowed")
 _HEALTH_SETS = ("not_set_aside", "last_succeeded")
 
@@ -57,7 +62,7 @@ class Loader:
 
     def __init__(self, pool: Pool, by_arrival: bool) -> None:
         self.fleet, self.settings, self._book = pool.fleet, pool.settings, pool.runtimes
-        self._machines = pool.machines
+        self._machines, self._group_use = pool.machines, pool.group_use
         self._columns = {"": 0, "cpu": 1, "memory": 2}  # slots come first, and have no name
         for name in self.fleet.resources:
             self._columns.setdefault(name, len(self._columns))
@@ -80,6 +85,10 @@ class Loader:
         s.pool.by_rank, s.pool.by_arrival = self.settings.order == "rank", by_arrival
         s.pool.cost_weight, s.pool.resources = self.settings.cost_weight, len(self._columns)
         s.pool.cpu_unit, s.pool.memory_unit = self.scaled(CPU, 1), self.scaled(MEMORY, 1)
+        if self.settings.dispatch == "hold" and not by_arrival:  # Under `queue`, no group waits.
+            s.pool.share_memory = self.settings.share_memory
+        s.pool.max_preemptions = MAX_PREEMPTIONS
+        s.reserve("claims", 2 * MAX_CLAIMS)
         self.sizes = SizeLoader(s, pool.uses)
         s.reserve("free_blocks", BLOCK_SIZES**2).fill(NONE)
         s.reserve("least_need", len(self._columns))
@@ -125,7 +134,8 @@ class Loader:
             ("is_stale", [True]),
         ):
             machines[name][rows] = values
-        s.reserve("overdrafts", count * width)
+        for name in ("overdrafts", "spare"):
+            s.reserve(name, count * width)
         capacities, free = (s.reserve(name, count * width) for name in ("capacities", "free"))
         for row, spec in zip(rows, specs, strict=True):
             here = slice(row * width, (row + 1) * width)
@@ -210,7 +220,21 @@ class Loader:
             row = self._groups[name] = len(self._groups)
             group = self.state.reserve("groups", row + 1)[row]
             group.share, group.served = self.settings.shares.get(name, 1.0), NONE
+            group.is_named = bool(name)
+            self.refresh_group(name)
         return self._groups[name]
+
+    def refresh_group(self, name: str) -> None:
+        """Copy what the group has used, if it has a row."""
+        if name in self._groups:
+            use = self._group_use.get(name, _NEVER_USED)
+            updates.set_group_use(self.state, self._groups[name], *astuple(use))
+
+    def controls(self, spec: WorkflowSpec) -> tuple[int, int, float, bool]:
+        """Return a workflow's controls as an `ArrivalRow` has them."""
+        if spec.preemptible:
+            self.state.reserve("stops", MAX_STOPS)
+        return spec.priority, spec.max_running or 0, spec.deadline or inf, spec.preemptible
 
     def refresh_types(self, names: Iterable[str | None] | None = None) -> None:
         """Copy the pool's runtime estimates for these types, or for all types."""

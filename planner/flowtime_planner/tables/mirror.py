@@ -83,6 +83,8 @@ class Mirror:
         if changes.doubts:
             self.loader.refresh_doubts(pool.doubted)
             changes.doubts = False
+        while changes.groups:
+            self.loader.refresh_group(changes.groups.pop())
         while changes.workflows:
             self._reload(pool, changes.workflows.pop(), changes)
         while changes.tasks:
@@ -99,8 +101,10 @@ class Mirror:
             cpu = self.loader.scaled(CPU, a.resources[0][1]) if a.resources else 0
             booked = (NONE, NONE) if a.requested is None else self._booked(a)
             times = (a.runtime, kind_run, a.fetch, a.speed, a.due, a.expected_finish)
-            if updates.set_assigned(s, row, task, *place, cpu, *booked, *times):
+            if updates.set_assigned(s, row, task, *place, cpu, *booked, *times, a.weight):
                 s.make_room()
+            if a.state == "stopping":
+                updates.set_stopping(s, row, task, a.reason == "preempted", a.stopping_since or 0.0)
         while changes.queues:
             if machine := pool.machines.get(changes.queues.pop()):
                 trial_at = machine.set_aside_until
@@ -126,7 +130,7 @@ class Mirror:
             updates.remove_workflow(self.state, row, served)
         if workflow := pool.workflows_by_key.get(key):
             spec, shape = workflow.spec, workflow.shape
-            facts = (shape.critical_path, shape.total_runtime, spec.priority, spec.max_running or 0)
+            facts = (shape.critical_path, shape.total_runtime, *self.loader.controls(spec))
             row = self.row_of[key] = self._add(
                 self.loader.pack(spec, shape),
                 workflow.submitted_at,
@@ -136,9 +140,7 @@ class Mirror:
             moved = {task for task, state in enumerate(workflow.states) if state != "blocked"}
             changes.tasks[key] = moved.union(workflow.attempts)
 
-    def _add(
-        self, packed: Packed, at: float, facts: tuple[float, float, int, int, int, int]
-    ) -> int:
+    def _add(self, packed: Packed, at: float, facts: tuple[float, ...]) -> int:
         s, size, links = self.state, len(packed.static_tasks), len(packed.links)
         s.attach("static_tasks", packed.static_tasks)
         s.attach("static_links", packed.links)
@@ -173,8 +175,18 @@ class Mirror:
                 )
                 if state == "ready" and (attempts or self._by_arrival or task in workflow.paused):
                     self._read_history(pool, workflow, task)
+        if workflow.claims or workflow.controls.preemptible:
+            self._read_preemption(workflow, tasks)
         work = (workflow.unassigned_work, workflow.ready_work, workflow.unknown_work)
         updates.set_workflow(s, row, *work, workflow.bound, pool.served.get(workflow.group, NONE))
+
+    def _read_preemption(self, workflow: Workflow, tasks: Iterable[int]) -> None:
+        s, row = self.state, self.row_of[workflow.key]
+        counts = s.arrays["tasks"]["preemptions"][s.workflows[row].first :]
+        for task in tasks:
+            counts[task] = workflow.preemptions(task)
+            if (machine := self.loader.fleet.row_of.get(workflow.claims.get(task, ""))) is not None:
+                updates.set_claim(s, row, task, machine)
 
     def _read_history(self, pool: Pool, workflow: Workflow, task: int) -> None:
         """Load when a task became ready, until when it must wait, and which machines it avoids."""
@@ -204,7 +216,8 @@ class Mirror:
             packed.static_tasks["profile"] = self.loader.profile(
                 Profile(resources=assignment.resources, holds=assignment.holds)
             )
-            row = self.row_of[id] = self._add(packed, 0.0, (0.0, 0.0, 0, 0, NO_GROUP, 0))
+            facts = (0.0, 0.0, *self.loader.controls(_ONE_TASK), NO_GROUP, 0)
+            row = self.row_of[id] = self._add(packed, 0.0, facts)
             opened.append((assignment.number, row, 0, assignment))
 
     def _host(self, pool: Pool, attempt: Assignment) -> int:

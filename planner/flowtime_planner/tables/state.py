@@ -15,6 +15,8 @@ BLOCKED, READY, ASSIGNED, ENDED = range(4)
 SLOTS, CPU, MEMORY = range(3)  # the first of a pool's resources
 
 MAX_RESERVATIONS = 16  # on one machine
+MAX_CLAIMS = 256  # tasks that wait for preempted ones to stop
+MAX_STOPS = 1024  # in one call
 BLOCK_SIZES = 32  # a workflow's rows are blocks of tasks and of links, each a power of two long
 
 
@@ -104,6 +106,12 @@ class TaskRow(Row):
     declined_until: float
     avoids_until: float
     first_tried: int  # the number of its first assignment
+    charged: int  # the weight that it adds to its group's `held`
+    price: float  # per second; only `play` keeps this
+    claim: int  # the machine on which tasks were preempted for it, or NONE
+    preemptions: int  # kept only for a preemptible workflow
+    is_stopping: bool
+    is_preempted: bool  # it is stopping, and will then be ready again
 
 
 class WorkflowRow(Row):
@@ -140,6 +148,11 @@ class WorkflowRow(Row):
     has_holds: bool
     outcome: int  # its index in `State.ends`
     first_span: int
+    is_preemptible: bool
+    due: float  # the time of its deadline, or infinity
+    is_urgent: bool  # this and the next two are set for each walk: see `deadlines`
+    work_left: float
+    spare: float
 
 
 class MachineRow(Row):
@@ -185,6 +198,9 @@ class MachineRow(Row):
     span: float  # the slot time that they were spread over, likewise
     busy_until: float  # when the last of them ends
     constrained_work: float  # the part of `work` from tasks that had few other machines
+    least_overrun: float  # of its overdue tasks; this and the next two hold during `preemption`
+    kept_from: float  # the first start that a waiting task has reserved,
+    kept_for: int  # and the highest priority that has done so
 
 
 class ProfileRow(Row):
@@ -203,6 +219,7 @@ class ProfileRow(Row):
     as_requested: int  # the profile whose needs are their request: see `booking`
     work: int  # the runtimes of such tasks that have not ended, in milliseconds
     special_needs: int  # a bit for each of their traits that is a need: see `Doubt`
+    least_loss: float  # no less work would be lost by preempting for such a task, in this search
     holds: int  # in `State.holds`
     hold_count: int
     blocked_in: int  # the `CallRow.serial` of the last call in which their holds were not free
@@ -236,6 +253,13 @@ class GroupRow(Row):
     served: int  # its last assignment's number
     live: int
     upcoming: int  # its first position in the workflow queue that this call has not reached
+    is_named: bool
+    used: float  # this and the next three are the core's `GroupUse`
+    used_when_served: float
+    held: int
+    used_at: float
+    least_used: float  # this and the next are set for each walk: see `shares`
+    past: float  # its use, in the unit of `allocated`
 
 
 class TypeRow(Row):
@@ -340,11 +364,22 @@ class Proposal(Row):
     kind_run: float
     price: float
     is_sized: bool
+    charged: int
+    least_used: float
     work: float  # this and the next three are the machine's values after the assignment
     span: float
     busy_until: float
     constrained_work: float
     by_actor: bool
+
+
+class Stop(Row):
+    """A task to preempt, and the task that it makes room for. Both count from their first."""
+
+    workflow: int
+    task: int
+    for_workflow: int
+    for_task: int
 
 
 class WaitingRow(Row):
@@ -376,6 +411,8 @@ class ArrivalRow(Row):
     total_work: float
     priority: int
     max_running: int
+    deadline: float  # infinity for none
+    is_preemptible: bool
     group: int
     number: int
     typical_path: float  # the pool's typical critical path after this arrival
@@ -405,6 +442,12 @@ class PoolRow(Row):
     is_played: bool
     cost_weight: float
     salt: int
+    share_memory: float
+    deadlines: int  # how many live workflows have one
+    preemptible: int  # how many live workflows are
+    lowest_preemptible: int  # none of those has a lower priority
+    max_preemptions: int
+    claims: int
 
     machines: int  # counts rows, so it includes machines that are down or deleted
     words: int  # the length of a bit set of machines
@@ -474,6 +517,14 @@ class CallRow(Row):
     gave_way: int
     power: float  # the work that the pool does in a second; 0 until the actor needs it
     ready: int
+
+    is_yet_to_preempt: bool  # this and the next say which of `preemption`'s searches are to come
+    preempts_last: bool
+    lowest_stoppable: int  # the lowest priority of a task that may be preempted
+    stops: int
+    claims: int  # those that the walk began with
+    claims_reached: int
+    next_unclaimed: int  # a task that the walk has reached and has yet to give, or NONE
 
     task: int  # the current task, or NONE
     runtime: float
@@ -548,6 +599,7 @@ class State(Tables):
     dirty: Table[int]
     cursors: Table[HeapEntry]
     sorting: Table[HeapEntry]
+    heads: Table[int]  # the first queued workflow of each group
 
     named: Table[int]
     with_room: Table[int]  # the machines that may have room for some ready task
@@ -565,6 +617,9 @@ class State(Tables):
     reservations: Table[Reservation]  # `MAX_RESERVATIONS` rows for each machine
     proposals: Table[Proposal]
     waiting: Table[WaitingRow]
+    claims: Table[int]  # the tasks that have a `claim`, among some that had one
+    stops: Table[Stop]
+    spare: Table[int]  # for each machine, each resource: see `victims`
 
     weights: Table[np.float32]
     tiers: Table[Tier]
@@ -600,6 +655,7 @@ class State(Tables):
             ("ready", pool.task_room // 64 + 1),
             ("workflow_queue", pool.workflow_room),
             ("dirty", pool.workflow_room),
+            ("heads", pool.workflow_room),
             ("cursors", pool.task_room + 2 if pool.by_arrival else 2 * pool.workflow_room + 2),
             ("rooms", pool.step_room * pool.resources if pool.has_capacities else 0),
             ("running", pool.task_room + 2 if pool.is_played else 0),

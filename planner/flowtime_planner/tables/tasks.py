@@ -17,6 +17,7 @@ from flowtime_planner.tables.state import (
     ArrivalRow,
     State,
     TaskRow,
+    WorkflowRow,
 )
 
 _LONGEST_COUNTED = 1e9  # seconds; so that no sum of milliseconds overflows
@@ -25,7 +26,7 @@ _LONGEST_COUNTED = 1e9  # seconds; so that no sum of milliseconds overflows
 @compiled
 def move(s: State, task: TaskRow, status: int) -> None:
     profile, workflow, before = s.profiles[task.profile], s.workflows[task.workflow], task.status
-    task.status = status
+    task.status, task.claim, task.is_stopping, task.is_preempted = status, NONE, False, False
     readied = (status == READY) - (before == READY)
     if readied:
         profile.ready += readied
@@ -82,6 +83,9 @@ def admit(s: State, arrival: ArrivalRow) -> int:
     workflow.is_reranked, workflow.ranking = False, NONE
     workflow.outcome, workflow.first_span = arrival.outcome, arrival.first_span
     s.groups[workflow.group].live += 1
+    workflow.due, workflow.is_urgent = arrival.at + arrival.deadline, False
+    workflow.is_preemptible = arrival.is_preemptible
+    _count_controls(s, workflow, 1)
     for link in range(arrival.link_count):
         s.links[workflow.links + link] = s.static_links[arrival.links + link]
     links = workflow.links
@@ -99,7 +103,7 @@ def admit(s: State, arrival: ArrivalRow) -> int:
         task.status, task.machine, task.open_parents = ENDED, NONE, static.parent_count
         task.is_skipped, task.is_noop, task.wait = static.is_skipped, static.is_noop, static.wait
         workflow.has_holds |= s.profiles[task.profile].hold_count > 0
-        task.first_profile = static.profile
+        task.first_profile, task.preemptions = static.profile, 0
         task.true_cores, task.true_peak = static.true_cores, static.true_peak
         task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
         s.tasks[workflow.first + static.by_position].position = index
@@ -121,8 +125,19 @@ def retire(s: State, row: int) -> None:
         at += 1
     order.dequeue(s, workflow)
     s.groups[workflow.group].live -= 1
+    _count_controls(s, workflow, -1)
     workflow.is_live, workflow.next_free = False, s.free_blocks[workflow.block]
     s.free_blocks[workflow.block] = row
+
+
+@compiled
+def _count_controls(s: State, workflow: WorkflowRow, sign: int) -> None:
+    pool = s.pool
+    pool.deadlines += sign * (workflow.due < inf)
+    if workflow.is_preemptible:
+        if not pool.preemptible or workflow.priority < pool.lowest_preemptible:
+            pool.lowest_preemptible = workflow.priority
+        pool.preemptible += sign
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from flowtime_planner.schedule import cost, order
+from flowtime_planner.schedule import claims, cost, order, victims
 from flowtime_planner.tables import occupancy, ranking, tasks
 from flowtime_planner.tables.compiler import quick_entry
 from flowtime_planner.tables.state import ASSIGNED, CPU, MEMORY, NONE, READY, State
@@ -81,6 +81,7 @@ def set_assigned(
     speed: float,
     due: float,
     expected_finish: float,
+    charged: int,
 ) -> bool:
     """Put a task on a machine, and return whether the tables must grow before the next one.
 
@@ -96,12 +97,33 @@ def set_assigned(
     task.memory = request[MEMORY] if memory == NONE else memory
     tasks.move(s, task, ASSIGNED)
     task.machine, task.number, task.is_running = machine, number, is_running
-    task.attempts = attempts
+    task.attempts, task.charged = attempts, charged
     task.default_cpu = first_amount if s.profiles[task.profile].names_nothing else 0
     task.estimate, task.kind_run, task.fetch, task.speed = estimate, kind_run, fetch, speed
     task.due, task.expected_finish, task.output_bytes = due, expected_finish, 0.0
     occupancy.join(s, row)
     return occupancy.is_short_of_room(s)
+
+
+@quick_entry
+def set_stopping(s: State, workflow: int, index: int, is_preempted: bool, since: float) -> None:
+    task = s.tasks[s.workflows[workflow].first + index]
+    task.is_stopping = True
+    if is_preempted:
+        victims.expect_gone(s, task, since)
+
+
+@quick_entry
+def set_claim(s: State, workflow: int, index: int, machine: int) -> None:
+    claims.put(s, s.workflows[workflow].first + index, machine)
+
+
+@quick_entry
+def set_group_use(
+    s: State, row: int, used: float, used_when_served: float, held: int, at: float
+) -> None:
+    group = s.groups[row]
+    group.used, group.used_when_served, group.held, group.used_at = used, used_when_served, held, at
 
 
 @quick_entry

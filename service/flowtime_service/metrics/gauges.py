@@ -11,6 +11,8 @@ from flowtime_core.records.machine_spec import MachineState
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import demand
+from flowtime_service.deadlines import lateness_of
+from flowtime_service.forecasts import Ends
 from flowtime_service.metrics.groups import GROUP_GAUGES, measure_groups
 from flowtime_service.store.archive import time_of
 
@@ -35,13 +37,15 @@ POOL_GAUGES = {
     "cpu_core_seconds": ("Of the attempts that have reported their cores.", "amount"),
     "memory_byte_seconds": ("Of the attempts that have reported their memory.", "amount"),
     "workflows_running": ("Running workflows.",),
+    "workflows_late": ("Running workflows that are past their deadline.",),
+    "workflows_at_risk": ("Running workflows that are expected to miss their deadline.",),
     "oldest_workflow_age_seconds": ("The oldest running one's age.",),
     "active_model": ("1 for the model that places the tasks.", "version"),
     **GROUP_GAUGES,
 }
 
 
-def measure(pool: Pool, active_model: str | None) -> Values:
+def measure(pool: Pool, active_model: str | None, ends: Ends) -> Values:
     """Give a value for each of `POOL_GAUGES`."""
     machines, now = pool.machines.values(), time_of(pool)
     states = Counter(machine.state for machine in machines)
@@ -55,6 +59,7 @@ def measure(pool: Pool, active_model: str | None) -> Values:
     shares = (held[name] / amount for name, amount in capacity.items() if amount)
     oldest = min((one.submitted_at for one in pool.workflows.values()), default=now)
     tally = pool.uses.total()
+    lateness = Counter(lateness_of(pool, one, ends) for one in pool.workflows.values())
     return {
         "tasks": {str(state): count for state, count in pool.task_counts.items()},
         "machines": {state: states[state] for state in get_args(MachineState)},
@@ -78,6 +83,8 @@ def measure(pool: Pool, active_model: str | None) -> Values:
             "used": tally.used_byte_seconds,
         },
         "workflows_running": len(pool.workflows),
+        "workflows_late": lateness["late"],
+        "workflows_at_risk": lateness["at_risk"],
         "oldest_workflow_age_seconds": now - oldest,
         "active_model": {active_model: 1} if active_model else {},
         **measure_groups(pool),

@@ -7,13 +7,16 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from flowtime_core.errors import plain
+from flowtime_core.state.pool import Pool
 from flowtime_core.storage.codec import UnreadableDataError
+from flowtime_service.forecasts import Ends
 from flowtime_service.metrics.gauges import POOL_GAUGES, Values, measure
 from flowtime_service.service import Service
 from flowtime_service.store.durability import has_free_memory
@@ -22,6 +25,7 @@ from flowtime_service.store.locked_pool import LockedPool
 
 _TIMEOUT_SECONDS = 3.0  # under a scrape's own, because the metrics matter most when Redis hangs
 _POOLS_AT_ONCE = 8
+_FORECAST_AGE = 0.005  # seconds for each task in the pool, which keeps forecasts cheap
 _SERVICE_GAUGES = {
     "redis_writable": "1 if Redis is a primary that takes writes.",
     "redis_full": "1 if Redis has reached its maxmemory.",
@@ -61,7 +65,8 @@ class _Scrape(Collector):
         async def read_remaining() -> None:
             for name in remaining:
                 try:
-                    if values := await service.store.read(name, self._measure):
+                    ends = await service.forecasts.ends(name, None, _FORECAST_AGE, _has_deadlines)
+                    if values := await service.store.read(name, partial(self._measure, ends)):
                         self._pools[name] = values
                     unreadable.discard(name)
                 except UnreadableDataError:
@@ -82,11 +87,11 @@ class _Scrape(Collector):
             "waiting_polls": service.polls.waiting,
         }
 
-    async def _measure(self, locked: LockedPool) -> Values | None:
+    async def _measure(self, ends: Ends, locked: LockedPool) -> Values | None:
         if not locked.pool_exists:
             return None
         await self._service.policies.for_pool(locked.pool)  # this loads a newly promoted model
-        return measure(locked.pool, self._service.policies.live_version(locked.pool))
+        return measure(locked.pool, self._service.policies.live_version(locked.pool), ends)
 
     def collect(self) -> Iterator[Metric]:
         recorder, values = self._service.metrics, self._values
@@ -109,6 +114,10 @@ class _Scrape(Collector):
                 yield from (((pool, label), each) for label, each in value.items())
             else:
                 yield (pool,), value
+
+
+def _has_deadlines(pool: Pool) -> bool:
+    return any(workflow.controls.deadline for workflow in pool.workflows.values())
 
 
 def _gauge(name: str, meaning: str, rows: _Rows, labels: Sequence[str] = ()) -> Metric:

@@ -8,6 +8,7 @@ from flowtime_client.api.common import Body
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.conditions import why_omitted
 from flowtime_core.state.pool import Pool
+from flowtime_service.deadlines import lateness_of
 from flowtime_service.forecasts import Ends
 from flowtime_service.store.archive import time_of
 from flowtime_service.views import task_view
@@ -83,6 +84,8 @@ def detail_of(pool: Pool, workflow: Workflow, query: DetailQuery, ends: Ends) ->
     trouble = Trouble(worst, tasks[0]) if worst else None
     if trouble is None and is_idle(pool):
         trouble = stall_of(pool, workflow)
+    if trouble is None and (lateness := lateness_of(pool, workflow, ends)):
+        trouble = Trouble(lateness)
     row = row_of(pool, workflow, trouble, ends)
 
     if query.node:

@@ -68,7 +68,7 @@ class _Workflows:
 
     def __init__(self, locked: LockedPool, history: History, ends: Ends) -> None:
         self._locked, self._history, self._ends = locked, history, ends
-        self._troubles = troubles_of(locked.pool)
+        self._troubles = troubles_of(locked.pool, ends)
         names = (*get_args(TroubleKind), *get_args(WorkflowState))
         self.lists: dict[str, list[Workflow | Summary]] = {name: [] for name in names}
         troubled, others = list[Workflow](), list[Workflow]()

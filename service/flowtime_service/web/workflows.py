@@ -10,15 +10,20 @@ from flowtime_core.state.conditions import first_fatal_failure
 from flowtime_core.state.holdings import why_never
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import why_blocked, why_waiting
+from flowtime_service.deadlines import due_at, lateness_of
 from flowtime_service.forecasts import Ends, shown_fields
 from flowtime_service.store.archive import Summary, summary_of, time_of
 from flowtime_service.web.attempts import is_overdue
 from flowtime_service.web.history import Tally, tally_of
 
-TroubleKind = Literal["stuck", "stalled", "failing", "overdue"]
+TroubleKind = Literal["stuck", "stalled", "failing", "overdue", "late", "at_risk"]
 
 _STALLED_SECONDS = 60.0
 _UNASKED = ("busy", "limit")
+_DEADLINE_NOTES = {
+    "late": "It is past its deadline.",
+    "at_risk": "It is expected to miss its deadline.",
+}
 _WAITS = {
     "no_machine": "no machine is up",
     "busy": "its best machine has no room yet",
@@ -29,7 +34,7 @@ _WAITS = {
 
 class Trouble(Struct):
     kind: TroubleKind
-    task: int
+    task: int = -1  # A deadline concerns no one task.
 
 
 class Row(Struct):
@@ -46,6 +51,7 @@ class Row(Struct):
     guessed_runtimes: int = 0
     task: str | None = None  # the one that `note` is about
     note: str = ""
+    due_at: float | None = None
     group: str | None = None
     submitted_by: str | None = None
     ended_by: str | None = None
@@ -82,11 +88,14 @@ def is_stuck(pool: Pool, workflow: Workflow, task: int) -> bool:
     return task not in workflow.paused and bool(lack)
 
 
-def troubles_of(pool: Pool) -> dict[str, Trouble]:
+def troubles_of(pool: Pool, ends: Ends) -> dict[str, Trouble]:
     """Map each troubled running workflow's id to its worst trouble."""
     now = time_of(pool)
     late = (one for one in pool.assignments.values() if is_overdue(one, now))
     found = {one.workflow: Trouble("overdue", one.index) for one in late}
+    for workflow in pool.workflows.values():
+        if lateness := lateness_of(pool, workflow, ends):
+            found[workflow.id] = Trouble(lateness)
     any_failed, any_ready = pool.task_counts["failed"], pool.task_counts["ready"]
     for workflow in pool.workflows.values() if any_ready and is_idle(pool) else ():
         if stall := stall_of(pool, workflow):
@@ -107,7 +116,7 @@ def ended_row(summary: Summary, tally: Tally) -> Row:
     times = (summary.submitted_at, summary.finished_at)
     row = Row(summary.id, summary.number, summary.state, *times, summary.task_count, tally.states)
     row.group, row.submitted_by = summary.group, summary.submitted_by
-    row.ended_by = summary.ended_by
+    row.ended_by, row.due_at = summary.ended_by, due_at(summary)
     if tally.failed_task is not None:
         row.task = tally.failed_task
         row.note = f"failed on {tally.failed_on}" if tally.failed_on else "failed"
@@ -124,6 +133,8 @@ def row_of(pool: Pool, workflow: Workflow, trouble: Trouble | None, ends: Ends) 
     if trouble and trouble.kind == "overdue":
         late = workflow.attempts[trouble.task][-1]
         row.task, row.note = late.task, f"is overdue on {late.machine}"
+    elif trouble and trouble.kind in _DEADLINE_NOTES:
+        row.note = _DEADLINE_NOTES[trouble.kind]
     elif trouble and trouble.kind == "stuck":
         _note_wait(row, pool, workflow, trouble.task)
     elif trouble and trouble.kind == "stalled":

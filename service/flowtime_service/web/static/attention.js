@@ -11,6 +11,8 @@ const KINDS = {
   failing: "workflows",
   down: "machines",
   aside: "machines",
+  late: "workflows",
+  at_risk: "workflows",
   overdue: "workflows",
   failed: "workflows",
   draining: "machines",

@@ -4,7 +4,7 @@ import { address, chosen, toMachine, toWorkflow } from "./address.js";
 import { html, svg } from "./dom.js";
 import { ago, amount, count, duration, sentence } from "./format.js";
 
-const NAMES = { "": "All", aside: "Set aside" };
+const NAMES = { "": "All", aside: "Set aside", at_risk: "At risk" };
 
 export const nameOf = (state) => NAMES[state] ?? sentence(state);
 

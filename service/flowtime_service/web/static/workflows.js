@@ -30,6 +30,12 @@ function timingOf(row, now) {
     .join("");
 }
 
+function deadlineOf({ due_at: due, finished_at: ended }, now) {
+  if (due === null) return null;
+  if (ended === null) return `due ${ago(due, now)}`;
+  return ended > due ? `${duration(ended - due)} late` : "ended before its deadline";
+}
+
 const progressBar = (row) =>
   parts.meter(row.tasks, [
     [`done ${parts.hueOf(row.hue)}`, doneIn(row)],
@@ -85,6 +91,7 @@ export function showWorkflow(detail, pool) {
   const summary = [
     progressOf(row),
     timingOf(row, pool.now),
+    deadlineOf(row, pool.now),
     row.guessed_runtimes && `no known runtime for ${count(row.guessed_runtimes)} of its tasks`,
     cost,
     row.group && `group ${row.group}`,
