@@ -180,6 +180,8 @@ def under_load(apis: list[ApiServer], seed: int, outcome: Outcome) -> Iterator[C
         ]
         # Every ready task is handed out at once, so an orchestrator with none in hand is done.
         pools[0].configure(max_attempts=1000, dispatch="queue", retry_delay=None, max_losses=None)
+        # Health would give some failures back, and they could then not be counted against reports.
+        pools[0].configure(machine_health=False)
         for speed in range(1, 7):
             pools[0].put_machine(f"m{speed}", speed=speed)
 
