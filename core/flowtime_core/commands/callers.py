@@ -133,7 +133,7 @@ def expire_leases(context: Context, awake_since: AwakeSince = lambda _: -inf) ->
         return
     for key in keys:
         workflow = pool.workflows_by_key.get(key)
-        context.emit(events.Lapsed(key, workflow and workflow.id))
+        context.emit(events.Lapsed(key, workflow.id if workflow else None))
         if workflow:
             endings.cancel(context, workflow)
     gone = set(keys)
