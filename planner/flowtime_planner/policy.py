@@ -64,8 +64,10 @@ class Planner:
                 considered[int(s.call.placed)] = _explain(mirror)
 
         starts = proposed = self._starts(pool, mirror)
-        if scope.others and scope.workflow is not None:
-            own = _own_starts(proposed, scope.workflow.id, pool.now)
+        left_for = None
+        if scope.others and (caller := scope.workflow):
+            own = _own_starts(proposed, caller.id, pool.now)
+            left_for = next((one.workflow for one in proposed if one.workflow != caller.id), None)
             starts = [proposed[at] for at in own]
             considered = {place: considered[at] for place, at in enumerate(own) if at in considered}
 
@@ -77,7 +79,7 @@ class Planner:
                     pool.touch_doubts(start.machine)
 
         stops, claims = _preemptions(mirror) if s.call.stops else ([], [])
-        return Plan(starts, stops, considered, resume_tracking, claims)
+        return Plan(starts, stops, considered, resume_tracking, claims, left_for)
 
     def _starts(self, pool: Pool, mirror: Mirror) -> list[Assigned]:
         arrays, specs, starts = mirror.state.arrays, mirror.loader.fleet.specs, []

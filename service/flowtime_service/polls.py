@@ -1,7 +1,7 @@
 """Calls for assignments that wait until there is something to hand out or revoke.
 
 While a pool has such polls, one blocking read of its stream tells this process of every commit. The
-polls then ask one by one, oldest first. If one gets nothing, others with its scope are skipped.
+polls of each scope then ask one by one, oldest first. If one gets nothing, the rest are skipped.
 
 A poll for one workflow stores that it waits, so that every process leaves room for that workflow
 and lets its lease stand.
@@ -229,22 +229,33 @@ class _Watch:
             return inf, 0.0
         now, wasted = time.time() if is_wall else -inf, 0.0
         empty: dict[Hashable, _Poll] = {}
-        for poll in list(self.polls):
-            if poll.over.is_set():
+        while may_have_news and (turn := self._next_turn(empty, position, now)):
+            began = time.monotonic()
+            answered = await asyncio.gather(*map(self._ask, turn))
+            wasted += (time.monotonic() - began) * answered.count(False) / len(turn)
+            for poll, is_answered in zip(turn, answered, strict=True):
+                if not is_answered:
+                    poll.asked_at, empty[poll.scope] = position, poll
+            if any(answered):
+                may_have_news = (await self._store.read(self._pool, self._check))[1]
+        again_at = min((poll.again_at for poll in empty.values()), default=inf)
+        return again_at if is_wall else inf, wasted
+
+    def _next_turn(
+        self, empty: dict[Hashable, _Poll], position: Position, now: float
+    ) -> list[_Poll]:
+        """List the oldest poll of each scope that may have news. They share one trip to Redis."""
+        turn: dict[Hashable, _Poll] = {}
+        for poll in self.polls:
+            if poll.over.is_set() or poll.scope in turn:
                 continue
             if like := empty.get(poll.scope):
                 poll.asked_at, poll.again_at = position, like.again_at
-                continue
-            if poll.asked_at != position or poll.again_at <= now:
-                began = time.monotonic()
-                if await self._ask(poll):
-                    if not (await self._store.read(self._pool, self._check))[1]:
-                        break
-                    continue
-                poll.asked_at, wasted = position, wasted + time.monotonic() - began
-            empty[poll.scope] = poll
-        again_at = min((poll.again_at for poll in empty.values()), default=inf)
-        return again_at if is_wall else inf, wasted
+            elif poll.asked_at != position or poll.again_at <= now:
+                turn[poll.scope] = poll
+            else:
+                empty[poll.scope] = poll
+        return list(turn.values())
 
     async def _check(self, locked: LockedPool) -> tuple[Position, bool, bool]:
         locked.require_pool()
@@ -255,6 +266,8 @@ class _Watch:
 
     async def _ask(self, poll: _Poll) -> bool:
         """Ask for one poll, and say whether that ended it with a reply or a refusal."""
+        if poll.over.is_set():  # Its caller left since its turn was listed.
+            return True
         asking = poll.asking = asyncio.ensure_future(poll.ask(self._store, self._pool))
         await asyncio.wait([asking])  # unlike `await`, this does not cancel the write
         if isinstance(asking.exception(), _NothingYetError):

@@ -61,6 +61,8 @@ def test_room_is_left_for_thirty_seconds_after_a_submission_or_a_call(policy):
     driver.submit(tasks(2, priority=1), "high", at=5)
     assert driver.assign(workflow="low", at=34) == []
     assert driver.last.ask_again_at(has_waiting=True) == 35
+    [(_, _, reason, detail)], _ = driver.last.waiting()
+    assert (reason, detail) == ("busy", "room is left for workflow 'high', which is ahead")
     [first] = driver.assign(workflow="high", at=34)
     driver.report("finished", first, at=40)
     driver.assign(workflow="high", limit=0, at=60)  # It asks for nothing.

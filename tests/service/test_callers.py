@@ -65,6 +65,19 @@ def test_a_poll_stores_the_stops_that_it_makes_for_others(pool, polling):
     assert [one["workflow"] for one in poll.result(SOONER)["assignments"]] == ["w"]
 
 
+def test_callers_that_only_wait_still_preempt(pool, polling):
+    pool.machine("m", speed=1)
+    pool.submit("low", chain(1000), preemptible=True)
+    [victim] = pool.assign(workflow="low")
+    pool.submit("w", [], open=True, priority=1)
+    low, urgent = polling(workflow="low"), polling(workflow="w")
+    pool.ok("POST", "/workflows/w/tasks", {"tasks": chain(1)})
+    assert low.result(SOONER)["revoked"] == [{"assignment": victim["id"], "reason": "preempted"}]
+    assert pool.assign(workflow="low", events=events("lost", victim)) == []
+    reply = urgent.result(SOONER)
+    assert (len(reply["assignments"]), reply["revoked"]) == (1, [])
+
+
 def test_a_poll_holds_the_lease_until_its_caller_has_gone(new_pool, other, other_server):
     new_pool.configure(policy="heft").submit("w", chain(1))
     caller = http.client.HTTPConnection("127.0.0.1", other_server.port)

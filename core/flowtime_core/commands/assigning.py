@@ -56,7 +56,7 @@ def assign(context: Context, policy: Policy, scope: Scope) -> list[Placement]:
 
 def _carry_out(context: Context, scope: Scope, plan: Plan) -> list[Placement]:
     """Verify and apply a plan. Nothing else lets a policy change the pool."""
-    pool, placements = context.pool, []
+    pool, placements, context.left_for = context.pool, [], plan.left_for
     for index, start in enumerate(plan.starts):
         workflow = verify_start(pool, scope, start)
         context.emit(start)
@@ -90,7 +90,7 @@ def _current_attempt(workflow: Workflow, task: int) -> Assignment:
 
 
 def list_waiting(
-    pool: Pool, policy: Policy, scope: Scope, limit_reached: bool
+    pool: Pool, policy: Policy, scope: Scope, limit_reached: bool, left_for: str | None
 ) -> tuple[list[Waiting], int]:
     """List the first tasks that a call left ready, with their reasons, and count them all."""
     if scope.workflow and scope.task is not None and scope.workflow.states[scope.task] != "ready":
@@ -123,8 +123,8 @@ def list_waiting(
         elif limit_reached and could_start and reason == "holds":
             if not pool.holdings.lacking(profiles[task].holds, pool.settings.limits):
                 reason, detail = "limit", None
-        elif scope.others and reason == "limit" and not limit_reached:
-            reason = "busy"  # Under `queue`, it is behind a workflow of higher priority.
+        elif left_for and could_start and reason in ("busy", "limit") and not limit_reached:
+            reason, detail = "busy", f"room is left for workflow {quoted(left_for)}, which is ahead"
         listed.append((id, task_ids[task], reason, detail))
     return listed, total
 

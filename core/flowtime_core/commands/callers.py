@@ -66,11 +66,11 @@ def present_others(context: Context, workflow: Workflow) -> list[Workflow]:
 
     Under `queue` a task never waits for its turn among its equals, so only priority counts.
     """
-    pool, since = context.pool, context.pool.now - PRESENT_SECONDS
-    found = []
+    pool, found = context.pool, []
     for other in pool.workflows.values():
         caller = pool.callers.get(other.key)
-        is_present = (other.submitted_at if caller is None else caller.asked_at) > since or (
+        asked_at = other.submitted_at if caller is None else caller.asked_at
+        is_present = asked_at + PRESENT_SECONDS > pool.now or (
             caller is not None
             and any(wait.wants_room and wait.until > context.wall_time for wait in caller.waits)
         )
@@ -82,12 +82,13 @@ def present_others(context: Context, workflow: Workflow) -> list[Workflow]:
 
 
 def next_call(context: Context, workflow: Workflow, others: Iterable[Workflow]) -> float:
-    """Give the time to call again: to renew the lease, or as room is left for others no more."""
-    pool = context.pool
-    times = [caller_of(pool, other).asked_at + PRESENT_SECONDS for other in others]
-    if (caller := pool.callers.get(workflow.key)) and caller.lease:
-        times.append(pool.now + caller.lease / _RENEWALS_A_LEASE)
-    return min((time for time in times if time > pool.now), default=inf)
+    """Give the time to call again: to renew the lease, or when room is no longer left."""
+    known, now = context.pool.callers, context.pool.now
+    asked = [known[one.key].asked_at if one.key in known else one.submitted_at for one in others]
+    due = min([at for at in asked if at + PRESENT_SECONDS > now], default=inf) + PRESENT_SECONDS
+    if (caller := known.get(workflow.key)) and caller.lease:
+        return min(due, now + caller.lease / _RENEWALS_A_LEASE)
+    return due
 
 
 def announce(context: Context, workflow: Workflow | None) -> None:

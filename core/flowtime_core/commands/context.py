@@ -29,6 +29,7 @@ class Context:
         self.reopened: list[Workflow] = []  # The caller drops these from the archive.
         self.revoked: list[Revocation] = []  # The reply to this request lists these.
         self.to_rebook: list[Assignment] = []  # `book_next_attempts` consumes these.
+        self.left_for: str | None = None  # The last call for assignments left this workflow room.
         self.wall_time = 0.0  # the host's time, once `set_clock` has been given it
         self._archive = archive
         self._undo = FINAL if final else Journal()

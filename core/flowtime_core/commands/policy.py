@@ -58,6 +58,7 @@ class Plan(Struct, frozen=True):
     # already includes the starts learns from it that the copy is right.
     after_starts: Callable[[], None] | None = None
     claims: Sequence[Claimed] = ()  # the ready tasks that the stops make room for
+    left_for: str | None = None  # the first other workflow that room was left for
 
 
 class Policy(Protocol):

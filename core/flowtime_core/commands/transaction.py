@@ -70,7 +70,7 @@ class Transaction(Context):
         if self._last_call is None or not self.pool.task_counts["ready"]:
             return [], 0
         policy, scope, limit_reached = self._last_call
-        return assigning.list_waiting(self.pool, policy, scope, limit_reached)
+        return assigning.list_waiting(self.pool, policy, scope, limit_reached, self.left_for)
 
     def ask_again_at(self, has_waiting: bool) -> float:
         """Give the time at which to repeat the last `assign`, if nothing else happens first."""
