@@ -203,8 +203,9 @@ def _sized_needs(
         workflow = pool.workflows_by_key[key]
         if place not in workflow.paused and needs_its_request(workflow, place):
             task = workflow.task(place)
-            needs[task.type, pool.uses.sized(task.type, task.resources)] -= 1
-            needs[task.type, task.resources] += 1
+            if needs[sized := (task.type, pool.uses.sized(task.type, task.resources))]:
+                needs[sized] -= 1
+                needs[task.type, task.resources] += 1
     return needs
 
 

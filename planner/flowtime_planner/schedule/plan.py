@@ -194,7 +194,7 @@ def _find_offers(s: State, task: TaskRow) -> bool:
     is_steered = trials.avoid_doubted(s, task)
     if task.avoided_count:
         eligible.avoid_failures(s, task)
-    elif task.claim == NONE:
+    elif task.claim == NONE and s.policy.rule != KUBE:  # kube-scheduler makes no trials
         is_steered |= trials.steer(s, task)
     if task.claim != NONE:
         claims.steer(s, task)
