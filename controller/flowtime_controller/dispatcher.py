@@ -99,7 +99,9 @@ class Dispatcher:
         may_not_fit, self._nodes.have_changed = self._nodes.have_changed, False
         for run, task, pod in self._runs.with_pods():
             if task.state == "assigned":
-                is_refused = pod.is_unschedulable and not self._nodes.residents.is_making_room(pod)
+                is_refused = (
+                    pod.is_unschedulable and pod.uid not in self._nodes.residents.preemptors
+                )
                 limit = options.refused_wait if is_refused else options.ignored_wait
                 if now - task.assigned_at > limit:
                     self._take_back(run, task)

@@ -22,8 +22,12 @@ class Residents:
         self._by_pod: dict[str, _Resident] = {}
         self._by_node: defaultdict[str, dict[str, _Resident]] = defaultdict(dict)
         self._taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        # The pods that have waited for a victim to end. They stay so until they are bound.
+        self.preemptors: set[str] = set()
 
     def note(self, pod: Pod, is_over: bool) -> None:
+        if is_over or pod.spec.node_name:
+            self.preemptors.discard(pod.uid)
         if not is_over and (node := pod.spec.node_name or pod.status.nominated_node_name):
             self.put(pod, node)
         elif is_over or pod.is_unschedulable:
@@ -35,6 +39,9 @@ class Residents:
         resident = _Resident(node, room_for(pod), pod.spec.priority, is_bound, is_leaving)
         self._by_pod[pod.uid] = self._by_node[node][pod.uid] = resident
         self._taken[node] += resident.asked
+        if is_leaving or not is_bound:
+            here, lowest = self._by_node[node].items(), self._lowest_leaving(node)
+            self.preemptors.update(u for u, r in here if not r.is_bound and r.priority > lowest)
 
     def remove(self, pod: Pod) -> None:
         if resident := self._by_pod.pop(pod.uid, None):
@@ -58,5 +65,8 @@ class Residents:
 
     def is_making_room(self, pod: Pod) -> bool:
         """Whether pods of a lower priority are leaving the node that this one is nominated for."""
-        here = self._by_node.get(pod.status.nominated_node_name, {}).values()
-        return any(each.is_leaving and each.priority < pod.spec.priority for each in here)
+        return self._lowest_leaving(pod.status.nominated_node_name) < pod.spec.priority
+
+    def _lowest_leaving(self, node: str) -> float:
+        here = self._by_node.get(node, {}).values()
+        return min((each.priority for each in here if each.is_leaving), default=float("inf"))

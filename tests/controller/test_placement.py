@@ -97,9 +97,11 @@ def test_headroom_is_free(scene):
     assert scene.pool.machine("only").occupied == {}
     scene.add(pod("second"))
     scene.until(lambda: scene.pod("pause").metadata.deletion_timestamp, "the preemption")
-    scene.options.refused_wait = 0  # it keeps its room while the pause pod ends
     scene.add(pod("third"))
     scene.task_is("third", "third", "ready")
+    scene.options.refused_wait = 0  # it keeps its room while the pause pod ends
+    scene.add(pod("fourth"))
+    scene.task_is("fourth", "fourth", "ready")
     scene.delete("pause")
     assert policy_of(scene, "second") == "slack"
 
