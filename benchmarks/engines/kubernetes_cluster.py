@@ -106,7 +106,7 @@ def cluster(nodes, policy, *flags, calls_a_second=2000):
         bench = Bench(plane.admin)
         stack.callback(bench.watch.stop)
         if policy:
-            plane.install("holding", "controller.observe=false")
+            plane.install("holding", "controller.observe=false", "controller.maxPlaceholders=0")
             plane.wait_for_rights("holding", verb="patch", resource="pods")
             api = stack.enter_context(ApiServer())
             bench.gates, bench.pool = (GATE,), stack.enter_context(Client(api.url)).pool(POOL)

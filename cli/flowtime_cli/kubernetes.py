@@ -42,8 +42,16 @@ def kubernetes(
     max_hold: Annotated[float, _seconds("No pod is held longer after it was made.")] = 540,
     max_silence: Annotated[float, _seconds("Gates are lifted when Flowtime is away so long.")] = 30,
     linger: Annotated[float, _seconds("A run with no pod for so long has ended.")] = 120,
+    placeholder_template: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The PodTemplate of placeholders. The chart has one."),
+    ] = None,
+    max_placeholders: Annotated[
+        int, typer.Option(min=0, max=10_000, help="The most that show autoscalers the held pods.")
+    ] = 100,
+    node_start: Annotated[float, _seconds("A pod that would wait longer gets a placeholder.")] = 60,
     lease_namespace: Annotated[
-        str, typer.Option(help="Where the replicas keep their Lease.")
+        str, typer.Option(help="Where the replicas keep their Lease and their placeholders.")
     ] = "default",
     lease: Annotated[
         int, typer.Option(min=2, metavar="SECONDS", help="When a silent leader is replaced.")
@@ -60,6 +68,8 @@ def kubernetes(
     for name in [*namespaces, lease_namespace]:
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
             raise InvalidInputError(f"{quoted(name)} is not a namespace's name")
+    if not re.fullmatch(r"([a-z0-9]([a-z0-9.-]{0,198}[a-z0-9])?)?", placeholder_template or ""):
+        raise InvalidInputError(f"{quoted(placeholder_template)} is not a PodTemplate's name")
     if observe and release_all:
         raise InvalidInputError("--observe changes nothing, so it cannot go with --release-all")
     if not find_spec("kubernetes"):
@@ -78,8 +88,19 @@ def kubernetes(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
     logging.getLogger("flowtime_controller").setLevel(logging.INFO)
     handle = Client(url, token=token, retry_for=2).pool(pool)
+    options = Options(
+        namespaces,
+        observe,
+        max_hold,
+        max_silence,
+        linger,
+        own_namespace=lease_namespace,
+        placeholder_template=placeholder_template,
+        max_placeholders=max_placeholders,
+        node_start=node_start,
+    )
     process.run(
-        Controller(cluster, handle, Options(namespaces, observe, max_hold, max_silence, linger)),
+        Controller(cluster, handle, options),
         None if observe else Election(cluster, lease_namespace, pool, lease),
         (host, health_port) if health_port else None,
     )

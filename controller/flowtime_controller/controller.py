@@ -16,6 +16,7 @@ from flowtime_controller.intake import Intake
 from flowtime_controller.nodes import Nodes
 from flowtime_controller.objects import Node, Pod
 from flowtime_controller.options import Options
+from flowtime_controller.placeholders import Placeholders
 from flowtime_controller.reports import OutOfStepError, Reports
 from flowtime_controller.runs import Runs
 from flowtime_controller.watch import Watch
@@ -31,6 +32,9 @@ class Controller:
         self._pool, self._options = pool, options
         self._wake, self._is_stopped = threading.Event(), threading.Event()
         jobs = [self._loop] if options.observe else [self._loop, self._release_overdue]
+        self._placeholders = Placeholders(cluster, options)
+        if options.placeholder_template and not options.observe:
+            jobs.append(self._keep_placeholders)
         self._jobs = [threading.Thread(target=job, daemon=True) for job in jobs]
         self._threads = ThreadPoolExecutor(8)
         self._node_watch = Watch(cluster, "/api/v1/nodes", Node, self._wake)
@@ -71,6 +75,10 @@ class Controller:
             self._gates.sweep([pod for pod in pods if pod.is_gated])
             for pod, why in holds.overdue(pods):
                 self._gates.release(pod, why=why)
+
+    def _keep_placeholders(self) -> None:
+        while not self._is_stopped.wait(self._options.tick / 2):
+            self._placeholders.update(self._pod_watch.all())
 
     def _loop(self) -> None:
         is_loaded, pause = False, 0.0
@@ -119,7 +127,9 @@ class Controller:
         if (self._reports.needs_assign or is_sweeping) and not self._options.observe:
             self._dispatcher.assign()
             if is_sweeping and not self._reports.needs_assign:  # the pool has no more room
-                self._dispatcher.release_preemptors(self._dispatcher.held())
+                self._dispatcher.release_preemptors()
+                if self._options.placeholder_template:
+                    self._placeholders.want(self._dispatcher.backlog())
         else:
             self._reports.needs_assign = False
             self._reports.send()

@@ -1,7 +1,9 @@
 """Carries out the pool's assignments, and takes back those that kube-scheduler does not."""
 
 import time
+from collections.abc import Iterator
 
+from flowtime_controller.backlog import long_waiters
 from flowtime_controller.gates import Gates
 from flowtime_controller.needs import Choice, room_for
 from flowtime_controller.nodes import Nodes
@@ -31,8 +33,7 @@ class Dispatcher:
         assigned = []
         for made in reply.assignments:
             for run, task in self._runs.find(made.workflow, made.task):
-                task.state, task.machine = "assigned", made.machine
-                task.assigned_at = time.monotonic()
+                run.assign(task, made)
                 if task.pod and (node := self._nodes.name_of(made.machine)):
                     self._nodes.residents.put(task.pod, node)
                 assigned.append((run, task))
@@ -52,21 +53,27 @@ class Dispatcher:
         elif not run.awaits_parent(task) and not self._nodes.fits(pod):
             self._gates.release(pod, why="it fits no node")
 
-    def held(self) -> list[Pod]:
-        """List the pods that wait for nothing but room, by priority and then by age."""
-        pods = [
-            pod
+    def _held(self) -> list[tuple[Pod, float]]:
+        """List the pods that wait only for room, with their runtimes, by priority and then age."""
+        held = [
+            (pod, run.runtime_of(task))
             for run, task, pod in self._runs.with_pods()
             if task.state == "waiting"
             and self._gates.holds_alone(pod)
             and not run.awaits_parent(task)
         ]
-        return sorted(pods, key=lambda pod: (-pod.spec.priority, pod.metadata.creation_timestamp))
+        return sorted(held, key=lambda h: (-h[0].spec.priority, h[0].metadata.creation_timestamp))
 
-    def release_preemptors(self, held: list[Pod]) -> None:
+    def backlog(self) -> Iterator[Pod]:
+        """Yield the held pods that a new node would start sooner."""
+        if held := self._held():
+            placed = ((pod, task.expected_end) for _, task, pod in self._runs.with_pods())
+            yield from long_waiters(self._nodes, placed, held, self._options.node_start)
+
+    def release_preemptors(self) -> None:
         """Release the pods for which kube-scheduler could make room, since the pool has none."""
         lowest, hopeless = self._nodes.residents.lowest_priority(), set[object]()
-        for pod in held:
+        for pod, _ in self._held():
             if pod.spec.priority <= lowest or pod.spec.preemption_policy == "Never":
                 continue
             kind = (Choice.of(pod), frozenset(room_for(pod).items()))

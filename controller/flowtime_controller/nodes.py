@@ -126,6 +126,14 @@ class Nodes:
                 return name
         return None
 
+    def rooms(self) -> list[tuple[Node, Counter[str]]]:
+        """List the nodes that take pods, each with the room that it has for tasks."""
+        return [
+            (node, thousandths(node.status.allocatable) - self._occupied[id])
+            for id, node in self._nodes.items()
+            if _is_open(node)
+        ]
+
     def _open_to(self, choice: Choice) -> list[Node]:
         return [node for node in self._nodes.values() if _is_open(node) and choice.allows(node)]
 

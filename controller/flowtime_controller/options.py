@@ -13,6 +13,10 @@ class Options:
     max_hold: float
     max_silence: float
     linger: float
+    own_namespace: str = "default"
+    placeholder_template: str | None = None  # a PodTemplate of that namespace
+    max_placeholders: int = 100
+    node_start: float = 60.0
     tick: float = 1.0
     audit_every: float = 30.0
     # How long a released pod keeps its room. kube-scheduler may refuse it only because it has not

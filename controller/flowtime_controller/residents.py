@@ -50,6 +50,9 @@ class Residents:
             if not self._by_node[resident.node]:
                 del self._by_node[resident.node], self._taken[resident.node]
 
+    def find(self, pod: Pod) -> _Resident | None:
+        return self._by_pod.get(pod.uid)
+
     def taken(self, node: str) -> Counter[str]:
         return self._taken.get(node, Counter())
 

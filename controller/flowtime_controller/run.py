@@ -4,6 +4,7 @@ Each method assumes that the changes it returns will be sent. When a call fails,
 thrown away and loaded again from the pool.
 """
 
+import math
 import secrets
 import time
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from typing import Any, Literal
 import msgspec
 
 from flowtime_client import Event
-from flowtime_client.api.assignments import EventType
+from flowtime_client.api.assignments import Assignment, EventType
 from flowtime_client.api.workflows import WorkflowStatus
 from flowtime_client.limits import fit_detail
 from flowtime_controller import argo_pods
@@ -55,7 +56,10 @@ class Task:
     is_paused: bool | None = None  # None where it is not known
     pod: Pod | None = None  # its attempt now
     placement: dict[str, Any] | None = None  # the nodes that it may use, as last sent
+    type: str | None = None
+    runtime: float | None = None  # as its pod gave it
     assigned_at: float = 0.0
+    expected_end: float = math.inf
     was_blocked: bool = True  # by a parent, when that was last checked
     was_tried: bool = False  # so if it waits with no pod, that attempt did not succeed
 
@@ -70,6 +74,7 @@ class Run:
         self.last_end: float | None = None
         self.submitted_at = time.time()
         self.argo: ArgoWorkflow | None = None
+        self.runtimes: dict[str, float] = {}  # by type, as the pool last expected
         self.graph_reads = 0
         self.is_abandoned = False  # its Workflow object was deleted before it succeeded
         self.submission: dict[str, Any] | None = None  # until the pool has the workflow
@@ -148,6 +153,7 @@ class Run:
             task.parents = [one.id for one in known if one and (one.pod or one.state == "done")]
         notes, owner = pod.metadata.annotations, f"pod {pod.name}"
         runtime = number_in(notes, "flowtime.io/runtime", owner, 0, limits.MAX_RUNTIME)
+        task.type, task.runtime = identity.type, runtime
         given = {"runtime": runtime, "type": identity.type}
         self._unsent.setdefault(task.id, {"id": task.id}).update(
             {field: value for field, value in given.items() if value is not None},
@@ -170,6 +176,18 @@ class Run:
 
     def awaits_parent(self, task: Task) -> bool:
         return any(self.tasks[id].state != "done" for id in task.parents)
+
+    def assign(self, task: Task, made: Assignment) -> None:
+        task.state, task.machine, task.assigned_at = "assigned", made.machine, time.monotonic()
+        task.expected_end = made.expected_finish
+        if task.type:
+            self.runtimes[task.type] = made.expected_finish - made.expected_start
+
+    def runtime_of(self, task: Task) -> float:
+        """Estimate a waiting task's runtime. It is infinite if nothing is known."""
+        if task.runtime is None:
+            return self.runtimes.get(task.type or "", math.inf)
+        return task.runtime
 
     def set_paused(self, task: Task, is_paused: bool) -> None:
         if task.state == "waiting" and task.is_paused != is_paused:

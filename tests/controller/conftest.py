@@ -18,6 +18,7 @@ from tests.servers import wait_for
 
 PODS = "/api/v1/namespaces/work/pods"
 GATED_PODS = "/api/v1/namespaces/auto/pods"  # by the chart's policy
+PLACEHOLDERS = "/api/v1/namespaces/flowtime/pods"
 WORKFLOWS = "/apis/argoproj.io/v1alpha1/namespaces/work/workflows"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/flowtime/leases"
 PRIORITIES = {
@@ -95,7 +96,11 @@ class Scene(ExitStack):
         return self.admin.get(f"{PODS}/{name}", Pod)
 
     def pods(self):
-        return self.admin.list_all("/api/v1/pods", Pod)[0]
+        pods = self.admin.list_all("/api/v1/pods", Pod)[0]
+        return [pod for pod in pods if pod.metadata.namespace != "flowtime"]
+
+    def placeholders(self):
+        return self.admin.list_all(PLACEHOLDERS, Pod)[0]
 
     def node_of(self, name):
         return self.until(lambda: self.pod(name).spec.node_name, f"{name} to be bound")
@@ -137,7 +142,7 @@ class Scene(ExitStack):
         return {w.id.split(":")[2].split("@")[0]: w.state for w in self.pool.workflows()}
 
     def clear(self):
-        for path in (PODS, GATED_PODS, WORKFLOWS, LEASES, "/api/v1/nodes"):
+        for path in (PODS, GATED_PODS, PLACEHOLDERS, WORKFLOWS, LEASES, "/api/v1/nodes"):
             self.admin.send("DELETE", path, {"gracePeriodSeconds": 0})
 
 

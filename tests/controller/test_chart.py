@@ -72,3 +72,19 @@ def test_the_policy_has_the_version_that_the_cluster_serves(nowhere, cluster, ve
     done = helm(nowhere, "template", CHART, f"--kube-version={cluster}", values)
     parts = [one for one in yaml.safe_load_all(done.stdout) if one and "Admission" in one["kind"]]
     assert [one["apiVersion"] for one in parts] == [f"admissionregistration.k8s.io/{version}"] * 2
+
+
+@pytest.mark.parametrize(
+    ("values", "has_any"),
+    [
+        ("controller.observe=false", True),
+        ("controller.observe=true", False),
+        ("controller.observe=false,controller.maxPlaceholders=0", False),
+    ],
+)
+def test_placeholders_and_their_rights_come_together(nowhere, values, has_any):
+    done = helm(nowhere, "template", "flowtime", CHART, "--kube-version=1.34", f"--set={values}")
+    parts = [one for one in yaml.safe_load_all(done.stdout) if one]
+    assert parts and ("placeholder" in done.stdout) == has_any
+    classes = [one["metadata"]["name"] for one in parts if one["kind"] == "PriorityClass"]
+    assert classes == ["flowtime-placeholder"] * has_any

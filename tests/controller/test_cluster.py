@@ -14,7 +14,7 @@ from flowtime_client import Event
 from flowtime_controller.cluster import ClusterError
 from flowtime_controller.election import Election
 from flowtime_controller.objects import GATE, Pod
-from tests.controller.conftest import GATED_PODS, LEASES, PODS, WORKFLOWS, Scene
+from tests.controller.conftest import GATED_PODS, LEASES, PLACEHOLDERS, PODS, WORKFLOWS, Scene
 from tests.controller.control_plane import POOL, helm
 from tests.controller.manifests import argo_pod, argo_workflow, node, pod, step
 from tests.servers import ApiServer
@@ -353,7 +353,7 @@ def test_the_controller_and_then_flowtime_are_killed(plane, redis_server, caplog
         scene.add(*(step("w", task, 90 - n) for n, task in enumerate("abc")))
         leader = scene.start_command()
         scene.task_is("w", "a", "running")
-        standby = scene.start_command("--max-silence=1")
+        standby = scene.start_command("--max-silence=1", "--node-start=0")
         scene.task_is("w", "b", "running")
         scene.until(lambda: "standing" in standby.output(), "the second replica")
         assert "leading" not in standby.output()
@@ -369,8 +369,10 @@ def test_the_controller_and_then_flowtime_are_killed(plane, redis_server, caplog
         scene.task_is("w", "c", "running")
         assert len(scene.workflows("w")) == 1
 
+        scene.add(step("w", "d", cpu=2))
+        scene.until(scene.placeholders, "a placeholder, as the chart has them by default")
         api.kill()
-        scene.add(step("w", "d"), step("w", "e"))
+        scene.add(step("w", "e"))
         scene.end("w-c")
         scene.is_released("w-d")
         scene.is_released("w-e")
@@ -428,6 +430,8 @@ def test_the_policy_gates_and_release_all_lifts(scene):
         ("holding", "PUT", f"{LEASES}/another"),
         ("holding", "PATCH", "/api/v1/namespaces/default/pods/any"),
         ("holding", "DELETE", f"{PODS}/any"),
+        ("holding", "POST", PODS),
+        ("observing", "POST", PLACEHOLDERS),
         ("holding", "GET", "/api/v1/namespaces/flowtime/secrets"),
     ],
 )
@@ -478,3 +482,5 @@ def test_uninstalling_lifts_the_gates(scene, monkeypatch, tmp_path):
     assert not scene.pod("held").is_gated
     roles = plane.admin.send("GET", "/apis/rbac.authorization.k8s.io/v1/roles")
     assert b"holding" in roles and b"leaving" not in roles
+    owners = plane.admin.send("GET", "/api/v1/podtemplates")
+    assert b"holding-placeholder" in owners and b"leaving" not in owners

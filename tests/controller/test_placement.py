@@ -3,8 +3,10 @@
 import pytest
 
 from flowtime_controller.election import Election
+from flowtime_controller.needs import Choice, requests_of
 from flowtime_controller.objects import GATE
-from tests.controller.manifests import label, node, pod, step, terms
+from tests.controller.autoscaler import Autoscaler
+from tests.controller.manifests import container, label, node, pod, step, terms
 
 SPOT = {"capacity": "spot"}
 BOTH_WAYS = pytest.mark.parametrize("gates", [(), (GATE,)], ids=["alone", "held"])
@@ -134,3 +136,96 @@ def test_pools_with_like_names_have_a_lease_each(scene):
     for election in elections * 2:
         election.stand()
         assert election.is_leading
+
+
+@pytest.fixture
+def scaler(scene):
+    scene.options.own_namespace = "flowtime"
+    scene.options.placeholder_template = "holding-placeholder"
+    return Autoscaler(scene, cpu=2)
+
+
+def stood_for(scene):
+    return sorted(each.metadata.annotations["flowtime.io/pod"] for each in scene.placeholders())
+
+
+@BOTH_WAYS
+def test_an_autoscaler_sees_the_whole_backlog(scene, scaler, gates):
+    names = [f"w-{n}" for n in range(8)]
+    scene.add_nodes(node("first", 2))
+    scene.add(*(step("w", str(n), 3600, gates=gates) for n in range(8)))
+    begin(scene, gates)
+    scene.until(lambda: len(scaler.demand()) == 6, "the demand")
+    assert len([each for each in scene.pods() if each.is_gated]) == (6 if gates else 0)
+    scaler.scan()
+    assert {scene.node_of(name) for name in names} == {"first", "added-0", "added-1", "added-2"}
+    scene.until(lambda: not scene.placeholders(), "the placeholders to go")
+    for name in names:
+        scene.end(name)
+    scaler.scan()
+    assert not scaler.nodes
+    assert "WARNING" not in scene.log()
+
+
+@pytest.mark.parametrize("spec", [{}, {"priorityClassName": "polite"}], ids=["plain", "polite"])
+def test_on_a_fixed_cluster_placeholders_keep_no_pod_from_its_turn(scene, scaler, spec):
+    scene.options.max_placeholders = 2
+    scene.add_nodes(node("only"))
+    scene.add(*(step("w", task, 3600 - n, **spec) for n, task in enumerate("abcd")))
+    scene.start()
+    scene.until(lambda: len(scaler.demand()) == 2, "the demand")
+    scene.stop()
+    scene.end("w-a")
+    scene.until(lambda: any(each.spec.node_name for each in scene.placeholders()), "one to run")
+    assert len(scene.placeholders()) == 2
+    scene.start()
+    for task in "bcd":
+        scene.end(f"w-{task}")
+    assert scene.settle() == {"w": "finished"}
+    scene.until(lambda: not scene.placeholders(), "the placeholders to go")
+
+
+def test_only_a_pod_that_would_wait_long_for_room_has_a_placeholder(scene, scaler):
+    scene.options.node_start = 1000
+    scene.add_nodes(node("only"))
+    scene.add(step("w", "a", 400))
+    scene.start()
+    scene.node_of("w-a")
+    scene.add(step("w", "child", 400, parents="a"), step("w", "b", 400), step("w", "c", 400))
+    scene.add(step("w", "d", 400))
+    scene.until(scene.placeholders, "a placeholder")
+    assert stood_for(scene) == ["work/w-d"]
+
+
+def test_a_placeholder_asks_for_what_its_pod_does(scene, scaler):
+    taint = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
+    needs = {
+        "containers": [container(cpu="500m", memory="3Gi", **{"example.com/gpu": 1})],
+        "nodeSelector": SPOT,
+        "affinity": terms(label("zone", "DoesNotExist")),
+        "tolerations": [taint],
+    }
+    scene.add_nodes(node("only", 8, SPOT, {"example.com/gpu": "1"}, taints=[taint]))
+    scene.add(step("w", "a", 3600, **needs), step("w", "b", 3000, **needs))
+    scene.start()
+    [made] = scene.until(scaler.demand, "a placeholder")
+    held = scene.pod("w-b")
+    assert (Choice.of(made), requests_of(made)) == (Choice.of(held), requests_of(held))
+    assert made.spec.priority == -10
+    [owner] = scene.admin.get(made.path, dict)["metadata"]["ownerReferences"]
+    template = scene.admin.get("/api/v1/namespaces/flowtime/podtemplates/holding-placeholder", dict)
+    assert (owner["kind"], owner["uid"]) == ("PodTemplate", template["metadata"]["uid"])
+    scene.delete("w-b")
+    scene.until(lambda: not scene.placeholders(), "the placeholder to go")
+
+
+def test_pods_run_though_placeholders_are_refused(scene, scaler):
+    scene.options.placeholder_template, scene.options.tick = "forbidden", 0.01
+    scene.add_nodes(node("only"))
+    scene.add(*(step("w", task, 3600 - n) for n, task in enumerate("abc")))
+    scene.start()
+    scene.until(lambda: "autoscalers may not see" in scene.log(), "the warning")
+    for task in "abc":
+        scene.end(f"w-{task}")
+    assert scene.settle() == {"w": "finished"}
+    assert scene.log().count("autoscalers may not see") == 1

@@ -26,6 +26,11 @@ controller:
   # An observer runs alone, as it has no right to a Lease.
   replicas: 2
   maxHold: 540
+  # Pause pods show an autoscaler the held pods that would wait longer than `nodeStart` seconds.
+  # With 0, the controller makes none, and has no right to.
+  maxPlaceholders: 100
+  nodeStart: 60
+  placeholderImage: registry.k8s.io/pause:3.10
   extraArgs: []
   resources:
     requests: { cpu: 200m, memory: 256Mi }

@@ -12,6 +12,11 @@ app.kubernetes.io/component: {{ index . 1 }}
 flowtime-{{ $plain }}-{{ index . 1 }}{{ if ne $plain $pool }}.{{ sha256sum $pool | trunc 10 }}{{ end }}
 {{- end }}
 
+{{/* Takes the controller's values, and gives nothing if it makes no placeholders. */}}
+{{- define "flowtime.hasPlaceholders" -}}
+{{- if and (not .observe) (gt (int .maxPlaceholders) 0) }}true{{ end }}
+{{- end }}
+
 {{- define "flowtime.pod" -}}
 enableServiceLinks: false
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}

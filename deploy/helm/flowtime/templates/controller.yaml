@@ -46,6 +46,11 @@ spec:
             {{- if $own.observe }}
             - --observe
             {{- end }}
+            {{- if include "flowtime.hasPlaceholders" $own }}
+            - --placeholder-template={{ .Release.Name }}-placeholder
+            - --max-placeholders={{ int $own.maxPlaceholders }}
+            - --node-start={{ $own.nodeStart }}
+            {{- end }}
             {{- range $own.namespaces }}
             - --namespace={{ . }}
             {{- end }}

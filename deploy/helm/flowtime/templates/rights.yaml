@@ -28,3 +28,9 @@ metadata:
 {{- if not .Values.controller.observe }}
 {{- include "flowtime.role" (dict "release" .Release "name" "lease" "namespace" .Release.Namespace "rules" $rules.lease) }}
 {{- end }}
+{{- if include "flowtime.hasPlaceholders" .Values.controller }}
+{{- $pods := dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "create" "delete") }}
+{{- $names := list (print .Release.Name "-placeholder") }}
+{{- $template := dict "apiGroups" (list "") "resources" (list "podtemplates") "resourceNames" $names "verbs" (list "get") }}
+{{- include "flowtime.role" (dict "release" .Release "name" "placeholders" "namespace" .Release.Namespace "rules" (list $pods $template)) }}
+{{- end }}
