@@ -17,7 +17,7 @@ from flowtime_core.commands.reports import Report
 from flowtime_model.rollouts import run
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
-from flowtime_simulator.orchestrator import Reply, orchestrate
+from flowtime_simulator.orchestrator import Orchestrator, Reply
 from flowtime_simulator.simulation import LocalScheduler
 
 checks = Checks("flowtime.preemption")
@@ -54,7 +54,7 @@ def outcome(scenario: Scenario, alone: dict[int, float], is_preemptible: bool) -
         for n in range(len(scenario.trace))
     }
     scheduler = CountingScheduler()
-    result = orchestrate(with_options(scenario, options).trace, scenario.fleet, scheduler)
+    result = Orchestrator(with_options(scenario, options).trace, scenario.fleet, scheduler).run()
     checks.require(not result.unfinished, "a workflow did not finish")
     wait = fmean(result.flowtimes[n] - took for n, took in alone.items())
     others = fmean(took for n, took in enumerate(result.flowtimes) if n not in alone)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Any, cast
@@ -60,11 +60,7 @@ class Forecasts:
         self._paid_off_at = 0.0  # when the share will have covered the time spent so far
 
     async def ends(
-        self,
-        pool: str,
-        if_running: str | None = None,
-        age_per_task: float = 0.0,
-        only_if: Callable[[Pool], bool] = lambda _: True,
+        self, pool: str, if_running: str | None = None, age_per_task: float = 0.0
     ) -> Ends:
         """Forecast the running workflows, unless `if_running` names an ended one.
 
@@ -74,7 +70,6 @@ class Forecasts:
         async def view(locked: LockedPool) -> _Latest:
             running = locked.pool.workflows
             is_wanted = bool(running) if if_running is None else if_running in running
-            is_wanted = is_wanted and only_if(locked.pool)
             return await self._refreshed(locked.pool, age_per_task) if is_wanted else _Latest()
 
         latest = await self._store.read(pool, view)

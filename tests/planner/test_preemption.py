@@ -172,6 +172,18 @@ def test_free_room_that_a_stop_would_complete_is_not_given_away():
     assert len(cluster.stopped()) == 1
 
 
+def test_a_task_preempts_if_the_only_free_room_is_reserved_for_another():
+    cluster = Cluster(2)
+    cluster.start_low("fixed", preemptible=False, runtime=1000)
+    cluster.do("put_machine", "small", 1, capacity=(("cpu", 1000),))
+    cluster.add("low", preemptible=True)
+    cluster.assign(candidates=["small"])
+    cluster.add_urgent("wide", cpu=2, at=10)
+    cluster.add_urgent("long", runtime=HOUR)
+    cluster.report("lost", *cluster.stopped())
+    assert [(made.workflow, made.machine) for made in cluster.assign()] == [("long", "small")]
+
+
 def test_a_task_is_not_preempted_without_end():
     cluster = Cluster(1)
     cluster.start_low("low")

@@ -37,8 +37,8 @@ def find_stops(s: State, is_first: bool) -> bool:
     """Add to `s.stops`. Call this at the start of a walk, with no reservations made.
 
     A call searches before it places anything, so that lower priorities are not given room that a
-    stop would complete. That first search ends at a task that can start now, since only the policy
-    knows where it will go. It then returns True, and the call searches again once it has placed.
+    stop would complete. That first search ends at a task that may start now, since only the policy
+    knows if and where. It then returns True, and the call searches again once it has placed.
     """
     for looked_at in range(_LOOKAHEAD):
         row = claims.next_task(s)
@@ -58,9 +58,9 @@ def find_stops(s: State, is_first: bool) -> bool:
             continue
         _allow(s, task)
         soonest, start, roomy = _find_room(s, task)
+        if is_first and (start == s.pool.now or (roomy == NONE and _fits_free_room(s, task))):
+            return True
         if start == s.pool.now:
-            if is_first:
-                return True
             roomy = soonest
         if roomy == NONE and soonest != NONE:
             roomy = _free_room(s, row, start - s.pool.now - _LEAST_GAIN)
@@ -114,6 +114,23 @@ def _find_room(s: State, task: TaskRow) -> tuple[int, float, int]:
             roomy = row
         row = next_bit(s.allowed, row + 1, end)
     return soonest, first, roomy
+
+
+@compiled
+def _fits_free_room(s: State, task: TaskRow) -> bool:
+    """Whether this call could place the task, if no reservation were in its way."""
+    count, end = s.pool.resources, s.pool.machines
+    members = s.mask_bits[s.profiles[task.profile].mask * s.pool.words :]
+    row = next_bit(members, 0, end)
+    while row < end:
+        machine, cpu = s.machines[row], cost.default_cpu(s, task.profile, row)
+        if not machine.has_capacity:
+            if machine.occupants < machine.slots:
+                return True
+        elif timelines.fits(s.needs[task.profile * count :], cpu, s.free[row * count :], count):
+            return True
+        row = next_bit(members, row + 1, end)
+    return False
 
 
 @compiled

@@ -14,7 +14,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from flowtime_core.errors import plain
-from flowtime_core.state.pool import Pool
 from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.forecasts import Ends
 from flowtime_service.metrics.gauges import POOL_GAUGES, Values, measure
@@ -65,8 +64,7 @@ class _Scrape(Collector):
         async def read_remaining() -> None:
             for name in remaining:
                 try:
-                    ends = await service.forecasts.ends(name, None, _FORECAST_AGE, _has_deadlines)
-                    if values := await service.store.read(name, partial(self._measure, ends)):
+                    if values := await self._read_pool(name):
                         self._pools[name] = values
                     unreadable.discard(name)
                 except UnreadableDataError:
@@ -87,11 +85,21 @@ class _Scrape(Collector):
             "waiting_polls": service.polls.waiting,
         }
 
-    async def _measure(self, ends: Ends, locked: LockedPool) -> Values | None:
+    async def _read_pool(self, name: str) -> Values | None:
+        """Only a pool with deadlines needs a forecast, and is read again once that is made."""
+        store = self._service.store
+        values, has_deadlines = await store.read(name, partial(self._measure, {}))
+        if has_deadlines:
+            ends = await self._service.forecasts.ends(name, age_per_task=_FORECAST_AGE)
+            values, _ = await store.read(name, partial(self._measure, ends))
+        return values
+
+    async def _measure(self, ends: Ends, locked: LockedPool) -> tuple[Values | None, bool]:
         if not locked.pool_exists:
-            return None
+            return None, False
         await self._service.policies.for_pool(locked.pool)  # this loads a newly promoted model
-        return measure(locked.pool, self._service.policies.live_version(locked.pool), ends)
+        values = measure(locked.pool, self._service.policies.live_version(locked.pool), ends)
+        return values, any(one.controls.deadline for one in locked.pool.workflows.values())
 
     def collect(self) -> Iterator[Metric]:
         recorder, values = self._service.metrics, self._values
@@ -114,10 +122,6 @@ class _Scrape(Collector):
                 yield from (((pool, label), each) for label, each in value.items())
             else:
                 yield (pool,), value
-
-
-def _has_deadlines(pool: Pool) -> bool:
-    return any(workflow.controls.deadline for workflow in pool.workflows.values())
 
 
 def _gauge(name: str, meaning: str, rows: _Rows, labels: Sequence[str] = ()) -> Metric:
