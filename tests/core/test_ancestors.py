@@ -5,6 +5,8 @@ from random import Random
 
 import pytest
 
+from flowtime_core.commands.assigning import Request
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.learning.trend import POINTS_KEPT, History
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
@@ -143,3 +145,22 @@ def test_the_larger_samples_go_first(count, dispatch):
     largest = [made.task.replace("trim", "align") for made in trims[-1 - count // 10 :]]
     assert flow.spec.ids[by_rank[0]] in largest
     assert [made.index for made in driver.assign()] == by_rank
+
+
+@pytest.mark.parametrize("dispatch", ["hold", "queue"])
+def test_a_planner_loaded_afresh_decides_the_same_after_any_rollbacks(dispatch):
+    driver, random = taught(dispatch=dispatch, retry_delay=None, max_attempts=50), Random(2)
+    driver.do("put_machine", "other", 2, slots=3)
+    flows, sources = [driver.submit(samples(12), f"w{n}") for n in range(2)], set()
+    while any(flow.state == "running" for flow in flows):
+        fresh = Transaction(codec.decode_checkpoint(codec.encode_checkpoint(driver.pool)))
+        made = driver.assign(limit=3)
+        assert made == [one.assignment for one in fresh.assign(driver.policy, Request(3))]
+        sources.update(one.runtime_source for one in made)
+        ended = random.choice(list(driver.pool.assignments.values()))
+        at = driver.pool.now + random.uniform(0, 200)
+        driver.report("failed" if random.random() < 0.1 else "finished", ended, at=at)
+        if random.random() < 0.3 and flows[0].state == flows[1].state == "running":
+            driver.last.assign(driver.policy, Request(1))
+            driver.last.rollback()
+    assert "ancestors" in sources

@@ -101,6 +101,22 @@ def test_how_full_each_resource_is_and_when_a_workflow_ends(page, troubled):
     expect(row(page, "healthy")).to_contain_text("ends in about 6 min 30 s")
 
 
+def test_a_forecast_shows_its_range_and_says_when_it_is_a_guess(page, pool):
+    now, task = 0, {"id": "a", "type": "align"}
+    pool.machine("m", speed=1, slots=2)
+    for number, seconds in enumerate([100, 200, 300, 200, 600]):
+        pool.submit(f"past{number}", [task])
+        [made] = pool.assign()
+        now += seconds
+        pool.report("finished", made, at=now)
+    pool.submit("known", [task])
+    pool.submit("new", [{"id": "a", "type": "unseen"}])
+    visit(page, pool)
+    expect(row(page, "known")).to_contain_text(re.compile(r"ends in about .*, likely within \d"))
+    expect(row(page, "known")).not_to_contain_text("guess")
+    expect(row(page, "new")).to_contain_text("(a guess)")
+
+
 def test_a_deep_graph_is_drawn_large_enough_to_read(page, pool):
     pool.submit(
         "deep", [task | {"type": f"stage-{n // 4}"} for n, task in enumerate(chain(*[1] * 36))]

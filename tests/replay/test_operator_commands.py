@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +68,23 @@ def test_status_and_workflows_show_what_the_pool_holds(run, pool):
     for option, id, total in ((("--limit", 1), "second", 2), (("--state", "finished"), "first", 1)):
         listed = run("workflows", *option, "--json").json
         assert ([one["id"] for one in listed["workflows"]], listed["total"]) == ([id], total)
+
+
+def test_the_commands_show_a_forecasts_range(run, pool, tmp_path):
+    tasks, now = [{"id": "a", "type": "align"}], 0
+    pool.submit(tasks, id="first")
+    assert "Ends first in 30.0s (a guess)" in words_of(run("status"))
+    assert "No runtime is known yet for 1 task" in run("why", "first").out
+    for seconds in (20, 30, 40, 30, 50, 10, 30):
+        end_next(pool, "finished", now := now + seconds)
+        last = pool.submit(tasks).id
+    shown = pool.workflow(last)
+    assert now + 20 < shown.expected_finish < now + 40 < shown.latest_finish < now + 65
+    span = f"{shown.expected_finish - now:.1f}s to {duration(shown.latest_finish - now)}"
+    assert all(span in run(*words).out for words in (["status"], ["workflows"], ["why", last]))
+    assert run("why", last, "--json").json["latest_finish"] == shown.latest_finish
+    (path := tmp_path / "one.json").write_text(json.dumps({"tasks": tasks}))
+    assert re.search(r"Tasks: .*; ends in \S+s to \S+s\n", run("submit", path, "--timeout", 0).err)
 
 
 def test_submit_takes_each_example_also_gzipped(run, flowtime, tmp_path):
