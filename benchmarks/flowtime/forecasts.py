@@ -21,14 +21,15 @@ checks = Checks("flowtime.forecasts")
 QUIETEST = "128gib-0.2"
 TRACES = (QUIETEST, "256gib-0.6", "128gib-0.6", "256gib-0.85", "128gib-0.85")
 SHARES = (0.25, 0.5)  # of a workflow's flowtime, after which it is forecast
+BUSY_SAMPLE = 10  # A busy pool is slow to forecast, so only one workflow in this many is.
 UNTOLD = Disturbances(missing=1.0)
 
 
 class Forecasting(LocalScheduler):
     """Forecasts a workflow at each of these (time, id) moments."""
 
-    def __init__(self, moments, settings):
-        super().__init__(RULES["slack"], settings=settings)
+    def __init__(self, moments):
+        super().__init__(RULES["slack"])
         self._moments, self.finishes = sorted(moments, reverse=True), {}
 
     def _begin(self, at):
@@ -38,18 +39,19 @@ class Forecasting(LocalScheduler):
         return super()._begin(at)
 
 
-def accuracy(trace, fleet, settings):
+def accuracy(trace, fleet, every):
     """Give the median and 90th percentile of the error, and the share that ended by the latest.
 
     A first run finds when each workflow ends, and a second, equal one makes the forecasts.
     """
-    flowtimes = Orchestrator(trace, fleet, Forecasting([], settings), UNTOLD).run().flowtimes
+    flowtimes = Orchestrator(trace, fleet, Forecasting([]), UNTOLD).run().flowtimes
     ends = {
         (arrival.at + share * flowtime, f"w{number}"): arrival.at + flowtime
         for number, (arrival, flowtime) in enumerate(zip(trace, flowtimes, strict=True))
         for share in SHARES
+        if number % every == every // 2
     }
-    scheduler = Forecasting(ends, settings)
+    scheduler = Forecasting(ends)
     again = Orchestrator(trace, fleet, scheduler, UNTOLD).run().flowtimes
     checks.require(again == flowtimes, "a forecast changed a decision")
     made = [(now, end, scheduler.finishes[now, id]) for (now, id), end in ends.items()]
@@ -63,13 +65,13 @@ def rows(names):
     for name in names:
         trace = read_trace(runs / "traces" / f"{name}.csv")
         fleet = read_fleet(str(runs / f"8x{name.partition('-')[0]}.csv"))
-        for sizing in (False, True):
-            median, worst, in_time = figures = accuracy(trace, fleet, {"sizing": sizing})
-            if name == QUIETEST and not sizing:
-                checks.hold("median error on the quietest trace", median)
-                checks.hold("90th percentile of the error on the quietest trace", worst)
-                checks.require(0.85 <= in_time <= 0.97, f"{in_time:.0%} ended by latest_finish")
-            yield [name, "on" if sizing else "off", *(f"{figure:.1%}" for figure in figures)]
+        every = 1 if name == QUIETEST else BUSY_SAMPLE
+        median, worst, in_time = figures = accuracy(trace, fleet, every)
+        if name == QUIETEST:
+            checks.hold("median error on the quietest trace", median)
+            checks.hold("90th percentile of the error on the quietest trace", worst)
+            checks.require(0.85 <= in_time <= 0.97, f"{in_time:.0%} ended by latest_finish")
+        yield [name, len(trace) // every * len(SHARES), *(f"{figure:.1%}" for figure in figures)]
 
 
 def main():
@@ -77,7 +79,7 @@ def main():
     parser.add_argument("--traces", nargs="+", choices=TRACES, default=TRACES)
     options = checks.parse(parser, "traces")
     require_reference_data()
-    header = ["Trace", "`sizing`", "Median error", "90th percentile", "Ended by `latest_finish`"]
+    header = ["Trace", "Forecasts", "Median error", "90th percentile", "Ended by `latest_finish`"]
     print_table("Errors are shares of the time left.", header, rows(options.traces))
     checks.finish()
 

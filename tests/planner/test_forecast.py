@@ -43,14 +43,14 @@ def test_a_workflow_waits_for_its_slowest_branch():
     driver.submit(independent(50, None, type="step"), "wide")
     expected, latest, _ = left(driver, "narrow")
     assert 160 < expected < 240 < latest < 320
-    assert left(driver, "wide")[0] == pytest.approx(300, rel=0.05)
+    assert 300 < left(driver, "wide")[0] < 330  # the longest run, which a draw widens a little
 
 
 def test_given_runtimes_that_have_strayed_have_a_range():
     driver = having_run([70, 100, 130, 160] * 4, given=100.0)
     driver.submit(independent(1, 1000.0, type="step"))
     expected, latest, _ = left(driver)
-    assert 900 < expected < 1400 < latest < 1700
+    assert 900 < expected < 1400 < latest < 1800
 
 
 @pytest.mark.parametrize("size", [0.4, 3])
@@ -69,8 +69,8 @@ def test_a_running_task_is_drawn_only_from_longer_runs():
     driver = having_run([100, 100, 100, 500] * 10)
     driver.submit(independent(1, None, type="step"))
     driver.assign()
-    assert left(driver)[0] == pytest.approx(100, rel=0.05)
-    assert left(driver, after=200)[0] == pytest.approx(300, rel=0.1)
+    assert 90 < left(driver)[0] <= 100
+    assert 300 <= left(driver, after=200)[0] < 400
     expected, latest, _ = left(driver, after=2000)
     assert 750 < expected < latest < 3000
 

@@ -17,6 +17,9 @@ LEAST_FOR_A_SPREAD = 3  # runs
 
 _POINT = Layout("<fff")  # a run's signal (NaN if it had none), its log runtime and its surprise
 _MEAN_GAIN = 1 / 32  # for each fit, so the mean remembers about 250 runs
+# Draws are independent and have no outliers, unlike real runs. On generated pipelines, that left
+# only 86% of workflows within their 90th percentile, so samples are widened.
+_WIDENING = 1.1
 _RIDGE = 0.25
 _LEAST_FOR_A_SLOPE = 5
 _LEAST_EXPLAINED = 0.1  # of the variance
@@ -93,7 +96,8 @@ def spread_of(logs: Sequence[float], fitted: int = 1) -> list[float]:
     count = len(kept)
     if kept[0] == kept[-1]:
         return []
-    mean, widening = fsum(kept) / count, sqrt((count + fitted) / max(count - fitted, 1))
+    mean = fsum(kept) / count
+    widening = _WIDENING * sqrt((count + fitted) / max(count - fitted, 1))
     return [mean + (value - mean) * widening for value in kept]
 
 
