@@ -29,6 +29,8 @@ FLEETS = {
     "Capacities": [MachineSpec(f"m{n}", 1.0, 4096, capacity=_NODE) for n in range(2)],
 }
 
+checks = Checks("flowtime.callers")
+
 
 class Callers(LocalScheduler):
     """Each workflow has a caller, which asks at once after its own submission and reports.
@@ -90,7 +92,7 @@ def mean_flowtime(fleet: str, scheduler_of, runs: int = RUNS) -> float:
 
 
 def main() -> None:
-    checks, rows, worst = Checks("flowtime.callers"), [], -inf
+    rows, worst = [], -inf
     for fleet in FLEETS:
         for name, policy in (("`slack`", RULES["slack"]), ("Actor", load_actor(None))):
             whole, *means = (

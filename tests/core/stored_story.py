@@ -43,7 +43,32 @@ def story():
     work.receive([Report("started", workflow="fails", task="first", machine="a")])
     work.cancel("fails")
     work.assign(RULES["slack"], Request())
+    _share_the_pool(work)
     return work
+
+
+def _share_the_pool(work):
+    """Sizing, limits, leases and preemption, which format 3 added."""
+    work.configure({"sizing": True, "limits": {"licence": 2}})
+    work.put_machine("d", 1, labels={"own": "yes"}, capacity=(("cpu", 2000),))
+    work.clear_machine("d")
+    own = {"resources": {"cpu": 2}, "requires": {"own": "yes"}, "holds": {"licence": 1}}
+    long = build_workflow([TaskSpec("long", 1000, "step", **own), TaskSpec("wait", 5, noop=True)])
+    work.submit("long", "k2", long)
+    work.adjust("long", {"preemptible": True, "lease": 60.0, "deadline": 9000.0, "max_running": 1})
+    work.assign(RULES["slack"], Request(workflow="long"))
+    work.receive([Report("started", "k2-0-1")])
+    work.add_tasks("long", [{"id": "long", "resources": {"cpu": 1}}])
+    work.set_clock(120.0)
+    work.finish_noops()
+    work.assign(RULES["slack"], Request(workflow="long"))
+    work.submit("urgent", "k3", build_workflow([TaskSpec("now", 10, "step", **own)], priority=9))
+    work.assign(RULES["slack"], Request())
+    work.set_clock(300.0)
+    work.expire_leases()
+    work.assign(RULES["slack"], Request())
+    work.set_clock(310.0)
+    work.receive([Report("finished", "k3-0-1", used={"cpu": 0.5})])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from tests.core.pools import Driver, independent
 from tests.core.stored_story import FOLDER
 
 # Changing a stored type needs a new version, a new line here, and a sample from `stored_story`.
-TYPES_BY_VERSION = {3: "ee07d1cc716c45a9"}
+TYPES_BY_VERSION = {3: "0dabf4302c565278"}
 
 
 def without_prose(schema):
@@ -49,13 +49,27 @@ def test_the_sample_of_format_2_opens_whole():
     replayed.workflows["grows"].submitted_open = None
     replayed.assignments["k1-0-2"].stopping_since = None
     replayed.assignments["k1-0-2"].stopped_group = ""
-    replayed.totals.failures = pool.totals.failures
+    replayed.totals.failures, replayed.group_use = pool.totals.failures, pool.group_use
     assert codec.facts_of(replayed) == codec.facts_of(pool)
     grown = pool.workflows["grows"]
     assert (grown.states, grown.paused) == (["finished", "ready", "skipped"], {1})
     assert grown.spec.task_specs()[1].input_bytes == {"first": 50}
     assert (pool.machines["a"].free, pool.settings.shares) == ({"cpu": 1500}, {"lab": 2})
     assert [a.state for a in codec.decode_workflow(ended).attempts[0]] == ["failed", "stopping"]
+
+
+def test_the_sample_of_format_3_opens_whole():
+    events, checkpoint, ended = msgpack.decode((FOLDER / "format-3.msgpack").read_bytes())
+    events, pool = codec.decode_events(events), codec.decode_checkpoint(checkpoint)
+    assert set(map(type, events)) == set(get_args(Event)[:28])
+    replayed = Pool("sample")
+    for event in events:
+        apply(replayed, event)
+    validate(pool)
+    assert codec.facts_of(replayed) == codec.facts_of(pool)
+    assert (pool.settings.sizing, pool.settings.limits) == (True, {"licence": 2})
+    urgent = codec.decode_workflow(ended)
+    assert (urgent.flowtime, urgent.task_spec(0).holds) == (190, {"licence": 1})
 
 
 @pytest.fixture(params=["events", "checkpoint", "workflow"])

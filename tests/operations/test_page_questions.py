@@ -96,7 +96,7 @@ def test_each_attempt_looks_like_what_it_is(page, troubled):
 
 def test_how_full_each_resource_is_and_when_a_workflow_ends(page, troubled):
     visit(page, troubled)
-    uses = ["cpu 4 of 1625%", "memory 32 GiB of 64 GiB50%", "slots 2 of 2531%"]
+    uses = ["cpu 4 of 16, 2 wanted25%", "memory 32 GiB of 64 GiB50%", "slots 2 of 2531%"]
     expect(page.locator("#uses li")).to_have_text(uses)
     expect(row(page, "healthy")).to_contain_text("ends in about 6 min 30 s")
 

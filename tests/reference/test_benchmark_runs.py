@@ -72,7 +72,7 @@ def test_a_benchmark_with_nothing_to_measure_fails(tmp_path, command, message):
     done = subprocess.run(
         [sys.executable, "-m", *f"benchmarks.{command}".split()],
         cwd=ROOT,
-        env=os.environ | {"FLOWTIME_REFERENCE_DATA": str(tmp_path)},
+        env=os.environ | {"FLOWTIME_REFERENCE_DATA": str(tmp_path), "PYTHONPATH": str(ROOT)},
         capture_output=True,
         text=True,
     )
