@@ -7,6 +7,7 @@ from typing import get_args
 import pytest
 from msgspec import json as schemas
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from flowtime_core.state.events import Event
 from flowtime_core.state.invariants import validate
@@ -45,11 +46,13 @@ def test_the_sample_of_format_2_opens_whole():
         apply(replayed, event)
     validate(pool)
     # A replay knows some things that a checkpoint of format 2 did not keep.
-    assert replayed.workflows["grows"].submitted_open
-    replayed.workflows["grows"].submitted_open = None
-    replayed.assignments["k1-0-2"].stopping_since = None
-    replayed.assignments["k1-0-2"].stopped_group = ""
-    replayed.totals.failures, replayed.group_use = pool.totals.failures, pool.group_use
+    grown, withdrawn = replayed.workflows["grows"], replayed.assignments["k1-0-2"]
+    assert grown.submitted_open
+    grown.submitted_open, grown.released_at, grown.signals, grown.revisions = None, {}, {}, {}
+    withdrawn.stopping_since, withdrawn.stopped_group = None, ""
+    replayed.totals.failures, replayed.group_use = {}, {}
+    types, kept = replayed.runtimes.types, pool.runtimes.types["step"]
+    types["step"] = replace(types["step"], history=kept.history, misses=())
     assert codec.facts_of(replayed) == codec.facts_of(pool)
     grown = pool.workflows["grows"]
     assert (grown.states, grown.paused) == (["finished", "ready", "skipped"], {1})
