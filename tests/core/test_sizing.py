@@ -105,6 +105,23 @@ def test_a_killed_task_runs_again_at_once_at_its_request_and_at_no_charge():
     assert workflow.state == "failed"
 
 
+@pytest.mark.parametrize("cause", [None, "task"])
+def test_a_sized_task_that_fails_for_another_cause_is_charged_and_gets_its_request(cause):
+    driver = taught(cost_weight=1, retry_delay=None)
+    workflow = driver.submit(aligns(2))
+    driver.report("failed", driver.assign(limit=1)[0], cause=cause)
+    assert (workflow.failures(0), driver.pool.uses.total().kills) == (1, 0)
+    assert demand(driver.pool)["cpu"] == 10_200
+    assert booked(driver.assign()) == [REQUEST, SIZE]
+
+
+def test_a_sized_task_that_times_out_gets_its_request():
+    driver = taught(cost_weight=1, retry_delay=None, task_timeout=60)
+    driver.submit(aligns(1))
+    assert booked(driver.assign()) == [SIZE]
+    assert booked(driver.assign(at=8000)) == [REQUEST]
+
+
 def test_after_a_kill_the_type_has_its_memory_until_a_task_shows_what_it_needs():
     driver = taught(cost_weight=1)
     driver.submit(aligns(2))

@@ -15,8 +15,14 @@ def is_sizing(pool: Pool) -> bool:
 
 
 def needs_its_request(workflow: Workflow, task: int) -> bool:
-    """A task that has ever run out of memory is not sized again."""
-    return any(attempt.cause == "out_of_memory" for attempt in workflow.attempts.get(task, ()))
+    """A task is not sized again once it has run out of memory, or failed or timed out while sized.
+
+    An orchestrator may not know why a task died, and a size must not use up all of its attempts.
+    """
+    return any(
+        attempt.cause == "out_of_memory" or (attempt.is_charged and attempt.requested is not None)
+        for attempt in workflow.attempts.get(task, ())
+    )
 
 
 def least_booking(pool: Pool, workflow: Workflow, task: int) -> Requests:
