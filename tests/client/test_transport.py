@@ -1,5 +1,7 @@
 import json
 import math
+import time
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -44,7 +46,9 @@ def test_a_write_is_repeated_with_its_key_and_the_next_write_has_another(scripte
 
 def test_retry_after_sets_the_pause(scripted, monkeypatch):
     pauses = []
-    monkeypatch.setattr("flowtime_client.transport.time.sleep", pauses.append)
+    # Only the client's clock is replaced, since other threads may be sleeping too.
+    clock = SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic)
+    monkeypatch.setattr("flowtime_client.transport.time", clock)
     server = scripted((*AWAY, ("Retry-After", "7")), APPLIED)
     Client(server.url).pool().report(FINISHED)
     assert pauses == [7]
@@ -131,7 +135,7 @@ def test_no_reply_refuses_a_field_that_a_newer_service_adds():
     bodies = {one for module in modules for one in vars(module).values() if isinstance(one, type)}
     replies = [
         one
-        for one in bodies - {msgspec.Struct, Event, TaskSpec}
+        for one in bodies - {msgspec.Struct, Event, TaskSpec, workflows.NewWorkflow}
         if issubclass(one, msgspec.Struct) and not issubclass(one, common.Body)
     ]
     assert workflows.TaskStatus in replies
