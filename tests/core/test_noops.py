@@ -65,6 +65,38 @@ def test_a_paused_one_waits_until_it_is_unpaused_or_reported():
     assert workflow.flowtime == 210
 
 
+def gate_then_release(runtime, **fields):
+    return build_workflow([noop("gate", runtime, **fields), TaskSpec("release", 1, None, ["gate"])])
+
+
+def report_gate(driver, type, **fields):
+    driver.do("receive", [Report(type, workflow="w", task="gate", **fields)])
+
+
+@pytest.mark.parametrize(("runtime", "paused"), [(None, ["gate"]), (50, ["gate"]), (50, [])])
+def test_one_failure_is_final(runtime, paused):
+    driver = Driver({"m": 1})
+    workflow = driver.submit(gate_then_release(runtime), paused=paused)
+    report_gate(driver, "failed")
+    driver.do("expire_silent", at=1000)
+    assert (workflow.state, workflow.states) == ("failed", ["failed", "cancelled"])
+
+
+@pytest.mark.parametrize("machine", [None, "m"])
+@pytest.mark.parametrize(("end", "max_attempts"), [("failed", None), ("failed", 2), ("lost", None)])
+def test_a_paused_one_passes_only_when_it_is_told_to(end, max_attempts, machine):
+    driver = Driver({"m": 1})
+    workflow = driver.submit(gate_then_release(None, max_attempts=max_attempts), paused=["gate"])
+    report_gate(driver, "started", machine=machine)
+    report_gate(driver, end)
+    if workflow.state == "failed":
+        workflow = driver.do("retry", "w")
+    driver.do("expire_silent", at=1000)
+    assert workflow.states == ["blocked", "blocked"]
+    report_gate(driver, "finished")
+    assert workflow.states == ["finished", "ready"]
+
+
 def test_a_cancel_stops_its_timer_and_a_retry_starts_it_again():
     driver = Driver()
     driver.submit(chain(2, 10))

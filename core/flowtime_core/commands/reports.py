@@ -184,7 +184,8 @@ def _on_unassigned(context: Context, report: Report, workflow: Workflow, task: i
         report, workflow.submitted_at if last is None else last.ended_at or 0.0, context
     )
     if report.type == "lost" or report.type == "declined":
-        if report.type == "lost" and task in workflow.paused:  # It ran on an unknown machine.
+        # A paused task ran on an unknown machine. But to unpause a `noop` would be to finish it.
+        if report.type == "lost" and task in workflow.paused and not workflow.task(task).noop:
             context.emit(events.Paused(workflow.id, (task,), False))
             return Receipt("applied")
         return Receipt("stale", None, "the task has no assignment")

@@ -204,7 +204,9 @@ class Workflow(Stored, dict=True):
         return attempts[-1] if attempts else None
 
     def max_attempts(self, task: int, otherwise: int) -> int:
-        return self.task(task).max_attempts or otherwise
+        """A `noop` task has one by default, since its next would succeed by merely waiting."""
+        record = self.task(task)
+        return record.max_attempts or (1 if record.noop else otherwise)
 
     def charged(self, task: int) -> list[Assignment]:
         """List the failed attempts. Those that were not given back count towards `max_attempts`."""

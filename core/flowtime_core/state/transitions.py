@@ -213,7 +213,8 @@ def _new_attempt(
         holds=workflow.task(task).holds,
     )
     tasks.take(pool, workflow, task, "assigned", undo)
-    if task in workflow.paused:
+    # A `noop` task stays paused, or it would finish by itself after a failure, a loss or a retry.
+    if task in workflow.paused and not workflow.task(task).noop:
         _set_paused(pool, workflow, task, False, undo)
         tasks.note_release(pool, workflow, task, undo)
     undo.set(pool.totals, "assignments", assignment.number + 1)
