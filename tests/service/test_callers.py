@@ -78,6 +78,16 @@ def test_callers_that_only_wait_still_preempt(pool, polling):
     assert (len(reply["assignments"]), reply["revoked"]) == (1, [])
 
 
+def test_an_urgent_task_names_the_stop_that_it_waits_for(pool):
+    pool.machine("m", speed=1)
+    pool.submit("low", chain(1000), preemptible=True)
+    [victim] = pool.assign(workflow="low")
+    pool.submit("w", chain(1), priority=1)
+    [urgent] = pool.ask(workflow="w")["waiting"]
+    assert f"the stop of low/{victim['task']} on 'm'" in urgent["detail"]
+    assert pool.tasks("w")[urgent["task"]]["detail"] == urgent["detail"]
+
+
 def test_a_poll_holds_the_lease_until_its_caller_has_gone(new_pool, other, other_server):
     new_pool.configure(policy="heft").submit("w", chain(1))
     caller = http.client.HTTPConnection("127.0.0.1", other_server.port)

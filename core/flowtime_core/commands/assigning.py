@@ -107,9 +107,9 @@ def list_waiting(
         if workflow is not last_workflow:
             last_workflow, spec = workflow, workflow.spec
             id, task_ids, profiles = workflow.id, spec.ids, spec.profiles
-            attempts, paused = workflow.attempts, workflow.paused
+            attempts, paused, claims = workflow.attempts, workflow.paused, workflow.claims
             is_full = spec.max_running is not None and pool.holdings.is_full(workflow)
-        if is_full or task in attempts or task in paused:
+        if is_full or task in attempts or task in paused or task in claims:
             reason, detail = why_waiting(pool, workflow, task, among, was_asked=True)
         else:
             if profiles[task] is not last_profile:

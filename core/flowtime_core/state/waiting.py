@@ -4,6 +4,7 @@ from collections import Counter
 from math import ceil, inf
 from typing import Literal
 
+from flowtime_core.errors import quoted
 from flowtime_core.records.amounts import ONE, Requests
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.task import Profile
@@ -135,8 +136,22 @@ def why_waiting(
         return "holds", detail
     if pool.settings.dispatch != "hold":
         return "limit", None
-    has_room = not was_asked and _has_room(pool, profile, least_booking(pool, workflow, task))
-    return "limit" if has_room else "busy", None
+    if not was_asked and _has_room(pool, profile, least_booking(pool, workflow, task)):
+        return "limit", None
+    return "busy", _why_not_freed(pool, workflow.claims[task]) if task in workflow.claims else None
+
+
+def _why_not_freed(pool: Pool, machine: str) -> str | None:
+    """Name the attempts whose stops are still to be reported, on the machine freed for a task."""
+    stopping = [one for one in pool.machines[machine].occupants if one.state == "stopping"]
+    if not stopping:
+        return None
+    first = min(stopping, key=by_number)
+    more = f" and {len(stopping) - 1:,} more" if len(stopping) > 1 else ""
+    return (
+        f"it waits for the stop of {first.workflow}/{first.task}{more} "
+        f"on {quoted(machine)} to be reported"
+    )
 
 
 def why_blocked(
