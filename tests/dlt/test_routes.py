@@ -1,13 +1,12 @@
 import json
 
 import pytest
-from fastapi import FastAPI
-from fastapi.responses import JSONResponse
 from fastapi.testclient import TestClient
 
-from flowtime_core.errors import InvalidInputError
 from flowtime_dlt import answers
-from flowtime_service.routes.dlt import router
+from flowtime_service.app import create_app
+from flowtime_service.service import Service
+from flowtime_service.settings import ServerSettings
 from tests.dlt.trees import body, random_bodies
 
 EXAMPLE = body(10, 10, [(10, 10), (10, 100), (10, 100)])
@@ -17,13 +16,9 @@ NOT_NUMBERS = ["true", '"5"', "null", "[1]"]
 
 @pytest.fixture(scope="module")
 def client():
-    app = FastAPI()
-    app.include_router(router)
-    app.add_exception_handler(
-        InvalidInputError, lambda _, error: JSONResponse({"detail": error.detail}, 422)
-    )
-    with TestClient(app) as client:
-        yield client
+    """The whole application. It never connects to its Redis, which these routes do not need."""
+    service = Service(ServerSettings(), "unix:///no-such-folder/redis.sock")
+    return TestClient(create_app(service), base_url="http://127.0.0.1")
 
 
 def refusal(reply):
@@ -160,7 +155,8 @@ def test_a_batch_can_be_empty_or_carry_schedules(client):
 
 
 def test_every_route_documents_its_body_with_an_example_that_works(client):
-    paths = client.get("/openapi.json").json()["paths"]
+    every = client.get("/openapi.json").json()["paths"]
+    paths = {path: methods for path, methods in every.items() if "dlt" in path}
     assert set(paths) == {"/dlt", "/v1/dlt", "/dlt/batch", "/v1/dlt/batch"}
     for path, methods in paths.items():
         content = methods["post"]["requestBody"]["content"]["application/json"]
