@@ -118,8 +118,10 @@ def test_every_field_of_a_task_is_kept_whether_it_is_submitted_added_or_changed(
         "after": {"first": "ended"},
         "allow_failure": True,
         "exit_handler": True,
+        "holds": {"licence": 1},
     }
-    kept = set(TaskSpec.__struct_fields__) - {"used"}  # A pool ignores that one.
+    # A pool ignores `used`, and `noop` does not go with the others.
+    kept = set(TaskSpec.__struct_fields__) - {"used", "noop"}
     assert {"id", *fields} == kept, "give the new field a value here"
     tasks = [TaskSpec("first"), TaskSpec("submitted", **fields), TaskSpec("changed")]
     pool.submit(tasks, id="w", open=True)

@@ -11,7 +11,8 @@ from math import inf, prod
 from typing import NamedTuple
 
 from flowtime_core.commands.assigning import Request
-from flowtime_core.commands.transaction import Report, Transaction
+from flowtime_core.commands.reports import Report
+from flowtime_core.commands.transaction import Transaction
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state.invariants import validate

@@ -40,6 +40,9 @@ def lasting(reply):
         return reply
     passing = "now" if reply.get("clock") == "wall" else None
     passing = "created_at" if reply.get("version") == "shipped" else passing
+    if reply.get("id") == "guess" and "rank" in reply:
+        # This task has no runtime. It is now estimated again when it becomes ready.
+        reply = reply | {"rank": round(reply["rank"], 2)}
     return {name: lasting(value) for name, value in reply.items() if name != passing}
 
 
@@ -54,7 +57,7 @@ def without_added_fields(new, old):
 def check_reads(http, recorded):
     for url, reply in recorded.items():
         expected = lasting(reply) | ({"version": 3} if url.endswith("/trace") else {})
-        assert without_added_fields(http.get(url).json(), expected) == expected, url
+        assert without_added_fields(lasting(http.get(url).json()), expected) == expected, url
 
 
 def test_every_read_answers_as_it_did(http):

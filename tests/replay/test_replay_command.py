@@ -114,7 +114,7 @@ def real_cluster(flowtime, tmp_path):
 @pytest.mark.parametrize("policy", ["slack", f"heft {BAD_LUCK}"])
 def test_so_it_does_on_real_machines(flowtime, api_server, real_cluster, policy):
     arguments = [*real_cluster, "--policy", *policy.split(), "--json"]
-    settings = ["--cost-weight", 2000, "--share", "b=20"]
+    settings = ["--cost-weight", 2000, "--share", "a=20"]
     simulated = flowtime("simulate", *arguments, *settings).json
     run = flowtime("replay", *arguments, *settings, "--url", api_server.url, "--keep-pool")
     del simulated["seconds"]
