@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import distributed
 from dask.typing import Key
 
-from flowtime_client.errors import InvalidInputError, NotFoundError, quoted
+from flowtime_client.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
 from flowtime_client.limits import MAX_TEXT_LENGTH
 from flowtime_client.pool import Pool
 
@@ -20,7 +20,7 @@ Bandwidth = Callable[[Mapping[str, Any]], float | None]
 
 class Worker(NamedTuple):
     address: str
-    slots: int
+    slots: int | None
     state: str
     bandwidth: float | None
     capacity: Mapping[str, float] | None
@@ -52,21 +52,21 @@ class Workers:
     def sync(self) -> dict[str, Worker]:
         """Update the pool's machines, and return those whose workers have gone."""
         present = set()
-        for address, info in self._cluster.scheduler_info(n_workers=-1)["workers"].items():
-            machine = _machine_id(address)
+        for address, info in cluster_info(self._cluster)["workers"].items():
+            machine = self._machine_id(address)
             present.add(machine)
             # A worker that is retiring, or paused for lack of memory, starts nothing new.
             state = "up" if info["status"] == "running" else "draining"
-            capacity = info["resources"] if self.with_capacities else None
+            slots, capacity = self._room(address, info)
             bandwidth = self._bandwidth(info) if self._bandwidth else None
-            worker = Worker(address, info["nthreads"], state, bandwidth, capacity)
+            worker = Worker(address, slots, state, bandwidth, capacity)
             if self.by_machine.get(machine) != worker:
                 self._pool.put_machine(
                     machine,
                     speed=self._speed(info),
                     slots=worker.slots,
                     state=state,
-                    labels=_labels(address, info),
+                    labels=self._labels(address, info),
                     capacity=capacity,
                     bandwidth=bandwidth,
                 )
@@ -82,6 +82,10 @@ class Workers:
                 is_down = True
             if is_down:
                 self.by_machine[machine] = worker._replace(state="down")
+
+    def delete(self, machine: str) -> None:
+        with suppress(NotFoundError):
+            self._pool.delete_machine(machine)
 
     def remove_all(self) -> None:
         for machine in list(self.by_machine):
@@ -103,17 +107,39 @@ class Workers:
 
         self._cluster.run_on_scheduler(on_scheduler)
 
+    def _machine_id(self, address: str) -> str:
+        return "dask-" + as_id(address.partition("://")[2])
+
+    def _room(
+        self, address: str, info: Mapping[str, Any]
+    ) -> tuple[int | None, Mapping[str, float] | None]:
+        """A worker's slots and capacity."""
+        return info["nthreads"], info["resources"] if self.with_capacities else None
+
+    def _labels(self, address: str, info: Mapping[str, Any]) -> dict[str, str]:
+        return _labels(address, info)
+
     def _remove(self, machine: str) -> Worker:
-        with suppress(NotFoundError):
-            self._pool.delete_machine(machine)
+        self.delete(machine)
         return self.by_machine.pop(machine)
+
+
+def cluster_info(cluster: distributed.Client) -> Mapping[str, Any]:
+    if cluster.status != "running" or not (info := cluster.scheduler_info(n_workers=-1)):
+        raise FlowtimeError("the connection to Dask's scheduler is lost", code="dask_lost")
+    return info
+
+
+def as_id(text: str) -> str:
+    """The text as the end of a machine's id."""
+    return re.sub(r"[^A-Za-z0-9.]+", "-", text)[-120:]
 
 
 def required_labels(
     restrictions: Collection[frozenset[str]], cluster: distributed.Client
 ) -> dict[frozenset[str], dict[str, list[str]]]:
     """Turn each `workers` annotation into the labels that a task must require."""
-    workers = cluster.scheduler_info(n_workers=-1)["workers"]
+    workers = cluster_info(cluster)["workers"]
     known = [_labels(address, info) for address, info in workers.items()]
     return {named: _selector(named, known) for named in restrictions}
 
@@ -137,7 +163,3 @@ def _labels(address: str, worker: Mapping[str, Any]) -> dict[str, str]:
 
 def _without_scheme(name: str) -> str:
     return name.rpartition("://")[2][-MAX_TEXT_LENGTH:]
-
-
-def _machine_id(address: str) -> str:
-    return "dask-" + re.sub(r"[^A-Za-z0-9.]+", "-", address.partition("://")[2])[-120:]
