@@ -45,6 +45,7 @@ def status(connection: Connection, as_json: AsJson = False) -> None:
         "Mean flowtime": now.mean_flowtime is not None and duration(now.mean_flowtime),
         "Lower bound": now.lower_bound is not None and duration(now.lower_bound),
         "Cost": now.cost and money(now.cost),
+        "Bill": now.bill and money(now.bill),
     }
     lines = [(name, str(value)) for name, value in rows.items() if value]
     lines += [("Ends", f"{w.id} in {left}") for w in oldest if (left := time_left(w, now.now))]

@@ -14,6 +14,7 @@ from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.conditions import why_omitted
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
+from flowtime_core.state.uptime import bill
 from flowtime_core.state.waiting import demand, why_blocked, why_waiting
 from flowtime_service.deadlines import lateness_of
 from flowtime_service.forecasts import Ends, shown_fields
@@ -39,6 +40,7 @@ def pool_view(pool: Pool) -> pools.PoolStatus:
         mean_flowtime=totals.mean_flowtime,
         lower_bound=totals.mean_lower_bound,
         cost=totals.cost,
+        bill=bill(pool, time_of(pool)),
         demand=write_amounts(tuple(demand(pool).items())),
         requested_demand=write_amounts(tuple(demand(pool, as_requested=True).items())),
     )

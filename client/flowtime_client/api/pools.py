@@ -45,6 +45,9 @@ class PoolStatus(Struct, frozen=True):
         Meta(description="Their mean critical path on the best machines they may use."),
     ]
     cost: Cost
+    bill: Annotated[
+        float, Meta(description="Each machine's price for all the time that it was not `down`.")
+    ]
     demand: Annotated[
         dict[str, float],
         Meta(description="What ready tasks would be booked, unless paused or past a limit."),

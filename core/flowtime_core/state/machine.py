@@ -27,6 +27,7 @@ class Machine:
     """
 
     __slots__ = (
+        "billed_from",
         "first_assignment",
         "health",
         "held_parts",
@@ -49,6 +50,7 @@ class Machine:
         self.first_assignment = 0  # Earlier assignments ran on a deleted machine of this name.
         self.up_from = 0  # the number of the pool's first assignment since it last came up
         self.last_seen = now
+        self.billed_from = now  # The pool has settled its price up to this time.
         self.idle_since = 0.0  # when a slot was last given up
         self.occupants: list[Assignment] = []
         self.waiting: list[Assignment] = []

@@ -23,6 +23,7 @@ from flowtime_core.records.workflow import TASK_STATES, TaskState, Workflow
 from flowtime_core.state.fleet import Fleet
 from flowtime_core.state.holdings import Holdings
 from flowtime_core.state.machine import Machine, by_number
+from flowtime_core.state.uptime import Uptime
 
 # A copy is rebuilt once its stale entries pass twice the pool's size plus this many.
 _MOST_STALE = 1024
@@ -70,6 +71,7 @@ class Pool:
         self.traffic = Traffic()
         self.runtimes = RuntimeBook()
         self.uses = UseBook()
+        self.uptime = Uptime()
         self.unassigned_work = 0.0
         self.unannounced: Unannounced = {}
         self.callers: dict[str, Caller] = {}  # by a workflow's key

@@ -33,7 +33,7 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
 
     undo.on_undo(pool.forget_indexes)
     for machine in pool.machines.values():
-        move(machine, "last_seen", "idle_since")
+        move(machine, "last_seen", "idle_since", "billed_from")
         if machine.usage[2] > to:
             undo.set(machine, "usage", (0.0, 0.0, to, 0.0))
         if health := machine.health:
@@ -45,6 +45,9 @@ def rewind(pool: Pool, to: float, undo: Journal) -> None:
         undo.set(machine, "speed_record", replace(speed, runs=runs, used_at=back(speed.used_at)))
         for withdrawn in (a for a in machine.occupants if a.is_withdrawn):
             move(withdrawn, *_ATTEMPT_TIMES)
+    periods = [replace(period, until=min(period.until, to)) for period in pool.uptime.periods]
+    undo.set(pool.uptime, "periods", periods)
+    move(pool.uptime, "known_from")
     types = pool.runtimes.types
     for name in [name for name, record in types.items() if record.by_machine]:
         last_runs = tuple(replace(r, ended_at=back(r.ended_at)) for r in types[name].by_machine)

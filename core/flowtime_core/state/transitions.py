@@ -15,7 +15,7 @@ from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.records.attempt import NO_MACHINE, NOOP, OBSERVED, Assignment, assignment_id
 from flowtime_core.records.machine_spec import cpu_request
 from flowtime_core.records.workflow import DONE, Workflow
-from flowtime_core.state import callers, events, shares, tasks, timers
+from flowtime_core.state import callers, events, shares, tasks, timers, uptime
 from flowtime_core.state.conditions import tasks_to_retry
 from flowtime_core.state.journal import FINAL, Journal
 from flowtime_core.state.machine import Machine, by_number
@@ -55,7 +55,9 @@ def _put_machine(pool: Pool, event: events.MachinePut, undo: Journal) -> None:
         machine.first_assignment = machine.up_from = pool.totals.assignments
         undo.set(pool.totals, "machines_registered", machine.number + 1)
         undo.put(pool.machines, id, machine)
+        uptime.note_arrival(pool, machine, undo)
     else:
+        uptime.note_change(pool, machine, event.spec, event.state, undo)
         if machine.state == "down":
             undo.set(machine, "up_from", pool.totals.assignments)
         undo.set(machine, "state", event.state)
@@ -69,6 +71,7 @@ def _remove_machine(pool: Pool, event: events.MachineRemoved, undo: Journal) -> 
     # A rollback would put the machine last in the fleet's table, so that is rebuilt instead.
     undo.on_undo(pool.forget_indexes)
     undo.on_undo(pool.touch_doubts, event.machine)
+    uptime.note_deletion(pool, pool.machines[event.machine], undo)
     undo.pop(pool.machines, event.machine)
     for workflow in (one for one in pool.workflows.values() if one.claims):
         for task in [task for task, id in workflow.claims.items() if id == event.machine]:

@@ -29,6 +29,7 @@ from flowtime_core.state.journal import FINAL
 from flowtime_core.state.machine import Machine, by_number
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.tasks import admit
+from flowtime_core.state.uptime import Uptime
 from flowtime_core.storage import migrate
 
 FORMAT_VERSION = 3
@@ -51,6 +52,7 @@ class _StoredMachine(Stored):
     health: Health | None
     speed_record: SpeedRecord
     up_from: int
+    billed_from: float
 
 
 class _Checkpoint(Stored):
@@ -70,6 +72,7 @@ class _Checkpoint(Stored):
     uses: UseBook = field(default_factory=UseBook)
     group_use: dict[str, GroupUse] = {}
     callers: dict[str, Caller] = {}
+    uptime: Uptime = field(default_factory=Uptime)
 
 
 _HEADER = bytes([FORMAT_VERSION])
@@ -108,12 +111,13 @@ def decode_checkpoint(data: bytes) -> Pool:
     pool.unassigned_work, pool.callers = stored.unassigned_work, stored.callers
     pool.unannounced = with_revocations({}, stored.unannounced)
     pool.served, pool.group_use = stored.served, stored.group_use
-    pool.uses = stored.uses
+    pool.uses, pool.uptime = stored.uses, stored.uptime
     for facts in stored.machines:
         machine = Machine(facts.spec, facts.state, facts.number, facts.last_seen)
         machine.idle_since, machine.first_assignment = facts.idle_since, facts.first_assignment
         machine.usage, machine.up_from = facts.usage, facts.up_from
         machine.health, machine.speed_record = facts.health, facts.speed_record
+        machine.billed_from = facts.billed_from
         pool.machines[facts.spec.id] = machine
         pool.touch_doubts(facts.spec.id)
     still_open = stored.withdrawn
@@ -152,6 +156,7 @@ def facts_of(pool: Pool) -> _Checkpoint:
                 m.health,
                 m.speed_record,
                 m.up_from,
+                m.billed_from,
             )
             for m in machines
         ],
@@ -166,6 +171,7 @@ def facts_of(pool: Pool) -> _Checkpoint:
         uses=pool.uses,
         group_use=pool.group_use,
         callers=pool.callers,
+        uptime=pool.uptime,
     )
 
 

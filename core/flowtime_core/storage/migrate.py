@@ -106,6 +106,7 @@ def _machine(stored: Record, now: float) -> Record:
         health and _health(now, *health),
         _speed(now, *speed),
         first_assignment,
+        now,  # Formats 1 and 2 kept no bill, so it starts here.
     ]
 
 

@@ -10,6 +10,7 @@ from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.machine_spec import MachineState
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
+from flowtime_core.state.uptime import bill
 from flowtime_core.state.waiting import demand
 from flowtime_service.deadlines import lateness_of
 from flowtime_service.forecasts import Ends
@@ -34,6 +35,7 @@ POOL_GAUGES = {
     "resource_occupied": ("What others use of it.", "resource"),
     "resource_demand": ("What ready tasks need, unless they are paused.", "resource"),
     "cost": ("Of the attempts ended since the pool was made.",),
+    "bill": ("The machines' prices for all the time that they were not down.",),
     "cpu_core_seconds": ("Of the attempts that have reported their cores.", "amount"),
     "memory_byte_seconds": ("Of the attempts that have reported their memory.", "amount"),
     "workflows_running": ("Running workflows.",),
@@ -72,6 +74,7 @@ def measure(pool: Pool, active_model: str | None, ends: Ends) -> Values:
         "resource_occupied": occupied,
         "resource_demand": _demand(pool, capacity),
         "cost": pool.totals.cost,
+        "bill": bill(pool, now),
         "cpu_core_seconds": {
             "requested": tally.requested_core_seconds,
             "booked": tally.booked_core_seconds,

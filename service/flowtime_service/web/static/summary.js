@@ -29,6 +29,7 @@ export function showSummary({ pool, finished, uses }) {
     uses.length ? useList(uses) : html("p", "muted", "No machine is up."),
     held.length > 0 && html("p", "note", `Held: ${held.join(", ")}`),
     pool.cost && html("p", "note", `Cost since the pool was made: ${count(+pool.cost.toFixed(2))}`),
+    pool.bill && html("p", "note", `Bill, with idle time: ${count(+pool.bill.toFixed(2))}`),
   );
 }
 
