@@ -119,6 +119,7 @@ def test_every_field_of_a_task_is_kept_whether_it_is_submitted_added_or_changed(
         "allow_failure": True,
         "exit_handler": True,
         "holds": {"licence": 1},
+        "keep_request": True,
     }
     # A pool ignores `used`, and `noop` does not go with the others.
     kept = set(TaskSpec.__struct_fields__) - {"used", "noop"}

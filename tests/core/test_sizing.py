@@ -50,6 +50,14 @@ def test_the_request_is_booked_while_a_quarter_of_the_pool_is_spare():
     assert write_amounts(sized[0].requested) == REQUEST
 
 
+def test_a_task_that_keeps_its_request_is_never_sized():
+    driver = taught()
+    driver.submit(aligns(5, keep_request=True))
+    assert demand(driver.pool) == demand(driver.pool, as_requested=True)
+    attempts = booked(driver.assign())
+    assert attempts and all(each == REQUEST for each in attempts)
+
+
 def test_spare_room_that_the_tasks_cannot_use_does_not_count():
     driver = taught("abcd")
     driver.submit(aligns(6, requires={"name": "a"}))

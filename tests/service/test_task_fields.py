@@ -32,6 +32,7 @@ FULL = {
     "exit_handler": True,
     "used": {"cpu": 0.25, "memory": 1024},
     "holds": {"licence": 2},
+    "keep_request": True,
 }
 NOOP = {"id": "second", "runtime": 7.5, "noop": True}  # It can have no resources or holds.
 PARENTS = [{"id": "first", "runtime": 1}, NOOP]

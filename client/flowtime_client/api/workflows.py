@@ -53,6 +53,7 @@ Holds = Annotated[
 Noop = Annotated[
     bool, Meta(description="It needs no machine, and finishes `runtime` after its parents.")
 ]
+KeepRequest = Annotated[bool, Meta(description="`sizing` never books it less than it requests.")]
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -78,6 +79,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     used: Annotated[Used, Meta(description="For simulations. A pool ignores it.")] = {}
     holds: Holds = {}
     noop: Noop | UnsetType = UNSET
+    keep_request: KeepRequest | UnsetType = UNSET
 
 
 TaskChange = as_changes(

@@ -51,6 +51,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     used: Mapping[str, float] | None = None
     holds: Mapping[str, int] | None = None
     noop: bool = False
+    keep_request: bool = False
 
 
 class Profile(Struct, frozen=True, cache_hash=True):
@@ -90,6 +91,7 @@ class Task(
     holds: Holds = ()
     noop: bool = False
     wait: float = 0.0  # what was given as a noop's runtime. It is not work, so its `runtime` is 0
+    keep_request: bool = False  # it cannot be run with less, so `sizing` leaves it alone
 
     @property
     def nominal_runtime(self) -> float | None:
@@ -104,6 +106,11 @@ class Task(
         return Profile(
             self.requires, self.avoids, self.tolerates, self.resources, kinds, self.holds
         )
+
+    @property
+    def sized_as(self) -> str | None:
+        """The type whose size it may be booked, if any."""
+        return None if self.keep_request else self.type
 
     @property
     def has_conditions(self) -> bool:
@@ -133,6 +140,7 @@ class Task(
             exit_handler=self.exit_handler,
             holds=dict(self.holds) or None,
             noop=self.noop,
+            keep_request=self.keep_request,
             used=self.used.to_spec() if self.used else None,
         )
 
@@ -179,6 +187,7 @@ def check_task(spec: TaskSpec, places: Mapping[str, int]) -> Task:
         exit_handler=spec.exit_handler,
         holds=_holds(spec, spec.holds) if spec.holds else (),
         noop=spec.noop,
+        keep_request=spec.keep_request,
         wait=runtime if spec.noop and runtime else 0.0,
         used=read_use(_owner(spec), spec.used) if spec.used else None,
     )

@@ -30,4 +30,4 @@ def least_booking(pool: Pool, workflow: Workflow, task: int) -> Requests:
     record = workflow.task(task)
     if not is_sizing(pool) or needs_its_request(workflow, task):
         return record.resources
-    return pool.uses.sized(record.type, record.resources)
+    return pool.uses.sized(record.sized_as, record.resources)

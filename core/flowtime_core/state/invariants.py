@@ -134,7 +134,7 @@ def _validate_indexes(pool: Pool) -> None:
         (w, task) for w in workflows for task, state in enumerate(w.states) if state == "ready"
     ]
     unpaused = (w.task(t) for w, t in ready if t not in w.paused)
-    needs = Counter((task.type, task.resources) for task in unpaused if task.resources)
+    needs = Counter((task.sized_as, task.resources) for task in unpaused if task.resources)
     _require(pool.ready_needs == needs, f"ready tasks are counted as needing {pool.ready_needs}")
     retries = {(w.key, task) for w, task in ready if task in w.attempts}
     _require(pool.retries == retries, "the index of retries is out of date")

@@ -238,7 +238,7 @@ def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
     if (record := workflow.task(task)).holds:
         pool.holdings.count_ready(record.profile, sign)
     if record.resources:
-        need = (record.type, record.resources)
+        need = (record.sized_as, record.resources)
         pool.ready_needs[need] += sign
         if not pool.ready_needs[need]:
             del pool.ready_needs[need]

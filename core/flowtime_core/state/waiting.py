@@ -194,7 +194,7 @@ def demand(pool: Pool, *, as_requested: bool = False) -> dict[str, int]:
     if (surplus := pool.outlook.surplus) is None:
         in_order = sorted(pool.workflows.values(), key=by_number)
         tasks = pool.holdings.surplus(in_order, pool.settings.limits)
-        surplus = pool.outlook.surplus = Counter((task.type, task.resources) for task in tasks)
+        surplus = pool.outlook.surplus = Counter((task.sized_as, task.resources) for task in tasks)
     needs = pool.ready_needs - surplus
     if is_sizing(pool) and not as_requested:
         needs = _sized_needs(pool, needs)
@@ -218,9 +218,9 @@ def _sized_needs(
         workflow = pool.workflows_by_key[key]
         if place not in workflow.paused and needs_its_request(workflow, place):
             task = workflow.task(place)
-            if needs[sized := (task.type, pool.uses.sized(task.type, task.resources))]:
+            if needs[sized := (task.sized_as, pool.uses.sized(task.sized_as, task.resources))]:
                 needs[sized] -= 1
-                needs[task.type, task.resources] += 1
+                needs[task.sized_as, task.resources] += 1
     return needs
 
 

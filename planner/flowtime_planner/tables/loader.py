@@ -163,7 +163,7 @@ class Loader:
         if spec.noops:
             self.state.pool.has_noops, static_tasks["is_noop"][spec.noops] = True, True
             static_tasks["wait"] = [task.wait for task in spec.tasks]
-        sized_as = spec.types if self.is_sizing else repeat(None)
+        sized_as = (task.sized_as for task in spec.tasks) if self.is_sizing else repeat(None)
         profiles = list(map(self.profile, spec.profiles, sized_as)) if spec.is_choosy else None
         static_tasks["true_cores"] = static_tasks["true_peak"] = nan
         if self.is_sizing and actual is not None and actual.has_use:
