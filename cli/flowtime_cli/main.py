@@ -12,6 +12,7 @@ from flowtime_cli.inspect import inspect
 from flowtime_cli.kubernetes import kubernetes
 from flowtime_cli.models import app as models_app
 from flowtime_cli.plan import plan
+from flowtime_cli.run import run
 from flowtime_cli.serve import serve, worker
 from flowtime_cli.simulate import replay, simulate, trace
 from flowtime_cli.sizes import sizes
@@ -53,7 +54,7 @@ def _root(
 
 
 _SERVERS = (serve, worker, kubernetes)
-_TOOLS = (demo, inspect, trace, simulate, replay, train, compare, plan, traffic)
+_TOOLS = (run, demo, inspect, trace, simulate, replay, train, compare, plan, traffic)
 for command in (*_SERVERS, *_TOOLS):
     app.command()(command)
 for command in (

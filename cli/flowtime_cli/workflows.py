@@ -64,7 +64,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Submit a workflow file. The options override what the file says."""
-    options = _controls(priority, deadline, max_running, preemptible, lease)
+    options = given_controls(priority, deadline, max_running, preemptible, lease)
     with connection as pool:
         sent = _send(pool, file, templates, {"id": id, "group": group, **options})
         for warning in sent.warnings:
@@ -113,7 +113,7 @@ def change(
     as_json: AsJson = False,
 ) -> None:
     """Change a running workflow. A 0 removes its deadline, its --max-running or its lease."""
-    changes = _controls(priority, deadline, max_running, preemptible, lease)
+    changes = given_controls(priority, deadline, max_running, preemptible, lease)
     changes |= {name: None for name in _REMOVABLE if changes.get(name) == 0}
     with connection as pool:
         now = msgspec.structs.asdict(pool.change_workflow(id, **changes))
@@ -126,7 +126,7 @@ def change(
     say(f"{id}: {', '.join(shown + ['preemptible'] * now['preemptible'])}")
 
 
-def _controls(*values: object) -> dict[str, Any]:
+def given_controls(*values: object) -> dict[str, Any]:
     """Name the options that were given. They come in the order of the fields of `Controls`."""
     named = zip(Controls.__struct_fields__, values, strict=True)
     return {name: value for name, value in named if value is not None}

@@ -139,12 +139,14 @@ class CommandAdapter(Adapter):
         fields = dict(msgspec.to_builtins(task) if isinstance(task, TaskSpec) else task)
         is_new = fields["id"] not in self._submitted
         self._submitted.add(fields["id"])
+        if fields.get("noop"):
+            return fields
         if is_new or "requires" in fields:
             fields["requires"] = {
                 **fields.get("requires", {}),
                 CLUSTER_LABEL: self.site.workers.label,
             }
-        if (is_new or "resources" in fields) and not fields.get("noop"):
+        if is_new or "resources" in fields:
             fields["resources"] = {"cpu": 1, **fields.get("resources", {})}
         return fields
 

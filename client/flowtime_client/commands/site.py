@@ -124,7 +124,8 @@ def connect(
     """
     url, token = url or os.environ.get("FLOWTIME_URL"), token or os.environ.get("FLOWTIME_TOKEN")
     with ExitStack() as stack:
-        settings: dict[str, Any] = {"retry_delay": 1.0}
+        # A command may not be safe to repeat, so it is retried only if its task says so.
+        settings: dict[str, Any] = {"retry_delay": 1.0, "max_attempts": 1}
         if not url:
             url, token = stack.enter_context(private_service(say))
             settings["learning"] = False  # it has no worker that could train the actor

@@ -1,5 +1,6 @@
 """Flowtime's own format: the body of `POST /workflows`, as JSON or YAML. It is read strictly."""
 
+import re
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import OnFailure, WorkflowSpec, build_workflow
 from flowtime_formats.documents.bounds import check_task_count
 from flowtime_formats.documents.json_document import convert
-from flowtime_formats.workflows.result import WorkflowFile, missing_runtime_warning
+from flowtime_formats.workflows.result import CommandLine, WorkflowFile, missing_runtime_warning
 
 T = TypeVar("T", bound=Struct)
 
@@ -22,10 +23,12 @@ _HOW_TO_WRITE = {
     int: "a whole number, written like 3",
     bool: "true or false",
 }
+_NOT_IN_A_COMMAND = re.compile(r"[\0\ud800-\udfff]")
 
 
 class NativeTask(TaskSpec, frozen=True, gc=False):
     paused: bool = False
+    command: CommandLine | None = None
 
 
 class NativeWorkflow(Controls, frozen=True, kw_only=True):
@@ -54,7 +57,22 @@ def read_native(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
     spec = native.spec(may_be_empty=native.open)
     paused = tuple(task.id for task in native.tasks if task.paused)
     warnings = missing_runtime_warning(spec)
-    return WorkflowFile(spec, "native", warnings, native.id, native.open, paused)
+    commands = {task.id: _command(task) for task in native.tasks if task.command is not None}
+    return WorkflowFile(spec, "native", warnings, native.id, native.open, paused, commands)
+
+
+def _command(task: NativeTask) -> CommandLine:
+    """A refusal never quotes the command, which may hold a secret."""
+    words = [task.command] if isinstance(task.command, str) else task.command
+    if task.noop:
+        fault = "is a noop, which runs nowhere, so it cannot have a `command`"
+    elif not (task.command and words and words[0].strip()):
+        fault = "has an empty `command`"
+    elif any(map(_NOT_IN_A_COMMAND.search, words)):
+        fault = "has a NUL or half of a surrogate pair in its `command`"
+    else:
+        return task.command
+    raise InvalidInputError(f"task {quoted(task.id)} {fault}")
 
 
 def convert_native(document: dict[str, Any], kind: type[T], *, from_yaml: bool = False) -> T:

@@ -1,12 +1,14 @@
 """What reading a workflow file gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from flowtime_core.errors import quoted
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
 _TASKS_NAMED = 3
+
+CommandLine = str | list[str]  # a line for a shell, or words that no shell reads
 
 
 class WorkflowFile(NamedTuple):
@@ -16,6 +18,7 @@ class WorkflowFile(NamedTuple):
     id: str | None = None  # only the native format names its workflow
     is_open: bool = False
     paused: tuple[str, ...] = ()  # ids of tasks
+    commands: Mapping[str, CommandLine] = {}  # by task, and apart from what a pool is given
 
 
 def warning_about(what: str, tasks: Sequence[str]) -> list[str]:
