@@ -10,9 +10,10 @@ from flowtime_model.compare.intervals import CONFIDENCE, MIN_BATCH_SIZE
 from flowtime_model.compare.observed import caveats
 
 _TIMES = ("Mean", "Lower bound", "95th", "Worst", "Makespan")
-_COLUMNS = ("Policy", *_TIMES, "Cost", "Unfinished", "Gap to the best rule", "Gap to observed")
+_GAPS = ("Gap to the best rule", "Gap to observed")
+_COLUMNS = ("Policy", *_TIMES, "Cost", "Bill", "Unfinished", *_GAPS)
 _FLOWTIMES = ("mean_flowtime", "p95_flowtime", "max_flowtime")
-_FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "cost", "kills", "unfinished")
+_FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "cost", "bill", "kills", "unfinished")
 _ON_OBSERVED = (
     "observed is measured. The other rows are simulated, with each graph known on arrival",
     "and no delay in starting a task, so a live pool may gain less.",
@@ -42,10 +43,10 @@ def as_text(comparison: Comparison) -> str:
     # A mean is over the workflows that its policy finished, and so is the bound beside it.
     bounds_differ = any(len(one.overall.finished) != comparison.paired_workflows for one in ranked)
     if not bounds_differ:
-        rows.append(["lower bound", _seconds(comparison.lower_bound), *[""] * 8])
+        rows.append(["lower bound", _seconds(comparison.lower_bound), *[""] * 9])
     is_shown = {
         "Lower bound": bounds_differ,
-        "Cost": any(machine.price for machine in comparison.case.machines),
+        **dict.fromkeys(("Cost", "Bill"), any(one.price for one in comparison.case.machines)),
         "Unfinished": comparison.paired_workflows < _workflows(comparison),
         "Gap to observed": bool(comparison.case.observed),
     }
@@ -112,6 +113,7 @@ def _row(standing: Standing, comparison: Comparison) -> list[str]:
         standing.contender.name + "".join(f" (with {name})" for name in standing.stand_ins),
         *map(_seconds, times),
         money(result.cost),
+        "-" if result.bill is None else money(result.bill),
         f"{len(result.flowtimes) - len(result.finished):,}",
         "best rule" if is_best else str(standing.gap or "-"),
         "measured" if standing.contender.is_measured else str(standing.gap_to_observed or "-"),

@@ -120,6 +120,7 @@ def show_result(result: "Result", policy: str, as_json: bool, **more: object) ->
         "Workflows finished": f"{finished:,} of {total:,}",
         **{name: f"{seconds:,.2f} s" for name, seconds in times.items()},
         **({"Cost": money(result.cost)} if result.cost else {}),
+        **({"Bill": money(result.bill)} if result.bill else {}),
         **({"Killed for memory": f"{result.kills:,}"} if result.kills else {}),
         "Decisions": f"{result.decisions:,} in {result.seconds:,.2f} s",
     }

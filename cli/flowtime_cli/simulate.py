@@ -113,7 +113,7 @@ def simulate(
     disturbances: "Disturbances",
 ) -> None:
     """Play a trace on a simulated fleet, in this process."""
-    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.fleets import read_roster_for
     from flowtime_formats.traces.files import read_limits, read_trace
     from flowtime_model.actor import load_actor
     from flowtime_planner.policy import BASELINES, RULES
@@ -122,7 +122,8 @@ def simulate(
 
     if model and policy != "actor":
         raise InvalidInputError(f"--model is for --policy actor; {policy} has no weights")
-    machines, arrivals = read_fleet(fleet), read_trace(trace)
+    roster, arrivals = read_roster_for(trace, fleet), read_trace(trace)
+    machines, disturbances = roster.machines, disturbances.on(roster)
     settings["limits"] = read_limits(trace) | settings.get("limits", {})
     chooser = load_actor(model) if policy == "actor" else (RULES | BASELINES)[policy]
     scheduler = LocalScheduler(chooser, dispatch, order, settings=settings)
@@ -153,12 +154,13 @@ def replay(
 ) -> None:
     """Play a trace against a running service, in a new pool on a manual clock."""
     from flowtime_client import Client
-    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.fleets import read_roster_for
     from flowtime_formats.traces.files import read_limits, read_trace
     from flowtime_simulator.orchestrator import Orchestrator
     from flowtime_simulator.replay import RemoteScheduler, scratch_pool
 
-    machines, arrivals = read_fleet(fleet), read_trace(trace)
+    roster, arrivals = read_roster_for(trace, fleet), read_trace(trace)
+    machines, disturbances = roster.machines, disturbances.on(roster)
     settings["limits"] = read_limits(trace) | settings.get("limits", {})
     with Client(url, token=token) as client:
         client.wait_until_ready(_READY_SECONDS)

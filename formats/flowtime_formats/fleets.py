@@ -1,8 +1,10 @@
 """Fleets: the machines that a simulation runs on."""
 
+import filecmp
 import os
 import re
 from collections.abc import Sequence
+from math import inf
 from pathlib import Path
 
 from flowtime_core import limits
@@ -14,6 +16,7 @@ from flowtime_formats.documents.text import located, shown
 from flowtime_formats.spreadsheets.cells import parse_mixed, parse_numbers
 from flowtime_formats.spreadsheets.tables import Cell, Family, parse_table, read_table_text
 from flowtime_formats.traces import pool_trace
+from flowtime_formats.traces.roster import Roster
 
 SPEEDS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0)
 
@@ -27,9 +30,24 @@ _SUMMARY_ROW = re.compile(r"(?:sub|grand )?totals?|sum|average|mean", re.IGNOREC
 
 
 def read_fleet(text: str) -> list[MachineSpec]:
-    """Read a fleet from `TxN`, or from the path of a CSV fleet or of a pool's trace."""
+    """Read a fleet from `TxN`, or from the path of a CSV fleet or of a pool's trace.
+
+    A pool's trace gives the machines that were up at its end, or else the most that ever were.
+    """
+    roster = read_roster(text)
+    return roster.up_at(inf) or roster.at_its_largest() or list(roster.machines)
+
+
+def read_roster_for(trace: Path, fleet: str) -> Roster:
+    """Read the fleet for a trace. Machines come and go only in their own pool's trace."""
+    if os.path.isfile(fleet) and os.path.isfile(trace) and filecmp.cmp(trace, fleet, shallow=False):
+        return read_roster(fleet)
+    return Roster(read_fleet(fleet))
+
+
+def read_roster(text: str) -> Roster:
     if match := _KINDS_BY_COUNT.fullmatch(text):
-        return _standard_fleet(int(match[1]), int(match[2]))
+        return Roster(_standard_fleet(int(match[1]), int(match[2])))
     if not os.path.exists(text):
         raise InvalidInputError(
             f"the fleet {quoted(text, 300)} is neither a file nor TxN, like 6x4"
@@ -38,9 +56,11 @@ def read_fleet(text: str) -> list[MachineSpec]:
     with located(shown(path)):
         content = read_table_text(path)
         if not pool_trace.is_pool_trace(content):
-            return _parse_fleet(content)
-        machines = pool_trace.decode_machines(content)
-        return _checked(machines, [f"machines[{index}]" for index in range(len(machines))])
+            return Roster(_parse_fleet(content))
+        roster = pool_trace.decode_roster(content)
+        machines = list(roster.machines)
+        _checked(machines, [f"machines[{index}]" for index in range(len(machines))])
+        return roster
 
 
 def _standard_fleet(kinds: int, each: int) -> list[MachineSpec]:

@@ -9,6 +9,7 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.learning.evidence import CLEARLY_OFF
 from flowtime_core.learning.sizes import MAX_RECORDS
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.traces.roster import Roster
 from flowtime_model.scenario import Objective, Scenario
 from flowtime_planner.policy import RULES, Planner
 from flowtime_planner.simulate.rollout import FutureWorkflow, Rollout, RolloutResult
@@ -74,6 +75,7 @@ def run(scenario: Scenario, planner: Planner, keep_spans: bool = False) -> Resul
         spans=_spans(scenario, played) if keep_spans else (),
         cost=played.cost,
         kills=played.kills,
+        bill=Roster(fleet).bill(0.0, played.makespan),
     )
 
 

@@ -1,8 +1,8 @@
 """The faults in a simulation. One seed gives every policy the same faults."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 import numpy as np
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_RUNTIME, check_range
 from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_formats.traces.roster import Roster
 
 MAX_LOSSES = 1_000_000
 FAILS_WITHIN = 0.2  # seconds, on a broken machine
@@ -20,7 +21,7 @@ _ESTIMATES, _FAILURES, _LOSSES, _DEFECTS = range(4)
 Defect = Literal["broken", "slow", "hung"]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Disturbances:
     noise: float = 0.0  # each estimate is the true runtime times a factor within 1 ± this
     missing: float = 0.0  # the share of tasks submitted without a runtime
@@ -32,6 +33,7 @@ class Disturbances:
     slow: float = 0.0  # the share that take `slowdown` times as long as they should
     hung: float = 0.0  # the share on which no task ever ends
     slowdown: float = 10.0
+    roster: Roster | None = None  # if the fleet's machines come and go
 
     def __post_init__(self) -> None:
         for name in ("noise", "missing", "failure_rate", "broken", "slow", "hung"):
@@ -46,7 +48,12 @@ class Disturbances:
     @property
     def is_only_noise(self) -> bool:
         defective = self.broken or self.slow or self.hung
-        return not (self.missing or self.failure_rate or self.losses_per_hour or defective)
+        changing = self.losses_per_hour or self.roster
+        return not (self.missing or self.failure_rate or changing or defective)
+
+    def on(self, roster: Roster) -> "Disturbances":
+        """Add the comings and goings of these machines, if there are any."""
+        return dataclasses.replace(self, roster=roster if roster.changes else None)
 
     def defects(self, machines: int) -> dict[int, Defect]:
         """Pick the faulty machines, by index. Any share above 0 picks at least one."""

@@ -21,7 +21,9 @@ from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.fleet import Fleet
 from flowtime_formats.traces.arrivals import Trace
+from flowtime_formats.traces.roster import Change, Roster
 from flowtime_simulator.bookings import Effect, effect_of
+from flowtime_simulator.departures import Departures
 from flowtime_simulator.disturbances import CALM, FAILS_WITHIN, Defect, Disturbances
 from flowtime_simulator.results import Cause, Result, Span, lower_bound_of_finished
 
@@ -61,6 +63,10 @@ class _Host:
         self.spec, self.defect = spec, defect
         self.running: dict[str, _Job] = {}
         self.queue: deque[_Job] = deque()
+        self.state: MachineState = "down"  # as the scheduler was told
+        self.planned: MachineState = "down"  # as the trace has it
+        self.is_lost = False
+        self.changes: list[Change] = []
 
 
 class _Job(NamedTuple):
@@ -91,6 +97,9 @@ class Orchestrator:
         self._keep_spans, self._on_arrival = keep_spans, on_arrival
         defects = disturbances.defects(len(fleet))
         self._hosts = {m.id: _Host(m, defects.get(n)) for n, m in enumerate(fleet)}
+        self._roster = disturbances.roster or Roster(fleet)
+        self._departures = Departures(trace, self._roster) if self._roster.changes else None
+        self._leaving: dict[str, _Host] = {}
         self._alarm, self._asked_at, self._order = inf, -inf, count()
         self._open: dict[str, _Job] = {}
         self._started: dict[str, float] = {}  # of the jobs that run
@@ -106,12 +115,18 @@ class Orchestrator:
 
     def run(self) -> Result:
         started = time.perf_counter()
-        for machine in self._fleet:
-            self._scheduler.put_machine(self._now, machine, "up")
+        for host in self._hosts.values():
+            if host.spec.id not in self._roster.changes:
+                host.planned = "up"
+                self._put(host, "up")
         while self._agenda:
             self._now, _, _, happen, arguments = heappop(self._agenda)
             happen(*arguments)
+            if self._leaving and not self._has_changes_due():
+                self._let_go()
         self._settle()
+        came = [host for host in self._hosts.values() if host.changes]
+        as_played = Roster([host.spec for host in came], {h.spec.id: h.changes for h in came})
         return Result(
             flowtimes=self._flowtimes,
             makespan=self._last_end - self._began,
@@ -119,6 +134,7 @@ class Orchestrator:
             deciders=dict(self._deciders),
             cost=self._cost,
             kills=self._kills,
+            bill=as_played.bill(self._began, self._last_end),
             seconds=time.perf_counter() - started,
             spans=self._spans,
             causes=self._causes() if None in self._flowtimes else {},
@@ -128,11 +144,14 @@ class Orchestrator:
         """Say why each workflow did not finish. One still running is hung, or fits no machine."""
         fleet = Fleet((machine, True) for machine in self._fleet)
         causes: dict[int, Cause] = {n: "failed" for n, t in enumerate(self._flowtimes) if t is None}
-        for number in (int(id[1:]) for id in self._scheduler.running()):
+        for number in self._running():
             profiles = set(self._trace[number].workflow.profiles)
             is_hung = self._open and all(map(fleet.eligible, profiles))
             causes[number] = "hung" if is_hung else "no_match"
         return causes
+
+    def _running(self) -> set[int]:
+        return {int(id[1:]) for id in self._scheduler.running()}
 
     def _known_in_advance(self) -> list[tuple[Any, ...]]:
         order = self._order
@@ -144,30 +163,82 @@ class Orchestrator:
         horizon = max(at + workflow.shape.critical_path / slowest for at, workflow in self._trace)
         for at, machine in self._disturbances.outages(len(self._fleet), self._began, horizon):
             host = self._hosts[self._fleet[machine].id]
-            for when, state in ((at, "down"), (at + self._disturbances.downtime, "up")):
-                agenda.append((when, _MACHINE_CHANGES, next(order), self._change, (host, state)))
+            for when, is_lost in ((at, True), (at + self._disturbances.downtime, False)):
+                agenda.append((when, _MACHINE_CHANGES, next(order), self._lose, (host, is_lost)))
+        for id, changes in self._roster.changes.items():
+            for change in changes:
+                when, what = max(change.at, self._began), (self._hosts[id], change)
+                agenda.append((when, _MACHINE_CHANGES, next(order), self._follow, what))
         heapify(agenda)
         return agenda
 
     def _arrive(self, number: int) -> None:
         workflow = self._disturbances.as_submitted(number, self._trace[number].workflow)
         self._scheduler.submit(self._now, f"w{number}", workflow)
+        if self._departures:
+            self._departures.note_arrival(number)
         self._ask([])
         if workflow.has_conditions or workflow.noops:
             self._unsettled.add(number)
             self._ask_if_finished(number)
         self._on_arrival()
 
+    def _lose(self, host: _Host, is_lost: bool) -> None:
+        host.is_lost = is_lost
+        self._change(host, "down" if is_lost else host.planned)
+
+    def _follow(self, host: _Host, change: Change) -> None:
+        """Make a change that the trace records. One that is in good order waits for `_let_go`."""
+        host.planned = change.state
+        if self._departures:
+            self._departures.note_machine(host.spec, change.state == "up")
+        if change.state == "up" or change.abrupt or host.state == "down":
+            self._leaving.pop(host.spec.id, None)
+            self._change(host, "down" if host.is_lost else change.state)
+        else:
+            self._leaving[host.spec.id] = host
+
+    def _has_changes_due(self) -> bool:
+        return bool(self._agenda) and self._agenda[0][:2] == (self._now, _MACHINE_CHANGES)
+
+    def _let_go(self) -> None:
+        """Drain the machines that are to leave, and take down those that are empty."""
+        assert self._departures
+        leaving = [host for host in self._leaving.values() if not host.is_lost]
+        needed = self._departures.needed([host.spec for host in leaving], self._now, self._running)
+        for host in leaving:
+            state = "up" if host.spec.id in needed else "draining" if host.running else host.planned
+            if state != host.state:
+                self._put(host, state)
+                if state == "up":
+                    self._ask([])
+            if state == "down":
+                del self._leaving[host.spec.id]
+
     def _change(self, host: _Host, state: MachineState) -> None:
-        for job in (*host.running.values(), *host.queue):
-            self._open.pop(job.id, None)
-            self._vacate(job)
-        host.queue.clear()
-        self._scheduler.put_machine(self._now, host.spec, state)
+        if state == host.state:
+            return
+        if state == "down":
+            for job in (*host.running.values(), *host.queue):
+                self._close(job.id)
+                self._vacate(job)
+            host.queue.clear()
+        self._put(host, state)
         self._ask([])
 
+    def _put(self, host: _Host, state: MachineState) -> None:
+        host.state = state
+        host.changes.append(Change(self._now, state))
+        self._scheduler.put_machine(self._now, host.spec, state)
+
+    def _close(self, id: str, is_done: bool = False) -> _Job | None:
+        job = self._open.pop(id, None)
+        if job and self._departures and not is_done:
+            self._departures.note_task(job.workflow, job.task, 1)
+        return job
+
     def _end(self, job: _Job, report: Report) -> None:
-        if self._open.pop(job.id, None) is None:
+        if self._close(job.id, report.type == "finished") is None:
             return
         self._last_end, workflow = self._now, self._trace[job.workflow].workflow
         start = self._started[job.id]
@@ -197,7 +268,7 @@ class Orchestrator:
 
     def _settle(self) -> None:
         if self._unsettled:
-            running = {int(id[1:]) for id in self._scheduler.running()}
+            running = self._running()
             for number in self._unsettled - running:
                 self._ask_if_finished(number)
             self._unsettled &= running
@@ -224,7 +295,7 @@ class Orchestrator:
 
     def _stop(self, revoked: Sequence[str]) -> list[Report]:
         """Drop these jobs, and give the reports that free the slots of those that ran."""
-        jobs = [self._open.pop(id) for id in revoked if id in self._open]
+        jobs = list(filter(None, map(self._close, revoked)))
         reports = [Report("lost", job.id) for job in jobs if self._vacate(job)]
         for job in jobs:
             self._start_next(job.host)
@@ -250,6 +321,8 @@ class Orchestrator:
             assignment.id, host, number, task, assignment.attempt, booking, effect
         )
         self._deciders[assignment.policy] += 1
+        if self._departures:
+            self._departures.note_task(number, task, -1)
         host.queue.append(job)
         self._start_next(host)
 

@@ -34,6 +34,7 @@ class Result:
     cost: float = 0.0
     causes: Mapping[int, Cause] = field(default_factory=dict)  # by place in the trace
     kills: int = 0  # attempts that were booked less memory than they used
+    bill: float | None = 0.0  # over the makespan; None if the machines are not known
 
     @property
     def unfinished(self) -> dict[Cause, list[int]]:
@@ -72,6 +73,7 @@ class Result:
             "makespan": self.makespan,
             "lower_bound": self.lower_bound if finished else None,
             "cost": self.cost,
+            "bill": self.bill,
             "kills": self.kills,
             "unfinished": len(self.flowtimes) - finished,
             "unfinished_by_cause": self.unfinished,

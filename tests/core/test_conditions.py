@@ -15,6 +15,7 @@ from flowtime_core.storage import codec
 from flowtime_formats.traces import pool_trace
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.export import encode_trace
+from flowtime_formats.traces.roster import Roster
 from flowtime_formats.workflows.detect import read_workflow
 from flowtime_formats.workflows.native import write_workflow
 from flowtime_model.batch.search import plan_batch
@@ -135,7 +136,7 @@ def test_a_pools_trace_replays_a_workflow_with_a_skipped_branch():
     workflow = driver.submit(build_workflow(DEPLOYMENT))
     work_through(driver)
     fleet = [MachineSpec("m", 1.0)]
-    trace = pool_trace.decode_arrivals(encode_trace(fleet, {"m": 1.0}, [workflow]).decode())
+    trace = pool_trace.decode_arrivals(encode_trace(Roster(fleet), {"m": 1.0}, [workflow]).decode())
     assert trace == [(0.0, workflow.spec)]
     assert simulate(trace, fleet, RULES["slack"]).flowtimes == [workflow.flowtime]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from flowtime_formats.traces.pool_trace import decode_arrivals, decode_machines
+from flowtime_formats.traces.pool_trace import decode_arrivals, decode_roster
 from tests.service.calls import chain, events, independent, problem_of
 
 GIB = 2**30
@@ -89,7 +89,7 @@ def test_a_workflow_is_placed_priced_and_shown_as_worked_by_hand(pool):
     assert pool.get()["cost"] == 5
 
     trace = json.dumps(pool.get("/trace"))
-    assert decode_machines(trace)[0].occupied == (("cpu", 500),)
+    assert decode_roster(trace).machines[0].occupied == (("cpu", 500),)
     ((_, traced),) = decode_arrivals(trace)
     assert (traced.priority, traced.group, traced.tasks[1].input_bytes) == (3, "lab", (300,))
 

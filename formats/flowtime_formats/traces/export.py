@@ -20,6 +20,7 @@ from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.traces.arrivals import Arrival, Observed, ObservedAttempt
 from flowtime_formats.traces.history import as_measured
 from flowtime_formats.traces.pool_trace import encode_pool_trace
+from flowtime_formats.traces.roster import Roster
 
 _GUESSES = ("pool_mean", "default")  # estimates that know nothing of the task
 
@@ -37,22 +38,23 @@ def snapshot(workflow: Workflow) -> Workflow:
 
 
 def encode_trace(
-    fleet: Sequence[MachineSpec],
+    roster: Roster,
     speeds: Mapping[str, float],
     workflows: Sequence[Workflow],
     limits: Mapping[str, int] = {},
 ) -> bytes:
     """Write a pool's trace. `speeds` are used only if another scheduler placed the work."""
     outcomes = list(map(_observed, workflows))
+    changes, ends = roster.changes, [workflow.finished_at for workflow in workflows]
     if not any(a.state != "skipped" for outcome in outcomes for a in outcome.attempts):
         arrivals = [Arrival(w.submitted_at, _with_skips(_completed(w), w)) for w in workflows]
-        return encode_pool_trace(fleet, arrivals, (), limits)
-    machines = {spec.id: replace(spec, speed=speeds[spec.id]) for spec in fleet}
+        return encode_pool_trace(roster.machines, arrivals, (), limits, changes, ends)
+    machines = {m.id: replace(m, speed=speeds.get(m.id, m.speed)) for m in roster.machines}
     fastest = max((machine.speed for machine in machines.values()), default=1.0)
     arrivals = [
         Arrival(w.submitted_at, _as_it_ran(_completed(w), w, machines, fastest)) for w in workflows
     ]
-    return encode_pool_trace(list(machines.values()), arrivals, outcomes, limits)
+    return encode_pool_trace(list(machines.values()), arrivals, outcomes, limits, changes, ends)
 
 
 def _observed(workflow: Workflow) -> Observed:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from math import inf
 from typing import Annotated, Any
 
 import msgspec
@@ -16,7 +18,8 @@ from flowtime_core.records.settings import Limits
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.json_document import convert, parse_json
 from flowtime_formats.documents.text import located
-from flowtime_formats.traces.arrivals import Arrival, Observed, Trace
+from flowtime_formats.traces.arrivals import Arrival, Observed, Seconds, Trace
+from flowtime_formats.traces.roster import Change, Roster
 from flowtime_formats.workflows.native import NativeWorkflow, convert_native, native_fields
 
 _NEWEST_VERSION = 3
@@ -34,6 +37,9 @@ class TraceMachine(Struct):
     kind: str | None = None
     price: float | None = None
     taints: list[str] = []
+    changes: Annotated[
+        list[Change], Meta(description="When it came and went. Without any, it was always up.")
+    ] = []
 
     def spec(self) -> MachineSpec:
         owner = f"machine {quoted(self.id)}"
@@ -44,7 +50,9 @@ class TraceMachine(Struct):
             "occupied": read_amounts(owner, self.occupied),
             "taints": tuple(sorted(set(self.taints))),
         }
-        return MachineSpec(**asdict(self) | converted)
+        fields = asdict(self) | converted
+        del fields["changes"]
+        return MachineSpec(**fields)
 
 
 class _ArrivingWorkflow(NativeWorkflow, frozen=True, kw_only=True):
@@ -52,6 +60,9 @@ class _ArrivingWorkflow(NativeWorkflow, frozen=True, kw_only=True):
 
 
 class TraceWorkflow(_ArrivingWorkflow, frozen=True, kw_only=True):
+    ended: Annotated[
+        float | None, Meta(description="When it really finished. Only where machines have changes.")
+    ] = None
     observed: Annotated[
         Observed | None, Meta(description="Only where another scheduler placed some task.")
     ] = None
@@ -82,6 +93,15 @@ class _Outcome(Struct):
     observed: Observed | None = None
 
 
+class _Ending(Struct):
+    arrival: Seconds
+    ended: Seconds | None = None
+
+
+class _Endings(Struct):
+    workflows: list[_Ending]
+
+
 class _Outcomes(Struct):
     workflows: list[_Outcome]
 
@@ -91,11 +111,17 @@ def encode_pool_trace(
     arrivals: Trace,
     observed: Sequence[Observed] = (),
     pool_limits: Mapping[str, int] = {},
+    changes: Mapping[str, Sequence[Change]] = {},
+    ends: Sequence[float | None] = (),
 ) -> bytes:
-    fleet = [_without_empty(machine_fields(machine)) for machine in machines]
+    fleet = [
+        _without_empty(machine_fields(one) | {"changes": changes.get(one.id)}) for one in machines
+    ]
     workflows = [{"arrival": at, **native_fields(spec)} for at, spec in arrivals]
     for workflow, outcome in zip(workflows, observed, strict=False):
         workflow["observed"] = outcome
+    for workflow, end in zip(workflows, ends if changes else (), strict=False):
+        workflow["ended"] = end
     trace = {"version": _NEWEST_VERSION, "machines": fleet, "workflows": workflows}
     return msgspec.json.encode({**trace, "limits": pool_limits} if pool_limits else trace)
 
@@ -105,11 +131,20 @@ def is_pool_trace(text: str) -> bool:
     return _OBJECT.match(text) is not None
 
 
-def decode_machines(text: str) -> list[MachineSpec]:
-    machines = convert(_document(text), _Fleet).machines
+def decode_roster(text: str) -> Roster:
+    document = _document(text)
+    machines = convert(document, _Fleet).machines
     if not machines:
         raise InvalidInputError("the pool had no machines")
-    return [machine.spec() for machine in machines]
+    for index, machine in enumerate(machines):
+        if any(first.at >= second.at for first, second in pairwise(machine.changes)):
+            raise InvalidInputError(f"machines[{index}]: each change must be later than the last")
+    changes = {machine.id: machine.changes for machine in machines if machine.changes}
+    ends: dict[float, float] = {}
+    for one in convert(document, _Endings).workflows if changes else ():
+        end = inf if one.ended is None else one.ended
+        ends[one.arrival] = max(end, ends.get(one.arrival, end))
+    return Roster([machine.spec() for machine in machines], changes, ends)
 
 
 def decode_arrivals(text: str) -> list[Arrival]:

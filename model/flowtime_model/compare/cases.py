@@ -15,15 +15,16 @@ from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.settings import Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.text import located, shown
-from flowtime_formats.fleets import read_fleet
+from flowtime_formats.fleets import read_roster, read_roster_for
 from flowtime_formats.spreadsheets.tables import read_table_text
 from flowtime_formats.traces.arrivals import Observed
 from flowtime_formats.traces.files import MAX_ARRIVALS, read_limits, read_trace
 from flowtime_formats.traces.pool_trace import decode_observed, is_pool_trace
+from flowtime_formats.traces.roster import Roster
 from flowtime_formats.workflows.argo.documents import Document
 from flowtime_model.compare.load import load_of, mean_work, with_fitting_requests
 from flowtime_model.scenario import Scenario
-from flowtime_simulator.disturbances import Disturbances
+from flowtime_simulator.disturbances import CALM, Disturbances
 from flowtime_simulator.generator.arrivals import generate_trace
 from flowtime_simulator.generator.samples import with_use
 from flowtime_simulator.generator.workflows import generate_workflows
@@ -38,8 +39,8 @@ class Case(NamedTuple):
 
     @property
     def load(self) -> float | None:
-        """The arriving work over the fleet's capacity, or None if it all arrives at once."""
-        loads = [load_of(scenario.trace, scenario.fleet) for scenario in self.scenarios]
+        """The arriving work over the fleet at its largest, or None if it all arrives at once."""
+        loads = [load_of(one.trace, roster_of(one).at_its_largest()) for one in self.scenarios]
         return fmean(loads) if all(map(math.isfinite, loads)) else None
 
     @property
@@ -64,26 +65,22 @@ class Case(NamedTuple):
                 fleet,
                 dispatch,
                 order,
-                replace(disturbances, seed=disturbances.seed + n),
+                replace(disturbances, seed=disturbances.seed + n, roster=its.roster),
                 {**settings, "limits": own.get("limits", {}) | settings.get("limits", {})},
             )
-            for n, (trace, fleet, *_, own) in enumerate(self.scenarios)
+            for n, (trace, fleet, *_, its, own) in enumerate(self.scenarios)
         ]
         return self._replace(scenarios=scenarios)
+
+
+def roster_of(scenario: Scenario) -> Roster:
+    return scenario.disturbances.roster or Roster(scenario.fleet)
 
 
 def cases_of_files(
     files: Sequence[Path], fleet: str | None, separately: bool, templates: Sequence[Document] = ()
 ) -> list[Case]:
-    machines = None if fleet is None else read_fleet(fleet)
-    scenarios = [
-        Scenario(
-            read_trace(file, templates),
-            machines or _own_machines(file),
-            settings={"limits": read_limits(file)},
-        )
-        for file in files
-    ]
+    scenarios = [_scenario(file, fleet, templates) for file in files]
     if separately or len(files) == 1:
         return [_case([file], [one]) for file, one in zip(files, scenarios, strict=True)]
     for number, scenario in enumerate(scenarios):
@@ -95,6 +92,12 @@ def cases_of_files(
     return [_case(files, scenarios)]
 
 
+def _scenario(file: Path, fleet: str | None, templates: Sequence[Document]) -> Scenario:
+    trace, settings = read_trace(file, templates), {"limits": read_limits(file)}
+    roster = _own_machines(file) if fleet is None else read_roster_for(file, fleet)
+    return Scenario(trace, roster.machines, disturbances=CALM.on(roster), settings=settings)
+
+
 def _case(files: Sequence[Path], scenarios: Sequence[Scenario]) -> Case:
     name = shown(files[0]) + (f" and {len(files) - 1} more" if files[1:] else "")
     observed = list(map(_observed, files))
@@ -102,7 +105,7 @@ def _case(files: Sequence[Path], scenarios: Sequence[Scenario]) -> Case:
         return Case(name, scenarios)
     if not all(observed):
         reason = "not every file has it; use --separately"
-    elif any(one.fleet != _own_machines(f) for f, one in zip(files, scenarios, strict=True)):
+    elif any(roster_of(one) != _own_machines(f) for f, one in zip(files, scenarios, strict=True)):
         reason = "it was measured on other machines than --fleet"
     elif all(one.flowtime is None for trace in observed for one in trace):
         reason = "no workflow had finished yet"
@@ -166,8 +169,8 @@ class TraceGenerator:
         return self._at_rate(3600 * load / work, seed, mix)
 
 
-def _own_machines(file: Path) -> list[MachineSpec]:
+def _own_machines(file: Path) -> Roster:
     with located(shown(file)):
         if not is_pool_trace(read_table_text(file)):
             raise InvalidInputError("a CSV trace names no machines; give --fleet, such as 6x4")
-    return read_fleet(str(file.absolute()))
+    return read_roster(str(file.absolute()))

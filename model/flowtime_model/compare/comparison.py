@@ -20,7 +20,7 @@ from flowtime_simulator.results import Result
 
 class Standing(NamedTuple):
     contender: Contender
-    overall: Result  # the workflows of all traces together, and the traces' mean makespan and cost
+    overall: Result  # the workflows of all traces together, and the traces' mean for the rest
     by_trace: Sequence[Result]
     gap: Gap | None  # to the best rule
     gap_to_observed: Gap | None
@@ -110,6 +110,7 @@ def _together(results: Sequence[Result]) -> Result:
     sizes = [len(result.flowtimes) for result in results]
     starts = accumulate(sizes, initial=0)
     bounds = [result.lower_bound for result in results for _ in result.finished]
+    bills = [result.bill for result in results if result.bill is not None]
     return Result(
         flowtimes=[flowtime for result in results for flowtime in result.flowtimes],
         makespan=fmean(result.makespan for result in results),
@@ -117,6 +118,7 @@ def _together(results: Sequence[Result]) -> Result:
         deciders=sum((Counter(result.deciders) for result in results), Counter[str]()),
         seconds=sum(result.seconds for result in results),
         cost=fmean(result.cost for result in results),
+        bill=fmean(bills) if len(bills) == len(results) else None,
         kills=sum(result.kills for result in results),
         causes={
             start + place: cause

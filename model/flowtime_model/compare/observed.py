@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flowtime_formats.traces.arrivals import Observed
-from flowtime_model.compare.cases import Case
+from flowtime_model.compare.cases import Case, roster_of
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.results import Result, lower_bound_of_finished
 
@@ -11,13 +11,15 @@ from flowtime_simulator.results import Result, lower_bound_of_finished
 def result_of(scenario: Scenario, observed: Sequence[Observed]) -> Result:
     arrivals, flowtimes = [at for at, _ in scenario.trace], [one.flowtime for one in observed]
     ends = (at + took for at, took in zip(arrivals, flowtimes, strict=True) if took is not None)
+    began, ended = min(arrivals), max(ends, default=min(arrivals))
     return Result(
         flowtimes,
-        makespan=max(ends, default=min(arrivals)) - min(arrivals),
+        makespan=ended - began,
         lower_bound=lower_bound_of_finished(scenario.trace, scenario.fleet, flowtimes),
         deciders={},
         seconds=0.0,
         cost=sum(one.cost for one in observed),
+        bill=roster_of(scenario).bill(began, ended),
         causes={place: "running" for place, took in enumerate(flowtimes) if took is None},
     )
 
@@ -36,7 +38,7 @@ def caveats(case: Case) -> Iterator[str]:
         "Attempts that failed or were lost, which the replay does not repeat": sum(
             a.state in ("failed", "lost", "revoked") for a in attempts
         ),
-        "Machines that ran tasks and are no longer up, which the replay lacks": len(
+        "Machines that ran tasks and that the replay lacks": len(
             {a.machine for a in attempts} - known
         ),
     }

@@ -2,10 +2,9 @@ import asyncio
 
 from fastapi import APIRouter, Request, Response
 
-from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
 from flowtime_formats.traces.export import encode_trace, snapshot
-from flowtime_formats.traces.history import machines_up
+from flowtime_formats.traces.export_machines import MachineRecords, machine_records, roster_of
 from flowtime_formats.traces.pool_trace import PoolTrace
 from flowtime_service.rest.calls import respond
 from flowtime_service.rest.inputs import PoolId, read_query
@@ -23,7 +22,7 @@ router = APIRouter(prefix="/v1/pools/{pool}", tags=["pools"])
 @router.get("/trace", **documented(PoolTrace, query=TraceQuery))
 @needs("read")
 async def get_trace(request: Request, pool: PoolId) -> Response:
-    """The machines that are up, and the latest workflows that are running or have finished.
+    """The latest workflows that are running or have finished, and the machines that were up since.
 
     A task that came with no runtime has the measured one, or else the estimate, and an edge that
     came with no bytes has its parent's `output_bytes`. Older workflows are left out once there are
@@ -35,18 +34,20 @@ async def get_trace(request: Request, pool: PoolId) -> Response:
 
     async def view(
         locked: LockedPool,
-    ) -> tuple[list[MachineSpec], dict[str, float], list[Workflow], float, dict[str, int]]:
+    ) -> tuple[MachineRecords, list[Workflow], float, dict[str, int]]:
         locked.require_pool()
         running = list(map(snapshot, latest(locked.pool.workflows.values(), count)))
-        speeds = {id: machine.speed for id, machine in locked.pool.machines.items()}
         limits = locked.pool.settings.limits
-        return machines_up(locked.pool), speeds, running, expiry_of(locked.pool), limits
+        return machine_records(locked.pool), running, expiry_of(locked.pool), limits
 
     # The archive is read outside the pool's lock, so that its decisions go on meanwhile.
-    machines, speeds, running, expiry, limits = await store.read(pool, view)
+    machines, running, expiry, limits = await store.read(pool, view)
     ended = await latest_ended(store.link, pool, count, expiry)
 
     def encoded() -> bytes:
-        return encode_trace(machines, speeds, latest((*running, *ended), count), limits)
+        # An earlier workflow would be replayed without the machines that have been forgotten.
+        known = (one for one in (*running, *ended) if one.submitted_at >= machines.known_from)
+        workflows = latest(known, count)
+        return encode_trace(roster_of(machines, workflows), machines.speeds, workflows, limits)
 
     return respond(Reply(200, await asyncio.to_thread(encoded)))
