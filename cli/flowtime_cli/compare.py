@@ -25,7 +25,10 @@ _generated = partial(options.in_panel, "Without trace files")
 def compare(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(help="CSV traces, or pools' traces. Without any, traces are generated."),
+        typer.Argument(
+            help="CSV traces or pools' traces, or Nextflow's traces, finished Argo Workflows and "
+            "folders of them. Without any, traces are generated."
+        ),
     ] = None,
     fleet: Annotated[
         str | None,

@@ -22,7 +22,7 @@ Connection = AbstractContextManager["Pool"]
 _RETRY_SECONDS = 5.0
 
 TraceFile = Annotated[
-    Path, typer.Argument(help="A CSV of `arrival` and `workflow`, or a pool's trace.")
+    Path, typer.Argument(help="A CSV of `arrival` and `workflow`, a pool's trace, or a history.")
 ]
 Fleet = Annotated[str, typer.Option(help="A CSV of `id`, `speed` and `slots`, or TxN, like 6x4.")]
 DispatchMode = Annotated[

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -91,7 +92,10 @@ def money(cost: float) -> str:
     return f"{cost:,.{2 if cost >= 1 else 6}f}"
 
 
-def show_result(result: "Result", policy: str, as_json: bool, **more: object) -> None:
+def show_result(
+    result: "Result", policy: str, as_json: bool, observed: Sequence[float] = (), **more: object
+) -> None:
+    """`observed` are the flowtimes that the workflows really had, if they are from a history."""
     for other in sorted(result.deciders.keys() - {policy}):
         typer.echo(f"{quoted(other)} made decisions in place of {quoted(policy)}", err=True)
     finished, total = len(result.finished), len(result.flowtimes)
@@ -104,6 +108,8 @@ def show_result(result: "Result", policy: str, as_json: bool, **more: object) ->
         some = ", ".join(str(place + 1) for place in places[:_NAMED])
         more_of = ", ..." if len(places) > _NAMED else ""
         typer.echo(f"  {len(places):,} {CAUSES[cause]} (in the trace: {some}{more_of})", err=True)
+    if observed:
+        more["observed"] = {"mean_flowtime": fmean(observed), "flowtimes": observed}
     if as_json:
         typer.echo(json.dumps(result.summary() | more))
         return
@@ -116,6 +122,8 @@ def show_result(result: "Result", policy: str, as_json: bool, **more: object) ->
             "Lower bound": result.lower_bound,
             **times,
         }
+    if observed:
+        times["Observed mean flowtime"] = fmean(observed)
     rows = {
         "Workflows finished": f"{finished:,} of {total:,}",
         **{name: f"{seconds:,.2f} s" for name, seconds in times.items()},

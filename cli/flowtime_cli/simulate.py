@@ -99,7 +99,13 @@ def trace(
 
 @options.with_conditions
 def simulate(
-    trace: options.TraceFile,
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            help="A CSV of `arrival` and `workflow`, a pool's trace, or any number of Nextflow's "
+            "traces, finished Argo Workflows and folders of them."
+        ),
+    ],
     fleet: options.Fleet,
     policy: Annotated[SimulatedPolicy, typer.Option(help="Who picks machines.")] = "actor",
     model: Annotated[
@@ -107,6 +113,7 @@ def simulate(
     ] = None,
     dispatch: options.DispatchMode = DEFAULTS.dispatch,
     order: options.TaskOrder = "rank",
+    templates: options.TemplatePaths = None,
     as_json: options.AsJson = False,
     *,
     settings: dict[str, Any],
@@ -114,7 +121,8 @@ def simulate(
 ) -> None:
     """Play a trace on a simulated fleet, in this process."""
     from flowtime_formats.fleets import read_roster_for
-    from flowtime_formats.traces.files import read_limits, read_trace
+    from flowtime_formats.traces.files import read_limits, read_traces
+    from flowtime_formats.workflows.template_files import read_templates
     from flowtime_model.actor import load_actor
     from flowtime_planner.policy import BASELINES, RULES
     from flowtime_simulator.orchestrator import Orchestrator
@@ -122,14 +130,15 @@ def simulate(
 
     if model and policy != "actor":
         raise InvalidInputError(f"--model is for --policy actor; {policy} has no weights")
-    roster, arrivals = read_roster_for(trace, fleet), read_trace(trace)
+    roster = read_roster_for(files[0], fleet)
     machines, disturbances = roster.machines, disturbances.on(roster)
-    settings["limits"] = read_limits(trace) | settings.get("limits", {})
+    arrivals, observed = read_traces(files, read_templates(templates))
+    settings["limits"] = read_limits(files[0]) | settings.get("limits", {})
     chooser = load_actor(model) if policy == "actor" else (RULES | BASELINES)[policy]
     scheduler = LocalScheduler(chooser, dispatch, order, settings=settings)
     with progress("Simulating", len(arrivals)) as advance:
         result = Orchestrator(arrivals, machines, scheduler, disturbances, on_arrival=advance).run()
-    show_result(result, policy, as_json)
+    show_result(result, policy, as_json, [one.flowtime or 0.0 for one in observed])
 
 
 @options.with_conditions

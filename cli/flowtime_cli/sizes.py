@@ -1,8 +1,11 @@
 """`flowtime sizes`."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from flowtime_cli.options import AsJson, Connection, with_connection
+import typer
+
+from flowtime_cli.options import AsJson, Connection, TemplatePaths, with_connection
 from flowtime_cli.printing import amount, duration, say, show_json, show_table
 
 if TYPE_CHECKING:
@@ -12,10 +15,27 @@ _UNITS = {"cpu": "core-hours", "memory": "GiB-hours"}
 
 
 @with_connection
-def sizes(connection: Connection, as_json: AsJson = False) -> None:
+def sizes(
+    connection: Connection,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="Nextflow's traces or folders of them, or a trace, in place of a pool."
+        ),
+    ] = None,
+    templates: TemplatePaths = None,
+    as_json: AsJson = False,
+) -> None:
     """List what each type of task requests, uses and would be booked, most wasteful first."""
-    with connection as pool:
-        is_sizing, types = pool.status().sizing, list(pool.types())
+    if files:
+        from flowtime_formats.traces.files import read_traces
+        from flowtime_formats.workflows.template_files import read_templates
+        from flowtime_simulator.task_types import types_of
+
+        is_sizing, types = False, types_of(read_traces(files, read_templates(templates))[0])
+    else:
+        with connection as pool:
+            is_sizing, types = pool.status().sizing, list(pool.types())
     if as_json:
         show_json({"sizing": is_sizing, "types": types})
         return
@@ -24,11 +44,13 @@ def sizes(connection: Connection, as_json: AsJson = False) -> None:
         return
     say("")
     if not any(one.used for one in types):
-        say("No report has given `used`, so nothing can be sized.")
+        why = "No task says what it used" if files else "No report has given `used`"
+        say(f"{why}, so nothing can be sized.")
         return
     for resource in _UNITS:
         _show_total(types, resource)
-    say(f"Sizing is {'on' if is_sizing else 'off, so tasks are booked what they request'}.")
+    if not files:
+        say(f"Sizing is {'on' if is_sizing else 'off, so tasks are booked what they request'}.")
 
 
 def _row(one: "TaskType") -> dict[str, str | None]:

@@ -23,7 +23,10 @@ def train(
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     files: Annotated[
         list[Path] | None,
-        typer.Argument(help="Workflow files to learn on. Without any, they are generated."),
+        typer.Argument(
+            help="Workflow files to learn on, or a history's files and folders. "
+            "Without any, workflows are generated."
+        ),
     ] = None,
     start: Annotated[
         Path | None, in_panel(_RECIPE, "A model file to start from, or `shipped`.", "--from")
@@ -122,9 +125,10 @@ def _workload(
     order: Order,
 ) -> "Workload":
     from flowtime_formats.fleets import read_fleet
-    from flowtime_formats.traces.files import read_trace
+    from flowtime_formats.history.files import is_history
+    from flowtime_formats.traces.files import read_trace, read_traces
     from flowtime_formats.workflows.detect import read_workflow_file
-    from flowtime_model.training.workloads import Workload, with_trace
+    from flowtime_model.training.workloads import SHORTEST_TRACE, Workload, with_trace
 
     if files and trace:
         raise InvalidInputError("give workflow files or --trace, not both")
@@ -132,8 +136,13 @@ def _workload(
         raise InvalidInputError("--trace and --rate need --fleet, to say what the load falls on")
     if rate is not None and not 1e-6 <= rate < math.inf:
         raise InvalidInputError(f"--rate is {rate}; it must be a number above 0")
-    workflows = [read_workflow_file(file).spec for file in files]
+    past = list(filter(is_history, files))
+    runs = read_traces(past)[0] if past else []
+    workflows = [read_workflow_file(file).spec for file in files if file not in past]
+    workflows += [run.workflow for run in runs]
     workload = Workload(workflows, (), read_fleet(fleet) if fleet else (), rate, dispatch, order)
+    if fleet and rate is None and len(workflows) == len(runs) >= SHORTEST_TRACE:
+        return with_trace(workload, runs)
     return with_trace(workload, read_trace(trace)) if trace else workload
 
 

@@ -18,7 +18,7 @@ _MAY_BE_ARGO = re.compile(rb"apiVersion|\0|\\(?:(?:x|u00|U000000)[4-7]|[\r\n\xc2
 
 async def read_file(data: bytes) -> WorkflowFile:
     if len(data) <= INLINE_BYTES and not _may_expand(data):
-        return read_workflow(data)
+        return read_workflow(data, is_for_pool=True)
     parts, other_fields = await in_child_process(_read_and_encode, data)
     kinds: tuple[Any, ...] = (WorkflowSpec, *Shape.__annotations__.values())
     spec, *shape = [
@@ -37,5 +37,5 @@ def _may_expand(data: bytes) -> bool:
 
 def _read_and_encode(data: bytes) -> tuple[list[bytes], list[Any]]:
     """The spec and each field of its shape are encoded apart, so that none is slow to decode."""
-    file = read_workflow(data)
+    file = read_workflow(data, is_for_pool=True)
     return [msgpack.encode(part) for part in (file.spec, *file.spec.shape)], list(file[1:])

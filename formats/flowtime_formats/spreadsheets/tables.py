@@ -54,7 +54,7 @@ class Table(NamedTuple):
         }
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     line: int
     row: list[str]
     delimiter: str
@@ -96,7 +96,7 @@ def parse_table(
     return Table(columns, header.delimiter)
 
 
-def _rows(
+def rows_of(
     text: str, delimiter: str, *, start: int = 1, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the line on which it starts."""
@@ -117,16 +117,25 @@ def _rows(
         ) from None
 
 
-def _find_header(text: str, required: Sequence[str]) -> _Header:
-    seen, most = "the file is empty", -1
+def first_rows(text: str) -> Iterator[Header]:
+    """The rows that could be the header, as each delimiter would split them."""
     for delimiter in _DELIMITERS:
-        rows = _rows(text[:_HEADER_SEARCH_CHARACTERS], delimiter, strict=False)
-        for line, row in islice(rows, _HEADER_SEARCH_ROWS):
-            found = sum(bool(_places_of(name, row)) for name in required)
-            if found == len(required):
-                return _Header(line, row, delimiter)
-            if found > most:
-                seen, most = f"line {line} has {quoted(delimiter.join(row))}", found
+        rows = rows_of(text[:_HEADER_SEARCH_CHARACTERS], delimiter, strict=False)
+        yield from (Header(*row, delimiter) for row in islice(rows, _HEADER_SEARCH_ROWS))
+
+
+def is_remark(row: Sequence[str]) -> bool:
+    return row[0].startswith(("#", "```")) and not any(row[1:])
+
+
+def _find_header(text: str, required: Sequence[str]) -> Header:
+    seen, most = "the file is empty", -1
+    for line, row, delimiter in first_rows(text):
+        found = sum(bool(_places_of(name, row)) for name in required)
+        if found == len(required):
+            return Header(line, row, delimiter)
+        if found > most:
+            seen, most = f"line {line} has {quoted(delimiter.join(row))}", found
     wanted = " and ".join(f"'{name}'" for name in required)
     raise InvalidInputError(f"found no header with the columns {wanted}; {seen}")
 
@@ -139,7 +148,7 @@ def _places_of(name: str, row: Sequence[str]) -> list[int]:
     return exact or [place for place, title in enumerate(titles) if near.fullmatch(title)]
 
 
-def _places(header: _Header, wanted: Sequence[str]) -> dict[str, int]:
+def _places(header: Header, wanted: Sequence[str]) -> dict[str, int]:
     places = {name: _places_of(name, header.row) for name in wanted}
     for name, found in places.items():
         if len(found) > 1:
@@ -152,7 +161,7 @@ def _places(header: _Header, wanted: Sequence[str]) -> dict[str, int]:
     return {name: found[0] for name, found in places.items() if found}
 
 
-def _member_places(header: _Header, family: Family) -> dict[str, int]:
+def _member_places(header: Header, family: Family) -> dict[str, int]:
     places: dict[str, int] = {}
     for place, title in enumerate(header.row):
         name, _, member = map(str.strip, title.partition("."))
@@ -175,12 +184,11 @@ def _member_places(header: _Header, family: Family) -> dict[str, int]:
     return places
 
 
-def _data_rows(text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
+def _data_rows(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
     width = len(header.row)
     titled = max(place for place, title in enumerate(header.row, 1) if title)
-    for line, row in _rows(text, header.delimiter, start=header.line):
-        is_remark = row[0].startswith(("#", "```")) and not any(row[1:])
-        if line == header.line or row == header.row or is_remark:
+    for line, row in rows_of(text, header.delimiter, start=header.line):
+        if line == header.line or row == header.row or is_remark(row):
             continue
         # Digits in an untitled last column are what a decimal comma leaves.
         is_split = header.delimiter == "," and "".join(row[titled : titled + 1]).isdecimal()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 
 from dateutil import parser
 
@@ -30,13 +30,19 @@ def is_time(cell: Cell) -> bool:
 
 def parse_times(cells: Sequence[Cell]) -> list[float]:
     """Read dates and times, as seconds after the earliest of them."""
+    times = parse_dates(cells)
+    earliest = min(times)
+    return [(time - earliest).total_seconds() for time in times]
+
+
+def parse_dates(cells: Sequence[Cell]) -> list[datetime]:
+    """Read dates and times. If they have no zone, they are taken to be in UTC."""
     day_first = _is_day_first(cells)
     times = [_time(cell, cells[0], day_first) for cell in cells]
     for cell, time in zip(cells, times, strict=True):
         if (time.tzinfo is None) != (times[0].tzinfo is None):
             raise cell.error(f"and line {cells[0].line} must both have a time zone, or neither")
-    earliest = min(times)
-    return [(time - earliest).total_seconds() for time in times]
+    return [time if time.tzinfo else time.replace(tzinfo=UTC) for time in times]
 
 
 def _is_day_first(cells: Sequence[Cell]) -> bool:

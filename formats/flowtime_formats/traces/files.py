@@ -10,11 +10,12 @@ from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.text import located, shown, writing
+from flowtime_formats.history.files import is_history, read_history
 from flowtime_formats.spreadsheets.cells import parse_numbers
 from flowtime_formats.spreadsheets.tables import Cell, parse_table, read_table_text
 from flowtime_formats.spreadsheets.times import is_time, parse_times
 from flowtime_formats.traces import pool_trace
-from flowtime_formats.traces.arrivals import Arrival
+from flowtime_formats.traces.arrivals import Arrival, Observed
 from flowtime_formats.workflows.argo.documents import Document
 from flowtime_formats.workflows.detect import read_with_warnings
 
@@ -28,7 +29,9 @@ _log = logging.getLogger(__name__)
 
 
 def read_trace(path: Path, templates: Sequence[Document] = ()) -> list[Arrival]:
-    """Read a CSV trace or a pool's trace, in the file's order. Workflows' warnings are logged."""
+    """Read a CSV trace, a pool's trace or a history, in its order. Warnings are logged."""
+    if is_history(path):
+        return read_traces([path], templates)[0]
     with located(shown(path)):
         text = read_table_text(path)
         if pool_trace.is_pool_trace(text):
@@ -39,11 +42,31 @@ def read_trace(path: Path, templates: Sequence[Document] = ()) -> list[Arrival]:
         return list(map(Arrival, times, workflows))
 
 
+def read_traces(
+    paths: Sequence[Path], templates: Sequence[Document] = ()
+) -> tuple[list[Arrival], list[Observed]]:
+    """Read one trace of any kind, or any number of histories as one, with what they observed."""
+    if others := [path for path in paths if not is_history(path)]:
+        trace = read_trace(others[0], templates)
+        if len(paths) > 1:
+            raise InvalidInputError(
+                f"{shown(others[0])} is a trace of its own; give it alone, since only Nextflow's "
+                "traces and finished Argo Workflows are played together"
+            )
+        return trace, []
+    history = read_history(paths, templates)
+    for note in history.notes:
+        _log.warning("%s", note)
+    return history.trace, history.observed
+
+
 def read_limits(path: Path) -> dict[str, int]:
-    """Read the `limits` of a pool's trace. A CSV trace has none."""
+    """Read the `limits` of a pool's trace. Other traces have none."""
+    if os.path.isdir(path):
+        return {}
     with located(shown(path)):
         text = read_table_text(path)
-        has_limits = pool_trace.is_pool_trace(text) and '"limits"' in text
+        has_limits = pool_trace.is_pool_trace(text) and '"limits"' in text and not is_history(path)
         return pool_trace.decode_limits(text) if has_limits else {}
 
 

@@ -4,26 +4,31 @@ import gc
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.records.workflow_spec import WorkflowSpec, check_size
 from flowtime_formats.documents.json_document import parse_json
 from flowtime_formats.documents.text import UnknownFormatError, decode, located, read_bytes, shown
 from flowtime_formats.documents.yaml_document import parse_yaml
+from flowtime_formats.history import argo, nextflow
+from flowtime_formats.history.nextflow_rows import find_header
+from flowtime_formats.history.runs import NoRunError
 from flowtime_formats.workflows.argo.documents import Document, argo_objects
 from flowtime_formats.workflows.argo.expansion import read_argo
+from flowtime_formats.workflows.argo.scope import NoFixedGraphError
 from flowtime_formats.workflows.dax import read_dax
 from flowtime_formats.workflows.native import read_native
 from flowtime_formats.workflows.pegasus import read_pegasus
-from flowtime_formats.workflows.result import WorkflowFile
+from flowtime_formats.workflows.result import WorkflowFile, with_runtimes_of
 from flowtime_formats.workflows.wfformat import read_wfformat
 
 _FORMATS = (
     "Flowtime reads its native JSON or YAML (an object with 'tasks'), Pegasus DAX 2 and 3, "
-    "Pegasus 5 YAML, WfFormat 1.0 to 1.6, and Argo Workflows, each plain or gzipped"
+    "Pegasus 5 YAML, WfFormat 1.0 to 1.6, Argo Workflows, and Nextflow's trace files, "
+    "each plain or gzipped"
 )
 _XML = re.compile(r"\s*+<")
 _JSON = re.compile(r'\s*+(?:\{\s*+["}/]|[\[/])')  # `{tasks: ...}` is YAML
@@ -37,17 +42,22 @@ _KEYS_NAMED = 5
 _log = logging.getLogger(__name__)
 
 
-def read_workflow(data: bytes, templates: Sequence[Document] = ()) -> WorkflowFile:
+def read_workflow(
+    data: bytes, templates: Sequence[Document] = (), *, is_for_pool: bool = False
+) -> WorkflowFile:
     """Read a workflow in any known format, or raise `InvalidInputError`.
 
     `templates` are Argo's template objects from other files, to which the workflow may refer.
+    A finished Argo Workflow is read as it ran, except for a pool, which is to run all of it again.
     """
     try:
         text, warnings = decode(data)
-        with _collector_paused(), _no_break_space_named(text):
-            file = _read_text(text, templates)
+        with collector_paused(), _no_break_space_named(text):
+            file = _read_text(text, templates, is_for_pool)
     except UnknownFormatError as error:
         raise UnknownFormatError(f"{error.detail}. {_FORMATS}") from None
+    if is_for_pool:
+        check_size("the workflow has", len(file.spec.tasks), file.spec.edges)
     file.warnings.extend(warnings)
     return file
 
@@ -67,7 +77,7 @@ def read_with_warnings(path: Path, templates: Sequence[Document] = ()) -> Workfl
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Pause the garbage collector, which finds nothing here and doubles a big file's time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -104,14 +114,23 @@ def parse_documents(text: str) -> list[Any]:
         raise
 
 
-def _read_text(text: str, templates: Sequence[Document]) -> WorkflowFile:
+def _read_text(text: str, templates: Sequence[Document], is_for_pool: bool) -> WorkflowFile:
     if _XML.match(text):
         return read_dax(text)
     if not text or text.isspace():
         raise UnknownFormatError("the file is empty")
+    if header := find_header(text):
+        return nextflow.run_of(nextflow.read_rows(text, header)).as_file()
     documents = parse_documents(text)
-    if objects := argo_objects(documents):
-        return read_argo(*objects, libraries=templates)
+    objects = argo_objects(documents)
+    if not is_for_pool and len(ran := argo.workflows_among(documents)) == 1:
+        try:
+            return argo.read_run(ran[0], [*objects, *templates]).as_file()
+        except NoRunError:
+            if not objects:
+                raise
+    if objects:
+        return _read_to_run(objects, templates)
     if not (documents and isinstance(documents[0], dict)):
         raise UnknownFormatError("the format is not known")
     if "apiVersion" in documents[0] and "kind" in documents[0]:
@@ -130,3 +149,18 @@ def _read_text(text: str, templates: Sequence[Document]) -> WorkflowFile:
         return read_pegasus(document)
     keys = ", ".join(map(quoted, list(document)[:_KEYS_NAMED])) or "none"
     raise UnknownFormatError(f"the document has no 'tasks' (its fields: {keys})")
+
+
+def _read_to_run(objects: Sequence[Document], templates: Sequence[Document]) -> WorkflowFile:
+    """Unfold Argo's templates. A finished run gives runtimes, or a graph if they fix none."""
+    ran = None
+    if len(workflows := argo.workflows_among(objects)) == 1:
+        with suppress(InvalidInputError):
+            ran = argo.read_run(workflows[0], [*objects, *templates]).as_file()
+    try:
+        file = read_argo(*objects, libraries=templates)
+    except NoFixedGraphError:
+        if ran is None:
+            raise
+        return ran
+    return file if ran is None else with_runtimes_of(file, ran.spec)

@@ -36,3 +36,13 @@ def missing_runtime_warning(spec: WorkflowSpec) -> list[str]:
     runtimes = zip(spec.ids, spec.nominal_runtimes, strict=True)
     what = "no runtime, so it is estimated when scheduling and counted as 0 in the totals"
     return warning_about(what, [task for task, runtime in runtimes if runtime is None])
+
+
+def with_runtimes_of(file: WorkflowFile, past: WorkflowSpec) -> WorkflowFile:
+    """Give each task that has no runtime the one that it had in a past run, if it ran."""
+    took = dict(zip(past.ids, past.runtimes, strict=True))
+    tasks, outdated = file.spec.tasks, missing_runtime_warning(file.spec)
+    runtimes = (took.get(task.id) if task.runtime is None else task.runtime for task in tasks)
+    spec = file.spec.with_column("runtime", runtimes)
+    others = [warning for warning in file.warnings if warning not in outdated]
+    return file._replace(spec=spec, warnings=missing_runtime_warning(spec) + others)

@@ -15,7 +15,8 @@ from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.settings import Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.text import located, shown
-from flowtime_formats.fleets import read_roster, read_roster_for
+from flowtime_formats.fleets import read_fleet, read_roster, read_roster_for
+from flowtime_formats.history.files import is_history, read_history
 from flowtime_formats.spreadsheets.tables import read_table_text
 from flowtime_formats.traces.arrivals import Observed
 from flowtime_formats.traces.files import MAX_ARRIVALS, read_limits, read_trace
@@ -30,12 +31,14 @@ from flowtime_simulator.generator.samples import with_use
 from flowtime_simulator.generator.workflows import generate_workflows
 
 _DISTINCT = 100  # as in `flowtime trace`, so that it writes the same trace from the same seed
+_OWN_MACHINES = "The gap to observed holds only if --fleet is like the machines that the runs had."
 
 
 class Case(NamedTuple):
     name: str
     scenarios: Sequence[Scenario]
     observed: Sequence[Sequence[Observed]] = ()  # for each scenario, or for none
+    notes: Sequence[str] = ()  # what was assumed in reading a history
 
     @property
     def load(self) -> float | None:
@@ -80,6 +83,10 @@ def roster_of(scenario: Scenario) -> Roster:
 def cases_of_files(
     files: Sequence[Path], fleet: str | None, separately: bool, templates: Sequence[Document] = ()
 ) -> list[Case]:
+    if any(map(is_history, files)):
+        if separately and files[1:]:
+            return [cases_of_files([file], fleet, False, templates)[0] for file in files]
+        return [_case_of_history(files, fleet, templates)]
     scenarios = [_scenario(file, fleet, templates) for file in files]
     if separately or len(files) == 1:
         return [_case([file], [one]) for file, one in zip(files, scenarios, strict=True)]
@@ -113,6 +120,20 @@ def _case(files: Sequence[Path], scenarios: Sequence[Scenario]) -> Case:
         return Case(name, scenarios, observed)
     typer.echo(f"{name}: there is no row for what was observed: {reason}", err=True)
     return Case(name, scenarios)
+
+
+def _case_of_history(
+    files: Sequence[Path], fleet: str | None, templates: Sequence[Document]
+) -> Case:
+    """Past runs shared one cluster, so all the files make one trace."""
+    history = read_history(files, templates)
+    if fleet is None:
+        raise InvalidInputError(
+            "a history names no machines; give --fleet, with machines like those it ran on"
+        )
+    name = shown(files[0]) + (f" and {len(files) - 1} more" if files[1:] else "")
+    notes = [_OWN_MACHINES, *history.notes]
+    return Case(name, [Scenario(history.trace, read_fleet(fleet))], [history.observed], notes)
 
 
 def _observed(file: Path) -> list[Observed]:

@@ -26,6 +26,8 @@ def result_of(scenario: Scenario, observed: Sequence[Observed]) -> Result:
 
 def caveats(case: Case) -> Iterator[str]:
     """Describe where the replay is known to differ from what was measured."""
+    if case.notes:
+        return iter(case.notes)
     attempts = [a for trace in case.observed for one in trace for a in one.attempts]
     done = sum(a.state in ("finished", "skipped") for a in attempts)
     tasks = sum(len(workflow.ids) for one in case.scenarios for _, workflow in one.trace)

@@ -1,0 +1,1 @@
+"""What an engine recorded of its past runs: Nextflow's traces and finished Argo Workflows."""
