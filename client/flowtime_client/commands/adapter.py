@@ -42,7 +42,7 @@ class _Running(NamedTuple):
 class CommandAdapter(Adapter):
     """An engine subclasses this, gives each task's `command`, and calls `submit` and `run`.
 
-    `command`, `command_ended` and `poll` are called on the runner's thread, and must not block.
+    The `command` methods and `poll` are called on the runner's thread, and must not block.
     """
 
     def __init__(self, site: Site, workflow: str) -> None:
@@ -57,6 +57,13 @@ class CommandAdapter(Adapter):
     @abstractmethod
     def command(self, assignment: Assignment) -> Command | None:
         """The task's command. With None, you run the attempt yourself, and report its end."""
+
+    def command_exited(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Report the command's end. Its room stays booked for as long as a subclass delays that."""
+        fields: dict[str, Any] = {"used": outcome.used or None}
+        if outcome.state == "failed":
+            fields |= {"cause": outcome.cause, "detail": outcome.detail}
+        attempt.report(outcome.state, **fields)
 
     def command_ended(self, assignment: Assignment, outcome: Outcome) -> None:
         """Flowtime has taken the attempt's final report, and none of its children has started."""
@@ -177,10 +184,7 @@ class CommandAdapter(Adapter):
             return
         running.future.release()
         self._outcomes[attempt.id] = outcome
-        fields: dict[str, Any] = {"used": outcome.used or None}
-        if outcome.state == "failed":
-            fields |= {"cause": outcome.cause, "detail": outcome.detail}
-        attempt.report(outcome.state, **fields)
+        self.command_exited(attempt, outcome)
 
     def _release(self, attempt_id: str) -> None:
         """The worker stops a command whose future is released. Its room is free only after that."""
