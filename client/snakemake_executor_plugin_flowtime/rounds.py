@@ -1,0 +1,65 @@
+"""All that the executor does to Snakemake's `JobScheduler` beyond its public interface.
+
+That scheduler works in rounds: it sleeps until a job ends, checks the job's output, and hands the
+executor some of the jobs that are ready. An executor is told neither when a round is over, nor of
+the ready jobs beyond `--jobs`. Flowtime needs both to choose the next job.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from snakemake_executor_plugin_flowtime.graph import Job
+
+
+class Rounds:
+    def __init__(
+        self, scheduler: Any, before: Callable[[], None], after: Callable[[], None]
+    ) -> None:
+        """Call this in the middle of a round. `before` and `after` run on Snakemake's thread."""
+        self._scheduler = scheduler
+        sleep = scheduler._open_jobs.acquire
+        is_first = True
+
+        def between_rounds() -> None:
+            nonlocal is_first
+            # Snakemake's own selection made the first round, so another offers what it left out.
+            if not is_first:
+                after()
+                sleep()
+            is_first = False
+            before()
+
+        for job in scheduler.running:
+            if not job.is_local:
+                scheduler.resources["_nodes"] += job.scheduler_resources.pop("_nodes", 0)
+        scheduler._job_selector = _select_jobs
+        scheduler._open_jobs.acquire = between_rounds
+
+    @property
+    def is_halted(self) -> bool:
+        """Whether Snakemake only waits for the running jobs, after a failure or SIGTERM."""
+        scheduler = self._scheduler
+        return bool(scheduler._user_kill or (scheduler.failed and not scheduler.keepgoing))
+
+    def wake(self) -> None:
+        """Have another round run. Any thread may call this."""
+        self._scheduler._open_jobs.release()
+
+    def withdraw(self, job: Job) -> None:
+        """Stop waiting for a job that was handed over, and will never start."""
+        self._scheduler.running.discard(job)
+
+
+def _select_jobs(
+    ready: Iterable[Job], remaining: object, available: Mapping[str, int], input_sizes: object
+) -> list[Job]:
+    """Select every job that `--resources` allows. Flowtime applies `--jobs` to those it runs."""
+    left, selected = dict(available), []
+    for job in sorted(ready, key=lambda job: job.priority, reverse=True):
+        if not job.is_local:
+            job.scheduler_resources.pop("_nodes", None)
+        needs = {name: job.scheduler_resources.get(name, 0) for name in left}
+        if all(need <= left[name] for name, need in needs.items()):
+            left = {name: left[name] - need for name, need in needs.items()}
+            selected.append(job)
+    return selected
