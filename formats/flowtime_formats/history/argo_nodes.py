@@ -79,6 +79,7 @@ class Graph:
         for id, around in self._around.items():
             self._inside[around].append(id)
         self._follows: defaultdict[str, set[str]] = defaultdict(set)  # among siblings
+        self._hooks: set[str] = set()  # which follow all their siblings
         self._starts: dict[str, float] = {}  # of the first task in each node
         try:
             for id in self._inside[None]:
@@ -112,11 +113,13 @@ class Graph:
         for around, inside in self._inside.items():
             hooks = {id for id in inside if self._nodes[id].name.endswith(_EXIT_HOOKS)} - followed
             others = [id for id in inside if id not in hooks]
-            for hook in hooks:
-                self._follows[hook].update(others)
             if around is not None and self._nodes[around].type == "Retry":
                 for earlier, later in pairwise(sorted(others, key=self._starts.__getitem__)):
                     self._follows[later].add(earlier)
+            for hook in sorted(hooks):
+                self._follows[hook].update(others)
+                others.append(hook)
+            self._hooks |= hooks
 
     def _path(self, id: str) -> list[str]:
         path = [id]
@@ -137,6 +140,8 @@ class Graph:
         for id in order.static_order():
             before = self._follows.get(id)
             own = set().union(*map(done.__getitem__, before)) if before else gate
+            if id in self._hooks:
+                own = own - implied
             if self._starts[id] < inf:
                 own = self._ended_by(own, self._starts[id])
                 implied |= own

@@ -83,9 +83,11 @@ class _Reader:
             if header := find_header(text):
                 self._traces.append((file, nextflow.read_rows(text, header)))
                 return
-            documents = parse_documents(text)
+            documents = parse_documents(text) if _KUBERNETES.search(text) else []
             if not (workflows := argo.workflows_among(documents)):
-                raise InvalidInputError(f"it is not {_KINDS}", code="unknown_format")
+                raise InvalidInputError(
+                    f"it is not {_KINDS}; if it is a trace, give it alone", code="unknown_format"
+                )
         libraries = [*argo_objects(documents), *self._templates]
         for workflow in workflows:
             with self._reading(file):

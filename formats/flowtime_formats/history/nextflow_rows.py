@@ -25,6 +25,7 @@ _FIELDS = _NUMERIC.union(
     ("hash", "native_id", "process", "container", "name", "status", "workdir", "scratch"),
     ("error_action", "hostname"),
 )
+_TELLING = ("task_id", "native_id", "submit", "realtime", "%cpu", "peak_rss")
 _OTHER_FORMAT = re.compile(r"""\s*+[{<]|["']?(?:apiVersion|tasks|jobs|pegasus|spec)["' ]*+:""")
 _LONGEST_ROW = 2**20
 
@@ -37,12 +38,16 @@ class Columns(NamedTuple):
 
 def find_header(text: str) -> Header | None:
     """Find a row of Nextflow's field names, if the text is a trace."""
+    if _OTHER_FORMAT.match(text):
+        return None
     for line, row, delimiter in first_rows(text):
         if _OTHER_FORMAT.match(row[0]):
             return None
         names = ["_".join(cell[:100].casefold().split()) for cell in row]
-        known = len(_FIELDS.intersection(names))
-        if known >= 2 and 2 * known > sum(map(bool, names)) and "arrival" not in names:
+        known, titles = _FIELDS.intersection(names), sum(map(bool, names))
+        # A sample sheet may have a name and a status too, among columns of its own.
+        is_telling = len(known) == titles or not known.isdisjoint(_TELLING)
+        if is_telling and 2 * len(known) > max(titles, 2) and "arrival" not in names:
             return Header(line, names, delimiter)
     return None
 

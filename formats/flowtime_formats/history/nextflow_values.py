@@ -22,6 +22,7 @@ _PART = re.compile(r"(\d{1,18}(?:[.,]\d{1,2})?)\s?([a-z%]{1,2})\s?")
 _WITH_UNITS = re.compile(f"(?:{_PART.pattern})++")
 _ENDS_IN_A_UNIT = re.compile(r"[a-z%]$", re.IGNORECASE)
 _HAS_SECONDS = re.compile(r"\d:\d\d:\d\d")
+_CLOCKS_DIFFER = 600.0  # seconds, at most
 _THIS_ERA = (9e8, 4e9)
 _AS_WRITTEN = "give the file as Nextflow wrote it"
 
@@ -39,6 +40,8 @@ def amounts(columns: Columns, field: str, units: Mapping[str, float]) -> Column:
         values = [float(cell.text) * units[""] for cell in cells]
     else:
         values = [number * units[""] for number in parse_numbers(cells, columns.delimiter)]
+        if units is SECONDS:  # Two machines' clocks can make a short task end before it began.
+            values = [0.0 if -_CLOCKS_DIFFER < value < 0 else value for value in values]
         for cell, value in zip(cells, values, strict=True):
             if not 0 <= value < 1e18:
                 raise cell.error("is negative or too large")

@@ -5,7 +5,7 @@ between different samples are left out, which is what lets a replay differ from 
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
@@ -35,19 +35,27 @@ def connect_samples(edges: Edges, processes: Sequence[str], tags: Sequence[str])
                 has_forerunner[task] |= recurs and first_freed <= task
 
     begins, ends, fed = _stages(edges, processes)
-    # With no tag, or as the first with its tag, a task may have taken its input from any other.
+    # A process whose tasks all have one tag is no step of each sample, but a reference or a merge.
+    kinds_of_tag = Counter(name for name, _ in set(zip(processes, tags, strict=True)))
+    # Such a task, one with no tag, or the first with its tag may have taken its input from any.
     unknown = [
         task
         for task in edges.places
-        if not tags[task] or (processes[task] in fed and not has_forerunner[task])
+        if not tags[task]
+        or kinds_of_tag[processes[task]] == 1
+        or (processes[task] in fed and not has_forerunner[task])
     ]
     edges.connect(edges.places, unknown)
     # The output of such a task, or of one whose tag no other process has, may go to any sample.
     shared = {*unknown, *(task for task in edges.places if not is_passed_on[task])}
-    edges.connect(sorted(shared), (task for task in edges.places if processes[task] in fed))
+    # A process that began before anything had ended needs no other's output.
+    first_end = min(edges.frees)
+    others = sorted(set(edges.places).difference(unknown))
+    takers = (task for task in others if begins[processes[task]] >= first_end)
+    edges.connect(sorted(shared), takers)
     # A process may collect all the outputs of one that had ended before it began.
     frees, asks = [ends[name] for name in processes], [begins[name] for name in processes]
-    edges.connect(edges.places, edges.places, frees, asks)
+    edges.connect(edges.places, others, frees, asks)
     return len(unknown)
 
 

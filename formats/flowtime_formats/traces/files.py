@@ -46,14 +46,8 @@ def read_traces(
     paths: Sequence[Path], templates: Sequence[Document] = ()
 ) -> tuple[list[Arrival], list[Observed]]:
     """Read one trace of any kind, or any number of histories as one, with what they observed."""
-    if others := [path for path in paths if not is_history(path)]:
-        trace = read_trace(others[0], templates)
-        if len(paths) > 1:
-            raise InvalidInputError(
-                f"{shown(others[0])} is a trace of its own; give it alone, since only Nextflow's "
-                "traces and finished Argo Workflows are played together"
-            )
-        return trace, []
+    if len(paths) == 1 and not is_history(paths[0]):
+        return read_trace(paths[0], templates), []
     history = read_history(paths, templates)
     for note in history.notes:
         _log.warning("%s", note)

@@ -1,0 +1,3 @@
+from tests.replay.conftest import flowtime
+
+__all__ = ["flowtime"]
