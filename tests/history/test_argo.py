@@ -154,9 +154,10 @@ def test_a_list_has_each_finished_run_once_and_in_order(read, wrap):
         (workflow(node(".a", 0, 1, ".b"), node(".b", 0, 1, ".a")), "make a cycle"),
         (workflow(compressedNodes="H4sIAAAA"), "compressedNodes.*cut short"),
         (workflow(offloadNodeStatusVersion="fnv:1"), "in a database; save it with `argo get"),
+        (workflow(finishedAt=at(1), phase=None, startedAt=None), "no phase.*cut short"),
         (workflow(node("", 0, 1, startedAt="soon")), "startedAt"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_refusal_names_the_cause(read, run, message):
     with pytest.raises(InvalidInputError, match=message):

@@ -60,3 +60,8 @@ def test_train_keeps_the_real_gaps_if_it_has_a_fleet_and_enough_runs(two_runs):
     assert (len(workload.workflows), workload.gaps[1]) == (12, 3600 + 31 * 60 + 32)
     few = _workload([two_runs[0]], None, "1x1", None, None, "rank")
     assert (len(few.workflows), few.gaps) == (2, ())
+
+
+def test_a_workflow_that_has_not_run_is_no_history(flowtime):
+    run = flowtime("simulate", ROOT / "examples/workflows/render.argo.yaml", "--fleet", "1x1")
+    assert "has no record of a run" in run.err

@@ -89,6 +89,11 @@ def test_a_refusal_names_the_cause(read, text, message):
         read(text)
 
 
+def test_thousands_are_not_taken_for_decimals(read):
+    with pytest.raises(InvalidInputError, match="'8,000' is not a whole number"):
+        read(RAW.replace("8000|", "8,000|").replace("3720000", "372"), ";")
+
+
 def test_missing_requests_name_the_setting(read):
     notes = " ".join(read(trace(("A", 0, 1))).notes)
     assert "Add cpus and memory to trace.fields" in notes

@@ -109,6 +109,8 @@ def read_run(workflow: Document, libraries: Sequence[Document] = ()) -> Run:
 def _nodes_of(status: _Status) -> dict[str, Node]:
     if status.phase in _UNDER_WAY:
         raise NoRunError(f"it has not finished: it is {status.phase}")
+    if status.finished_at and not (status.phase or status.started_at):  # These come last.
+        raise InvalidInputError("its status has no phase and no startedAt, so it is cut short")
     nodes = status.nodes or {}
     if status.compressed_nodes and not nodes:
         with located("status.compressedNodes"):

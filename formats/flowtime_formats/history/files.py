@@ -21,7 +21,7 @@ from flowtime_formats.workflows.argo.documents import Document, argo_objects
 from flowtime_formats.workflows.detect import collector_paused, parse_documents
 
 _HEAD = 2**20  # bytes, by which a file is known without reading all of it
-_KUBERNETES = re.compile(r"""^[ -]*+metadata:|"metadata"\s*+:""", re.MULTILINE)
+_KUBERNETES = re.compile(r"""(?<![^\r\n])[ -]*+metadata:|"metadata"\s*+:""")
 _HAS_RUN = re.compile(r"""\b(?:startedAt|compressedNodes)["']?\s*+:""")
 _NOT_HISTORY = (".html", ".log", ".md")  # which may quote a trace or a workflow
 _NAMED = 3
@@ -80,6 +80,8 @@ class _Reader:
         documents, workflows = [], []
         with self._reading(file):
             text = read_table_text(file)
+            if not text.strip():
+                raise NoRunError("the file is empty")
             if header := find_header(text):
                 self._traces.append((file, nextflow.read_rows(text, header)))
                 return

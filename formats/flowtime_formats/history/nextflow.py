@@ -179,7 +179,7 @@ def _names(columns: Columns) -> Iterable[tuple[str, str, str]]:
     blank = [""] * len(columns.lines)
     given = (columns.texts.get(field, blank) for field in ("name", "process", "tag"))
     for line, *texts in zip(columns.lines, *given, strict=True):
-        name, process, tag = ("" if text in ("-", "") else text for text in texts)
+        name, process, tag = ("" if text == "-" else text.replace("\xa0", " ") for text in texts)
         if not (name or process):
             raise InvalidInputError(f"line {line}: the task has neither a name nor a process")
         before, _, within = name.removesuffix(")").partition(" (")

@@ -18,6 +18,7 @@ CORES = {"": 0.01, "%": 0.01}
 COUNT = {"": 1.0}
 
 _PLAIN = re.compile(r"\d{1,18}(?:\.\d\d?)?")
+_GROUPED = re.compile(r"\d{1,3}[.,]\d{3}")
 _PART = re.compile(r"(\d{1,18}(?:[.,]\d{1,2})?)\s?([a-z%]{1,2})\s?")
 _WITH_UNITS = re.compile(f"(?:{_PART.pattern})++")
 _ENDS_IN_A_UNIT = re.compile(r"[a-z%]$", re.IGNORECASE)
@@ -45,6 +46,9 @@ def amounts(columns: Columns, field: str, units: Mapping[str, float]) -> Column:
         for cell, value in zip(cells, values, strict=True):
             if not 0 <= value < 1e18:
                 raise cell.error("is negative or too large")
+            # Raw times and bytes are whole, so these three digits may have been thousands.
+            if units is not CORES and value < 1000 * units[""] and _GROUPED.fullmatch(cell.text):
+                raise cell.error(f"is not a whole number; {_AS_WRITTEN}")
     return _spread(columns, field, cells, values)
 
 

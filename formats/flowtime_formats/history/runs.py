@@ -17,7 +17,7 @@ MAX_RUN_TASKS = 1_000_000
 # What was assumed in reading, as sentences with a place for a count. Several runs' notes add up.
 Notes = Counter[str]
 
-FAILED = "Attempts that failed or were aborted, which the replay does not repeat: {:,}."
+FAILED = "Failed or aborted attempts, which took real time that the replay does not repeat: {:,}."
 _ROOM_FOR_A_NUMBER = 10
 
 

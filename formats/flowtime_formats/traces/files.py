@@ -3,6 +3,7 @@
 import csv
 import logging
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -24,6 +25,7 @@ MAX_ARRIVALS = 1_000_000
 # Where the dates of this century fall in other notations.
 _NOT_SECONDS = {"dates": (2000_01_01, 2099_12_31), "milliseconds": (9e11, 4e12)}
 _DAY_NUMBERS = (36_526, 73_050)  # as seconds these are 10 to 20 hours, which a real trace can be
+_ARGO = re.compile(r"""apiVersion["']?:\s*["']?argoproj\.io/""")
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +36,11 @@ def read_trace(path: Path, templates: Sequence[Document] = ()) -> list[Arrival]:
         return read_traces([path], templates)[0]
     with located(shown(path)):
         text = read_table_text(path)
+        if _ARGO.search(text, 0, 1000):
+            raise InvalidInputError(
+                "it is Argo's, but has no record of a run, or is cut short before it; "
+                "save a finished Workflow with `argo get NAME -o json`"
+            )
         if pool_trace.is_pool_trace(text):
             return pool_trace.decode_arrivals(text)
         table = parse_table(text, ("arrival", "workflow"), max_rows=MAX_ARRIVALS)
