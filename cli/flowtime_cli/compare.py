@@ -1,6 +1,7 @@
 """`flowtime compare`."""
 
 import json
+from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -69,10 +70,15 @@ def compare(
     gantt: Annotated[
         Path | None, typer.Option(help="Draw where and when the first workflows ran.")
     ] = None,
-    workers: Annotated[int, typer.Option(min=1, max=1024, help="Local processes.")] = 1,
-    dask: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.html",
+            help="Write one page to pass on: the gain, the waste, and how many machines it takes.",
+        ),
     ] = None,
+    workers: options.Workers = 1,
+    dask: options.DaskAddress = None,
     rate: Annotated[list[float] | None, _generated("Arrivals an hour. Repeatable.")] = None,
     load: Annotated[
         list[float] | None,
@@ -127,12 +133,17 @@ def compare(
     ]
     if plot or gantt:
         _check_pictures(cases, plot, gantt)
+    if report:
+        _check_report(report)
     with_kube = any(case.has_capacities or case.observed for case in cases)
     contenders = contenders_of(policy or (), model or (), with_kube)
     runs = len(contenders) * sum(len(case.scenarios) for case in cases)
-    with open_executor(min(workers, runs), dask) as executor, progress("Comparing", runs) as step:
-        comparisons = comparison.compare(cases, contenders, executor, step)
-    _show(comparisons, as_json)
+    with open_executor(workers if report else min(workers, runs), dask) as executor:
+        with progress("Comparing", runs) as step:
+            comparisons = comparison.compare(cases, contenders, executor, step)
+        _show(comparisons, as_json)
+        if report:
+            _write_report(comparisons, executor, report)
     if plot or gantt:
         from flowtime_model.compare import pictures
 
@@ -144,10 +155,10 @@ def compare(
 
 def _check_pictures(cases: "list[Case]", plot: Path | None, gantt: Path | None) -> None:
     """Check that the plots can be made before the runs, which can be long."""
-    from flowtime_simulator.plots import check_picture_path
+    from flowtime_simulator.plots import check_output_path
 
     for path in filter(None, (plot, gantt)):
-        check_picture_path(path)
+        check_output_path(path)
     if plot and gantt and plot.resolve() == gantt.resolve():
         raise InvalidInputError("--plot and --gantt name the same file")
     for case in cases if plot else ():
@@ -155,6 +166,26 @@ def _check_pictures(cases: "list[Case]", plot: Path | None, gantt: Path | None) 
             raise InvalidInputError(
                 f"{case.name}: all workflows arrive at once, so there is no load for --plot"
             )
+
+
+def _check_report(path: Path) -> None:
+    from flowtime_simulator.plots import check_output_path
+
+    check_output_path(path, (".html", ".htm"))
+
+
+def _write_report(comparisons: "list[Comparison]", executor: Executor, path: Path) -> None:
+    from flowtime_cli.report_page.page import Findings, write_report
+    from flowtime_model.compare.capacity import Sweep
+
+    sweeps = [Sweep(one.case, executor) for one in comparisons]
+    runs = sum(sweep.runs_of_a_trial + sweep.expected_runs for sweep in sweeps)
+    with progress("Trying fleets for the report", runs) as step:
+        findings = [
+            Findings(one, sweep.trial(one.case, step), sweep.run(step))
+            for one, sweep in zip(comparisons, sweeps, strict=True)
+        ]
+    write_report(findings, path)
 
 
 def _show(comparisons: "list[Comparison]", as_json: bool) -> None:

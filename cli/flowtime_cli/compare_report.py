@@ -1,10 +1,10 @@
 """Formats a comparison as text or JSON. Neither has a wall time, so equal runs print alike."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from flowtime_cli.printing import CAUSES, counted, money
-from flowtime_core.errors import quoted
+from flowtime_core.errors import plain, quoted
 from flowtime_model.compare.comparison import Comparison, Standing
 from flowtime_model.compare.intervals import CONFIDENCE, MIN_BATCH_SIZE
 from flowtime_model.compare.observed import caveats
@@ -13,7 +13,7 @@ _TIMES = ("Mean", "Lower bound", "95th", "Worst", "Makespan")
 _GAPS = ("Gap to the best rule", "Gap to observed")
 _COLUMNS = ("Policy", *_TIMES, "Cost", "Bill", "Unfinished", *_GAPS)
 _FLOWTIMES = ("mean_flowtime", "p95_flowtime", "max_flowtime")
-_FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "cost", "bill", "kills", "unfinished")
+_FIGURES = (*_FLOWTIMES, "lower_bound", "makespan", "bill", "kills", "unfinished")
 _ON_OBSERVED = (
     "observed is measured. The other rows are simulated, with each graph known on arrival",
     "and no delay in starting a task, so a live pool may gain less.",
@@ -38,30 +38,41 @@ def as_json(comparison: Comparison) -> dict[str, object]:
 
 
 def as_text(comparison: Comparison) -> str:
+    notes = [*_ON_OBSERVED, *caveats(comparison.case)] if comparison.case.observed else []
+    table = aligned(table_of(comparison))
+    return "\n".join([_heading(comparison), *table, footnote(comparison), *map(plain, notes)])
+
+
+def table_of(comparison: Comparison) -> list[Sequence[str]]:
     ranked = sorted(comparison.standings, key=lambda one: one.gap.share if one.gap else 0.0)
     rows = [list(_COLUMNS), *(_row(standing, comparison) for standing in ranked)]
     # A mean is over the workflows that its policy finished, and so is the bound beside it.
     bounds_differ = any(len(one.overall.finished) != comparison.paired_workflows for one in ranked)
     if not bounds_differ:
-        rows.append(["lower bound", _seconds(comparison.lower_bound), *[""] * 9])
+        rows.append(["lower bound", seconds(comparison.lower_bound), *[""] * 9])
     is_shown = {
         "Lower bound": bounds_differ,
-        **dict.fromkeys(("Cost", "Bill"), any(one.price for one in comparison.case.machines)),
+        **dict.fromkeys(("Cost", "Bill"), comparison.case.has_prices),
         "Unfinished": comparison.paired_workflows < _workflows(comparison),
         "Gap to observed": bool(comparison.case.observed),
     }
     columns = [column for column in zip(*rows, strict=True) if is_shown.get(column[0], True)]
+    return list(zip(*columns, strict=True))
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """Pad the cells. The first `left` columns are text, and the rest are numbers."""
     padded = [
-        [(str.rjust if number else str.ljust)(cell, max(map(len, column))) for cell in column]
-        for number, column in enumerate(columns)
+        [(str.ljust if n < left else str.rjust)(cell, max(map(len, column))) for cell in column]
+        for n, column in enumerate(zip(*rows, strict=True))
     ]
-    lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
-    notes = [*_ON_OBSERVED, *caveats(comparison.case)] if comparison.case.observed else []
-    return "\n".join([_heading(comparison), *lines, _footnote(comparison), *notes])
+    return ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
 
 
 def warnings_of(comparison: Comparison) -> Iterator[str]:
     place = f"{comparison.case.name}, {comparison.case.scenarios[0].dispatch}"
+    if reason := comparison.case.why_not_observed:
+        yield f"{comparison.case.name}: there is no row for what was observed: {reason}"
     for standing in comparison.standings:
         for other in standing.stand_ins:
             name = quoted(standing.contender.name)
@@ -83,6 +94,7 @@ def _figures(standing: Standing) -> dict[str, object]:
     summary, gap = standing.overall.summary(), standing.gap
     means = [result.mean_flowtime if result.finished else None for result in standing.by_trace]
     return {name: summary[name] for name in _FIGURES} | {
+        "cost": None if standing.overall.bill is None else standing.overall.cost,
         "unfinished_by_cause": standing.overall.unfinished,
         "mean_flowtime_by_trace": means,
         "gap": gap and gap.share,
@@ -111,16 +123,15 @@ def _row(standing: Standing, comparison: Comparison) -> list[str]:
     is_best = standing.contender is comparison.best_rule and comparison.paired_workflows > 0
     return [
         standing.contender.name + "".join(f" (with {name})" for name in standing.stand_ins),
-        *map(_seconds, times),
-        money(result.cost),
-        "-" if result.bill is None else money(result.bill),
+        *map(seconds, times),
+        *(("-", "-") if result.bill is None else (money(result.cost), money(result.bill))),
         f"{len(result.flowtimes) - len(result.finished):,}",
         "best rule" if is_best else str(standing.gap or "-"),
         "measured" if standing.contender.is_measured else str(standing.gap_to_observed or "-"),
     ]
 
 
-def _footnote(comparison: Comparison) -> str:
+def footnote(comparison: Comparison) -> str:
     if comparison.samples < 2:
         return f"Seconds. An interval needs 2 traces, or {2 * MIN_BATCH_SIZE} finished workflows."
     parts = "traces" if len(comparison.case.scenarios) > 1 else "batches of consecutive workflows"
@@ -131,7 +142,7 @@ def _workflows(comparison: Comparison) -> int:
     return len(comparison.standings[0].overall.flowtimes)
 
 
-def _seconds(time: float) -> str:
+def seconds(time: float) -> str:
     if math.isnan(time):
         return "-"
     return f"{time:,.1f}" if 10 <= time < 1e12 else f"{time:.3g}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flowtime_cli import pool, workflows
+from flowtime_cli.capacity import capacity
 from flowtime_cli.compare import compare
 from flowtime_cli.demo import demo, traffic
 from flowtime_cli.inspect import inspect
@@ -54,7 +55,7 @@ def _root(
 
 
 _SERVERS = (serve, worker, kubernetes)
-_TOOLS = (run, demo, inspect, trace, simulate, replay, train, compare, plan, traffic)
+_TOOLS = (run, demo, inspect, trace, simulate, replay, train, compare, capacity, plan, traffic)
 for command in (*_SERVERS, *_TOOLS):
     app.command()(command)
 for command in (

@@ -30,6 +30,10 @@ DispatchMode = Annotated[
 ]
 TaskOrder = Annotated[Order, typer.Option(help="Which ready task is placed first.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Workers = Annotated[int, typer.Option(min=1, max=1024, help="Local processes.")]
+DaskAddress = Annotated[
+    str | None, typer.Option("--dask", metavar="ADDRESS", help="Run on this Dask cluster instead.")
+]
 TemplatePaths = Annotated[
     list[Path] | None,
     typer.Option(

@@ -40,7 +40,7 @@ def plan(
     if gantt:
         from flowtime_simulator import plots
 
-        plots.check_picture_path(gantt)
+        plots.check_output_path(gantt)
     names, workflows, machines = _read(files, fleet)
 
     from flowtime_formats.traces.arrivals import Arrival

@@ -1,10 +1,11 @@
 """Prints replies, progress and results. Control characters are escaped before printing."""
 
+import itertools
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ CAUSES: dict["Cause", str] = {
     "running": "still running when the trace was taken",
 }
 _NAMED = 10
+_LOG_EVERY = 20.0  # seconds
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -56,7 +58,9 @@ def show_table(records: Sequence[Mapping[str, str | None]], if_empty: str) -> No
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{max(0.0, seconds):.1f}s"
-    (large, size), (small, part) = next(two for two in pairwise(_UNITS) if seconds >= two[0][1])
+    (large, size), (small, part) = next(
+        two for two in itertools.pairwise(_UNITS) if seconds >= two[0][1]
+    )
     return f"{seconds // size:,.0f}{large}{seconds % size // part:02.0f}{small}"
 
 
@@ -76,9 +80,9 @@ def counted(count: int, noun: str) -> str:
 
 @contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[], object]]:
-    """Show a bar if standard error is a terminal. Call the yielded function after each step."""
+    """Show a bar, or a line now and then in a log. Call the yielded function after each step."""
     if not sys.stderr.isatty():
-        yield lambda: None
+        yield _logged_steps(what, total).__next__
         return
     from rich.console import Console
     from rich.progress import Progress
@@ -86,6 +90,15 @@ def progress(what: str, total: int) -> Iterator[Callable[[], object]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=total)
         yield lambda: bar.advance(task)
+
+
+def _logged_steps(what: str, total: int) -> Iterator[None]:
+    due = time.monotonic() + _LOG_EVERY  # from the first step, which may have waited to compile
+    for done in itertools.count(1):
+        if done < total and time.monotonic() >= due:
+            typer.echo(f"{what}: {done / total:.0%}", err=True)
+            due = time.monotonic() + _LOG_EVERY
+        yield
 
 
 def money(cost: float) -> str:

@@ -27,7 +27,7 @@ _ROW_HEIGHT = 0.85
 _DODGE = 0.01  # of the loads' range: error bars stand side by side, and not on top of each other
 
 # Names come from users, and a `$` in one is not the start of a formula.
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
 class Point(NamedTuple):
@@ -40,14 +40,14 @@ class Point(NamedTuple):
 Curve = list[Point]
 
 
-def check_picture_path(path: Path) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise InvalidInputError(f"{shown(path)}: its name must end in one of {', '.join(_FORMATS)}")
+def check_output_path(path: Path, endings: Sequence[str] = _FORMATS) -> None:
+    if path.suffix.lower() not in endings:
+        raise InvalidInputError(f"{shown(path)}: its name must end in one of {', '.join(endings)}")
     if not os.path.isdir(path.parent):
         raise InvalidInputError(f"{shown(path)}: there is no folder {shown(path.parent)}")
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def draw_load_curves(
     columns: Mapping[str, Mapping[str, Curve]], lower_bounds: Mapping[float, float], path: Path
 ) -> None:
@@ -73,10 +73,10 @@ def draw_load_curves(
     _scale_gaps(grid[1, 0])
     names = [*map(_shortened, curves), "lower bound"]
     figure.legend(lines, names, loc="outside right upper", frameon=False)
-    _save(figure, path)
+    save(figure, path)
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def draw_gantt(
     title: str,
     results: Mapping[str, Result],
@@ -100,7 +100,7 @@ def draw_gantt(
     panels[-1].set_xlabel("seconds. Each colour is a workflow, and its triangle marks its arrival")
     panels[-1].set_xlim(left=0)
     figure.suptitle(title)
-    _save(figure, path)
+    save(figure, path)
 
 
 def slot_lanes(spans: Sequence[Span]) -> Iterator[tuple[Span, int]]:
@@ -159,7 +159,7 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _LABEL_LENGTH else "…" + name[1 - _LABEL_LENGTH :]
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix.lower()[1:], dpi=100)
     with writing(path):

@@ -197,6 +197,7 @@ def test_processes_and_a_dask_cluster_give_the_same_results(flowtime, tmp_path):
         ("--count 2 --plot load.txt", "must end in one of"),
         ("--count 2 --gantt absent/gantt.png", "there is no folder"),
         ("--count 2 --plot a.png --gantt a.png", "name the same file"),
+        ("TRACE --fleet 6x4 --report trace.csv", "must end in one of .html"),
         ("--count 1 --plot load.png", "there is no load"),
     ],
 )

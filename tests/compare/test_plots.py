@@ -10,13 +10,13 @@ from tests.shared_data import ROOT
 @pytest.fixture
 def figures(monkeypatch):
     """Each figure that is saved, by its file's name."""
-    saved, save = {}, plots._save
+    saved, save = {}, plots.save
 
     def keep(figure, path):
         saved[path.name] = figure
         save(figure, path)
 
-    monkeypatch.setattr(plots, "_save", keep)
+    monkeypatch.setattr(plots, "save", keep)
     return saved
 
 

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-import typer
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.machine_spec import MachineSpec
@@ -31,7 +30,6 @@ from flowtime_simulator.generator.samples import with_use
 from flowtime_simulator.generator.workflows import generate_workflows
 
 _DISTINCT = 100  # as in `flowtime trace`, so that it writes the same trace from the same seed
-_OWN_MACHINES = "The gap to observed holds only if --fleet is like the machines that the runs had."
 
 
 class Case(NamedTuple):
@@ -39,6 +37,8 @@ class Case(NamedTuple):
     scenarios: Sequence[Scenario]
     observed: Sequence[Sequence[Observed]] = ()  # for each scenario, or for none
     notes: Sequence[str] = ()  # what was assumed in reading a history
+    is_history: bool = False  # If so, nothing is known of the machines on which it was observed.
+    why_not_observed: str | None = None  # if the files have what was observed, and it is left out
 
     @property
     def load(self) -> float | None:
@@ -53,6 +53,10 @@ class Case(NamedTuple):
     @property
     def has_capacities(self) -> bool:
         return any(machine.capacity is not None for machine in self.machines)
+
+    @property
+    def has_prices(self) -> bool:
+        return any(machine.price for machine in self.machines)
 
     def played_with(
         self,
@@ -118,8 +122,7 @@ def _case(files: Sequence[Path], scenarios: Sequence[Scenario]) -> Case:
         reason = "no workflow had finished yet"
     else:
         return Case(name, scenarios, observed)
-    typer.echo(f"{name}: there is no row for what was observed: {reason}", err=True)
-    return Case(name, scenarios)
+    return Case(name, scenarios, why_not_observed=reason)
 
 
 def _case_of_history(
@@ -132,8 +135,8 @@ def _case_of_history(
             "a history names no machines; give --fleet, with machines like those it ran on"
         )
     name = shown(files[0]) + (f" and {len(files) - 1} more" if files[1:] else "")
-    notes = [_OWN_MACHINES, *history.notes]
-    return Case(name, [Scenario(history.trace, read_fleet(fleet))], [history.observed], notes)
+    scenario = Scenario(history.trace, read_fleet(fleet))
+    return Case(name, [scenario], [history.observed], history.notes, is_history=True)
 
 
 def _observed(file: Path) -> list[Observed]:

@@ -13,7 +13,7 @@ from flowtime_core.records.attempt import OBSERVED
 from flowtime_model.compare.cases import Case
 from flowtime_model.compare.contenders import Contender
 from flowtime_model.compare.intervals import Gap, paired_gap, samples_of
-from flowtime_model.compare.observed import result_of
+from flowtime_model.compare.observed import results_of
 from flowtime_planner.tables.rows import Floats
 from flowtime_simulator.results import Result
 
@@ -44,6 +44,10 @@ class Comparison(NamedTuple):
         """The bound over the workflows that the best rule finished. Each standing has its own."""
         return next(s.overall.lower_bound for s in self.standings if s.contender == self.best_rule)
 
+    @property
+    def observed(self) -> Standing | None:
+        return self.standings[-1] if self.case.observed else None
+
 
 def compare(
     cases: Sequence[Case],
@@ -73,7 +77,7 @@ def judge(
     """Compare the results, which have a row for each contender and a column for each trace."""
     if case.observed:
         contenders = [*contenders, Contender(OBSERVED)]
-        results = [*results, list(map(result_of, case.scenarios, case.observed))]
+        results = [*results, results_of(case)]
     paired = _paired_flowtimes(case, results)
     rules = [row for row, contender in enumerate(contenders) if contender.is_rule]
     best = min(rules, key=lambda row: sum(trace.sum() for trace in paired[row]))
@@ -91,6 +95,10 @@ def judge(
     ]
     workflows, samples = sum(map(len, paired[best])), len(samples_of(paired[best]))
     return Comparison(case, standings, contenders[best], workflows, samples)
+
+
+def gap_between(case: Case, standing: Standing, baseline: Standing) -> Gap | None:
+    return paired_gap(*_paired_flowtimes(case, [standing.by_trace, baseline.by_trace]))
 
 
 def _paired_flowtimes(case: Case, results: Sequence[Sequence[Result]]) -> list[list[Floats]]:

@@ -1,14 +1,22 @@
 """What another scheduler really did, as a row beside the simulated ones."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from flowtime_formats.traces.arrivals import Observed
 from flowtime_model.compare.cases import Case, roster_of
 from flowtime_model.scenario import Scenario
 from flowtime_simulator.results import Result, lower_bound_of_finished
 
+_OWN_MACHINES = "The gap to observed holds only if --fleet is like the machines that the runs had."
 
-def result_of(scenario: Scenario, observed: Sequence[Observed]) -> Result:
+
+def results_of(case: Case) -> list[Result]:
+    results = map(_result_of, case.scenarios, case.observed)
+    return [replace(one, bill=None) if case.is_history else one for one in results]
+
+
+def _result_of(scenario: Scenario, observed: Sequence[Observed]) -> Result:
     arrivals, flowtimes = [at for at, _ in scenario.trace], [one.flowtime for one in observed]
     ends = (at + took for at, took in zip(arrivals, flowtimes, strict=True) if took is not None)
     began, ended = min(arrivals), max(ends, default=min(arrivals))
@@ -26,8 +34,8 @@ def result_of(scenario: Scenario, observed: Sequence[Observed]) -> Result:
 
 def caveats(case: Case) -> Iterator[str]:
     """Describe where the replay is known to differ from what was measured."""
-    if case.notes:
-        return iter(case.notes)
+    if case.is_history:
+        return iter([_OWN_MACHINES, *case.notes])
     attempts = [a for trace in case.observed for one in trace for a in one.attempts]
     done = sum(a.state in ("finished", "skipped") for a in attempts)
     tasks = sum(len(workflow.ids) for one in case.scenarios for _, workflow in one.trace)
