@@ -1,22 +1,48 @@
 """Which small files the service reads at once, and which wait for a child process."""
 
+import asyncio
+import gzip
 import json
 
 import pytest
 
-from flowtime_service.file_reader import _may_expand
+from flowtime_service import file_reader
+
+ARGO = """
+apiVersion: argoproj.io/v1alpha1
+kind: Workflow
+metadata: {name: loop}
+spec:
+  entrypoint: main
+  templates:
+  - {name: main, steps: [[{name: part, template: work, withSequence: {count: "%d"}}]]}
+  - {name: work, container: {image: busybox}}
+"""
 
 
-def test_a_small_native_body_never_waits_for_a_child():
-    body = json.dumps({"tasks": [{"id": 'C:\\runs\\"é" && *\n'}]}).encode()
-    assert not _may_expand(body)
-    assert not _may_expand(body.replace(b"&", b"\\u0026"))
+def native(count):
+    return json.dumps({"tasks": [{"id": f'C:\\runs\\"é" && *{n}'} for n in range(count)]}).encode()
 
 
 @pytest.mark.parametrize(
-    "key",
-    ["apiVersion", r"api\u0056ersion", r"\x61piVersion", r"\U00000061piVersion", "api\\\n Version"],
+    "body, tasks, needs_a_child",
+    [
+        (native(3), 3, False),
+        (native(3).decode().encode("utf-16"), 3, False),
+        (gzip.compress(native(3)), 3, False),
+        (gzip.compress(native(3000)), 3000, True),
+        ((ARGO % 3).encode(), 3, False),
+        ((ARGO % 3000).encode(), 3000, True),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
 )
-def test_an_argo_file_is_recognised_however_it_is_spelt(key):
-    for encoding in ("utf-8", "utf-16"):
-        assert _may_expand(f'? "{key}"\n: argoproj.io/v1alpha1'.encode(encoding))
+def test_a_small_body_waits_for_a_child_only_if_it_expands(monkeypatch, body, tasks, needs_a_child):
+    sent = []
+
+    async def in_child_process(work, data):
+        sent.append(data)
+        return work(data)
+
+    monkeypatch.setattr(file_reader, "in_child_process", in_child_process)
+    assert len(asyncio.run(file_reader.read_file(body)).spec.ids) == tasks
+    assert bool(sent) == needs_a_child

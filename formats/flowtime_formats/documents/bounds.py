@@ -1,6 +1,8 @@
 """Limits that bound the time and memory that reading any file can take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from flowtime_core import limits
 from flowtime_core.errors import TooLargeError
@@ -8,6 +10,27 @@ from flowtime_core.errors import TooLargeError
 MAX_FILE_BYTES = 128 * 2**20
 MAX_VALUES = 10_000_000
 MAX_DEPTH = 100
+
+_QUICK_LIMIT = 40_000
+_is_quick = ContextVar("is_quick", default=False)
+
+
+@contextmanager
+def only_if_quick() -> Iterator[None]:
+    """Inside this, a small file that expands to much raises `TooLargeError` within milliseconds.
+
+    Gzip, YAML's aliases and Argo's loops can each make a small file take seconds.
+    """
+    token = _is_quick.set(True)
+    try:
+        yield
+    finally:
+        _is_quick.reset(token)
+
+
+def in_force(limit: int) -> int:
+    """Give a limit on what a file expands to, which is lower inside `only_if_quick`."""
+    return min(limit, _QUICK_LIMIT) if _is_quick.get() else limit
 
 
 def over_limit(what: str, limit: int) -> TooLargeError:
@@ -31,5 +54,5 @@ def check_task_count(tasks: object) -> None:
 
 
 def check_edge_count(count: int) -> None:
-    if count > limits.MAX_EDGES:
+    if count > in_force(limits.MAX_EDGES):
         raise over_limit("edges", limits.MAX_EDGES)

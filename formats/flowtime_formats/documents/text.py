@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flowtime_core.errors import FlowtimeError, InvalidInputError, TooLargeError, quoted
-from flowtime_formats.documents.bounds import MAX_FILE_BYTES
+from flowtime_formats.documents.bounds import MAX_FILE_BYTES, in_force
 
 _CHUNK = 2**20
 _XML_ENCODING = re.compile(rb"\s*<\?xml[^>]{0,200}?encoding\s*=\s*[\"']([A-Za-z][\w.-]{0,40})")
@@ -76,7 +76,7 @@ def decode(data: bytes) -> tuple[str, list[str]]:
 
 
 def _check_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
+    if size > in_force(MAX_FILE_BYTES):
         raise TooLargeError(
             f"the file is too large; the limit is {MAX_FILE_BYTES >> 20} MiB after decompression"
         )
