@@ -7,6 +7,9 @@ from flowtime_core.errors import InvalidInputError, quoted
 
 MAX_TASKS = 200_000
 MAX_EDGES = 2_000_000
+# An open workflow may have `MAX_TASKS` that have not ended, and these in its whole life.
+MAX_LIFETIME_TASKS = 1_500_000
+MAX_LIFETIME_EDGES = 10_000_000
 MAX_TEXT_LENGTH = 256
 MAX_DETAIL_BYTES = 1024  # of a failure, in UTF-8
 MAX_LABELS = 64  # in a task's `requires`, and in its `avoids`

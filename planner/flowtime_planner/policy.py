@@ -143,6 +143,18 @@ class Planner:
             return listed, int(s.workflows[mirror.row_of[scope.workflow.key]].ready)
         return listed, len(listed)
 
+    def prospects(self, pool: Pool) -> tuple[int, bool]:
+        """Give the machines on which a ready task might start now, and whether one might preempt.
+
+        The machines are a set of `Fleet`.
+        """
+        if not pool.task_counts["ready"]:
+            return 0, False
+        s = self._begin(pool, Scope(1)).state
+        plan.find_useful_machines(s)
+        useful = int.from_bytes(s.arrays["named"][: s.pool.words].tobytes(), "little")
+        return useful, bool(s.call.is_yet_to_preempt)
+
     def _moves(self, pool: Pool, scope: Scope) -> list[Revocation]:
         """Stop the queued attempts that another machine would finish clearly sooner."""
         mirror = self._begin(pool, Scope(0))

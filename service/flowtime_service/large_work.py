@@ -15,6 +15,7 @@ import msgspec
 from flowtime_core.commands.reports import Report
 from flowtime_core.state import events
 from flowtime_core.state.pool import Pool
+from flowtime_core.state.ranks import tasks_to_rank
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -57,7 +58,8 @@ def tasks_touched(pool: Pool, commit: Iterable[events.Event]) -> int:
         if type(event) is events.Submitted:
             count += len(event.spec.ids)
         elif type(event) is events.Extended:
-            count += len(event.tasks)
+            workflow = pool.workflows.get(event.workflow)
+            count += tasks_to_rank(workflow, len(event.tasks)) if workflow else len(event.tasks)
         elif type(event) is events.Reopened:
             count += len(event.record.states)
         elif type(event) is events.Sealed:
@@ -79,8 +81,9 @@ def tasks_reported_on(pool: Pool, reports: Iterable[Report]) -> int:
         elif (named := pool.workflows.get(report.workflow or "")) and report.task in named.places:
             workflow, task = named, named.places[report.task or ""]
         else:
+            count += 1
             continue
-        freed = len(workflow.shape.children[task])
+        freed = len(workflow.children[task])
         count += 1 + (freed if report.type in ("finished", "skipped") else 0)
         count += workflow.remaining if report.type == "failed" else 0
     return count
@@ -92,7 +95,7 @@ def tasks_to_load(pool: Pool) -> int:
         return 0
     if pool.changes is None:
         return sum(pool.task_counts.values())
-    count = sum(map(len, pool.changes.tasks.values()))
+    count = sum(map(len, (*pool.changes.tasks.values(), *pool.changes.extended.values())))
     for key in pool.changes.workflows:
         count += len(workflow.states) if (workflow := pool.workflows_by_key.get(key)) else 0
     return count

@@ -1,7 +1,8 @@
 """Calls for assignments that wait until there is something to hand out or revoke.
 
-While a pool has such polls, one blocking read of its stream tells this process of every commit. The
-polls of each scope then ask one by one, oldest first. If one gets nothing, the rest are skipped.
+While a pool has such polls, one blocking read of its stream tells this process of every commit. One
+look at the pool then shows which polls could get something. Those ask in turns of 1, 2, 4 and so
+on, with a new look after each turn. If a poll gets nothing, the others of its scope are skipped.
 
 A poll for one workflow stores that it waits, so that every process leaves room for that workflow
 and lets its lease stand.
@@ -13,21 +14,30 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextvars import Context
 from math import inf
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import msgspec
 from msgspec.structs import replace
 from starlette.requests import Request
 
 from flowtime_client.api.assignments import AssignReply, AssignRequest
+from flowtime_core.commands.policy import Scope
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.records.caller import Wait
 from flowtime_core.state.events import Noted
+from flowtime_core.state.pool import Pool
+from flowtime_core.state.waiting import next_change
+from flowtime_service.large_work import off_loop, tasks_to_load
 from flowtime_service.metrics.recorder import SECONDS_WAITED
+from flowtime_service.policies import Policies
 from flowtime_service.rest.protocol import MAY_HAVE_GONE
 from flowtime_service.store.link import UnavailableError
 from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 from flowtime_service.store.log import PoolLog, Position
 from flowtime_service.store.pools import Store
+
+if TYPE_CHECKING:
+    from flowtime_planner.policy import Planner
 
 Answer = Callable[[LockedPool], Awaitable[AssignReply]]
 
@@ -55,13 +65,27 @@ class _Poll:
     ) -> None:
         candidates = None if body.candidates is None else frozenset(body.candidates)
         self.scope: Hashable = (body.workflow, body.task, candidates, body.limit > 0)
-        self.asked_at: Position | None = None
-        self.again_at = empty.ask_again_at or inf
-        self.asking: asyncio.Future[Reply] | None = (
-            None  # a write that is under way, or has replied
-        )
+        self.body, self.again_at = body, inf
+        self.asking: asyncio.Future[Reply] | None = None  # a write that is under way or has replied
         self.over = asyncio.Event()
         self._first, self._results, self._answer = first, empty.results, answer
+
+    def may_have_news(self, pool: Pool, useful: int, may_stop: bool) -> bool:
+        """`useful` is the set of machines on which some ready task might start."""
+        body, workflow = self.body, pool.workflows.get(self.body.workflow or "")
+        if pool.unannounced and (workflow is None or workflow.key in pool.unannounced):
+            return True
+        if body.workflow is not None and workflow is None:
+            return False
+        if workflow is not None and body.task is not None:
+            place = workflow.places.get(body.task)
+            if place is None or workflow.states[place] != "ready":
+                return True  # Another caller has taken it.
+        elif may_stop and body.candidates is None:
+            return True
+        if useful and body.candidates is not None:
+            useful &= pool.fleet.named(body.candidates)
+        return bool(useful and body.limit) and (workflow is None or "ready" in workflow.states)
 
     def write(self, *, is_last: bool = False) -> Write:
         async def decide(locked: LockedPool) -> Reply:
@@ -84,8 +108,8 @@ class _Poll:
 
 
 class Polls:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, policies: Policies) -> None:
+        self._store, self._policies = store, policies
         self._watches: dict[str, _Watch] = {}
         self._is_closed = False
 
@@ -163,7 +187,7 @@ class Polls:
             return
         if pool not in self._watches:
             blocks = sum(watch.blocks for watch in self._watches.values()) < _MOST_BLOCKED_READS
-            self._watches[pool] = _Watch(self._store, pool, blocks)
+            self._watches[pool] = _Watch(self._store, self._policies, pool, blocks)
         watch = self._watches[pool]
         watch.polls[poll] = None
         watch.woken.set()
@@ -178,14 +202,22 @@ class Polls:
                 self._watches.pop(pool).stop()
 
 
+class _Look(NamedTuple):
+    position: Position
+    hopeful: list[_Poll]  # the oldest of each scope that may have news
+    again_at: float
+
+
 class _Watch:
     """The polls of one pool, in the order in which they came."""
 
-    def __init__(self, store: Store, pool: str, blocks: bool) -> None:
+    def __init__(self, store: Store, policies: Policies, pool: str, blocks: bool) -> None:
         self.polls: dict[_Poll, None] = {}
         self.woken = asyncio.Event()
         self.blocks = blocks
-        self._store, self._pool = store, pool
+        self._store, self._policies, self._pool = store, policies, pool
+        # The commit at which each scope last got nothing, and until when that holds.
+        self._empty: dict[Hashable, tuple[Position, float]] = {}
         self._has_asked = asyncio.Event()
         self._tasks = [
             asyncio.create_task(work, context=Context()) for work in (self._follow(), self._serve())
@@ -224,45 +256,55 @@ class _Watch:
 
     async def _ask_each(self) -> tuple[float, float]:
         """Return when to ask again if nothing is committed, and the seconds that gave nothing."""
-        position, may_have_news, is_wall = await self._store.read(self._pool, self._check)
-        if not may_have_news:
-            return inf, 0.0
-        now, wasted = time.time() if is_wall else -inf, 0.0
-        empty: dict[Hashable, _Poll] = {}
-        while may_have_news and (turn := self._next_turn(empty, position, now)):
-            began = time.monotonic()
-            answered = await asyncio.gather(*map(self._ask, turn))
+        scopes = {poll.scope for poll in self.polls}
+        self._empty = {scope: self._empty[scope] for scope in scopes & self._empty.keys()}
+        wasted, size = 0.0, 1
+        fruitless: set[Hashable] = set()
+        while True:
+            began, look = time.monotonic(), await self._look()
+            turn = [poll for poll in look.hopeful if poll.scope not in fruitless][:size]
+            if not turn:
+                return look.again_at, wasted + time.monotonic() - began
+            answered = await asyncio.gather(*map(self._ask, turn))  # They share one trip to Redis.
             wasted += (time.monotonic() - began) * answered.count(False) / len(turn)
             for poll, is_answered in zip(turn, answered, strict=True):
                 if not is_answered:
-                    poll.asked_at, empty[poll.scope] = position, poll
-            if any(answered):
-                may_have_news = (await self._store.read(self._pool, self._check))[1]
-        again_at = min((poll.again_at for poll in empty.values()), default=inf)
-        return again_at if is_wall else inf, wasted
+                    fruitless.add(poll.scope)
+                    self._empty[poll.scope] = look.position, poll.again_at
+            size *= 2
 
-    def _next_turn(
-        self, empty: dict[Hashable, _Poll], position: Position, now: float
-    ) -> list[_Poll]:
-        """List the oldest poll of each scope that may have news. They share one trip to Redis."""
-        turn: dict[Hashable, _Poll] = {}
+    async def _look(self) -> _Look:
+        """This is a write that stores nothing, so that it sees what the clock has made due."""
+        looks = []
+
+        async def decide(locked: LockedPool) -> Reply:
+            pool = locked.begin().pool
+            planner = cast("Planner", await self._policies.for_pool(pool))
+            prospects = await off_loop(tasks_to_load(pool), planner.prospects, pool)
+            looks.append(self._find_hopeful(pool, planner, *prospects))
+            return Reply(200, b"")
+
+        await self._store.write(self._pool, Write(decide, dry_run=True))
+        return looks[-1]
+
+    def _find_hopeful(self, pool: Pool, planner: "Planner", useful: int, may_stop: bool) -> _Look:
+        settings, position = pool.settings, self._store.position_of(self._pool)
+        may_stop |= bool(settings.rebalance and settings.dispatch == "queue" and pool.assignments)
+        again_at, hopeful = next_change(pool), []
+        oldest = {poll.scope: poll for poll in reversed(self.polls) if not poll.over.is_set()}
         for poll in self.polls:
-            if poll.over.is_set() or poll.scope in turn:
-                continue
-            if like := empty.get(poll.scope):
-                poll.asked_at, poll.again_at = position, like.again_at
-            elif poll.asked_at != position or poll.again_at <= now:
-                turn[poll.scope] = poll
-            else:
-                empty[poll.scope] = poll
-        return list(turn.values())
-
-    async def _check(self, locked: LockedPool) -> tuple[Position, bool, bool]:
-        locked.require_pool()
-        pool, settings = locked.pool, locked.pool.settings
-        may_move = settings.rebalance and settings.dispatch == "queue" and pool.assignments
-        may_have_news = bool(pool.task_counts["ready"] or pool.unannounced or may_move)
-        return self._store.position_of(self._pool), may_have_news, settings.clock == "wall"
+            if oldest.get(poll.scope) is poll and poll.may_have_news(pool, useful, may_stop):
+                asked_at, until = self._empty.get(poll.scope, (None, inf))
+                if asked_at == position and pool.now < until:
+                    again_at = min(again_at, until)
+                else:
+                    hopeful.append(poll)
+        if useful and len(hopeful) > 1 and all(poll.body.workflow for poll in hopeful):
+            # A call for one workflow leaves room for those ahead of it, so those ask first.
+            first = reversed(list(enumerate(planner.first_ready(pool, Scope(1))[0])))
+            places = {workflow.id: place for place, (workflow, _, _) in first}
+            hopeful.sort(key=lambda poll: places.get(poll.body.workflow or "", inf))
+        return _Look(position, hopeful, again_at if settings.clock == "wall" else inf)
 
     async def _ask(self, poll: _Poll) -> bool:
         """Ask for one poll, and say whether that ended it with a reply or a refusal."""

@@ -23,6 +23,7 @@ from flowtime_service.store.durability import (
 from flowtime_service.store.link import Link, UnavailableError
 from flowtime_service.store.pools import Store
 from flowtime_service.tokens import Tokens
+from flowtime_service.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,9 @@ class Service:
         self.redis_url = redis_url
         self.store = Store(Link(redis_url, settings.redis_replicas), settings.checkpoint_every)
         self.policies = Policies(self.store.link)
-        self.forecasts = Forecasts(self.store, self.policies)
-        self.polls = Polls(self.store)
+        self.turns = Turns()
+        self.forecasts = Forecasts(self.store, self.policies, self.turns)
+        self.polls = Polls(self.store, self.policies)
         self.metrics = Recorder(self.store, settings.metrics_pools)
         self._heartbeats = HeartbeatSweep(self.store)
         self._clock = ClockWatch()

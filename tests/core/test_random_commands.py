@@ -17,6 +17,7 @@ from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.caller import Wait
 from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import build_workflow
+from flowtime_core.state import ranks, waiting
 from flowtime_core.state.invariants import validate
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.transitions import apply
@@ -98,7 +99,7 @@ class RandomCommands(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.pool, self.reader = Pool("random"), Pool("random")
-        self.archive, self.handed_out = {}, []
+        self.archive, self.handed_out, self.patches = {}, [], pytest.MonkeyPatch()
 
     def transact(self, commands, wait=0, undone=False):
         before = encode(self.pool)
@@ -121,11 +122,15 @@ class RandomCommands(RuleBasedStateMachine):
             del self.archive[reopened.key]
         self.archive |= {ended.key: ended for ended in transaction.ended}
 
-    @initialize(spec=workflows())
-    def create(self, spec):
+    @initialize(spec=workflows(), all_are_large=st.booleans())
+    def create(self, spec, all_are_large):
+        if all_are_large:  # so that they store their ranks, and are changed in place
+            self.patches.setattr(ranks, "LARGE", 0)
+            self.patches.setattr(ranks, "_STALE_SHARE", 2)
+            self.patches.setattr(ranks, "_MOST_ANCESTORS", 1)
         self.transact(lambda t: t.configure({"clock": "manual", "max_attempts": 2}))
         self.transact(lambda t: t.put_machine("a", 1, labels={"gpu": "yes"}))
-        self.transact(lambda t: t.submit("u", "first", spec))
+        self.transact(lambda t: t.submit("u", "first", spec, is_open=all_are_large))
         self.assign("slack", 256, None, None, 0, False)
 
     @rule(
@@ -253,7 +258,11 @@ class RandomCommands(RuleBasedStateMachine):
         def commands(transaction):
             request = Request(limit, workflow, None, candidates, explain=True)
             fresh = Transaction(decode_checkpoint(encode(self.pool)), self.archive)
+            useful, _ = POLICIES[policy].prospects(self.pool)
+            was_ready = self.pool.task_counts["ready"]
             placements = transaction.assign(POLICIES[policy], request)
+            if placements and was_ready and not transaction.revoked:
+                assert useful & self.pool.fleet.named([placements[0].assignment.machine])
             assert placements == fresh.assign(POLICIES[policy], request)
             assert transaction.waiting() == fresh.waiting()
             for placement in placements:
@@ -314,6 +323,21 @@ class RandomCommands(RuleBasedStateMachine):
         for copy in (self.reader, decode_checkpoint(encode(self.pool))):
             validate(copy)
             assert facts_of(copy) == facts_of(self.pool)
+            assert waiting.next_change(copy) == waiting.next_change(self.pool)
+
+    @precondition(lambda self: any(one.is_open for one in self.pool.workflows.values()))
+    @rule(data=st.data(), resources=RESOURCES, holds=HOLDS, **TIMING)
+    def grow(self, data, resources, holds, wait, undone):
+        id = data.draw(st.sampled_from([id for id, w in self.pool.workflows.items() if w.is_open]))
+        known, tasks = list(self.pool.workflows[id].places), []
+        for _ in range(data.draw(st.integers(1, 3))):
+            parents = data.draw(st.lists(st.sampled_from(known), max_size=2, unique=True))
+            runtime = data.draw(st.sampled_from([None, 1.0, 70.0]))
+            known.append(f"new{len(known)}")
+            tasks.append({"id": known[-1], "parents": parents, "runtime": runtime})
+            tasks[-1] |= {"resources": resources, "holds": holds}
+        self.transact(lambda t: t.add_tasks(id, tasks), wait, undone)
+        self.assign("actor", 1, None, None, 0, False)
 
     def teardown(self):
         """Whatever happened, no task is stranded: one good machine finishes everything."""
@@ -335,6 +359,7 @@ class RandomCommands(RuleBasedStateMachine):
         for _ in range(200):
             if self.pool.has_open_work:
                 self.transact(finish_a_round)
+        self.patches.undo()
         assert not self.pool.has_open_work
 
 

@@ -5,6 +5,10 @@ import json
 
 import pytest
 
+from flowtime_client.api.assignments import AssignReply, AssignRequest
+from flowtime_service.polls import _Poll
+from tests.core import pools
+from tests.core.pools import Driver
 from tests.servers import wait_for
 from tests.service.calls import SOONER, chain, events, independent, problem_of, waiting
 
@@ -80,3 +84,23 @@ def test_shutting_down_answers_the_polls(pool, polling, other_server):
     other_server.stop()
     assert poll.result()["assignments"] == []
     assert "Traceback" not in other_server.output()
+
+
+def test_a_poll_is_asked_for_only_if_a_machine_of_its_own_could_start_a_task():
+    driver = Driver({"a": 1, "b": 1, "c": 1})
+    driver.do("put_machine", "c", labels={"gpu": "yes"})
+    driver.submit(pools.independent(1), "empty", is_open=True)
+    driver.report("finished", *driver.assign())
+    driver.submit(pools.independent(2, requires={"gpu": "yes"}))
+
+    def is_asked(**body):
+        poll = _Poll(AssignRequest(**body), None, AssignReply([], [], [], [], 0, None), None)
+        return poll.may_have_news(driver.pool, *driver.policy.prospects(driver.pool))
+
+    assert [is_asked(candidates=[id]) for id in "abc"] == [False, False, True]
+    assert [is_asked(workflow=id) for id in ("w", "empty")] == [True, False]
+    driver.assign()
+    assert not is_asked() and not is_asked(workflow="w")
+    assert is_asked(workflow="w", task="t0")
+    driver.do("cancel", "w")
+    assert is_asked(workflow="w") and not is_asked(workflow="empty")

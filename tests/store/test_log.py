@@ -98,7 +98,7 @@ def test_one_commit_can_end_more_workflows_than_lua_can_unpack(run, log):
 def test_pruning_spares_a_later_workflow_of_the_same_id(run, log):
     ended = [Ended("old", "w", 0, 1.0, b"", b"old"), Ended("new", "w", 1, 9.0, b"", b"new")]
     run(log.prune(run(log.append(Position(), b"x", {}, ended)).position.epoch, 5))
-    assert run(log.record_by_id("w")) == b"new"
+    assert run(log.records_by_id(["none", "w"])) == [None, b"new"]
 
 
 def test_a_flush_of_scripts_and_a_closed_connection_go_unnoticed(run, log, commits, own_redis):

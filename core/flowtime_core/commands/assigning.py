@@ -105,15 +105,19 @@ def list_waiting(
     last_workflow = last_profile = None
     for workflow, task, could_start in first:
         if workflow is not last_workflow:
-            last_workflow, spec = workflow, workflow.spec
-            id, task_ids, profiles = workflow.id, spec.ids, spec.profiles
+            last_workflow, id, added = workflow, workflow.id, workflow.added
+            task_ids, profiles = workflow.submitted.ids, workflow.submitted.profiles
             attempts, paused, claims = workflow.attempts, workflow.paused, workflow.claims
-            is_full = spec.max_running is not None and pool.holdings.is_full(workflow)
+            is_full = workflow.controls.max_running is not None and pool.holdings.is_full(workflow)
+        if task in added:
+            task_id, profile = added[task].task.id, added[task].task.profile
+        else:
+            task_id, profile = task_ids[task], profiles[task]
         if is_full or task in attempts or task in paused or task in claims:
             reason, detail = why_waiting(pool, workflow, task, among, was_asked=True)
         else:
-            if profiles[task] is not last_profile:
-                last_profile = profile = profiles[task]
+            if profile is not last_profile:
+                last_profile = profile
                 if profile not in by_profile:
                     by_profile[profile] = why_waiting(pool, workflow, task, among, was_asked=True)
                 shared = by_profile[profile]
@@ -121,11 +125,11 @@ def list_waiting(
         if limit_reached and could_start and reason == "busy":
             reason = "limit"
         elif limit_reached and could_start and reason == "holds":
-            if not pool.holdings.lacking(profiles[task].holds, pool.settings.limits):
+            if not pool.holdings.lacking(profile.holds, pool.settings.limits):
                 reason, detail = "limit", None
         elif left_for and could_start and reason in ("busy", "limit") and not limit_reached:
             reason, detail = "busy", f"room is left for workflow {quoted(left_for)}, which is ahead"
-        listed.append((id, task_ids[task], reason, detail))
+        listed.append((id, task_id, reason, detail))
     return listed, total
 
 

@@ -1,7 +1,6 @@
 """What a command works with: the pool, a way to change it, and look-ups by id."""
 
-from collections.abc import Mapping
-from itertools import chain
+from collections.abc import Iterable, Mapping
 
 from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.records.attempt import Assignment, Revocation, workflow_key_of
@@ -31,13 +30,23 @@ class Context:
         self.to_rebook: list[Assignment] = []  # `book_next_attempts` consumes these.
         self.left_for: str | None = None  # The last call for assignments left this workflow room.
         self.wall_time = 0.0  # the host's time, once `set_clock` has been given it
-        self._archive = archive
+        self._gone: dict[str, Workflow] = {}  # Those that have ended or were recalled, by key
+        self._gone_by_id: dict[str, Workflow] = {}
+        self.recall(archive.values())
         self._undo = FINAL if final else Journal()
 
     def emit(self, event: events.Event) -> None:
         """Apply the event to the pool at once, and keep it to be stored."""
         apply(self.pool, event, self._undo)
         self.events.append(event)
+
+    def recall(self, ended: Iterable[Workflow]) -> None:
+        """Let commands find these ended workflows. Of two with one id, the later one has it."""
+        for workflow in ended:
+            self._gone[workflow.key] = workflow
+            known = self._gone_by_id.get(workflow.id)
+            if known is None or known.number <= workflow.number:
+                self._gone_by_id[workflow.id] = workflow
 
     def workflow(self, id: str) -> Workflow:
         if workflow := self.find_workflow(id):
@@ -47,9 +56,7 @@ class Context:
         )
 
     def find_workflow(self, id: str) -> Workflow | None:
-        return self.pool.workflows.get(id) or next(
-            (w for w in chain(self.ended, self._archive.values()) if w.id == id), None
-        )
+        return self.pool.workflows.get(id) or self._gone_by_id.get(id)
 
     def find_assignment(self, id: str) -> Assignment | None:
         """Find an assignment, whether it is open or has ended."""
@@ -64,8 +71,4 @@ class Context:
 
     def _workflow_of(self, assignment_id: str) -> Workflow | None:
         key = workflow_key_of(assignment_id)
-        return (
-            self.pool.workflows_by_key.get(key)
-            or self._archive.get(key)
-            or next((w for w in self.ended if w.key == key), None)
-        )
+        return self.pool.workflows_by_key.get(key) or self._gone.get(key)

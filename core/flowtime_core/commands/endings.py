@@ -68,6 +68,7 @@ def _end_if_nothing_is_left(context: Context, workflow: Workflow) -> None:
 def end(context: Context, workflow: Workflow, event: events.Ended) -> None:
     context.emit(event)
     context.ended.append(workflow)
+    context.recall([workflow])
 
 
 def cancel(context: Context, workflow: Workflow, by: str | None = None) -> None:

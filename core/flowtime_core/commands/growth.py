@@ -9,7 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from flowtime_core.errors import ConflictError, quoted
+from flowtime_core import limits
+from flowtime_core.errors import ConflictError, TooLargeError, quoted
 from flowtime_core.records.dag import check_acyclic, shape_of
 from flowtime_core.records.task import BY_PARENT, Task, TaskSpec, check_task
 from flowtime_core.records.workflow import AddedTask, Workflow
@@ -76,7 +77,12 @@ def _check(workflow: Workflow, changed: dict[int, Task]) -> None:
             edges -= len(workflow.task(place).parents)
             is_rewired |= task.parents != workflow.task(place).parents
     total = max(count, max(changed, default=0) + 1)
-    check_size(f"{name} would have", total, edges)
+    check_size(f"{name} would have", total, edges, in_its_life=True)
+    if (live := workflow.remaining + total - count) > limits.MAX_TASKS:
+        raise TooLargeError(
+            f"{name} would have {live:,} tasks that have not ended; "
+            f"the limit is {limits.MAX_TASKS:,}"
+        )
     # Unless an existing task has new parents, only the new tasks can form a cycle.
     first = 0 if is_rewired else count
     tasks = [changed.get(place) or workflow.task(place) for place in range(first, total)]

@@ -43,7 +43,7 @@ def defer_requests(
 def book_next_attempts(context: Context) -> None:
     """Set the resources of the tasks in `context.to_rebook`, if they wait for another attempt.
 
-    Each workflow changes once, because its columns are built again after every change.
+    Each workflow changes once, because a small one is ranked afresh after every change.
     """
     pool, attempts, context.to_rebook = context.pool, context.to_rebook, []
     changed: dict[str, dict[int, AddedTask]] = {}

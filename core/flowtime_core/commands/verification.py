@@ -32,7 +32,7 @@ def verify_start(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflo
     elif (
         machine is None
         or machine.state != "up"
-        or not machine.spec.admits(workflow.spec.profiles[task])
+        or not machine.spec.admits(workflow.profile_of(task))
         or (scope.candidates is not None and proposal.machine not in scope.candidates)
     ):
         fault = "the task may not use it"

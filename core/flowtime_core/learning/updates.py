@@ -30,7 +30,7 @@ def note_assignment(pool: Pool, workflow: Workflow, made: Assignment, undo: Jour
             set_health(pool, machine, health.on_trial(made.id, pool.now), undo)
         if machine.speed_record.slowness > 1:
             set_speed(pool, machine, machine.speed_record.after_assignment(pool.now), undo)
-    task_type = workflow.spec.types[made.index] or NO_TYPE
+    task_type = workflow.task(made.index).type or NO_TYPE
     record = pool.runtimes.of(task_type)
     if record.compare_with is not None and record.compare_with != made.machine:
         _set_type(pool, task_type, replace(record, compare_with=None), undo)
@@ -51,7 +51,7 @@ def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Jo
         is_instant and (done.policy == OBSERVED or done.started_at != done.assigned_at)
     ):
         return
-    task_type = workflow.spec.types[done.index]
+    task_type = workflow.task(done.index).type
     undo.now_and_on_undo(pool.touch_type, task_type)
     history = None
     if task_type is not None and workflow.may_lack_runtimes:
@@ -93,7 +93,7 @@ def learn_from_failure(pool: Pool, workflow: Workflow, failed: Assignment, undo:
     _review(pool, machine, health.after_failure(failure), undo)
     had_a_choice = was_trial and _others(pool, workflow, failed) & ~pool.fleet.named(pool.doubted)
     if verdict == "reported" or had_a_choice:
-        _give_back(workflow, failed, undo)
+        _give_back(pool, workflow, failed, undo)
 
 
 def set_health(pool: Pool, machine: Machine, health: Health | None, undo: Journal) -> None:
@@ -114,8 +114,8 @@ def _compare_with_estimate(
     pool: Pool, workflow: Workflow, done: Assignment, took: float, undo: Journal
 ) -> None:
     """Weigh a run against its type's given runtimes, and against its machine's speed."""
-    machine, spec = pool.machines[done.machine], workflow.spec
-    task_type, given = spec.types[done.index] or NO_TYPE, spec.nominal_runtimes[done.index]
+    machine, task = pool.machines[done.machine], workflow.task(done.index)
+    task_type, given = task.type or NO_TYPE, task.nominal_runtime
     estimate = done.runtime if done.runtime_source in ("type_mean", "ancestors") else given
     if not estimate:
         return
@@ -209,7 +209,7 @@ def _review(pool: Pool, machine: Machine, health: Health, undo: Journal) -> None
         if workflow and health.is_proven_to_fail(failure.traits):
             here = [a for a in workflow.charged(int(task)) if a.machine == machine.spec.id]
             if here and here[-1].cause in (None, "machine"):
-                _give_back(workflow, here[-1], undo)
+                _give_back(pool, workflow, here[-1], undo)
 
 
 def _release_in_an_outage(pool: Pool, traits: tuple[Trait, ...], undo: Journal) -> None:
@@ -232,7 +232,7 @@ def _few_are_set_aside(pool: Pool) -> bool:
 
 def _others(pool: Pool, workflow: Workflow, attempt: Assignment) -> int:
     """The other machines that could have run the task, as a set of `Fleet`."""
-    eligible = pool.fleet.eligible(workflow.spec.profiles[attempt.index])
+    eligible = pool.fleet.eligible(workflow.profile_of(attempt.index))
     return eligible & ~pool.fleet.named([attempt.machine])
 
 
@@ -247,10 +247,11 @@ def _points_to_the_task(pool: Pool, workflow: Workflow, failed: Assignment) -> b
     return bool(others) and all(machine.last_task_failed for machine in eligible)
 
 
-def _give_back(workflow: Workflow, attempt: Assignment, undo: Journal) -> None:
+def _give_back(pool: Pool, workflow: Workflow, attempt: Assignment, undo: Journal) -> None:
     """Stop counting an attempt towards `max_attempts`. A task gets one back for each machine."""
     if workflow.states[attempt.index] == "failed":
         return
     given = [a.machine for a in workflow.charged(attempt.index) if a.is_given_back]
     if attempt.machine not in given and len(given) < _MOST_GIVEN_BACK:
+        undo.now_and_on_undo(pool.touch_retry, (workflow.key, attempt.index))
         undo.set(attempt, "is_given_back", True)

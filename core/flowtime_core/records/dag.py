@@ -28,7 +28,7 @@ class Shape(NamedTuple):
 
 def shape_of(parents: Edges, runtimes: list[float]) -> Shape:
     count = len(parents)
-    children = _reverse(parents, range(count))
+    children = reverse(parents, range(count))
     order = _topological_order(parents, children)
     ranks, tails, shortest_tails = [0.0] * count, [0.0] * count, [0.0] * count
     shortest = [0.0] * count
@@ -42,8 +42,8 @@ def shape_of(parents: Edges, runtimes: list[float]) -> Shape:
     return Shape(
         runtimes=runtimes,
         order=order,
-        parents=_reverse(children, by_rank),
-        children=_reverse(parents, by_rank),
+        parents=reverse(children, by_rank),
+        children=reverse(parents, by_rank),
         ranks=ranks,
         tails=tails,
         shortest_tails=shortest_tails,
@@ -76,12 +76,12 @@ def find_cycle(parents: Edges, order: Sequence[int]) -> list[int]:
     return [cycle[0], *reversed(cycle[1:])]
 
 
-def _reverse(edges: Edges, order: Sequence[int]) -> list[tuple[int, ...]]:
-    reverse: list[list[int]] = [[] for _ in edges]
+def reverse(edges: Edges, order: Sequence[int]) -> list[tuple[int, ...]]:
+    turned: list[list[int]] = [[] for _ in edges]
     for task in order:
         for other in edges[task]:
-            reverse[other].append(task)
-    return [tuple(others) for others in reverse]
+            turned[other].append(task)
+    return [tuple(others) for others in turned]
 
 
 def _topological_order(parents: Edges, children: Edges) -> list[int]:

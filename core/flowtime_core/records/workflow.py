@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from math import fsum
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.controls import Controls, control_fields
-from flowtime_core.records.dag import Shape
+from flowtime_core.records.dag import Shape, reverse
 from flowtime_core.records.stored import Stored
-from flowtime_core.records.task import Task, TaskSpec
+from flowtime_core.records.task import Profile, Task, TaskSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
 TaskState = Literal[
@@ -30,6 +30,16 @@ class AddedTask(Struct, frozen=True, array_like=True, forbid_unknown_fields=True
 
     task: Task
     estimate: float  # its runtime, as the pool estimated it then
+
+
+class Ranks(Stored):
+    """The parts of a `Shape` that a large workflow stores while it changes: see `state.ranks`."""
+
+    tails: list[float]
+    shortest_tails: list[float]
+    total_runtime: float
+    critical_path: float
+    stale: int = 0  # tasks whose change may have left an ancestor's rank wrong
 
 
 class Workflow(Stored, dict=True):
@@ -67,19 +77,23 @@ class Workflow(Stored, dict=True):
     claims: dict[int, str] = {}  # the machine on which tasks were preempted for each ready task
     timers: dict[int, float] = {}  # when each `noop` task whose parents have ended is due
     released_at: dict[int, tuple[float, ...]] = {}  # when tasks were added, unpaused or retried
+    signals: dict[int, float] = {}  # what each task passes on to its children: see `ancestors`
+    # The estimate of each task with a signal when it became ready, and the factor for its tail.
+    revisions: dict[int, tuple[float, float]] = {}
+    ranks: Ranks | None = None
 
     @property
     def controls(self) -> Controls:
         """Its priority, deadline and so on, as they are now."""
         return self.adjusted or self.submitted.controls
 
-    signals: dict[int, float] = {}  # what each task passes on to its children: see `ancestors`
-    # The estimate of each task with a signal when it became ready, and the factor for its tail.
-    revisions: dict[int, tuple[float, float]] = {}
-
     @cached_property
     def spec(self) -> WorkflowSpec:
-        """Its tasks and controls as they are now. This and `shape` are rebuilt after a change."""
+        """Its tasks and controls as they are now.
+
+        This and `shape` are built again after each change, so what runs in every call must use
+        `task`, `profile_of`, `children` and `paths` instead.
+        """
         spec = self.submitted
         if self.adjusted:
             spec = spec.with_options(**control_fields(self.adjusted))
@@ -100,6 +114,26 @@ class Workflow(Stored, dict=True):
         """Give one task as it is now. Unlike `spec`, this costs nothing after a change."""
         return self.added[place].task if place in self.added else self.submitted.tasks[place]
 
+    def profile_of(self, place: int) -> Profile:
+        added = self.added.get(place)
+        return self.submitted.profiles[place] if added is None else added.task.profile
+
+    @cached_property
+    def children(self) -> list[Any]:
+        """Each task's children. With stored `ranks` they are lists, in the order of the tasks."""
+        if self.ranks is None:
+            return self.shape.children
+        return list(map(list, reverse(self.spec.parents, range(len(self.states)))))
+
+    @property
+    def paths(self) -> Ranks | Shape:
+        return self.ranks or self.shape
+
+    def planned_rank(self, task: int) -> float:
+        if self.ranks is None:
+            return self.shape.ranks[task]
+        return self.estimate_of(task) + self.task(task).wait + self.ranks.tails[task]
+
     def task_spec(self, place: int) -> TaskSpec:
         return self.task(place).to_spec(lambda parent: self.task(parent).id)
 
@@ -115,12 +149,11 @@ class Workflow(Stored, dict=True):
 
     def rank_of(self, task: int) -> tuple[float, float]:
         """Give a task's rank and its tail, which its ancestors revise when it becomes ready."""
-        shape = self.shape
+        tail = self.paths.tails[task]
         if task not in self.revisions or self.states[task] == "blocked":
-            return shape.ranks[task], shape.tails[task]
+            return self.planned_rank(task), tail
         estimate, factor = self.revisions[task]
-        tail = shape.tails[task] * factor
-        return estimate + tail, tail
+        return estimate + tail * factor, tail * factor
 
     def signal_of(self, task: int) -> float | None:
         return None if self.states[task] == "blocked" else self.signals.get(task)
@@ -161,7 +194,7 @@ class Workflow(Stored, dict=True):
     @property
     def unknown_work(self) -> float:
         """The work that an open workflow will yet add. With no estimate, its work doubles."""
-        return abs(self.expected_work - self.shape.total_runtime) if self.is_open else 0.0
+        return abs(self.expected_work - self.paths.total_runtime) if self.is_open else 0.0
 
     @property
     def group(self) -> str:

@@ -203,9 +203,11 @@ def places_of(tasks: Iterable[TaskSpec]) -> dict[str, int]:
     return places
 
 
-def check_size(subject: str, tasks: int, edges: int) -> None:
+def check_size(subject: str, tasks: int, edges: int, *, in_its_life: bool = False) -> None:
     """Refuse a workflow that is too large. The message starts with `subject`."""
-    sizes = (("tasks", tasks, limits.MAX_TASKS), ("edges", edges, limits.MAX_EDGES))
-    for what, size, limit in sizes:
+    most = limits.MAX_TASKS, limits.MAX_EDGES
+    if in_its_life:
+        most = limits.MAX_LIFETIME_TASKS, limits.MAX_LIFETIME_EDGES
+    for what, size, limit in zip(("tasks", "edges"), (tasks, edges), most, strict=True):
         if size > limit:
             raise TooLargeError(f"{subject} {size:,} {what}; the limit is {limit:,}")

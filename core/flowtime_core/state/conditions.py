@@ -30,7 +30,7 @@ def is_expected_failure(workflow: Workflow, task: int) -> bool:
     """Whether the workflow provides for this task's failure, so that it must not be cancelled."""
     return workflow.has_conditions and (
         workflow.task(task).allow_failure
-        or any(_takes_over(workflow, task, child) for child in workflow.shape.children[task])
+        or any(_takes_over(workflow, task, child) for child in workflow.children[task])
     )
 
 
@@ -103,9 +103,9 @@ def will_not_run(workflow: Workflow) -> list[int]:
 
 def why_omitted(workflow: Workflow, task: int) -> str:
     """Explain to a user why a task's condition could not be met."""
-    for parent in workflow.spec.parents[task]:
+    for parent in workflow.task(task).parents:
         if ruled_out_by(workflow, parent, task) == "skipped":
-            name = workflow.spec.ids[parent]
+            name = workflow.task(parent).id
             if workflow.task(task).condition_on(parent) == "failed":
                 return f"it runs only if {name} fails"
             return f"it follows {name}, which was skipped"

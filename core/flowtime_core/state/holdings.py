@@ -70,7 +70,7 @@ class Holdings:
         after.held = self.held.copy()
         for workflow in workflows:
             most = workflow.controls.max_running
-            if most is None and not (self.wanted and workflow.spec.has_holds):
+            if most is None and not (self.wanted and (workflow.added or workflow.spec.has_holds)):
                 continue
             room = (most or inf) - self.open.get(workflow.key, 0)
             for place, state in enumerate(workflow.states):

@@ -29,13 +29,15 @@ from flowtime_core.state.uptime import Uptime
 _MOST_STALE = 1024
 
 Timer = tuple[float, int, int, str]  # when it is due, its workflow's number, its task, and the key
+Retry = tuple[str, int]  # a workflow's key and a task's index
 Unannounced = dict[str, tuple[Revocation, ...]]  # by a workflow's key, oldest first
 
 
 class Changes(Struct):
     """What has changed, or been rolled back, since a planner last read the pool."""
 
-    workflows: set[str] = set()  # the keys of those that were added, removed or extended
+    workflows: set[str] = set()  # the keys of those that were added, removed or ranked afresh
+    extended: dict[str, set[int]] = {}  # the tasks that were added or replaced in the others
     tasks: dict[str, set[int]] = {}
     withdrawn: set[str] = set()  # assignments that outlive their workflows
     machines: set[str] = set()  # those whose spec or state changed
@@ -55,6 +57,14 @@ class Outlook(Struct):
     has_room: dict[tuple[Profile, Requests], bool] = {}
     lacks: dict[Holds, str | None] = {}  # who has what such a task lacks
     surplus: Counter[tuple[str | None, Requests]] | None = None  # see `Holdings.surplus`
+
+
+class RetryTimes(Struct):
+    """A cache of the times at which ready retries stop waiting, or stop avoiding machines."""
+
+    heap: list[tuple[float, Retry]] = []
+    unread: set[Retry] = set()  # those that are new or have changed
+    dropped_until: float = inf  # Earlier times are not in the heap.
 
 
 class Pool:
@@ -85,7 +95,8 @@ class Pool:
         self.group_sizes: Counter[str] = Counter()
         # The ready tasks that are not paused, by their type and their request.
         self.ready_needs: Counter[tuple[str | None, Requests]] = Counter()
-        self.retries: set[tuple[str, int]] = set()  # ready retries: workflow key and task index
+        self.retries: set[Retry] = set()  # the ready tasks that have been tried before
+        self.retry_times = RetryTimes()
         self.doubted: set[str] = set()  # failing or slow machines, which get a task now and then
         self.first_due = -inf  # no running task is due before this
         self.holdings = Holdings()
@@ -129,9 +140,9 @@ class Pool:
 
     def runtime_of(self, workflow: Workflow, task: int) -> tuple[float, RuntimeSource]:
         """The task's runtime at speed 1, as best known now."""
-        spec = workflow.spec
+        record = workflow.task(task)
         signal = workflow.signal_of(task) if workflow.signals else None
-        return self.runtimes.estimate(spec.types[task], spec.nominal_runtimes[task], signal)
+        return self.runtimes.estimate(record.type, record.nominal_runtime, signal)
 
     def touch_task(self, key: str, task: int) -> None:
         self._outlook = None
@@ -158,13 +169,22 @@ class Pool:
             if len(changes.workflows) > _MOST_STALE + 2 * len(self.workflows):
                 self.changes = self.mirror = None
 
+    def touch_extended(self, key: str, tasks: list[int]) -> None:
+        if self.changes is not None:
+            self.changes.extended.setdefault(key, set()).update(tasks)
+
     def touch_type(self, task_type: str | None, is_corrected: bool = False) -> None:
         if self.changes is not None:
             self.changes.types.add(task_type)
             self.changes.corrections |= is_corrected
 
     def touch_settings(self) -> None:
-        self._outlook = None
+        self._outlook, self.retry_times = None, RetryTimes()
+
+    def touch_retry(self, retry: Retry) -> None:
+        """Call this after a task has entered or left `retries`, or when its times have changed."""
+        unread = self.retry_times.unread
+        (unread.add if retry in self.retries else unread.discard)(retry)
 
     def touch_size(self, key: UseKey) -> None:
         self._outlook = None
@@ -204,4 +224,4 @@ class Pool:
     def forget_indexes(self) -> None:
         """Drop the caches, which are built again when they are next needed."""
         self._fleet = self._outlook = self.changes = self.timer_heap = None
-        self.first_due = -inf
+        self.first_due, self.retry_times = -inf, RetryTimes()

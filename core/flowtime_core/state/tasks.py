@@ -11,9 +11,11 @@ A task stays running while its attempt is stopping.
 A workflow's end cancels every task that has not ended.
 """
 
+from collections.abc import Iterable
+
 from flowtime_core.learning import ancestors
 from flowtime_core.records.workflow import ENDED, AddedTask, TaskState, Workflow
-from flowtime_core.state import timers
+from flowtime_core.state import ranks, timers
 from flowtime_core.state.conditions import ruled_out_by
 from flowtime_core.state.journal import Journal
 from flowtime_core.state.pool import Pool
@@ -126,13 +128,16 @@ def set_paused(pool: Pool, workflow: Workflow, task: int, is_paused: bool) -> No
     _count_needs(pool, workflow, task, -is_ready)
     (workflow.paused.add if is_paused else workflow.paused.discard)(task)
     _count_needs(pool, workflow, task, is_ready)
+    pool.touch_retry((workflow.key, task))
     pool.touch_task(workflow.key, task)
 
 
 def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Journal) -> None:
     """Add tasks, or replace waiting ones. This must not read `spec` or `shape`, which are slow."""
     places, edges, unmet, states = workflow.places, workflow.edges, workflow.unmet, workflow.states
-    undo.on_undo(_drop_cached_graph, pool, workflow)
+    before = {
+        t: AddedTask(workflow.task(t), workflow.estimate_of(t)) for t in tasks if t < len(states)
+    }
     for task, added in sorted(tasks.items()):
         if task < len(states):
             edges -= len(workflow.task(task).parents)
@@ -151,7 +156,7 @@ def extend(pool: Pool, workflow: Workflow, tasks: dict[int, AddedTask], undo: Jo
             undo.set(workflow, "has_noops", True)
         add_unassigned(pool, workflow, added.estimate, undo)
     undo.set(workflow, "edges", edges)
-    _drop_cached_graph(pool, workflow)
+    ranks.follow_change(pool, workflow, before, sorted(tasks.keys() - before.keys()), undo)
     for task, added in tasks.items():
         undo.on_undo(unmet.__setitem__, task, unmet[task])
         unmet[task] = sum(map(workflow.blocks_children, added.task.parents))
@@ -186,7 +191,7 @@ def _follow_ends(
     """Rule out the descendants that can no longer run, and release the others."""
     released = [task for task in ended if not workflow.blocks_children(task)]
     for parent in ended:  # The loop appends to this list.
-        for child in workflow.shape.children[parent]:
+        for child in workflow.children[parent]:
             if workflow.states[child] != "blocked":
                 continue
             if state := ruled_out_by(workflow, parent, child):
@@ -200,7 +205,7 @@ def _release_children(
 ) -> None:
     unmet, states, freed = workflow.unmet, workflow.states, []
     for parent in parents:  # The loop appends to this list.
-        if children := workflow.shape.children[parent]:
+        if children := workflow.children[parent]:
             _shift_unmet(unmet, children, -1)
             undo.on_undo(_shift_unmet, unmet, children, 1)
         for child in children:
@@ -226,10 +231,9 @@ def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> N
 
 def _count_ready(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
     _count_needs(pool, workflow, task, sign)
-    if sign < 0:
-        pool.retries.discard((workflow.key, task))
-    elif task in workflow.attempts:
-        pool.retries.add((workflow.key, task))
+    if task in workflow.attempts:
+        (pool.retries.add if sign > 0 else pool.retries.discard)((workflow.key, task))
+        pool.touch_retry((workflow.key, task))
 
 
 def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
@@ -268,12 +272,6 @@ def _drop_last(pool: Pool, workflow: Workflow) -> None:
     workflow.unmet.pop()
 
 
-def _drop_cached_graph(pool: Pool, workflow: Workflow) -> None:
-    for name in ("spec", "shape"):
-        vars(workflow).pop(name, None)
-    pool.touch_workflow(workflow.key)
-
-
-def _shift_unmet(unmet: list[int], children: tuple[int, ...], by: int) -> None:
+def _shift_unmet(unmet: list[int], children: Iterable[int], by: int) -> None:
     for child in children:
         unmet[child] += by

@@ -15,7 +15,7 @@ from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.records.attempt import NO_MACHINE, NOOP, OBSERVED, Assignment, assignment_id
 from flowtime_core.records.machine_spec import cpu_request
 from flowtime_core.records.workflow import DONE, Workflow
-from flowtime_core.state import callers, events, shares, tasks, timers, uptime
+from flowtime_core.state import callers, events, ranks, shares, tasks, timers, uptime
 from flowtime_core.state.conditions import tasks_to_retry
 from flowtime_core.state.journal import FINAL, Journal
 from flowtime_core.state.machine import Machine, by_number
@@ -116,7 +116,9 @@ def _submit(pool: Pool, event: events.Submitted, undo: Journal) -> None:
     tasks.admit(pool, workflow, undo)
     callers.start_lease(pool, workflow, undo)
     undo.set(pool.totals, "submitted", workflow.number + 1)
-    if not event.is_open:
+    if event.is_open:
+        ranks.rank_afresh(pool, workflow, undo)
+    else:
         _count_traffic(pool, workflow, undo)
     tasks.add_unassigned(pool, workflow, workflow.shape.total_runtime, undo)
     roots = [task for task, unmet in enumerate(workflow.unmet) if not unmet]
@@ -157,8 +159,8 @@ def _adjust(pool: Pool, event: events.Adjusted, undo: Journal) -> None:
 def _seal(pool: Pool, event: events.Sealed, undo: Journal) -> None:
     workflow = pool.workflows[event.workflow]
     undo.set(workflow, "is_open", False)
+    ranks.rank_afresh(pool, workflow, undo, may_change=False)
     _count_traffic(pool, workflow, undo)
-    undo.now_and_on_undo(pool.touch_workflow, workflow.key)
 
 
 def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
@@ -196,7 +198,7 @@ def _new_attempt(
         assignment_id(workflow.key, task, len(earlier) + 1),
         pool.totals.assignments,
         workflow.id,
-        workflow.spec.ids[task],
+        workflow.task(task).id,
         task,
         len(earlier) + 1,
         event.machine,
@@ -429,6 +431,8 @@ def _reopen(pool: Pool, event: events.Reopened, undo: Journal) -> None:
     workflow.unassigned_work = workflow.ready_work = 0.0
     workflow.bound, workflow.retried_from = pool.now, pool.totals.assignments
     tasks.admit(pool, workflow, undo)
+    if workflow.ranks:  # Those of its ended tasks were not kept up.
+        ranks.rank_afresh(pool, workflow, undo)
     callers.on_retry(pool, workflow, undo)
     tasks.add_unassigned(pool, workflow, sum(map(workflow.estimate_of, again)), undo)
     tasks.review(pool, workflow, again, undo)

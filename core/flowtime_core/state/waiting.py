@@ -1,6 +1,7 @@
 """Why a ready task is not handed out, and until when."""
 
 from collections import Counter
+from heapq import heappop, heappush
 from math import ceil, inf
 from typing import Literal
 
@@ -13,7 +14,7 @@ from flowtime_core.state import timers
 from flowtime_core.state.booking import is_sizing, least_booking, needs_its_request
 from flowtime_core.state.holdings import why_never
 from flowtime_core.state.machine import by_number
-from flowtime_core.state.pool import Pool
+from flowtime_core.state.pool import Pool, RetryTimes
 
 WaitingReason = Literal[
     "no_machine", "no_match", "busy", "limit", "backoff", "paused", "max_running", "holds", "noop"
@@ -80,11 +81,33 @@ def next_change(pool: Pool) -> float:
     if pool.task_counts["ready"]:
         healths = (pool.machines[id].health for id in pool.doubted)
         times += [health.trial_at for health in healths if health and health.trial_at is not None]
-    for key, task in pool.retries:
-        workflow = pool.workflows_by_key[key]
-        times += [not_before(pool, workflow, task), declined_until(workflow, task)]
-        times.append(avoids_until(workflow, task))
+    if pool.retries:
+        times.append(_next_for_a_retry(pool))
     return min((time for time in times if time > pool.now), default=inf)
+
+
+def _next_for_a_retry(pool: Pool) -> float:
+    """Each retry's times enter a heap once. One that no longer holds is dropped from its top."""
+    index = pool.retry_times
+    if pool.now < index.dropped_until:  # A rollback has taken the clock back.
+        index = pool.retry_times = RetryTimes(unread=set(pool.retries))
+    while index.unread:
+        retry = index.unread.pop()
+        for time in _times_of(pool, *retry):
+            heappush(index.heap, (time, retry))
+    index.dropped_until = pool.now
+    while index.heap:
+        time, retry = index.heap[0]
+        if time > pool.now and retry in pool.retries and time in _times_of(pool, *retry):
+            return time
+        heappop(index.heap)
+    return inf
+
+
+def _times_of(pool: Pool, key: str, task: int) -> list[float]:
+    workflow = pool.workflows_by_key[key]
+    times = not_before(pool, workflow, task), declined_until(workflow, task)
+    return [time for time in (*times, avoids_until(workflow, task)) if pool.now < time < inf]
 
 
 def _next_timeout(pool: Pool) -> float:
@@ -114,7 +137,7 @@ def why_waiting(
         return "paused", None
     if until > now:
         return "backoff", f"it is tried again in {until - now:,.1f} s"
-    profile, limits = workflow.spec.profiles[task], pool.settings.limits
+    profile, limits = workflow.profile_of(task), pool.settings.limits
     if profile.holds and (never := why_never(profile.holds, limits)):
         return "holds", never
     if not pool.fleet.up:
@@ -164,7 +187,7 @@ def why_blocked(
 
 
 def _why_held(pool: Pool, workflow: Workflow, task: int, was_asked: bool) -> str | None:
-    profile, known = workflow.spec.profiles[task], pool.outlook.lacks
+    profile, known = workflow.profile_of(task), pool.outlook.lacks
     if profile.holds not in known:
         known[profile.holds] = pool.holdings.why_lacking(profile.holds, pool.settings.limits)
     if known[profile.holds] or not was_asked:

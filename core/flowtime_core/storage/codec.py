@@ -6,6 +6,7 @@ other change needs a conversion in `migrate`. A release that stores anything new
 changes and the version does not.
 """
 
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -30,7 +31,7 @@ from flowtime_core.state.machine import Machine, by_number
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.tasks import admit
 from flowtime_core.state.uptime import Uptime
-from flowtime_core.storage import migrate
+from flowtime_core.storage import migrate, parts
 
 FORMAT_VERSION = 3
 
@@ -76,6 +77,9 @@ class _Checkpoint(Stored):
 
 
 _HEADER = bytes([FORMAT_VERSION])
+# Redis takes no value of over 512 MB, which a workflow at the limits could pass uncompressed.
+_COMPRESS_FROM = 2**26
+_COMPRESSED = b"\xc1"  # It follows the version. MessagePack never starts with this byte.
 _encode = msgpack.Encoder().encode
 _EVENTS = msgpack.Decoder(list[Event])
 _WORKFLOW = msgpack.Decoder(Workflow)
@@ -91,6 +95,8 @@ def decode_events(data: bytes) -> list[Event]:
 
 
 def encode_workflow(workflow: Workflow) -> bytes:
+    if len(workflow.states) > parts.AT_ONCE:
+        return _encode_large(workflow)
     return _HEADER + _encode(workflow)
 
 
@@ -99,7 +105,7 @@ def decode_workflow(data: bytes) -> Workflow:
 
 
 def encode_checkpoint(pool: Pool) -> bytes:
-    return _HEADER + _encode(facts_of(pool))
+    return _encode_large(facts_of(pool))
 
 
 def decode_checkpoint(data: bytes) -> Pool:
@@ -175,6 +181,14 @@ def facts_of(pool: Pool) -> _Checkpoint:
     )
 
 
+def _encode_large(record: Stored) -> bytes:
+    pieces = list(parts.pieces(record))
+    if sum(map(len, pieces)) >= _COMPRESS_FROM:
+        packer = zlib.compressobj(level=1)
+        pieces = [_COMPRESSED, *map(packer.compress, pieces), packer.flush()]
+    return b"".join([_HEADER, *pieces])
+
+
 def _decode(
     decoder: msgpack.Decoder[T], data: bytes, what: str, convert: Callable[[Any], None]
 ) -> T:
@@ -187,10 +201,12 @@ def _decode(
     if not version:
         raise UnreadableDataError(f"a stored {what} is damaged: it has no format version")
     try:
+        if data[1:2] == _COMPRESSED:
+            data = data[:1] + zlib.decompress(memoryview(data)[2:])
         if version == FORMAT_VERSION:
             return decoder.decode(memoryview(data)[1:])
         plain = msgpack.decode(memoryview(data)[1:])
         convert(plain)
         return decoder.decode(_encode(plain))
-    except (DecodeError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (DecodeError, AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise UnreadableDataError(f"a stored {what} is damaged: {error}") from None

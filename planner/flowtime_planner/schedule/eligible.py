@@ -78,6 +78,19 @@ def refresh_profile(s: State, at: int) -> None:
 
 
 @compiled
+def add_with_room(s: State, at: int, machines: Table[int]) -> None:
+    """Add every machine that could start such a task now, even if it is set aside."""
+    members = s.mask_bits[s.profiles[at].mask * s.pool.words :]
+    for word in range(s.pool.words):
+        rows = members[word] & s.with_room[word] & ~machines[word]
+        while rows:
+            row = 64 * word + trailing_zeros(rows)
+            rows &= rows - 1
+            if not s.machines[row].has_capacity or timelines.longest_now(s, row, at) >= 0:
+                set_bit(machines, row, True)
+
+
+@compiled
 def mark_unschedulable(s: State, profile: ProfileRow) -> None:
     """Place no more tasks of this profile in this call."""
     if profile.longest >= 0:

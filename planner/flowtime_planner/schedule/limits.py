@@ -66,9 +66,10 @@ def mark_runs(s: State, workflow: WorkflowRow) -> None:
 @compiled
 def next_position(s: State, task: TaskRow) -> int:
     """Where the walk goes on in this task's workflow. Holds do not come free during a call."""
-    return (
-        task.run_end if s.profiles[task.profile].blocked_in == s.call.serial else task.position + 1
-    )
+    is_blocked = s.profiles[task.profile].blocked_in == s.call.serial
+    # Where ranks are revised, neighbours by position are not neighbours in the walk.
+    skips_run = is_blocked and not s.workflows[task.workflow].is_reranked
+    return task.run_end if skips_run else task.position + 1
 
 
 @compiled

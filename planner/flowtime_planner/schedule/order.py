@@ -24,6 +24,7 @@ AGEING = 0.25
 # counts as this much less area.
 AREA_AGEING = 0.1
 _MOST_GIVING_WAY = 6  # times in one call
+_MOST_MOVED = 512  # With more dirty workflows, sorting the queue is quicker than moving each.
 
 
 @compiled
@@ -168,6 +169,9 @@ def _requeue_urgent(s: State, stay_urgent: bool) -> None:
 @compiled
 def _requeue_dirty(s: State) -> None:
     pool = s.pool
+    if pool.dirty > _MOST_MOVED:
+        _refill_queue(s)
+        _sort_queue(s)
     for noted in range(pool.dirty):
         row = s.dirty[noted]
         workflow = s.workflows[row]
@@ -181,6 +185,59 @@ def _requeue_dirty(s: State) -> None:
             s.workflow_queue[found] = row
             pool.queued_workflows += 1
     pool.dirty = 0
+
+
+@compiled
+def _refill_queue(s: State) -> None:
+    """Renew the dirty workflows' keys. Those that stay queued keep their places for now."""
+    pool, count = s.pool, 0
+    for at in range(pool.queued_workflows):
+        row = s.workflow_queue[at]
+        if s.workflows[row].ready or not s.workflows[row].is_dirty:
+            s.workflow_queue[count] = row
+            count += 1
+    for noted in range(pool.dirty):
+        workflow = s.workflows[s.dirty[noted]]
+        if workflow.ready:
+            workflow.sort_key = _sort_key(s, workflow)
+            if not workflow.is_queued:
+                s.workflow_queue[count] = s.dirty[noted]
+                count += 1
+        workflow.is_dirty, workflow.is_queued = False, workflow.ready > 0
+    pool.queued_workflows, pool.dirty = count, 0
+
+
+@compiled
+def _sort_queue(s: State) -> None:
+    """A merge sort, which takes linear time if the queue is nearly in order."""
+    queue, spare, count, width = s.workflow_queue, s.dirty, s.pool.queued_workflows, 1
+    while width < count:
+        for low in range(0, count - width, 2 * width):
+            middle, high = low + width, min(low + 2 * width, count)
+            if _is_ahead(s.workflows[queue[middle - 1]], s.workflows[queue[middle]]):
+                continue
+            for at in range(low, middle):
+                spare[at] = queue[at]
+            left, right = low, middle
+            while left < middle:
+                if right < high and _is_ahead(s.workflows[queue[right]], s.workflows[spare[left]]):
+                    queue[left + right - middle] = queue[right]
+                    right += 1
+                else:
+                    queue[left + right - middle] = spare[left]
+                    left += 1
+        width *= 2
+
+
+@compiled
+def _is_ahead(one: WorkflowRow, other: WorkflowRow) -> bool:
+    if one.group != other.group:
+        return one.group < other.group
+    if one.priority != other.priority:
+        return one.priority > other.priority
+    if one.sort_key != other.sort_key:
+        return one.sort_key < other.sort_key
+    return one.number < other.number
 
 
 @compiled
@@ -211,15 +268,7 @@ def _position(s: State, workflow: WorkflowRow) -> int:
     low, high = 0, s.pool.queued_workflows
     while low < high:
         middle = (low + high) >> 1
-        other = s.workflows[s.workflow_queue[middle]]
-        if other.group != workflow.group:
-            is_ahead = other.group < workflow.group
-        elif other.priority != workflow.priority:
-            is_ahead = other.priority > workflow.priority
-        elif other.sort_key != workflow.sort_key:
-            is_ahead = other.sort_key < workflow.sort_key
-        else:
-            is_ahead = other.number < workflow.number
+        is_ahead = _is_ahead(s.workflows[s.workflow_queue[middle]], workflow)
         low, high = (middle + 1, high) if is_ahead else (low, middle)
     return low
 

@@ -167,6 +167,21 @@ def list_waiting(s: State, most: int) -> int:
 
 
 @entry
+def find_useful_machines(s: State) -> None:
+    """Set `s.named` to the machines with room for a task that may start. Call `begin` first."""
+    for word in range(s.pool.words):
+        s.named[word] = 0
+    while s.call.schedulable:
+        row = claims.next_task(s)
+        if row == NONE:
+            return
+        task, profile = s.tasks[row], s.profiles[s.tasks[row].profile]
+        if profile.longest >= 0 and task.not_before <= s.pool.now and limits.admits(s, task):
+            eligible.add_with_room(s, task.profile, s.named)
+            eligible.mark_unschedulable(s, profile)
+
+
+@entry
 def price(s: State, machine: int) -> float:
     """Return the price of running the current task on this machine for one second."""
     return cost.price(s, s.tasks[s.call.task], machine)

@@ -4,6 +4,7 @@ A workflow waits for its slowest branch, so playing each task at its mean would 
 pool is played several times, with runtimes that are drawn from what each type has taken.
 """
 
+from collections.abc import Iterator
 from math import isnan, log, log1p
 from statistics import median
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from flowtime_core.state.pool import Pool
 from flowtime_planner.policy import Planner
 from flowtime_planner.schedule import plan
 from flowtime_planner.simulate import draws, play, rollout
-from flowtime_planner.tables.mirror import mirror_of
+from flowtime_planner.tables.mirror import Mirror, mirror_of
 from flowtime_planner.tables.rows import Floats, Ints
 from flowtime_planner.tables.state import ENDED, NONE
 
@@ -26,6 +27,7 @@ TASKS_PLAYED = 64_000  # in all the draws of a forecast, as far as `LEAST_DRAWS`
 
 _LEAST_MISSES = 8  # A given runtime is trusted until its type has shown how far it strays.
 _LEAST_POINTS = 8
+_MOST_PROFILES = 256  # Each call looks at every one, so beyond this, close requests are merged.
 
 
 class Finish(NamedTuple):
@@ -39,6 +41,8 @@ class Forecast:
 
     def __init__(self, pool: Pool, planner: Planner, now: float | None = None) -> None:
         mirror, book = mirror_of(pool), pool.runtimes
+        if mirror.state.pool.profiles > _MOST_PROFILES:
+            mirror = Mirror(pool, is_coarse=True)
         self._state = s = mirror.state.copy()
         self._ids = [workflow.id for workflow in rollout.make_playable(s, mirror)]
         self._rows = sorted(mirror.workflows, key=lambda row: mirror.workflows[row].number)
@@ -48,6 +52,18 @@ class Forecast:
         s.pool.now = max(pool.now, now or 0.0)
         s.run.is_forecast, s.run.tail_slope = True, book.tail_slope
         s.make_room()
+        self._steps, self._playing, self._is_interrupted = self._play(), s, False
+        self._ends: Floats | None = None
+
+    def play_on(self) -> bool:
+        """Play until the last draw ends or `interrupt` is called. Give whether it has ended."""
+        next(self._steps, None)
+        self._is_interrupted = False
+        return self._ends is not None
+
+    def interrupt(self) -> None:
+        """Make `play_on` return soon. Another thread may call this."""
+        self._is_interrupted = self._playing.run.is_interrupted = True
 
     def finishes(self) -> dict[str, Finish]:
         """Return each workflow's finish by id, for the tasks that are known so far.
@@ -67,20 +83,29 @@ class Forecast:
 
     def draw(self) -> Floats:
         """Play the pool. Each draw gives a row, with the end of each workflow or NaN."""
+        while self._ends is None:
+            self.play_on()
+        return self._ends
+
+    def _play(self) -> Iterator[None]:
         left, _ = self._tasks_left()
         count = 1
         if self._load_samples(left):
             count = min(max(TASKS_PLAYED // len(left), LEAST_DRAWS), MOST_DRAWS)
         ends, s = np.empty((count, len(self._ids))), rollout.branch(self._state)
+        self._playing = s
         for number in range(count):
             if number:
                 s.become(self._state)
             s.run.draw = number
             play.resume(s)
             plan.begin(s, play.CALL_LIMIT, NONE, NONE, False)
-            rollout.advance(s)
+            s.run.is_interrupted = self._is_interrupted
+            while rollout.advance(s):
+                s.run.is_interrupted = False
+                yield
             ends[number] = s.arrays["ends"][: len(self._ids)]
-        return ends
+        self._ends = ends
 
     def _tasks_left(self) -> tuple[Ints, Ints]:
         """Give the rows of the tasks that will yet run, and the place of each one's workflow."""

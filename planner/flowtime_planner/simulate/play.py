@@ -9,7 +9,7 @@ from math import inf, isnan
 from flowtime_core.learning.runtimes import ERROR_MEMORY
 from flowtime_core.learning.sizes import KILLED_AFTER
 from flowtime_planner.schedule import cost, offers, shares
-from flowtime_planner.schedule.plan import DONE, NEEDS_ROOM, begin, plan
+from flowtime_planner.schedule.plan import DONE, NEEDS_ROOM, PAUSED, begin, plan
 from flowtime_planner.simulate import draws, sizing
 from flowtime_planner.tables import heaps, occupancy, tasks
 from flowtime_planner.tables.compiler import compile_entries, compiled, entry
@@ -33,6 +33,8 @@ def play(s: State, until: float) -> int:
     run, call = s.run, s.call
     while True:
         while run.is_calling:
+            if run.is_interrupted:
+                return PAUSED
             status = plan(s)
             if status != DONE:
                 return status

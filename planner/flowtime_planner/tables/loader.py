@@ -1,12 +1,12 @@
 """Turns names into row numbers, and machines and workflows into rows."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain, repeat
-from math import ceil, inf, nan
+from math import ceil, inf, log2, nan
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
 
 from flowtime_core.learning.health import special_needs
@@ -47,6 +47,7 @@ NO_GROUP = 0  # for tasks whose workflows have ended
 _LEAST_FOR_A_SHORTLIST = 16  # machines of a speed, on average
 _MOST_SHORTLISTS = 64
 _RESOURCE_BITS = 63
+_COARSE_STEPS = 8  # for each doubling of an amount
 _NEVER_USED = GroupUse(at=-inf)
 _MACHINE_SETS = ("up", "named", "with_room", "reservable", "allowed", "narrowed")
 _HEALTH_SETS = ("not_set_aside", "last_succeeded")
@@ -58,9 +59,12 @@ class Packed(NamedTuple):
 
 
 class Loader:
-    """Builds a state from a pool's settings and machines, and packs workflows for it."""
+    """Builds a state from a pool's settings and machines, and packs workflows for it.
 
-    def __init__(self, pool: Pool, by_arrival: bool) -> None:
+    If it `is_coarse`, requests that are close, and fit the same machines, count as the first seen.
+    """
+
+    def __init__(self, pool: Pool, by_arrival: bool, is_coarse: bool = False) -> None:
         self.fleet, self.settings, self._book = pool.fleet, pool.settings, pool.runtimes
         self._machines, self._group_use = pool.machines, pool.group_use
         self._columns = {"": 0, "cpu": 1, "memory": 2}  # slots come first, and have no name
@@ -69,6 +73,9 @@ class Loader:
         self._in_parts = self._divisible_columns()
         self._profiles: dict[tuple[Profile, str | None], int] = {}  # with the type, if it is sized
         self._masks: dict[int, int] = {}
+        self._constraints: dict[Profile, int] = {}
+        self._alike: dict[tuple[Profile, int], Profile] | None = {} if is_coarse else None
+        self._up: int | None = None  # the machines that were up when the fleet was last read
         self._groups: dict[str | None, int] = {None: NO_GROUP}
         self._types: dict[str | None, int] = {}
         self._trends: dict[int, Trend] = {}  # as each row was last written
@@ -113,7 +120,7 @@ class Loader:
         has_columns = all(name in self._columns for name in self.fleet.resources)
         return has_columns and self._in_parts == self._divisible_columns()
 
-    def put_machines(self, ids: Iterable[str]) -> None:
+    def put_machines(self, ids: Collection[str]) -> None:
         s, count, width = self.state, len(self.fleet.specs), len(self._columns)
         machines = s.reserve("machines", count)
         for end in ("last_occupant", "first_queued", "last_queued"):
@@ -121,6 +128,7 @@ class Loader:
         s.pool.machines, s.pool.words = count, count // 64 + 1
         rows = [self.fleet.row_of[id] for id in ids if id in self.fleet.row_of]
         specs = [spec for row in rows if (spec := self.fleet.specs[row])]
+        is_same_fleet = self._up == self.fleet.up and all(map(self._is_only_occupied, ids))
         for name, values in (
             ("speed", [self._machines[spec.id].speed for spec in specs]),
             ("slots", [spec.slots for spec in specs]),
@@ -143,10 +151,20 @@ class Loader:
             usable = [a - b for a, b in zip(whole, self._vector(0, spec.occupied), strict=True)]
             free[here] += np.subtract(usable, self._specs[row][1]) if row in self._specs else usable
             self._specs[row] = spec, usable
-        self._refresh_fleet()
+        if not is_same_fleet:
+            self._refresh_fleet()
 
     def pack(self, spec: WorkflowSpec, shape: Shape, actual: WorkflowSpec | None = None) -> Packed:
         """Turn a workflow into rows. `actual` is the same workflow with its true runtimes."""
+        packed = self.pack_tasks(spec, shape, actual)
+        if spec.contingent:
+            packed.static_tasks["is_skipped"][list(spec.contingent)] = True
+        return packed
+
+    def pack_tasks(
+        self, spec: WorkflowSpec, shape: Shape, actual: WorkflowSpec | None = None
+    ) -> Packed:
+        """This reads the graph only from `shape`, so `spec` may be a part of a workflow."""
         size = len(spec.ids)
         if not self.has_missing and None in spec.nominal_runtimes:
             self.has_missing = True
@@ -158,8 +176,6 @@ class Loader:
         static_tasks["by_position"] = shape.by_rank if self.state.pool.by_rank else range(size)
         static_tasks["child_count"] = list(map(len, shape.children))
         static_tasks["parent_count"] = list(map(len, shape.parents))
-        if spec.contingent:
-            static_tasks["is_skipped"][list(spec.contingent)] = True
         if spec.noops:
             self.state.pool.has_noops, static_tasks["is_noop"][spec.noops] = True, True
             static_tasks["wait"] = [task.wait for task in spec.tasks]
@@ -186,6 +202,10 @@ class Loader:
 
     def profile(self, profile: Profile, sized_as: str | None = None) -> int:
         """Give the row of such tasks, or that of those among them that are sized as this type."""
+        if self._alike is not None:
+            rough = [(name, round(_COARSE_STEPS * log2(x))) for name, x in profile.resources if x]
+            alike = replace(profile, resources=tuple(rough)), self.fleet.eligible(profile)
+            profile = self._alike.setdefault(alike, profile) if rough else profile
         row = self._profiles.get((profile, sized_as))
         if row is None:
             if sized_as is not None and not (sized_as and any(cores_and_bytes(profile.resources))):
@@ -204,6 +224,10 @@ class Loader:
             rows["asks_nothing"][row] = not any(amount for _, amount in profile.resources)
             rows["asks"][row] = _resource_bits(needs > 0) if profile.resources else 0
             rows["mask"][row], rows["weight"][row] = self._mask(profile), self._weights(row)[0]
+            lacking = tuple(one for one in profile.resources if one[0] not in self._columns)
+            alike_but_for_needs = replace(profile, resources=lacking, holds=())
+            known = self._constraints
+            rows["constraints"][row] = known.setdefault(alike_but_for_needs, len(known))
             names = special_needs(profile.requires, profile.resources)
             rows["special_needs"][row] = sum(set(map(self._need_bit, names)))
             rows["holds"][row], rows["hold_count"][row] = self._holds(profile.holds)
@@ -277,8 +301,17 @@ class Loader:
     def words(self, machines: int) -> Ints:
         return np.frombuffer(machines.to_bytes(8 * int(self.state.pool.words), "little"), np.int64)
 
+    def _is_only_occupied(self, id: str) -> bool:
+        """Whether nothing but its `occupied` has changed, since this machine was last read."""
+        row, machine = self.fleet.row_of.get(id, NONE), self._machines.get(id)
+        if machine is None or row not in self._specs:
+            return False
+        before = replace(self._specs[row][0], occupied=machine.spec.occupied)
+        return before == machine.spec and self.state.machines[row].speed == machine.speed
+
     def _refresh_fleet(self) -> None:
         s, pool, width = self.state, self.state.pool, len(self._columns)
+        self._up, had_capacities = self.fleet.up, bool(pool.has_capacities)
         for name in _MACHINE_SETS + _HEALTH_SETS:
             s.reserve(name, pool.words)
         s.reserve("offers", pool.machines + 1)
@@ -303,10 +336,23 @@ class Loader:
         self._masks.clear()
         s.arrays["masks"].view(np.uint8).fill(0)
         profiles = s.arrays["profiles"][: pool.profiles]
-        profiles["mask"] = [self._mask(profile) for profile, _ in self._profiles]
+        profiles["mask"] = self._all_masks(capacities)
         profiles["weight"] = self._weights(0)
         s.make_room()
-        updates.recount_weights(s, len(self._groups))
+        updates.recount_weights(s, len(self._groups), had_capacities or bool(pool.has_capacities))
+
+    def _all_masks(self, capacities: Ints) -> Ints:
+        """Thousands of requests may differ a little, so ask once for those that fit alike."""
+        s, width = self.state, len(self._columns)
+        profiles = s.arrays["profiles"][: s.pool.profiles]
+        needs = s.arrays["needs"][: len(profiles) * width].reshape(-1, width)
+        classes = profiles["constraints"]
+        for column in range(CPU, width):
+            sizes = np.union1d(capacities[:, column], [0])
+            too_small = np.searchsorted(sizes, needs[profiles["as_requested"], column])
+            classes = np.unique(classes * (len(sizes) + 1) + too_small, return_inverse=True)[1]
+        known, firsts = list(self._profiles), np.unique(classes, return_index=True)[1]
+        return np.take([self._mask(known[first][0]) for first in firsts], classes).astype(np.int64)
 
     def _refresh_shortlists(self, up: Ints, speeds: Floats) -> None:
         s, pool = self.state, self.state.pool

@@ -10,7 +10,7 @@ from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state import waiting
 from flowtime_core.state.booking import is_sizing, needs_its_request
 from flowtime_core.state.pool import Changes, Pool
-from flowtime_planner.tables import updates
+from flowtime_planner.tables import growth, updates
 from flowtime_planner.tables.loader import NO_GROUP, Loader, Packed
 from flowtime_planner.tables.state import BLOCKED, CPU, ENDED, MEMORY, NONE, READY
 
@@ -35,8 +35,8 @@ def mirror_of(pool: Pool, by_arrival: bool = False) -> "Mirror":
 
 
 class Mirror:
-    def __init__(self, pool: Pool, by_arrival: bool = False) -> None:
-        self.loader = Loader(pool, by_arrival)
+    def __init__(self, pool: Pool, by_arrival: bool = False, *, is_coarse: bool = False) -> None:
+        self.loader = Loader(pool, by_arrival, is_coarse)
         self.state = self.loader.state
         self.row_of: dict[str, int] = {}  # by a workflow's key, or a withdrawn assignment's id
         self.workflows: dict[int, Workflow] = {}
@@ -45,7 +45,9 @@ class Mirror:
         self._avoided = 0  # the rows used in the table `avoided`, which only grows
         self._known_types = pool.runtimes.types
         withdrawn = {id for id, one in pool.assignments.items() if one.is_withdrawn}
-        everything = Changes(set(pool.workflows_by_key), {}, withdrawn, set(), set(pool.machines))
+        everything = Changes(
+            set(pool.workflows_by_key), withdrawn=withdrawn, queues=set(pool.machines)
+        )
         self.loader.refresh_types()
         self.loader.refresh_doubts(pool.doubted)
         self.follow(pool, everything)
@@ -85,6 +87,12 @@ class Mirror:
             changes.doubts = False
         while changes.groups:
             self.loader.refresh_group(changes.groups.pop())
+        while changes.extended:
+            key, tasks = changes.extended.popitem()
+            if key not in changes.workflows and not growth.extend(
+                self.loader, self.row_of[key], pool.workflows_by_key[key], sorted(tasks)
+            ):
+                changes.workflows.add(key)
         while changes.workflows:
             self._reload(pool, changes.workflows.pop(), changes)
         while changes.tasks:
@@ -115,7 +123,7 @@ class Mirror:
         traffic, live = pool.traffic, len(pool.workflows)
         path = traffic.critical_path
         if not traffic.count:  # every workflow so far is still open
-            path = max((one.shape.critical_path for one in pool.workflows.values()), default=0.0)
+            path = max((one.paths.critical_path for one in pool.workflows.values()), default=0.0)
         load = (pool.unassigned_work, path, traffic.work_rate, live)
         updates.set_pool(s, pool.now, *load, pool.totals.assignments, pool.runtimes.error)
 
@@ -129,14 +137,18 @@ class Mirror:
             served = pool.served.get(self.workflows.pop(row).group, NONE)
             updates.remove_workflow(self.state, row, served)
         if workflow := pool.workflows_by_key.get(key):
-            spec, shape = workflow.spec, workflow.shape
-            facts = (shape.critical_path, shape.total_runtime, *self.loader.controls(spec))
+            spec, paths, ranks = workflow.spec, workflow.paths, workflow.ranks
+            facts = (paths.critical_path, paths.total_runtime, *self.loader.controls(spec))
             row = self.row_of[key] = self._add(
-                self.loader.pack(spec, shape),
+                growth.pack(self.loader, workflow)
+                if ranks
+                else self.loader.pack(spec, workflow.shape),
                 workflow.submitted_at,
                 (*facts, self.loader.group(workflow.group), workflow.number),
             )
             self.workflows[row] = workflow
+            if ranks:
+                growth.set_paths(self.state, row, ranks.total_runtime, ranks.critical_path)
             moved = {task for task, state in enumerate(workflow.states) if state != "blocked"}
             changes.tasks[key] = moved.union(workflow.attempts)
 
@@ -153,7 +165,7 @@ class Mirror:
         self, pool: Pool, workflow: Workflow, tasks: Iterable[int], opened: _Open
     ) -> None:
         s, row = self.state, self.row_of[workflow.key]
-        has_signals = self.loader.has_missing and workflow.may_lack_runtimes
+        has_signals = workflow.may_lack_runtimes and (self.loader.has_missing or workflow.ranks)
         for task in tasks:
             if has_signals:
                 signal = workflow.signal_of(task)
@@ -230,4 +242,4 @@ class Mirror:
 
 def _last_attempts_before(workflow: Workflow, task: int) -> list[Assignment]:
     """Its parents' last attempts. A parent that was ruled out has none."""
-    return list(filter(None, map(workflow.last_attempt, workflow.spec.parents[task])))
+    return list(filter(None, map(workflow.last_attempt, workflow.task(task).parents)))

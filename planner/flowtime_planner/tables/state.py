@@ -87,6 +87,7 @@ class TaskRow(Row):
     by_position: int
     type: int
     links: int
+    spare_links: int  # free rows before its links, for the children that it may yet get
     child_count: int
     parent_count: int
     kind_count: int
@@ -124,11 +125,12 @@ class WorkflowRow(Row):
     is_dirty: bool  # it has changed, so its sort key is out of date
     is_live: bool
     is_present: bool  # It is planned in this call. This holds only while `CallRow.caller` is set.
-    is_reranked: bool  # some of its tasks have no runtime, so their ranks are revised
+    is_reranked: bool  # its ranks are revised, as it grows or some of its tasks have no runtime
     ranking: int  # the root of its ready tasks, if so
     first: int  # the row of its first task
     task_count: int
     links: int
+    links_end: int  # the first row of its block of links that no task uses
     block: int  # its size class, as an index into `State.free_blocks`
     next_free: int
     ready: int
@@ -136,7 +138,7 @@ class WorkflowRow(Row):
     area: int  # summed over its unassigned tasks: see `cost.area`
     submitted_at: float
     critical_path: float
-    total_work: float
+    total_work: float  # rounded up to a power of two if it has stored ranks, so `area` stays right
     unassigned_work: float
     unknown_work: float  # the expected work of tasks that it has yet to add
     ready_work: float
@@ -210,6 +212,7 @@ class ProfileRow(Row):
     longest: float  # the longest runtime that could start now; negative if none could
     checked: int  # the `CallRow.version` at which `longest` was computed
     mask: int
+    constraints: int  # Profiles with the same number differ only in their needs and holds.
     names_nothing: bool  # it names no resources, so it is booked a machine's `default_cpu`
     asks_nothing: bool  # every amount that it names is 0
     asks: int  # a bit for each resource that it needs, as in `MachineRow.scarce`
@@ -545,6 +548,7 @@ class RunRow(Row):
     is_calling: bool
     keeps_spans: bool
     is_forecast: bool  # Runtimes are drawn, and tasks wait out their delays and pauses.
+    is_interrupted: bool  # Another thread sets this, and `play` then pauses.
     draw: int
     tail_slope: float  # as in the core's `RuntimeBook`
     arrivals: int

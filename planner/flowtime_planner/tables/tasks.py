@@ -16,6 +16,7 @@ from flowtime_planner.tables.state import (
     READY,
     ArrivalRow,
     State,
+    StaticTask,
     TaskRow,
     WorkflowRow,
 )
@@ -88,30 +89,52 @@ def admit(s: State, arrival: ArrivalRow) -> int:
     _count_controls(s, workflow, 1)
     for link in range(arrival.link_count):
         s.links[workflow.links + link] = s.static_links[arrival.links + link]
-    links = workflow.links
+    workflow.links_end = workflow.links
     for index in range(arrival.task_count):
-        task, static = s.tasks[workflow.first + index], s.static_tasks[arrival.static_tasks + index]
-        task.workflow, task.profile, task.type = row, static.profile, static.type
-        task.runtime, task.true_runtime = static.runtime, static.true_runtime
-        task.given, task.by_position = static.given, static.by_position
-        task.tail, task.shortest_tail = static.tail, static.shortest_tail
-        task.rank, task.signal = static.runtime + static.tail, nan
-        if isnan(static.given) and s.pool.by_rank and not s.pool.by_arrival:
-            workflow.is_reranked = True
-        task.links, task.kind_count = links, static.kind_count
-        task.child_count, task.parent_count = static.child_count, static.parent_count
-        task.status, task.machine, task.open_parents = ENDED, NONE, static.parent_count
-        task.is_skipped, task.is_noop, task.wait = static.is_skipped, static.is_noop, static.wait
-        workflow.has_holds |= s.profiles[task.profile].hold_count > 0
-        task.first_profile, task.preemptions = static.profile, 0
-        task.true_cores, task.true_peak = static.true_cores, static.true_peak
-        task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
+        static = s.static_tasks[arrival.static_tasks + index]
         s.tasks[workflow.first + static.by_position].position = index
-        links += task.child_count + task.parent_count + 2 * task.kind_count
-        move(s, task, BLOCKED)
+        append(s, row, s.tasks[workflow.first + index], static)
     if workflow.has_holds:
         limits.mark_runs(s, workflow)
     return row
+
+
+@compiled
+def append(s: State, row: int, task: TaskRow, static: StaticTask) -> None:
+    """Fill a new task's row. Its links are the next ones in its workflow's block."""
+    workflow = s.workflows[row]
+    task.workflow, task.by_position, task.signal = row, static.by_position, nan
+    task.links, task.spare_links, task.kind_count = workflow.links_end, 0, static.kind_count
+    task.child_count, task.parent_count = static.child_count, static.parent_count
+    workflow.links_end += task.child_count + task.parent_count + 2 * task.kind_count
+    task.status, task.machine, task.open_parents = ENDED, NONE, static.parent_count
+    task.attempts, task.avoided_count, task.output_bytes, task.not_before = 0, 0, 0.0, -inf
+    task.preemptions = 0
+    if isnan(static.given) and s.pool.by_rank and not s.pool.by_arrival:
+        workflow.is_reranked = True
+    describe(s, task, static)
+
+
+@compiled
+def describe(s: State, task: TaskRow, static: StaticTask) -> None:
+    """Set what is known of a task before it runs, and take it from ended to blocked."""
+    task.profile = task.first_profile = static.profile
+    task.type, task.given = static.type, static.given
+    task.runtime, task.true_runtime = static.runtime, static.true_runtime
+    task.tail, task.shortest_tail = static.tail, static.shortest_tail
+    task.rank = static.runtime + static.tail
+    task.is_skipped, task.is_noop, task.wait = static.is_skipped, static.is_noop, static.wait
+    task.true_cores, task.true_peak = static.true_cores, static.true_peak
+    s.workflows[task.workflow].has_holds |= s.profiles[task.profile].hold_count > 0
+    move(s, task, BLOCKED)
+
+
+@compiled
+def recount_area(s: State, workflow: WorkflowRow) -> None:
+    workflow.area = 0
+    for row in range(workflow.first, workflow.first + workflow.task_count * s.pool.has_capacities):
+        if s.tasks[row].status < ASSIGNED:
+            workflow.area += area(s, s.tasks[row])
 
 
 @compiled

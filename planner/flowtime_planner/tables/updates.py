@@ -164,18 +164,18 @@ def set_pool(
 
 
 @quick_entry
-def recount_weights(s: State, groups: int) -> None:
-    """Recompute workflows' areas and groups' allocations after the profiles' weights change."""
+def recount_weights(s: State, groups: int, has_areas: bool) -> None:
+    """Recompute groups' allocations and workflows' areas after the profiles' weights change."""
     for group in range(groups):
         s.groups[group].allocated = 0
     for at in range(s.pool.workflows):
         workflow = s.workflows[at]
-        workflow.area = 0
-        for row in range(workflow.first, workflow.first + workflow.task_count * workflow.is_live):
-            task = s.tasks[row]
-            if task.status == ASSIGNED:
-                task.weight = cost.booked_weight(s, task.profile, task.cpu, task.memory)
-                s.groups[workflow.group].allocated += task.weight
-            elif task.status < ASSIGNED and s.pool.has_capacities:
-                workflow.area += cost.area(s, task)
-        order.mark_dirty(s, at)
+        if workflow.is_live and workflow.assigned:
+            for row in range(workflow.first, workflow.first + workflow.task_count):
+                task = s.tasks[row]
+                if task.status == ASSIGNED:
+                    task.weight = cost.booked_weight(s, task.profile, task.cpu, task.memory)
+                    s.groups[workflow.group].allocated += task.weight
+        if workflow.is_live and has_areas:
+            tasks.recount_area(s, workflow)
+            order.mark_dirty(s, at)

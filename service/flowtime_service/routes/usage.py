@@ -78,7 +78,7 @@ class _Tally:
             return
         if summary.use is not None and self._since <= began and ended <= self._until:
             self._add(group, summary.use)
-        elif record := await log.record_by_id(summary.id):
+        elif record := (await log.records_by_id([summary.id]))[0]:
             workflow = await decoded(record)
             if workflow.number == summary.number:
                 until = min(self._until, ended)

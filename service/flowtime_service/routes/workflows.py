@@ -22,6 +22,7 @@ from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.limits import check_id
 from flowtime_core.records.controls import control_fields
 from flowtime_core.state.machine import by_number
+from flowtime_core.state.ranks import tasks_to_rank
 from flowtime_service.file_reader import read_file
 from flowtime_service.large_work import json_list, off_loop
 from flowtime_service.rest.calls import read, reply, write
@@ -144,7 +145,7 @@ async def add_tasks(locked: LockedPool, workflow: WorkflowId, body: TaskChanges)
     await locked.recall_workflow(workflow)
     found = transaction.workflow(workflow)
     rewires = any("parents" in task and task["id"] in found.places for task in tasks)
-    size = len(tasks) + (len(found.states) if rewires or not body.open else 0)
+    size = tasks_to_rank(found, len(tasks)) + len(found.states) * (rewires or not body.open)
     add = partial(transaction.add_tasks, close=not body.open)
     return size_view(await off_loop(size, add, workflow, tasks))
 

@@ -1,7 +1,7 @@
 """The archive keeps a workflow for the pool's `retention` after it ends and leaves the pool."""
 
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 
 from msgspec import Struct, msgpack
@@ -18,6 +18,7 @@ from flowtime_service.store.log import Ended, PoolLog
 from flowtime_service.store.replica import Replica
 
 _SUMMARIES_AT_ONCE = 500
+_RECORDS_AT_ONCE = 200
 
 
 class Summary(Struct, array_like=True):
@@ -78,6 +79,18 @@ async def decoded(record: bytes) -> Workflow:
     return await off_loop(len(record) // BYTES_A_TASK, decode_workflow, record)
 
 
+async def _read(
+    fetch: Callable[[Sequence[str]], Awaitable[list[bytes | None]]], names: list[str]
+) -> list[Workflow]:
+    """Read records a few at a time, so that other pools are served in between."""
+    found = []
+    for first in range(0, len(names), _RECORDS_AT_ONCE):
+        records = list(filter(None, await fetch(names[first : first + _RECORDS_AT_ONCE])))
+        size = sum(map(len, records)) // BYTES_A_TASK
+        found += await off_loop(size, list, map(decode_workflow, records))
+    return found
+
+
 async def stored_summaries(log: PoolLog, after_number: int = -1) -> AsyncGenerator[Summary, None]:
     """Yield the summaries in Redis in order of submission, with any that have expired."""
     while stored := await log.summaries(after_number, _SUMMARIES_AT_ONCE):
@@ -119,20 +132,18 @@ class Archive:
             self._replica.recalled.clear()
         self.uncommitted += transaction.ended
 
-    async def by_id(self, workflow_id: str) -> list[Workflow]:
-        """The workflow that last ended under this id, if it is still kept."""
-        found = [workflow for workflow in self.uncommitted if workflow.id == workflow_id][-1:]
-        if not found and (record := await self._log.record_by_id(workflow_id)):
-            found = [await decoded(record)]
-        return [workflow for workflow in found if self._is_kept(workflow)]
+    async def by_ids(self, ids: set[str]) -> list[Workflow]:
+        """The workflows that last ended under these ids, of those that are still kept."""
+        latest = {workflow.id: workflow for workflow in self.uncommitted if workflow.id in ids}
+        stored = await _read(self._log.records_by_id, list(ids - latest.keys()))
+        return [workflow for workflow in (*latest.values(), *stored) if self._is_kept(workflow)]
 
     async def by_keys(self, keys: Iterable[str]) -> list[Workflow]:
         wanted = set(keys)
         in_memory = (*self.uncommitted, *self._replica.recalled)
         found = [workflow for workflow in in_memory if workflow.key in wanted]
         if stored := list(wanted - {workflow.key for workflow in found}):
-            records = filter(None, await self._log.records_by_key(stored))
-            found += (read := [await decoded(record) for record in records])
+            found += (read := await _read(self._log.records_by_key, stored))
             self._replica.recalled.extend(read)
         return [workflow for workflow in found if self._is_kept(workflow)]
 

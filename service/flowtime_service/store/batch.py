@@ -21,6 +21,7 @@ T = TypeVar("T")
 PendingWrite = tuple[Write, asyncio.Future[Reply]]
 
 _StoredReply = tuple[bytes, int, bytes]  # fingerprint, status, body
+_TASKS_A_RECORD = 10  # Archiving any workflow costs about as much as this many more tasks.
 
 
 class Batch:
@@ -79,7 +80,8 @@ class Batch:
         events = [event for transaction in self.transactions for event in transaction.events]
         size = tasks_touched(replica.pool, events)
         encoded = await off_loop(size, encode_events, events) if events else None
-        ended = [await off_loop(len(w.states), archived, w) for w in self._archive.uncommitted]
+        size = sum(len(workflow.states) + _TASKS_A_RECORD for workflow in self._archive.uncommitted)
+        ended = await off_loop(size, list, map(archived, self._archive.uncommitted))
         outcome = await replica.log.append(
             replica.position,
             encoded,

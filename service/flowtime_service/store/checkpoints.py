@@ -4,13 +4,14 @@ import asyncio
 import logging
 
 from flowtime_core.storage.codec import encode_checkpoint
+from flowtime_service.large_work import off_loop
 from flowtime_service.store.link import UnavailableError
 from flowtime_service.store.log import Position
 from flowtime_service.store.replica import Replica
 
 log = logging.getLogger(__name__)
 
-LONG_STREAM_BYTES = 4 * 2**20
+_LONG_STREAM_BYTES = 4 * 2**20
 
 
 class Checkpointer:
@@ -31,12 +32,14 @@ class Checkpointer:
         logged, size = replica.bytes_since_checkpoint, replica.checkpoint_bytes
         commits = replica.position.number - replica.checkpoint_number
         enough_commits = commits >= self._every and 8 * logged >= size
-        return self._saving is None and (enough_commits or logged >= max(LONG_STREAM_BYTES, size))
+        return self._saving is None and (enough_commits or logged >= max(_LONG_STREAM_BYTES, size))
 
-    def start(self) -> None:
+    async def start(self) -> None:
         """Begin saving. Call it between batches, when nothing is uncommitted."""
         replica = self._replica
-        state = encode_checkpoint(replica.pool)
+        state = await off_loop(
+            sum(replica.pool.task_counts.values()), encode_checkpoint, replica.pool
+        )
         replica.checkpoint_number, replica.checkpoint_bytes = replica.position.number, len(state)
         replica.bytes_since_checkpoint = 0
         self._saving = asyncio.create_task(self._save(replica.position, state))

@@ -9,7 +9,6 @@ from flowtime_core.commands.reports import Report
 from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import NotFoundError, quoted
 from flowtime_core.records.attempt import workflow_key_of
-from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.pool import Pool
 from flowtime_service.store.archive import Archive
 
@@ -26,8 +25,7 @@ class LockedPool:
         self.pool = pool
         self.archive = archive
         self._at = at
-        self._recalled: dict[str, Workflow] = {}
-        self.transaction = Transaction(pool, self._recalled)
+        self.transaction = Transaction(pool)
 
     @property
     def pool_exists(self) -> bool:
@@ -59,19 +57,20 @@ class LockedPool:
     async def recall_workflow(self, workflow_id: str) -> None:
         """Load this workflow from the archive for the transaction, if it has ended."""
         if workflow_id not in self.pool.workflows:
-            self._recalled |= {one.key: one for one in await self.archive.by_id(workflow_id)}
+            self.transaction.recall(await self.archive.by_ids({workflow_id}))
 
     async def recall_reported(self, reports: Sequence[Report]) -> None:
         """Load the archived workflows that these reports name."""
         await self.recall_assignments(one.assignment for one in reports if one.assignment)
-        for workflow_id in {one.workflow for one in reports if one.workflow}:
-            await self.recall_workflow(workflow_id)
+        live = self.pool.workflows
+        if ids := {one.workflow for one in reports if one.workflow and one.workflow not in live}:
+            self.transaction.recall(await self.archive.by_ids(ids))
 
     async def recall_assignments(self, assignment_ids: Iterable[str]) -> None:
         """Load the archived workflows that these assignments belong to."""
         live = self.pool.workflows_by_key
         if keys := [key for key in map(workflow_key_of, assignment_ids) if key not in live]:
-            self._recalled |= {one.key: one for one in await self.archive.by_keys(keys)}
+            self.transaction.recall(await self.archive.by_keys(keys))
 
 
 class Reply(Struct, frozen=True):

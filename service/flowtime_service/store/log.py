@@ -189,9 +189,9 @@ class PoolLog:
         """Save the checkpoint, unless a newer one exists or the commit has left the stream."""
         return bool(await self._link.run(scripts.CHECKPOINT, self._keys, *position, seal(state)))
 
-    async def record_by_id(self, workflow_id: str) -> bytes | None:
-        stored = await self._link.run(scripts.RECORD_BY_ID, self._keys, workflow_id)
-        return None if stored is None else unseal(stored)
+    async def records_by_id(self, ids: Sequence[str]) -> list[bytes | None]:
+        stored = await self._link.run(scripts.RECORDS_BY_ID, self._keys, *ids)
+        return [None if record is None else unseal(record) for record in stored]
 
     async def records_by_key(self, keys: Sequence[str]) -> list[bytes | None]:
         fields = (f"record:{key}" for key in keys)

@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 from flowtime_core.commands.transaction import Transaction
 from flowtime_core.storage.codec import UnreadableDataError
-from flowtime_service.large_work import PAUSE_SECONDS, waiting_tasks
+from flowtime_service.large_work import waiting_tasks
 from flowtime_service.store.archive import Archive
 from flowtime_service.store.batch import Batch, PendingWrite, settle, without_repeats
-from flowtime_service.store.checkpoints import LONG_STREAM_BYTES, Checkpointer
+from flowtime_service.store.checkpoints import Checkpointer
 from flowtime_service.store.link import RedisFullError, UnavailableError
 from flowtime_service.store.locked_pool import LockedPool, Reply, Write
 from flowtime_service.store.log import Accepted, Lease, Refused, random_id
@@ -207,8 +207,5 @@ class PoolRunner:
     async def _checkpoint_if_due(self, accepted: Accepted) -> None:
         self._checkpointer.note_latest(accepted.checkpoint_number)
         if self._checkpointer.is_due():
-            # Let the replies go out before the slow encoding. After a large append, pause so
-            # that other pools' requests are answered too.
-            large = self.replica.bytes_since_checkpoint >= LONG_STREAM_BYTES
-            await asyncio.sleep(PAUSE_SECONDS if large else 0)
-            self._checkpointer.start()
+            await asyncio.sleep(0)  # The replies go out first.
+            await self._checkpointer.start()

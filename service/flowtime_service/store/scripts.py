@@ -216,11 +216,15 @@ return math.max(#expired, removed)
     "allow-oom",
 )
 
-# ARGV: a workflow's id.
-RECORD_BY_ID = _script(
+# ARGV: workflows' ids.
+RECORDS_BY_ID = _script(
     """
-local key = redis.call('HGET', archive, 'id:' .. ARGV[1])
-return key and redis.call('HGET', archive, 'record:' .. key)
+local records = {}
+for at, id in ipairs(ARGV) do
+  local key = redis.call('HGET', archive, 'id:' .. id)
+  records[at] = key and redis.call('HGET', archive, 'record:' .. key)
+end
+return records
 """,
     "no-writes",
 )

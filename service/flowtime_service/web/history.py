@@ -31,7 +31,7 @@ def tally_of(workflow: Workflow) -> Tally:
         return Tally(states, None, None)
     task = workflow.states.index("failed")
     last = workflow.last_attempt(task)
-    return Tally(states, workflow.spec.ids[task], last.machine if last else None)
+    return Tally(states, workflow.task(task).id, last.machine if last else None)
 
 
 class History:

@@ -1,8 +1,9 @@
 """Compares a pool's policy with the rules and `kube`, by simulating its latest arrivals."""
 
-import asyncio
 import time
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -14,11 +15,12 @@ from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.pool import Pool
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_formats.traces.history import as_estimated, machines_up
+from flowtime_model.scenario import Scenario
 from flowtime_service.service import Service
 from flowtime_service.store.locked_pool import LockedPool
+from flowtime_service.turns import Turns
 from flowtime_service.web.history import history_of
 from flowtime_simulator.results import Result
-from flowtime_simulator.simulation import simulate
 
 LEAST_WORKFLOWS = 5
 
@@ -89,7 +91,7 @@ async def replay_of(service: Service, name: str) -> Replay:
         return Replay(why_none=_TOO_LARGE)
     finished, latest.is_playing = pool.totals.finished, True
     try:
-        replay, seconds = await asyncio.to_thread(_play, trace, fleet, policy, pool.settings)
+        replay, seconds = await _play(service.turns, trace, fleet, policy, pool.settings)
     finally:
         latest.is_playing = False
     replay.made_at, latest.replay, latest.finished = pool.now, replay, finished
@@ -109,21 +111,26 @@ def _trace(recent: list[Workflow]) -> list[Arrival]:
     return sorted(trace, key=lambda arrival: arrival.at)
 
 
-def _play(
-    trace: list[Arrival], fleet: list[MachineSpec], own: Policy, settings: PoolSettings
+async def _play(
+    turns: Turns,
+    trace: list[Arrival],
+    fleet: list[MachineSpec],
+    own: Policy,
+    settings: PoolSettings,
 ) -> tuple[Replay, float]:
-    from flowtime_planner.policy import BASELINES, RULES
+    from flowtime_model.rollouts import run
+    from flowtime_planner.policy import BASELINES, RULES, Planner
 
-    began = time.thread_time()
-
-    def run(policy: Policy) -> Result:
-        return simulate(
-            trace, fleet, policy, settings.dispatch, settings.order, settings=settings.for_replay()
-        )
-
-    results = {name: run(policy) for name, policy in (RULES | {own.name: own}).items()}
+    scenario = Scenario(
+        trace, fleet, settings.dispatch, settings.order, settings=settings.for_replay()
+    )
+    policies = RULES | {own.name: cast(Planner, own)}
     if any(machine.capacity is not None for machine in fleet):
-        results["kube"] = run(BASELINES["kube"])
+        policies["kube"] = BASELINES["kube"]
+    results, spent = {}, 0.0
+    for name, policy in policies.items():
+        results[name], seconds = await turns.take(partial(run, scenario, policy))
+        spent += seconds
     if any(len(result.finished) < len(trace) for result in results.values()):
         replay = Replay(why_none="Some of the latest workflows suit no machine that is up now.")
     else:
@@ -135,7 +142,7 @@ def _play(
             if name in roles
         ]
         replay = Replay(outcomes, results[own.name].lower_bound, len(trace))
-    return replay, time.thread_time() - began
+    return replay, spent
 
 
 def _own_share(name: str, result: Result) -> float:

@@ -83,7 +83,7 @@ def stall_of(pool: Pool, workflow: Workflow) -> Trouble | None:
 
 def is_stuck(pool: Pool, workflow: Workflow, task: int) -> bool:
     """Whether a ready task has no machine at all, or holds more than a limit."""
-    profile = workflow.spec.profiles[task]
+    profile = workflow.profile_of(task)
     lack = pool.fleet.mismatch(profile) or why_never(profile.holds, pool.settings.limits)
     return task not in workflow.paused and bool(lack)
 
@@ -104,7 +104,7 @@ def troubles_of(pool: Pool, ends: Ends) -> dict[str, Trouble]:
     for workflow in pool.workflows.values() if any_failed or any_ready else ():
         if any_failed and (failed := first_fatal_failure(workflow)) is not None:
             found[workflow.id] = Trouble("failing", failed)
-        elif plain_is_stuck or workflow.spec.is_choosy:
+        elif plain_is_stuck or workflow.added or workflow.submitted.is_choosy:
             for task, state in enumerate(workflow.states):
                 if state == "ready" and is_stuck(pool, workflow, task):
                     found[workflow.id] = Trouble("stuck", task)
@@ -138,7 +138,7 @@ def row_of(pool: Pool, workflow: Workflow, trouble: Trouble | None, ends: Ends) 
     elif trouble and trouble.kind == "stuck":
         _note_wait(row, pool, workflow, trouble.task)
     elif trouble and trouble.kind == "stalled":
-        row.task = workflow.spec.ids[trouble.task]
+        row.task = workflow.task(trouble.task).id
         row.note = "could start, but nothing asks for it. Is the orchestrator running?"
     elif not trouble and not row.states.keys() & {"assigned", "running"}:
         if "ready" in row.states:
@@ -151,4 +151,4 @@ def row_of(pool: Pool, workflow: Workflow, trouble: Trouble | None, ends: Ends) 
 
 
 def _note_wait(row: Row, pool: Pool, workflow: Workflow, task: int) -> None:
-    row.task, row.note = workflow.spec.ids[task], f"waits: {wait_of(pool, workflow, task)}"
+    row.task, row.note = workflow.task(task).id, f"waits: {wait_of(pool, workflow, task)}"
