@@ -7,6 +7,7 @@ from benchmarks.speed import (
     capacities,
     cliffs,
     decisions,
+    growth,
     neighbours,
     orchestrating,
     round_trips,
@@ -26,6 +27,7 @@ PARTS = {
     "growing": orchestrating.growing,
     "polls": orchestrating.polls,
     "neighbours": neighbours.beside_the_largest_workflow,
+    "growth": growth.at_ten_times_the_size,
     "restart": size.memory_and_restart,
 }
 

@@ -27,7 +27,7 @@ def _largest_workflow():
     return json.dumps({"id": "big", "tasks": list(map(task, range(MAX_TASKS)))}).encode()
 
 
-def _send(api, method, path, body=None):
+def send(api, method, path, body=None):
     """The reply is read in pieces, so that this process keeps its own calls punctual."""
     connection = http.client.HTTPConnection("127.0.0.1", api.port, timeout=600)
     connection.request(method, path, body, {"Idempotency-Key": str(time.time_ns())})
@@ -38,7 +38,7 @@ def _send(api, method, path, body=None):
     connection.close()
 
 
-def _longest_wait(api, work, *arguments):
+def longest_wait(api, work, *arguments):
     """Of another pool's writes, during `work` and what it leaves behind, such as a checkpoint.
 
     Also the most processor time that the API used during one, which a busy machine changes less.
@@ -48,7 +48,7 @@ def _longest_wait(api, work, *arguments):
         running = thread.submit(work, *arguments)
         while until is None or time.perf_counter() < until:
             began, used = time.perf_counter(), processor_seconds(api)
-            _send(api, "POST", "/v1/pools/other/assignments")
+            send(api, "POST", "/v1/pools/other/assignments")
             longest = max(longest, time.perf_counter() - began)
             busiest = max(busiest, processor_seconds(api) - used)
             time.sleep(0.005)
@@ -73,11 +73,11 @@ def beside_the_largest_workflow():
     with RedisServer() as redis, ApiServer(redis.url) as api:
         register(api, "6x4")
         api.http.put("/v1/pools/other").raise_for_status()
-        alone = _longest_wait(api, time.sleep, 1)
-        waits = {name: _longest_wait(api, _send, api, *step) for name, step in steps.items()}
+        alone = longest_wait(api, time.sleep, 1)
+        waits = {name: longest_wait(api, send, api, *step) for name, step in steps.items()}
         with ApiServer(redis.url) as second:
-            waits["following another process"] = _longest_wait(
-                second, lambda: (_send(api, "POST", *again), _send(second, "GET", POOL))
+            waits["following another process"] = longest_wait(
+                second, lambda: (send(api, "POST", *again), send(second, "GET", POOL))
             )
     for name, (seconds, busy) in waits.items():
         yield Line(
