@@ -40,7 +40,7 @@ def pool_view(pool: Pool) -> pools.PoolStatus:
         mean_flowtime=totals.mean_flowtime,
         lower_bound=totals.mean_lower_bound,
         cost=totals.cost,
-        bill=bill(pool, time_of(pool)),
+        bill=bill(pool.uptime, pool.machines.values(), time_of(pool)),
         demand=write_amounts(tuple(demand(pool).items())),
         requested_demand=write_amounts(tuple(demand(pool, as_requested=True).items())),
     )

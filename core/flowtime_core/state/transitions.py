@@ -55,9 +55,9 @@ def _put_machine(pool: Pool, event: events.MachinePut, undo: Journal) -> None:
         machine.first_assignment = machine.up_from = pool.totals.assignments
         undo.set(pool.totals, "machines_registered", machine.number + 1)
         undo.put(pool.machines, id, machine)
-        uptime.note_arrival(pool, machine, undo)
+        uptime.note_arrival(pool.uptime, pool.now, machine, undo)
     else:
-        uptime.note_change(pool, machine, event.spec, event.state, undo)
+        uptime.note_change(pool.uptime, pool.now, machine, event.spec, event.state, undo)
         if machine.state == "down":
             undo.set(machine, "up_from", pool.totals.assignments)
         undo.set(machine, "state", event.state)
@@ -71,7 +71,7 @@ def _remove_machine(pool: Pool, event: events.MachineRemoved, undo: Journal) -> 
     # A rollback would put the machine last in the fleet's table, so that is rebuilt instead.
     undo.on_undo(pool.forget_indexes)
     undo.on_undo(pool.touch_doubts, event.machine)
-    uptime.note_deletion(pool, pool.machines[event.machine], undo)
+    uptime.note_deletion(pool.uptime, pool.now, pool.machines[event.machine], undo)
     undo.pop(pool.machines, event.machine)
     for workflow in (one for one in pool.workflows.values() if one.claims):
         for task in [task for task, id in workflow.claims.items() if id == event.machine]:

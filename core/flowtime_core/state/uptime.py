@@ -1,6 +1,6 @@
 """When a pool's machines came and went, and the bill for the time that they were not down."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -8,9 +8,6 @@ from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.stored import Stored
 from flowtime_core.state.journal import Journal
 from flowtime_core.state.machine import Machine
-
-if TYPE_CHECKING:
-    from flowtime_core.state.pool import Pool
 
 MAX_PERIODS = 10_000
 
@@ -34,30 +31,35 @@ class Uptime(Stored):
     settled: float = 0.0  # the bill up to each machine's `billed_from`
 
 
-def bill(pool: "Pool", now: float) -> float:
+def bill(uptime: Uptime, machines: Iterable[Machine], now: float) -> float:
     """Each machine's price for all the time that it was not down, whether busy or idle."""
-    return pool.uptime.settled + sum(_owed(machine, now) for machine in pool.machines.values())
+    return uptime.settled + sum(_owed(machine, now) for machine in machines)
 
 
-def note_arrival(pool: "Pool", machine: Machine, undo: Journal) -> None:
-    _add(pool.uptime, Period(machine.spec.id, pool.now, "down"), undo)
+def note_arrival(uptime: Uptime, now: float, machine: Machine, undo: Journal) -> None:
+    _add(uptime, Period(machine.spec.id, now, "down"), undo)
 
 
 def note_change(
-    pool: "Pool", machine: Machine, spec: MachineSpec, state: MachineState, undo: Journal
+    uptime: Uptime,
+    now: float,
+    machine: Machine,
+    spec: MachineSpec,
+    state: MachineState,
+    undo: Journal,
 ) -> None:
     """Call this before the machine takes its new description and state."""
     old = machine.spec
     if (old.price, machine.state) != (spec.price, state):
-        _settle(pool, machine, undo)
+        _settle(uptime, now, machine, undo)
     if (old.taints, machine.state) != (spec.taints, state):
-        _add(pool.uptime, Period(old.id, pool.now, machine.state, old.taints), undo)
+        _add(uptime, Period(old.id, now, machine.state, old.taints), undo)
 
 
-def note_deletion(pool: "Pool", machine: Machine, undo: Journal) -> None:
+def note_deletion(uptime: Uptime, now: float, machine: Machine, undo: Journal) -> None:
     spec = machine.spec
-    _settle(pool, machine, undo)
-    _add(pool.uptime, Period(spec.id, pool.now, machine.state, spec.taints, spec), undo)
+    _settle(uptime, now, machine, undo)
+    _add(uptime, Period(spec.id, now, machine.state, spec.taints, spec), undo)
 
 
 def _owed(machine: Machine, now: float) -> float:
@@ -66,9 +68,9 @@ def _owed(machine: Machine, now: float) -> float:
     return machine.spec.price * max(0.0, now - machine.billed_from) / 3600
 
 
-def _settle(pool: "Pool", machine: Machine, undo: Journal) -> None:
-    undo.set(pool.uptime, "settled", pool.uptime.settled + _owed(machine, pool.now))
-    undo.set(machine, "billed_from", pool.now)
+def _settle(uptime: Uptime, now: float, machine: Machine, undo: Journal) -> None:
+    undo.set(uptime, "settled", uptime.settled + _owed(machine, now))
+    undo.set(machine, "billed_from", now)
 
 
 def _add(uptime: Uptime, period: Period, undo: Journal) -> None:

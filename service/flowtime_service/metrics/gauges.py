@@ -74,7 +74,7 @@ def measure(pool: Pool, active_model: str | None, ends: Ends) -> Values:
         "resource_occupied": occupied,
         "resource_demand": _demand(pool, capacity),
         "cost": pool.totals.cost,
-        "bill": bill(pool, now),
+        "bill": bill(pool.uptime, pool.machines.values(), now),
         "cpu_core_seconds": {
             "requested": tally.requested_core_seconds,
             "booked": tally.booked_core_seconds,
