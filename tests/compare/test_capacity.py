@@ -73,6 +73,12 @@ def test_idle_machines_are_billed_and_kube_is_credited_too(flowtime, pool_trace,
     assert (tmp_path / "fleets.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_it_stops_shrinking_a_fleet_that_is_hopeless(flowtime, pool_trace):
+    found = flowtime("capacity", pool_trace([{}] * 8, bag(8)), "--json").json
+    means = {one["machines"]: one["kube"]["mean_flowtime"] / 3600 for one in found["fleets"]}
+    assert (min(means), means[2], means[3], means[8]) == (2, 4, 3, 1)
+
+
 def test_a_fleet_that_cannot_run_a_workflow_is_not_a_match(flowtime, pool_trace, tmp_path):
     machines = [{}, {}, {"labels": {"gpu": "yes"}, "taints": ["gpu"]}]
     on_gpu = bag(1, requires={"gpu": "yes"}, tolerates=["gpu"])

@@ -19,6 +19,9 @@ MATCHED = ("kube", "flowtime", "flowtime_sized")  # the lines for which the fewe
 
 _SHARES = (*(eighths / 8 for eighths in range(1, 9)), 1.25, 1.5, 2.0)  # of the whole fleet
 _PRECISION = 0.02  # of the whole fleet, to which the fewest machines is narrowed down
+_HOPELESS = (
+    3.0  # times the target. Yet smaller fleets say nothing new, and are the slowest to play.
+)
 _ROUNDING = 1e-9
 
 
@@ -92,10 +95,13 @@ class Sweep:
     def run(self, on_run: Callable[[], object]) -> Capacity:
         trials: dict[int, Trial] = {}
         found = Capacity(self._case, self._resizer, self._can_size, trials)
-        sizes = self._sizes
-        while sizes:
+        for size in sorted(self._sizes, reverse=True):
+            trials[size] = self.trial(self._on_fleet_of(size), on_run)
+            best = min(one.overall.mean_flowtime for one in trials[size].lines.values())
+            if size < self._whole and best > _HOPELESS * found.target.mean_flowtime:
+                break
+        while sizes := set(self._halfway_sizes(found)):
             trials |= {size: self.trial(self._on_fleet_of(size), on_run) for size in sizes}
-            sizes = set(self._halfway_sizes(found))
         return found._replace(trials=dict(sorted(trials.items())))
 
     def trial(self, case: Case, on_run: Callable[[], object]) -> Trial:
