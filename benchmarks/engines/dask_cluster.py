@@ -1,17 +1,18 @@
 """Flowtime beside Dask's own scheduler: one local cluster, one stream of workflows.
 
-    python -m benchmarks.engines.dask_cluster [--fleet 6x1] [--megabytes 16 --policy slack]
+    python -m benchmarks.engines.dask_cluster [--fleet 6x1] [--policy slack]
 
 A task sleeps for its runtime over its worker's speed, so the cluster needs little CPU. A flowtime
 is measured at the caller, from `compute` to the result, so it includes every round trip. The stream
 draws from one generated workflow of each shape. "Learnt" runs start knowing no runtime at all.
-With `--megabytes` each task's result is that large, and "data free" keeps bandwidths from Flowtime.
 """
 
 import argparse
 import logging
+import sys
 import time
 import uuid
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
@@ -22,14 +23,13 @@ import numpy as np
 
 from benchmarks.common.checks import Checks
 from flowtime_client import Client
-from flowtime_client.dask import DaskOrchestrator, measured_bandwidth
+from flowtime_client.dask import DaskOrchestrator
 from flowtime_formats.fleets import read_fleet
 from flowtime_simulator.generator.arrivals import generate_trace
 from flowtime_simulator.generator.workflows import SHAPES, generate_workflow
 from tests.servers import ApiServer
 
-checks = Checks("engines.dask_cluster")
-
+DASK = "Dask's own scheduler"
 TASKS = 20
 
 
@@ -110,14 +110,12 @@ def deciders(pool):
 
 
 def show(name, flowtimes, baseline, moved=0):
-    mean, p95, worst = np.mean(flowtimes), np.percentile(flowtimes, 95), max(flowtimes)
+    mean, p95, worst = np.mean(flowtimes), np.percentile(flowtimes, 95), np.max(flowtimes)
     change = mean / np.mean(baseline) - 1
-    print(
-        f"{name:34}{mean:8.2f}{p95:8.2f}{worst:8.2f}{change:+10.0%}{moved / 1e6:10,.0f}", flush=True
-    )
+    print(f"{name:34}{mean:8.2f}{p95:8.2f}{worst:8.2f}{change:+10.0%}{moved / 1e6:10,.0f}")
 
 
-def parse_options():
+def parse_options(checks, defaults):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fleet", default="6x1")
     parser.add_argument("--load", type=float, default=0.6, help="offered work over capacity")
@@ -126,12 +124,25 @@ def parse_options():
     parser.add_argument("--policy", nargs="+", default=["slack", "actor"])
     parser.add_argument("--dispatch", default="hold", choices=["hold", "queue"])
     parser.add_argument("--megabytes", type=float, default=0, help="of each task's result")
+    parser.add_argument("--rounds", type=int, default=1, help="in each, every way takes its turn")
     parser.add_argument("--seed", type=int, default=0)
-    return checks.parse(parser)
+    parser.set_defaults(**defaults)
+    return checks.parse(parser, "rounds")
 
 
-def main():
-    options = parse_options()
+def play_under_flowtime(run, cluster, flowtime, policy, dispatch, is_given):
+    pool = flowtime.pool(uuid.uuid4().hex)
+    pool.configure(policy=policy, dispatch=dispatch, learning=False)
+    with DaskOrchestrator(cluster, pool) as orchestrator:
+        played = run(partial(through_flowtime, orchestrator, is_given))
+    if (decided := deciders(pool)) != {policy}:
+        raise SystemExit(f"{policy}: the decisions were made by {decided}")
+    return played
+
+
+def main(benchmark="engines.dask_cluster", **defaults):
+    checks = Checks(benchmark)
+    options = parse_options(checks, defaults)
     fleet = read_fleet(options.fleet)
     trace, scale = make_stream(options, sum(machine.speed * machine.slots for machine in fleet))
     with (
@@ -144,28 +155,31 @@ def main():
         size = max(1, round(options.megabytes * 1e6))
         run = partial(play, cluster, trace, scale, size)
         cluster.gather(cluster.map(work, [0.0] * 50, size=1, pure=False))  # warm the workers
-        print(f"{'flowtime, seconds':34}{'mean':>8}{'p95':>8}{'worst':>8}{'vs Dask':>10}  MB moved")
-        baseline, expected, moved = run(lambda graph, _: graph.compute(scheduler=cluster))
-        show("Dask's own scheduler", baseline, baseline, moved)
-        data = {"bandwidth": measured_bandwidth} if options.megabytes else {}
-        ways = {"runtimes given": (True, data), "runtimes learnt": (False, data)}
-        if options.megabytes:
-            ways["data free"] = (True, {})
-        for policy, (way, (given, arguments)) in product(options.policy, ways.items()):
-            pool = flowtime.pool(f"{policy}-{way.split()[1]}")
-            pool.configure(policy=policy, dispatch=options.dispatch, learning=False)
-            with DaskOrchestrator(cluster, pool, **arguments) as orchestrator:
-                flowtimes, results, moved = run(partial(through_flowtime, orchestrator, given))
-            if results != expected:
-                raise SystemExit(f"{pool.id}: the results differ from Dask's own")
-            if (decided := deciders(pool)) != {policy}:
-                raise SystemExit(f"{pool.id}: the decisions were made by {decided}")
-            show(f"{policy}, {options.dispatch}, {way}", flowtimes, baseline, moved)
-            gap = np.mean(flowtimes) / np.mean(baseline) - 1
-            checks.hold(f"gap to Dask: {policy}, {way}", gap)
+        ways = {DASK: partial(run, lambda graph, _: graph.compute(scheduler=cluster))}
+        for policy, runtimes in product(options.policy, ("given", "learnt")):
+            settings = (policy, options.dispatch, runtimes == "given")
+            ways[f"{policy}, runtimes {runtimes}"] = partial(
+                play_under_flowtime, run, cluster, flowtime, *settings
+            )
+        flowtimes, moved, results = defaultdict(list), defaultdict(list), set()
+        for _, (way, play_it) in product(range(options.rounds), ways.items()):
+            seconds, result, sent = play_it()
+            print(f"{way}: {np.mean(seconds):.2f} s, {sent / 1e6:,.0f} MB", file=sys.stderr)
+            flowtimes[way] += seconds
+            moved[way].append(sent)
+            results.add(result)
+    checks.require(len(results) == 1, "the results differ from Dask's own")
+
+    print(f"{'flowtime, seconds':34}{'mean':>8}{'p95':>8}{'worst':>8}{'vs Dask':>10}  MB moved")
+    for way in ways:
+        show(way, flowtimes[way], flowtimes[DASK], np.mean(moved[way]))
     top = max(machine.speed for machine in fleet)
     bounds = [arrival.workflow.shape.critical_path * scale / top for arrival in trace]
-    show("lower bound", bounds, baseline)
+    show("lower bound", bounds, flowtimes[DASK])
+    for way in list(ways)[1:]:
+        checks.hold(f"gap to Dask: {way}", np.mean(flowtimes[way]) / np.mean(flowtimes[DASK]) - 1)
+        if options.megabytes:
+            checks.hold(f"bytes over Dask's: {way}", sum(moved[way]) / sum(moved[DASK]))
     checks.finish()
 
 

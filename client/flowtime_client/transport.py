@@ -50,7 +50,9 @@ class Transport:
         headers = {}
         if token:
             headers["Authorization"] = f"Bearer {_header_value('the token', token.strip())}"
-        self._http = httpx.Client(headers=headers)
+        # A proxy that the environment names cannot reach this computer's own service.
+        direct = dict.fromkeys(["all://127.0.0.1", "all://localhost"])
+        self._http = httpx.Client(headers=headers, mounts=direct)
 
     def close(self) -> None:
         self._http.close()

@@ -13,17 +13,22 @@ WORKER_MEMORY = 400 * 2**20
 @pytest.fixture(scope="session")
 def dask_cluster():
     """One worker process of two cores. A nanny starts it again when it is killed."""
+    import dask
     import distributed
 
-    with distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=2,
-        memory_limit=WORKER_MEMORY,
-        resources={"GPU": 1},
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
+    patient = {"distributed.deploy.lost-worker-timeout": "1h"}  # or it gives a slow restart up
+    with (
+        dask.config.set(patient),
+        distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            memory_limit=WORKER_MEMORY,
+            resources={"GPU": 1},
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
         yield cluster
 
 

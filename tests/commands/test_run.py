@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands.trees import TREE, alive, tree_in
-from tests.servers import FLOWTIME, wait_for
+from tests.servers import FLOWTIME, free_port, wait_for
 from tests.shared_data import ROOT
 
 PATIENCE = 300
@@ -38,6 +38,7 @@ def flowtime_run(api_server, pool_name, tmp_path):
 def test_the_example_needs_no_service_and_its_second_run_knows_the_runtimes(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("FLOWTIME_")}
     env["XDG_STATE_HOME"] = str(tmp_path / "state")
+    env |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}  # it is not used
     command = [*FLOWTIME, "run", ROOT / "examples/run/primes.yaml", "--json"]
     first, second = (
         subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, check=True)

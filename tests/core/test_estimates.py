@@ -28,6 +28,22 @@ def test_a_missing_runtime_is_the_types_mean_else_the_pools_else_a_minute():
         assert (assignment.runtime, assignment.runtime_source) == expected
 
 
+def test_the_first_guess_is_a_setting():
+    driver = Driver({"m": 2}, dispatch="queue")
+    driver.submit(independent(1, None), "first")
+    driver.do("configure", {"default_runtime": 3})
+    [made] = driver.assign()
+    assert (made.runtime, made.runtime_source, made.expected_finish) == (3, "default", 1.5)
+
+
+@pytest.mark.parametrize(("fetch", "learnt"), [(None, 20), (4, 12), (99, 0)])
+def test_a_reported_fetch_is_not_learnt_as_runtime(fetch, learnt):
+    driver = Driver({"m": 2})
+    driver.submit(independent(1, None, type="align"))
+    driver.report("finished", driver.assign()[0], at=10, fetch=fetch)
+    assert driver.pool.runtimes.estimate("align") == (learnt, "type_mean")
+
+
 def test_rare_types_make_room_for_new_ones(monkeypatch):
     monkeypatch.setattr(runtimes, "MAX_TYPES", 4)
     driver = Driver({"m": 1})

@@ -144,6 +144,7 @@ class RandomCommands(RuleBasedStateMachine):
         machine_health=st.sampled_from([True, True, False]),
         cost_weight=st.sampled_from([0, 100]),
         share_memory=st.sampled_from([0, 300, 86400]),
+        default_runtime=st.sampled_from([0.5, 60]),
         shares=st.sampled_from([{}, {"g": 3}]),
         limits=st.sampled_from([{}, {"seats": 3}, {"seats": 2, "lock": 0}]),
         heartbeat_timeout=st.sampled_from([None, None, 150]),

@@ -12,6 +12,8 @@ def cluster():
     A nanny starts one again when it is killed.
     """
     distributed = pytest.importorskip("distributed")
+    import dask
+
     workers = {
         name: {
             "cls": distributed.Nanny,
@@ -22,6 +24,8 @@ def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
     scheduler = {"cls": distributed.Scheduler, "options": options}
     with (
+        # By default the cluster closes a nanny whose worker takes over 15 s to come back.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.SpecCluster(workers, scheduler, silence_logs=logging.ERROR) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):

@@ -136,7 +136,7 @@ def test_a_large_result_is_measured_and_its_reader_goes_to_it(cluster, pool):
         return tasks["reader"].machine == tasks["large"].machine
 
     assert placed(bandwidth=lambda worker: 1000)
-    assert not placed()
+    assert not placed(bandwidth=None)
 
 
 def test_by_default_the_pool_keeps_its_dispatch_and_its_actor(runner, pool):
@@ -147,9 +147,34 @@ def test_by_default_the_pool_keeps_its_dispatch_and_its_actor(runner, pool):
     assert pool.assignment(workflow.tasks[0].assignment).policy == "actor"
 
 
-def test_dasks_own_estimate_of_bandwidth_can_be_passed_on(cluster, pool):
-    with DaskOrchestrator(cluster, pool, bandwidth=measured_bandwidth):
-        assert [1e7 < each.bandwidth < 1e10 for each in pool.machines()] == [True] * 3
+def test_moving_data_counts_by_default_and_no_link_is_faster_than_dask_assumes(runner, pool):
+    assert [1e6 < each.bandwidth <= 5e7 for each in pool.machines()] == [True] * 3
+    estimates = ({"metrics": {"bandwidth": {"total": total}}} for total in (3e7, 5e9))
+    assert list(map(measured_bandwidth, estimates)) == [2**25, 5e7]
+
+
+def test_sizes_are_guessed_from_earlier_results_and_a_wrong_guess_is_withdrawn(runner, pool):
+    def guesses(size):
+        first = dask.delayed(bytes)(size)
+        second = dask.delayed(operator.add)(first, b"")
+        assert runner.submit(dask.delayed(len)(second)).result(PATIENCE) == size
+        newest = max(pool.workflows(), key=lambda workflow: workflow.submitted_at)
+        tasks = pool.workflow(newest.id).tasks
+        return {task.type: [round(n, -3) for n in task.input_bytes.values()] for task in tasks}
+
+    assert guesses(2_000_000) == {"bytes": [], "add": [], "len": [2_000_000]}
+    assert guesses(2_100_000) == {"bytes": [], "add": [2_000_000], "len": [2_000_000]}
+    assert guesses(10) == {"bytes": [], "add": [], "len": []}
+
+
+def test_a_fetch_that_was_expected_to_be_slow_is_not_taken_off_the_runtime(cluster, pool):
+    with dask.annotate(workers=[0]):
+        data = dask.delayed(bytes)(1_000_000)
+    with dask.annotate(workers=[1]):  # of speed 2
+        reader = dask.delayed(lambda _: time.sleep(0.2))(data, dask_key_name="nap")
+    with DaskOrchestrator(cluster, pool, bandwidth=lambda worker: 1000) as runner:
+        runner.submit(reader).result(PATIENCE)
+    assert {each.type: each.runtime for each in pool.types()}["nap"] > 0.39
 
 
 @pytest.mark.parametrize("way", ["compute", "submit", "submit a list", "around", "options"])
@@ -346,7 +371,8 @@ def test_a_killed_worker_loses_neither_its_task_nor_the_results_it_held(runner, 
 
 
 def test_a_task_that_kills_its_workers_is_given_up(runner, pool):
-    assert (pool.status().max_losses, pool.status().rebalance) == (4, True)
+    status = pool.status()
+    assert (status.max_losses, status.rebalance, status.default_runtime) == (4, True, 0.5)
     pool.configure(max_losses=2)
     with pytest.raises(FlowtimeError, match="2 workers died while they ran '_exit"):
         runner.submit(dask.delayed(os._exit)(1)).result(PATIENCE)

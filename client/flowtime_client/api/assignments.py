@@ -20,6 +20,9 @@ Cause = Literal["out_of_memory", "task", "machine"]
 Used = Annotated[
     Mapping[str, float], Meta(description="`cpu` in mean cores, and `memory` in peak bytes.")
 ]
+Fetch = Annotated[
+    float, Meta(ge=0, le=limits.MAX_RUNTIME, description="Seconds really spent on its inputs.")
+]
 
 
 class Event(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -36,6 +39,7 @@ class Event(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     detail: Annotated[str, Meta(description="Text on the failure, up to 1 KiB.")] | None = None
     pause: Annotated[bool, Meta(description="The failed task waits until you unpause it.")] = False
     used: Used | None = None
+    fetch: Fetch | None = None
 
 
 Events = Annotated[list[Event], Meta(max_length=MAX_REPORTS)]

@@ -29,6 +29,7 @@ class PoolStatus(Struct, frozen=True):
     shares: Annotated[dict[str, float], Meta(description="Each group's weight; 1 if left out.")]
     share_memory: Annotated[float, Meta(description="Seconds over which a group's use fades.")]
     cost_weight: Annotated[float, Meta(description="Seconds of flowtime worth one unit of price.")]
+    default_runtime: Annotated[float, Meta(description="The guess until any task has finished.")]
     machine_health: bool
     retry_delay: float | None
     max_losses: int | None

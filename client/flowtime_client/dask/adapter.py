@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import logging
+import time
 import uuid
+from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from traceback import format_exception_only
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import distributed
+from dask.task_spec import GraphNode
 from dask.typing import Key
 from dask.utils import key_split
+from distributed.sizeof import safe_sizeof
 
 from flowtime_client.api.pools import PoolStatus
 from flowtime_client.dask.jobs import Job
@@ -27,11 +33,19 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
 
 
+@dataclass
+class Measure:
+    sent_at: float = field(default_factory=time.monotonic)
+    seconds: float = 0.0  # that the task's own function took
+    size: int | None = None  # of its result
+
+
 class DaskTask(NamedTuple):
     attempt: Attempt
     job: Job
     key: Key  # in the job's graph
     future: distributed.Future[Any]
+    measure: Measure
 
 
 class DaskAdapter(Adapter):
@@ -42,20 +56,26 @@ class DaskAdapter(Adapter):
         self._sequence = count()
         self._jobs: dict[str, Job] = {}  # by workflow
         self._tasks: dict[str, DaskTask] = {}  # by attempt
-        self._unmeasured: list[str] = []  # finished attempts whose results' sizes are not known
+        self._measures = WeakValueDictionary[str, Measure]()  # those of `_tasks`, for Dask's thread
+        self._topic = f"flowtime-{pool.id}"
+        self._spent: list[distributed.Future[Any]] = []  # results that nothing more will read
         self._deliveries = ThreadPoolExecutor(thread_name_prefix="flowtime-dask-results")
 
     def run(self) -> None:
         """Work until `close`, then leave the pool with no machine and no running workflow."""
         try:
+            self._cluster.subscribe_topic(self._topic, self._on_measure)
             self.runner.run()
             self._cancel_jobs()  # any that were submitted while it closed
             self._deliveries.shutdown()
             self._workers.remove_all()
         finally:
             self._deliveries.shutdown(wait=False)
+            self._release_spent()
             while self._tasks:
                 self._tasks.popitem()[1].future.release()
+            if self._cluster.status == "running":
+                self._cluster.unsubscribe_topic(self._topic)
 
     def close(self) -> None:
         self._cancel_jobs()
@@ -71,7 +91,10 @@ class DaskAdapter(Adapter):
             self.poll()
         try:
             self._pool.submit(
-                graph.tasks, id=job.workflow, on_failure="cancel", priority=graph.priority
+                job.sizes.first_tasks(),
+                id=job.workflow,
+                on_failure="cancel",
+                priority=graph.priority,
             )
         except ServiceError:
             raise
@@ -99,9 +122,10 @@ class DaskAdapter(Adapter):
                 f"is not the Dask adapter's: it needs the pool {quoted(self._pool.id)} to itself"
             )
         key, number = job.graph.key_of[assignment.task], next(self._sequence)
+        self._measures[attempt.id] = measure = Measure()
         try:
             future = self._cluster.submit(
-                partial(job.graph.nodes[key]),  # Dask does not accept a bare node as a function
+                _measured(job.graph.nodes[key], self._topic, attempt.id),
                 job.inputs(key),
                 key=f"{key_split(key)}-{self._tag}-{number}",
                 workers=[worker.address],
@@ -111,7 +135,7 @@ class DaskAdapter(Adapter):
         except Exception as error:  # such as a task that cannot be pickled
             _report_failure(attempt, job, error)
             return
-        self._tasks[attempt.id] = DaskTask(attempt, job, key, future)
+        self._tasks[attempt.id] = DaskTask(attempt, job, key, future, measure)
         future.add_done_callback(lambda _: self.runner.call(partial(self._on_done, attempt.id)))
 
     def stop(self, attempt: Attempt) -> None:
@@ -131,7 +155,11 @@ class DaskAdapter(Adapter):
         if (end, outcome) != ("finished", "applied") or job.workflow not in self._jobs:
             task.future.release()
             return
-        job.finish(task.key, task.future)
+        if spent := job.finish(task.key, task.future):
+            # Dask's client waits 10 ms after each message, so the next tasks are sent first.
+            if not self._spent:
+                self.runner.call(self._release_spent)
+            self._spent += spent
         if not job.unfinished:
             self._deliveries.submit(self._jobs.pop(job.workflow).deliver)
 
@@ -165,21 +193,27 @@ class DaskAdapter(Adapter):
             error = task.future.exception().with_traceback(task.future.traceback())
             _report_failure(task.attempt, task.job, error)
         else:
-            if not self._unmeasured:  # this waits behind other tasks' ends, and so covers them too
-                self.runner.call(self._report_finished)
-            self._unmeasured.append(attempt_id)
+            self._report_finish(task)
 
-    def _report_finished(self) -> None:
-        """Report finished tasks with their results' sizes, from one call to Dask's scheduler."""
-        tasks = [self._tasks[id] for id in self._unmeasured if id in self._tasks]
-        self._unmeasured.clear()
-        sizes: dict[Key, int] = {}
-        with suppress(KeyError):  # Dask has forgotten a task, as it does when it is restarted
-            if tasks:
-                sizes = self._cluster.nbytes([task.future.key for task in tasks], summary=False)
-        for task in tasks:
-            size = sizes.get(task.future.key, -1)
-            task.attempt.report("finished", output_bytes=size if size >= 0 else None)
+    def _on_measure(self, event: tuple[float, tuple[str, float, int]]) -> None:
+        """Dask calls this on its own thread, before it tells of the task's end."""
+        attempt_id, seconds, size = event[1]
+        if measure := self._measures.get(attempt_id):
+            measure.seconds, measure.size = seconds, size
+
+    def _report_finish(self, task: DaskTask) -> None:
+        measure, job = task.measure, task.job
+        if measure.size is not None and (changes := job.sizes.learn(task.key, measure.size)):
+            with suppress(NotFoundError, ConflictError):  # the workflow has ended
+                self._pool.add_tasks(job.workflow, changes)
+        # An input may have come faster than expected, or been there already as a copy.
+        fetch = task.attempt.assignment.fetch
+        fetch = min(fetch, max(0.0, time.monotonic() - measure.sent_at - measure.seconds))
+        task.attempt.report("finished", output_bytes=measure.size, fetch=fetch)
+
+    def _release_spent(self) -> None:
+        while self._spent:
+            self._spent.pop().release()
 
     def _cancel_jobs(self) -> None:
         for job in list(self._jobs.values()):
@@ -204,6 +238,19 @@ class DaskAdapter(Adapter):
                 cancelled = CancelledError(f"workflow {job.workflow} was cancelled in Flowtime")
                 job.fail(job.error if state == "failed" and job.error else cancelled)
                 self.cancel(job)
+
+
+def _measured(node: GraphNode, topic: str, attempt_id: str) -> Callable[[Any], Any]:
+    """A nested function is pickled by value, so the workers need no Flowtime installed."""
+
+    def run(inputs: Any) -> Any:
+        began = time.perf_counter()
+        result = node(inputs)
+        seconds = time.perf_counter() - began
+        distributed.get_worker().log_event(topic, (attempt_id, seconds, safe_sizeof(result, 0)))
+        return result
+
+    return run
 
 
 def _report_failure(attempt: Attempt, job: Job, error: BaseException) -> None:

@@ -12,14 +12,18 @@ from dask.typing import Key
 from msgspec.structs import replace
 
 from flowtime_client.dask.graph import Graph, nested_like
+from flowtime_client.dask.result_sizes import ResultSizes, SeenSizes
 from flowtime_client.dask.workers import required_labels
 from flowtime_client.errors import InvalidInputError, quoted
 
 
 class Job:
-    def __init__(self, workflow: str, graph: Graph, cluster: distributed.Client) -> None:
+    def __init__(
+        self, workflow: str, graph: Graph, cluster: distributed.Client, seen: SeenSizes
+    ) -> None:
         self.workflow = workflow
         self.graph = graph
+        self.sizes = ResultSizes(graph, seen)
         self.answer: Future[Any] = Future()
         self.unfinished = set(graph.nodes)
         self.error: BaseException | None = None  # the latest exception that a task raised
@@ -41,14 +45,16 @@ class Job:
     def inputs(self, key: Key) -> dict[Key, distributed.Future[Any]]:
         return {parent: self._results[parent] for parent in self.graph.nodes[key].dependencies}
 
-    def finish(self, key: Key, result: distributed.Future[Any]) -> None:
-        """Keep a task's result, and let Dask free the inputs that nothing else will read."""
+    def finish(self, key: Key, result: distributed.Future[Any]) -> list[distributed.Future[Any]]:
+        """Keep a task's result, and give up the inputs that nothing else will read."""
+        spent = []
         self.unfinished.remove(key)
         self._results[key] = result
         for parent in self.graph.nodes[key].dependencies:
             self._readers_left[parent] -= 1
             if not self._readers_left[parent] and parent not in self.graph.outputs:
-                self._results.pop(parent).release()
+                spent.append(self._results.pop(parent))
+        return spent
 
     def deliver(self) -> None:
         """Fetch the outputs for the caller. It blocks while Dask recomputes a lost one."""

@@ -12,13 +12,22 @@ from dask.delayed import delayed
 from flowtime_client.dask.adapter import DaskAdapter
 from flowtime_client.dask.graph import Graph, Runtimes
 from flowtime_client.dask.jobs import Job
-from flowtime_client.dask.workers import Bandwidth, Speed, Workers, declared_speed
+from flowtime_client.dask.result_sizes import SeenSizes
+from flowtime_client.dask.workers import (
+    Bandwidth,
+    Speed,
+    Workers,
+    declared_speed,
+    measured_bandwidth,
+)
 from flowtime_client.errors import ConflictError, FlowtimeError, InvalidInputError, quoted
 from flowtime_client.pool import Pool
 
 _RETRY_DELAY = 0.5
 _MAX_LOSSES = 4  # as under Dask's own scheduler
 _NEW_POOL = (10, 5)  # the `retry_delay` and `max_losses` that a pool starts with
+_RUNTIME = 0.5  # as Dask's own scheduler guesses
+_NEW_POOL_RUNTIME = 60
 
 
 class DaskOrchestrator:
@@ -27,8 +36,7 @@ class DaskOrchestrator:
     It needs the pool to itself, and refuses one that is in use. `take_over` instead cancels the
     pool's workflows and deletes its machines, such as those that a crashed orchestrator left.
     `speed` gives a worker's speed from its entry in `cluster.scheduler_info()`, and `bandwidth`
-    the bytes a second at which it fetches inputs: pass `measured_bandwidth` for Dask's own
-    estimate. Without it, moving data counts as free.
+    the bytes a second at which it fetches inputs. With None, moving data counts as free.
     """
 
     def __init__(
@@ -37,11 +45,11 @@ class DaskOrchestrator:
         pool: Pool,
         *,
         speed: Speed = declared_speed,
-        bandwidth: Bandwidth | None = None,
+        bandwidth: Bandwidth | None = measured_bandwidth,
         take_over: bool = False,
     ) -> None:
         _claim(pool, take_over)
-        _configure_retries(pool)
+        _configure(pool)
         workers = Workers(cluster, pool, speed, bandwidth)
         try:
             workers.sync()
@@ -49,6 +57,7 @@ class DaskOrchestrator:
             workers.remove_all()
             raise
         self._cluster = cluster
+        self._seen = SeenSizes()
         self._adapter = DaskAdapter(cluster, pool, workers)
         self._lock = threading.Lock()  # keeps a job from being added after the runner has ended
         self._open_jobs: dict[Future[Any], Job] = {}  # by the future that the caller has
@@ -91,7 +100,7 @@ class DaskOrchestrator:
         with self._lock:
             if self._end_error:
                 raise self._end_error
-            job = Job(f"dask-{uuid.uuid4().hex}", graph, self._cluster)
+            job = Job(f"dask-{uuid.uuid4().hex}", graph, self._cluster, self._seen)
             self._open_jobs[job.answer] = job
         job.answer.add_done_callback(self._on_answer)
         self._adapter.runner.call(partial(self._adapter.submit, job))
@@ -121,18 +130,21 @@ class DaskOrchestrator:
             job.fail(ended)
 
 
-def _configure_retries(pool: Pool) -> None:
+def _configure(pool: Pool) -> None:
     """Shorten a new pool's retry delay, or a task's exception would take 30 s to reach its caller.
 
+    Shorten its `default_runtime` too, or the first graph would wait behind every later one.
     Values that the user chose are kept. There is no `task_timeout`, as Dask cannot stop a task.
     """
     status = pool.status()
     chosen = (status.retry_delay, status.max_losses)
+    guess = status.default_runtime
     delay, losses = (None, None) if chosen == _NEW_POOL else chosen
     pool.configure(
         retry_delay=_RETRY_DELAY if delay is None else delay,
         max_losses=losses or _MAX_LOSSES,
         rebalance=True,
+        default_runtime=_RUNTIME if guess == _NEW_POOL_RUNTIME else guess,
     )
 
 

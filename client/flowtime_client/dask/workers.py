@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import dask.config
 import distributed
 from dask.typing import Key
+from dask.utils import parse_bytes
 
 from flowtime_client.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
 from flowtime_client.limits import MAX_TEXT_LENGTH
@@ -32,9 +34,14 @@ def declared_speed(worker: Mapping[str, Any]) -> float:
 
 
 def measured_bandwidth(worker: Mapping[str, Any]) -> float | None:
-    """Dask's running estimate, rounded to a power of two so that it seldom changes."""
+    """Dask's running estimate, rounded to a power of two so that it seldom changes.
+
+    It is at most half of the bandwidth in Dask's configuration. However fast the link, a transfer
+    takes the time of two workers and leaves a copy in memory, and Flowtime counts only the reader.
+    """
+    most = parse_bytes(dask.config.get("distributed.scheduler.bandwidth")) / 2
     measured = worker["metrics"].get("bandwidth", {}).get("total")
-    return float(2 ** round(math.log2(measured))) if measured else None
+    return min(2.0 ** round(math.log2(measured)), most) if measured else most
 
 
 class Workers:

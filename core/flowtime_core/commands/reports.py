@@ -43,6 +43,7 @@ class Report(Struct, frozen=True, forbid_unknown_fields=True):
     detail: Annotated[str, Meta(description="Text on the failure, up to 1 KiB.")] | None = None
     pause: Annotated[bool, Meta(description="The failed task waits until you unpause it.")] = False
     used: Mapping[str, float] | None = None
+    fetch: Annotated[float, Meta(ge=0, le=limits.MAX_RUNTIME)] | None = None
 
 
 class Receipt(Struct, frozen=True, gc=False):
@@ -172,6 +173,7 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
             detail=report.detail,
             pause=report.pause,
             used=_use_of(report),
+            fetch=report.fetch if report.type == "finished" else None,
         )
         context.emit(closed)
         follow_up(context, workflow, assignment.index)

@@ -22,11 +22,11 @@ from flowtime_core.learning.evidence import (
 )
 from flowtime_core.learning.trend import History
 from flowtime_core.records.attempt import RuntimeSource
+from flowtime_core.records.settings import DEFAULT_RUNTIME
 from flowtime_core.records.stored import Stored
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.journal import Journal
 
-DEFAULT_RUNTIME = 60.0
 MAX_TYPES = 10_000
 NO_TYPE = ""  # tasks with no type are compared with each other, but their runtimes stay as given
 MAX_KINDS_LEARNT = 8  # for each type
@@ -103,6 +103,7 @@ class RuntimeBook(Stored):
     error: float = 0.0  # a fading mean of how far runs were from their estimates, from 0 to 1
     workflow_work: dict[str, Runs] = {}  # by the workflows' type
     signal_sums: tuple[float, float] = (0.0, 0.0)  # fading: of signal squared, and times surprise
+    default: float = DEFAULT_RUNTIME  # the pool's `default_runtime`
 
     @property
     def tail_slope(self) -> float:
@@ -123,7 +124,7 @@ class RuntimeBook(Stored):
             return record.history.trend.estimate(signal), "ancestors"
         if record.runs:
             return typical(record.runs), "type_mean"
-        return (typical(self.runs), "pool_mean") if self.runs else (DEFAULT_RUNTIME, "default")
+        return (typical(self.runs), "pool_mean") if self.runs else (self.default, "default")
 
     def estimates(self, spec: WorkflowSpec) -> tuple[float, ...] | None:
         """Estimate each of the workflow's tasks. Gives None if all are as given."""

@@ -16,6 +16,8 @@ from flowtime_core.limits import (
     MAX_TEXT_LENGTH,
 )
 
+DEFAULT_RUNTIME = 60.0
+
 PolicyName = Literal["actor", "slack", "heft", "peft", "est"]
 Dispatch = Literal["queue", "hold"]
 Order = Literal["rank", "listed"]
@@ -53,6 +55,7 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
     sizing: bool = False
     share_memory: Annotated[float, Meta(ge=0, le=MAX_RUNTIME)] = 24 * 3600.0
     limits: Limits = {}
+    default_runtime: Annotated[float, Meta(gt=0, le=MAX_RUNTIME)] = DEFAULT_RUNTIME
 
     def for_replay(self) -> dict[str, object]:
         """Give the settings that a simulation of this pool's own traffic keeps."""

@@ -94,6 +94,7 @@ class Closed(_Event, frozen=True, tag=9):
     detail: str | None = None
     pause: bool = False  # a failed task waits as paused
     used: Use | None = None
+    fetch: float | None = None  # as it really was
 
 
 class StopRequested(_Event, frozen=True, tag=10):

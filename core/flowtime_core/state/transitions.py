@@ -36,6 +36,8 @@ def _configure(pool: Pool, event: events.Configured, undo: Journal) -> None:
     undo.set(pool, "configured", True)
     undo.set(pool, "settings", event.settings)
     undo.now_and_on_undo(pool.touch_settings)
+    undo.set(pool.runtimes, "default", event.settings.default_runtime)
+    undo.now_and_on_undo(pool.touch_type, None)
     if not event.settings.machine_health:
         for machine in pool.machines.values():
             updates.set_health(pool, machine, None, undo)
@@ -283,6 +285,8 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
             _unstop(pool, workflow, assignment, undo)
         if event.reason is not None and not was_stopping:
             undo.set(assignment, "reason", event.reason)
+        if event.fetch is not None:
+            undo.set(assignment, "fetch", event.fetch)
         _end_attempt(pool, workflow, assignment, event, undo)
 
 
