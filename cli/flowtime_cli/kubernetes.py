@@ -43,13 +43,16 @@ def kubernetes(
     max_silence: Annotated[float, _seconds("Gates are lifted when Flowtime is away so long.")] = 30,
     linger: Annotated[float, _seconds("A run with no pod for so long has ended.")] = 120,
     placeholder_template: Annotated[
-        str | None,
+        str,
         typer.Option(metavar="NAME", help="The PodTemplate of placeholders. The chart has one."),
-    ] = None,
+    ] = "flowtime-placeholder",
     max_placeholders: Annotated[
         int, typer.Option(min=0, max=10_000, help="The most that show autoscalers the held pods.")
     ] = 100,
     node_start: Annotated[float, _seconds("A pod that would wait longer gets a placeholder.")] = 60,
+    sizing: Annotated[
+        bool, typer.Option("--sizing", help="Turn the pool's `sizing` on, which lowers requests.")
+    ] = False,
     lease_namespace: Annotated[
         str, typer.Option(help="Where the replicas keep their Lease and their placeholders.")
     ] = "default",
@@ -68,10 +71,11 @@ def kubernetes(
     for name in [*namespaces, lease_namespace]:
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
             raise InvalidInputError(f"{quoted(name)} is not a namespace's name")
-    if not re.fullmatch(r"([a-z0-9]([a-z0-9.-]{0,198}[a-z0-9])?)?", placeholder_template or ""):
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,198}[a-z0-9])?", placeholder_template):
         raise InvalidInputError(f"{quoted(placeholder_template)} is not a PodTemplate's name")
-    if observe and release_all:
-        raise InvalidInputError("--observe changes nothing, so it cannot go with --release-all")
+    if observe and (release_all or sizing):
+        other = "--release-all" if release_all else "--sizing"
+        raise InvalidInputError(f"--observe changes nothing, so it cannot go with {other}")
     if not find_spec("kubernetes"):
         raise InvalidInputError("this command needs: pip install 'flowtime[kubernetes]'")
     from flowtime_client import Client
@@ -98,6 +102,7 @@ def kubernetes(
         placeholder_template=placeholder_template,
         max_placeholders=max_placeholders,
         node_start=node_start,
+        sizing=sizing,
     )
     process.run(
         Controller(cluster, handle, options),

@@ -1,6 +1,7 @@
 """Requests to the API server. The library signs and sends them, and msgspec reads the replies."""
 
 import logging
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -40,6 +41,22 @@ class ClusterError(FlowtimeError):
     def __init__(self, detail: str, status: int = 0) -> None:
         super().__init__(detail)
         self.status = status
+
+
+class Refusals:
+    """Logs why something that the controller can do without has failed, once for each status."""
+
+    def __init__(self, result: str, level: int = logging.WARNING) -> None:
+        self._result, self._level = result, level
+        self._kinds: set[object] = set()
+        self._lock = threading.Lock()
+
+    def note(self, error: Exception) -> None:
+        kind = error.status if isinstance(error, ClusterError) else type(error)
+        with self._lock:
+            if kind not in self._kinds:
+                log.log(self._level, "%s: %s", self._result, error)
+            self._kinds.add(kind)
 
 
 class _Position(msgspec.Struct, rename={"version": "resourceVersion", "rest": "continue"}):

@@ -4,9 +4,12 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
-from flowtime_client import FlowtimeError, NotFoundError, Pool
+from flowtime_client import FlowtimeError, Pool
 from flowtime_controller.argo_follower import ArgoFollower
 from flowtime_controller.cluster import Cluster
 from flowtime_controller.dispatcher import Dispatcher
@@ -19,6 +22,8 @@ from flowtime_controller.options import Options
 from flowtime_controller.placeholders import Placeholders
 from flowtime_controller.reports import OutOfStepError, Reports
 from flowtime_controller.runs import Runs
+from flowtime_controller.sizes import Sizes
+from flowtime_controller.usage import Usage
 from flowtime_controller.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -31,20 +36,27 @@ class Controller:
     def __init__(self, cluster: Cluster, pool: Pool, options: Options) -> None:
         self._pool, self._options = pool, options
         self._wake, self._is_stopped = threading.Event(), threading.Event()
-        jobs = [self._loop] if options.observe else [self._loop, self._release_overdue]
-        self._placeholders = Placeholders(cluster, options)
-        if options.placeholder_template and not options.observe:
-            jobs.append(self._keep_placeholders)
-        self._jobs = [threading.Thread(target=job, daemon=True) for job in jobs]
         self._threads = ThreadPoolExecutor(8)
         self._node_watch = Watch(cluster, "/api/v1/nodes", Node, self._wake)
         self._pod_watch = Watch(cluster, "/api/v1/pods", Pod, self._wake)  # any may take room
-        self._gates, self._nodes, self._reports = Gates(cluster, options), Nodes(), Reports(pool)
+        self._placeholders = Placeholders(cluster, options, self._pod_watch)
+        self._usage, self._holds = Usage(cluster, options), Holds(options)
+        self._sizes = Sizes(cluster, pool, options)
+        self._gates = Gates(cluster, options, self._sizes)
+        self._nodes, self._reports = Nodes(), Reports(pool)
         self._runs = Runs(pool, self._reports, self._threads)
         self._argo = ArgoFollower(cluster, options, self._runs, self._reports, self._wake)
         shared = (options, self._runs, self._reports, self._nodes, self._gates)
-        self._intake = Intake(self._pod_watch, *shared, self._argo)
-        self._dispatcher = Dispatcher(*shared)
+        self._intake = Intake(self._pod_watch, *shared, self._argo, self._usage)
+        self._dispatcher = Dispatcher(*shared, self._sizes)
+        # Each has its own thread, since the loop may wait for Flowtime.
+        jobs: list[Callable[[], None]] = [self._loop]
+        jobs.append(partial(self._repeat, self._sample, options.sample_every))
+        if not options.observe:
+            jobs.append(partial(self._repeat, self._release_overdue, options.tick / 2))
+        if options.max_placeholders and not options.observe:
+            jobs.append(partial(self._repeat, self._placeholders.update, options.tick / 2))
+        self._jobs = [threading.Thread(target=job, daemon=True) for job in jobs]
         self._swept_at = self._audited_at = 0.0
         self.round_began_at = time.monotonic()
 
@@ -67,18 +79,18 @@ class Controller:
         for watch in self._argo.watches:
             watch.stop()
 
-    def _release_overdue(self) -> None:
-        """Ungate overdue pods. This has its own thread, since the loop may wait for Flowtime."""
-        holds = Holds(self._options)
-        while not self._is_stopped.wait(self._options.tick / 2):
-            pods = list(filter(self._options.covers, self._pod_watch.all()))
-            self._gates.sweep([pod for pod in pods if pod.is_gated])
-            for pod, why in holds.overdue(pods):
-                self._gates.release(pod, why=why)
+    def _repeat(self, job: Callable[[], None], seconds: float) -> None:
+        while not self._is_stopped.wait(seconds):
+            job()
 
-    def _keep_placeholders(self) -> None:
-        while not self._is_stopped.wait(self._options.tick / 2):
-            self._placeholders.update(self._pod_watch.all())
+    def _sample(self) -> None:
+        self._usage.sample(self._pod_watch.all())
+
+    def _release_overdue(self) -> None:
+        pods = list(filter(self._options.covers, self._pod_watch.all()))
+        self._gates.sweep([pod for pod in pods if pod.is_gated])
+        for pod, why in self._holds.overdue(pods):
+            self._gates.release(pod, sized=self._sizes.of_held(pod), why=why)
 
     def _loop(self) -> None:
         is_loaded, pause = False, 0.0
@@ -95,6 +107,7 @@ class Controller:
                 is_loaded, pause = False, self._options.tick / 10
             except Exception as error:
                 log.warning("%s", error, exc_info=not isinstance(error, FlowtimeError))
+                self._placeholders.want([])  # A forecast would grow stale.
                 is_loaded, pause = False, self._options.tick
             else:
                 is_loaded, self._gates.asked_at = True, math.inf
@@ -114,12 +127,11 @@ class Controller:
         log.info("pool %s has %d of this cluster's workflows", self._pool.id, count)
 
     def _configure(self) -> None:
-        """Set the pool up. A new one gets no backoff or loss limit, as the engine owns retries."""
-        try:
-            self._pool.status()
-        except NotFoundError:
-            self._pool.configure(retry_delay=None, max_losses=None)
-        self._pool.configure(dispatch="hold")
+        """Set the pool up. The engine owns retries and timeouts, and only it can stop a pod."""
+        sizing: dict[str, Any] = {"sizing": True} if self._options.sizing else {}
+        self._pool.configure(
+            dispatch="hold", retry_delay=None, max_losses=None, task_timeout=None, **sizing
+        )
 
     def _round(self) -> None:
         is_sweeping = time.monotonic() - self._swept_at >= self._options.tick
@@ -127,9 +139,10 @@ class Controller:
         if (self._reports.needs_assign or is_sweeping) and not self._options.observe:
             self._dispatcher.assign()
             if is_sweeping and not self._reports.needs_assign:  # the pool has no more room
-                self._dispatcher.release_preemptors()
-                if self._options.placeholder_template:
-                    self._placeholders.want(self._dispatcher.backlog())
+                self._dispatcher.size(held := self._dispatcher.held())
+                self._dispatcher.release_preemptors(held)
+                if self._options.max_placeholders:
+                    self._placeholders.want(self._dispatcher.backlog(held))
         else:
             self._reports.needs_assign = False
             self._reports.send()

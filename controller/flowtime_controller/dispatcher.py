@@ -1,9 +1,11 @@
 """Carries out the pool's assignments, and takes back those that kube-scheduler does not."""
 
+import math
 import time
 from collections.abc import Iterator
+from itertools import chain
 
-from flowtime_controller.backlog import long_waiters
+from flowtime_controller.backlog import Coming, Waiter, coming, long_waiters
 from flowtime_controller.gates import Gates
 from flowtime_controller.needs import Choice, room_for
 from flowtime_controller.nodes import Nodes
@@ -12,19 +14,28 @@ from flowtime_controller.options import Options
 from flowtime_controller.reports import Reports
 from flowtime_controller.run import Run, Task
 from flowtime_controller.runs import Runs
+from flowtime_controller.sizes import Sizes, lowered
 
 
 class Dispatcher:
     def __init__(
-        self, options: Options, runs: Runs, reports: Reports, nodes: Nodes, gates: Gates
+        self,
+        options: Options,
+        runs: Runs,
+        reports: Reports,
+        nodes: Nodes,
+        gates: Gates,
+        sizes: Sizes,
     ) -> None:
         self._options, self._runs, self._reports = options, runs, reports
-        self._nodes, self._gates = nodes, gates
+        self._nodes, self._gates, self._sizes = nodes, gates, sizes
 
     def send_changes(self) -> None:
         """Send the touched tasks. The pool may hand out only those whose pods we hold."""
         for run, task in self._runs.touched():
             self._release_if_due(run, task)
+            if task.pod and self._gates.holds(task.pod) and self._sizes.is_refused(task.pod):
+                run.keep_request(task)
             run.set_paused(task, not (task.pod and self._gates.holds_alone(task.pod)))
         self._runs.send_changes()
 
@@ -35,7 +46,7 @@ class Dispatcher:
             for run, task in self._runs.find(made.workflow, made.task):
                 run.assign(task, made)
                 if task.pod and (node := self._nodes.name_of(made.machine)):
-                    self._nodes.residents.put(task.pod, node)
+                    self._nodes.residents.put(lowered(task.pod, task.booking or {}), node)
                 assigned.append((run, task))
         for run, task in assigned:  # only now is it known where room is left for preferences
             self._release_if_due(run, task)
@@ -49,31 +60,67 @@ class Dispatcher:
         if (pod := task.pod) is None or not self._gates.holds(pod):
             return
         if task.state == "assigned":
-            self._gates.release(pod, to=self._nodes.send_to(pod, task.machine or ""))
+            if not self._is_overbooked(task, pod):
+                sized = lowered(pod, task.booking or {})
+                self._gates.release(
+                    pod, to=self._nodes.send_to(sized, task.machine or ""), sized=sized
+                )
         elif not run.awaits_parent(task) and not self._nodes.fits(pod):
             self._gates.release(pod, why="it fits no node")
 
-    def _held(self) -> list[tuple[Pod, float]]:
-        """List the pods that wait only for room, with their runtimes, by priority and then age."""
+    def _is_overbooked(self, task: Task, pod: Pod) -> bool:
+        """Whether a held pod was given room for a size that it cannot be given."""
+        return bool(task.booking) and self._gates.holds(pod) and self._sizes.is_refused(pod)
+
+    def held(self) -> list[tuple[Task, Pod]]:
+        """List the pods that wait only for room, by priority and then age."""
         held = [
-            (pod, run.runtime_of(task))
+            (task, pod)
             for run, task, pod in self._runs.with_pods()
             if task.state == "waiting"
             and self._gates.holds_alone(pod)
             and not run.awaits_parent(task)
         ]
-        return sorted(held, key=lambda h: (-h[0].spec.priority, h[0].metadata.creation_timestamp))
+        return sorted(held, key=lambda h: (-h[1].spec.priority, h[1].metadata.creation_timestamp))
 
-    def backlog(self) -> Iterator[Pod]:
-        """Yield the held pods that a new node would start sooner."""
-        if held := self._held():
-            placed = ((pod, task.expected_end) for _, task, pod in self._runs.with_pods())
-            yield from long_waiters(self._nodes, placed, held, self._options.node_start)
+    def size(self, held: list[tuple[Task, Pod]]) -> None:
+        """Note which held pods may be sized, for their placeholders and for those held too long."""
+        if any(run.live for run in self._runs.by_key.values()):
+            self._sizes.refresh()
+        # A size may be to blame for an earlier attempt's failure.
+        self._sizes.sizable = {
+            p.uid: t.type for t, p in held if not (t.keeps_request or t.was_tried)
+        }
 
-    def release_preemptors(self) -> None:
+    def backlog(self, held: list[tuple[Task, Pod]]) -> Iterator[Pod]:
+        """Yield the pods that a new node would start sooner, each as it would be booked."""
+        horizon, ahead = self._options.node_start, list[Coming]()
+        for run in self._runs.by_key.values() if self._options.look_ahead else ():
+            ahead += coming(run, self._runtime_of, horizon)
+        if not (held or ahead):
+            return
+        waiters = chain(
+            (Waiter(pod, self._sizes.of_held(pod), self._runtime_of(task)) for task, pod in held),
+            (
+                Waiter(pod, self._sizes.expected(pod, task.type), self._runtime_of(task), ready_in)
+                for task, pod, ready_in in sorted(ahead, key=lambda each: each.ready_in)
+            ),
+        )
+        placed = ((pod, task.expected_end) for _, task, pod in self._runs.with_pods())
+        for pod, sized, _, _ in long_waiters(self._nodes, placed, waiters, horizon):
+            # The pool uses only nodes that could hold the request, so a smaller one must not come.
+            yield sized if sized is pod or self._nodes.could_all_hold(pod) else pod
+
+    def _runtime_of(self, task: Task) -> float:
+        """Estimate a waiting task's runtime. It is infinite if nothing is known."""
+        return (
+            self._sizes.runtimes.get(task.type, math.inf) if task.runtime is None else task.runtime
+        )
+
+    def release_preemptors(self, held: list[tuple[Task, Pod]]) -> None:
         """Release the pods for which kube-scheduler could make room, since the pool has none."""
         lowest, hopeless = self._nodes.residents.lowest_priority(), set[object]()
-        for pod, _ in self._held():
+        for _, pod in held:
             if pod.spec.priority <= lowest or pod.spec.preemption_policy == "Never":
                 continue
             kind = (Choice.of(pod), frozenset(room_for(pod).items()))
@@ -110,7 +157,7 @@ class Dispatcher:
                     pod.is_unschedulable and pod.uid not in self._nodes.residents.preemptors
                 )
                 limit = options.refused_wait if is_refused else options.ignored_wait
-                if now - task.assigned_at > limit:
+                if now - task.assigned_at > limit or self._is_overbooked(task, pod):
                     self._take_back(run, task)
             elif task.state == "waiting":
                 was_blocked, task.was_blocked = task.was_blocked, run.awaits_parent(task)

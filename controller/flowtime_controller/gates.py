@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from flowtime_controller.cluster import CONNECTIONS, Cluster, ClusterError
 from flowtime_controller.objects import GATE, Pod
 from flowtime_controller.options import Options
+from flowtime_controller.sizes import Sizes
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +37,8 @@ def release_all(cluster: Cluster, namespaces: Sequence[str]) -> int:
 
 
 class Gates:
-    def __init__(self, cluster: Cluster, options: Options) -> None:
-        self._cluster, self._options = cluster, options
+    def __init__(self, cluster: Cluster, options: Options, sizes: Sizes) -> None:
+        self._cluster, self._options, self._sizes = cluster, options, sizes
         self._threads = ThreadPoolExecutor(CONNECTIONS)
         self._lock = threading.Lock()
         self._released: set[str] = set()  # until they are seen without the gate
@@ -51,15 +52,17 @@ class Gates:
     def holds_alone(self, pod: Pod) -> bool:
         return self.holds(pod) and len(pod.spec.scheduling_gates) == 1
 
-    def release(self, pod: Pod, *, to: str | None = None, why: str = "") -> None:
-        """Ungate the pod in the background. With `to`, nominate that node for it first."""
+    def release(
+        self, pod: Pod, *, to: str | None = None, sized: Pod | None = None, why: str = ""
+    ) -> None:
+        """Ungate the pod in the background. First make it as `sized`, and nominate `to` for it."""
         with self._lock:
             if not self.holds(pod):
                 return
             self._released.add(pod.uid)
         if why:
             log.info("pod %s is left to kube-scheduler: %s", pod.name, why)
-        self._threads.submit(self._send, pod, to)
+        self._threads.submit(self._send, pod, to, sized)
 
     def forget(self, pod: Pod) -> None:
         self._released.discard(pod.uid)
@@ -86,7 +89,10 @@ class Gates:
         except Exception as error:
             log.warning("the nomination of pod %s is unchanged: %s", pod.name, error)
 
-    def _send(self, pod: Pod, node: str | None) -> None:
+    def _send(self, pod: Pod, node: str | None, sized: Pod | None = None) -> None:
+        if sized and sized is not pod and not self._sizes.resize(sized) and node is not None:
+            self._released.discard(pod.uid)  # It may not fit that node, so it is placed again.
+            return
         if node is not None:
             self.nominate(pod, node)
         try:

@@ -10,6 +10,7 @@ from flowtime_controller.options import Options
 from flowtime_controller.reports import Reports
 from flowtime_controller.run import Run, Task
 from flowtime_controller.runs import Runs
+from flowtime_controller.usage import Usage
 from flowtime_controller.watch import Watch
 
 _NEW_PODS_IN_A_ROUND = 500
@@ -28,9 +29,10 @@ class Intake:
         nodes: Nodes,
         gates: Gates,
         argo: ArgoFollower,
+        usage: Usage,
     ) -> None:
         self._watch, self._options, self._runs, self._reports = watch, options, runs, reports
-        self._nodes, self._gates, self._argo = nodes, gates, argo
+        self._nodes, self._gates, self._argo, self._usage = nodes, gates, argo, usage
         self._pods: dict[str, tuple[Pod, bool]] = {}  # yet to be looked at, and whether gone
         self._ended: dict[str, tuple[Pod, bool]] = {}  # whose end the pool may not have heard
 
@@ -55,10 +57,15 @@ class Intake:
         """Report on the new pods. This must wait until the pool has their tasks."""
         for run, task, is_gone in adopted:
             if run.key in self._runs.by_key:
-                self._reports.add(run.follow(task, is_gone, self._nodes))
+                self._follow(run, task, is_gone)
         for run, task in self._runs.touched():
             if task.pod is None:  # its pod went while nobody watched
                 self._reports.add(run.take_back(task))
+
+    def _follow(self, run: Run, task: Task, is_gone: bool) -> None:
+        if task.pod and task.pod.has_ended:
+            task.used = self._usage.of(task.pod)
+        self._reports.add(run.follow(task, is_gone, self._nodes))
 
     def forget_ended(self) -> None:
         """Drop the deleted pods, once the pool has heard of their ends."""
@@ -86,7 +93,7 @@ class Intake:
                 before, task.pod = task.pod, pod
                 if pod.is_gated and before and before.spec != pod.spec:
                     run.place(task, self._nodes)
-                self._reports.add(run.follow(task, is_gone, self._nodes))
+                self._follow(run, task, is_gone)
                 self._runs.touch(run, task)
             elif is_task and not run and len(new_pods) >= _NEW_PODS_IN_A_ROUND:
                 later[uid] = (pod, is_gone)

@@ -19,6 +19,9 @@ from flowtime_core.errors import InvalidInputError
 from flowtime_core.limits import MAX_AMOUNT
 from flowtime_core.records.amounts import read_amounts
 
+# Cluster Autoscaler will remove a node with this taint, so even a pod that tolerates it keeps off.
+_UNNEEDED = "DeletionCandidateOfClusterAutoscaler"
+
 
 def thousandths(quantities: Quantities) -> Counter[str]:
     return +Counter({name: _thousandths(text) for name, text in quantities.items()})
@@ -79,8 +82,9 @@ class Choice(NamedTuple):
     def liking(self, node: Node) -> tuple[int, int]:
         """Score a node. Taints come first, because kube-scheduler gives them more weight."""
         discouraging = (each for each in node.spec.taints if each.effect == "PreferNoSchedule")
+        against = (each.key == _UNNEEDED or not self.tolerates(each) for each in discouraging)
         weights = (each.weight for each in self.preferences if _matches(each.preference, node))
-        return -sum(not self.tolerates(taint) for taint in discouraging), sum(weights)
+        return -sum(against), sum(weights)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 NODE_LABEL = "flowtime.io/node"
 # Every pod tolerates these for a while, and a node that has one takes no task anyway.
 _PASSING_TAINTS = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
+# Cluster Autoscaler and Karpenter put these on a node that they are about to delete.
+_REMOVAL_TAINTS = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"}
 
 
 def machine_of(node_name: str) -> str:
@@ -93,6 +95,13 @@ class Nodes:
                 for id, node in self._nodes.items()
             )
         return self._fitting[key]
+
+    def could_all_hold(self, pod: Pod) -> bool:
+        """Whether each node that the pod may use is large enough for it."""
+        asked = room_for(pod)
+        return all(
+            asked <= thousandths(n.status.allocatable) for n in self._open_to(Choice.of(pod))
+        )
 
     def send_to(self, pod: Pod, machine: str) -> str | None:
         """Name the node for an assigned pod: its machine, unless one that it prefers has room now.
@@ -247,4 +256,7 @@ def _has_label(node: Node, key: str, wanted: str | Sequence[str]) -> bool:
 
 def _is_open(node: Node) -> bool:
     is_ready = any(one.type == "Ready" and one.status == "True" for one in node.status.conditions)
-    return is_ready and not node.spec.unschedulable
+    is_leaving = any(taint.key in _REMOVAL_TAINTS for taint in node.spec.taints)
+    return is_ready and not (
+        node.spec.unschedulable or is_leaving or node.metadata.deletion_timestamp
+    )

@@ -109,6 +109,7 @@ class Variable(Fields, frozen=True):
 
 
 class Container(Fields, frozen=True):
+    name: str = ""
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
     env: tuple[Variable, ...] = ()
@@ -140,6 +141,7 @@ class PodSpec(Fields, frozen=True):
 
 
 class Ended(Fields, frozen=True):
+    started_at: datetime | None = None
     finished_at: datetime | None = None
     exit_code: int = 0
     reason: str = ""
@@ -162,6 +164,7 @@ class PodStatus(Fields, frozen=True):
     reason: str = ""
     message: str = ""
     nominated_node_name: str = ""
+    qos_class: str = ""
 
 
 class Pod(Object, frozen=True):
@@ -226,6 +229,13 @@ class Pod(Object, frozen=True):
     @property
     def ended_at(self) -> datetime | None:
         return max((end.finished_at for _, end in self._ends if end.finished_at), default=None)
+
+    @property
+    def seconds_run(self) -> float:
+        """The longest that any of its containers ran, init containers aside."""
+        ends = (each.state.terminated for each in self.status.container_statuses)
+        runs = (e.finished_at - e.started_at for e in ends if e and e.started_at and e.finished_at)
+        return max((run.total_seconds() for run in runs), default=0.0)
 
     def condition(self, type: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == type), None)

@@ -14,9 +14,12 @@ class Options:
     max_silence: float
     linger: float
     own_namespace: str = "default"
-    placeholder_template: str | None = None  # a PodTemplate of that namespace
+    placeholder_template: str = "flowtime-placeholder"  # a PodTemplate of that namespace
     max_placeholders: int = 100
     node_start: float = 60.0
+    look_ahead: bool = True
+    sizing: bool = False  # whether to turn the pool's setting on
+    sample_every: float = 15.0  # as often as metrics-server scrapes, by its own manifests
     tick: float = 1.0
     audit_every: float = 30.0
     # How long a released pod keeps its room. kube-scheduler may refuse it only because it has not

@@ -1,34 +1,45 @@
-"""Pause pods that show an autoscaler the demand of held pods, which it cannot see itself."""
+"""Pause pods that show an autoscaler the demand of held pods, which it cannot see itself.
 
-import logging
+They name a scheduler that does not exist, and the controller marks them `Unschedulable` itself.
+If kube-scheduler saw them, it would bind one in any room that a task left, and the next pod would
+have to wait for that one to be deleted or preempted.
+"""
+
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from flowtime_controller.cluster import Cluster, ClusterError
+from flowtime_controller.cluster import Cluster, ClusterError, Refusals
 from flowtime_controller.needs import requests_of
 from flowtime_controller.objects import Pod
 from flowtime_controller.options import Options
-
-log = logging.getLogger(__name__)
+from flowtime_controller.watch import Watch
 
 LABEL = "flowtime.io/placeholder-for"  # its value is the held pod's uid
 _LOWEST_PRIORITY = -10  # Cluster Autoscaler adds no node for a pod below this
 _SHARED = ("cpu", "memory", "ephemeral-storage")  # any other request needs an equal limit
 _TICKS_AFTER_REFUSAL = 30
+_SCHEDULER = "flowtime-placeholder"
+_UNSCHEDULABLE = {
+    "type": "PodScheduled",
+    "status": "False",
+    "reason": "Unschedulable",
+    "message": "It stands for a pod that Flowtime holds for lack of room, and is never run.",
+}
 
 
 class Placeholders:
     """Each is made from a PodTemplate, which also owns it. So none outlives the chart's release."""
 
-    def __init__(self, cluster: Cluster, options: Options) -> None:
-        self._cluster, self._options = cluster, options
-        self._wanted: list[str] = []  # the uids of held pods
+    def __init__(self, cluster: Cluster, options: Options, watch: Watch[Pod]) -> None:
+        self._cluster, self._options, self._watch = cluster, options, watch
+        self._wanted: dict[str, Pod] = {}  # by uid
         self._retry_at = 0.0
-        self._refusals: set[object] = set()  # the kinds that have been logged
+        self._refusals = Refusals("autoscalers may not see the held pods")
 
     @property
     def _path(self) -> str:
@@ -36,43 +47,41 @@ class Placeholders:
 
     def want(self, pods: Iterable[Pod]) -> None:
         """Name the pods that need one, the most urgent first. `update` then makes them."""
-        counted = (pod.uid for pod in pods if pod.spec.priority >= _LOWEST_PRIORITY)
-        self._wanted = list(islice(counted, self._options.max_placeholders))
+        counted = ((pod.uid, pod) for pod in pods if pod.spec.priority >= _LOWEST_PRIORITY)
+        self._wanted = dict(islice(counted, self._options.max_placeholders))
 
-    def update(self, pods: Sequence[Pod]) -> None:
-        """Make and delete placeholders, given all of the cluster's pods."""
+    def update(self) -> None:
+        """Make and delete placeholders."""
         try:
-            missing = self._delete_needless(pods)
-            if missing and time.monotonic() >= self._retry_at:
+            kept, missing = self._delete_needless()
+            if time.monotonic() >= self._retry_at:
+                for pod in kept:
+                    if not pod.is_unschedulable:  # an earlier try was cut short
+                        self._mark(pod.path)
                 self._make(missing)
         except Exception as error:  # a credential plugin's too
-            kind = error.status if isinstance(error, ClusterError) else type(error)
-            if kind not in self._refusals:
-                log.warning("autoscalers may not see the held pods: %s", error)
-            self._refusals.add(kind)
+            self._refusals.note(error)
             self._retry_at = time.monotonic() + _TICKS_AFTER_REFUSAL * self._options.tick
 
-    def _delete_needless(self, pods: Sequence[Pod]) -> list[Pod]:
-        """Delete those that are no longer of use, and list the pods that lack one."""
-        gated = {pod.uid: pod for pod in pods if pod.is_gated}
+    def _delete_needless(self) -> tuple[list[Pod], list[Pod]]:
+        """Delete those that are no longer of use. List the others, and the pods that lack one."""
+        pods, wanted = self._watch.all(), self._wanted
+        waiting = {pod.uid for pod in pods if pod.is_gated}
+        waiting.update(uid for uid, pod in wanted.items() if not pod.is_gated)  # yet to be made
         own = {uid: pod for pod in pods if (uid := self._stands_for(pod))}
-        # A released pod may be unable to preempt, so its node is cleared for it.
-        needed = {
-            pod.status.nominated_node_name
-            for pod in pods
-            if pod.status.nominated_node_name and not (pod.spec.node_name or pod.has_ended)
-        }
-        # One stays for as long as its pod is held, so that the demand does not flicker.
+        # One stays for as long as its pod is held, so that the demand does not flicker. But one
+        # that is too small may seem to fit a node where its pod does not.
         useful = [
             uid
             for uid, pod in own.items()
-            if uid in gated and not pod.has_ended and pod.spec.node_name not in needed
+            if uid in waiting and not _is_smaller(pod, wanted.get(uid, pod))
         ]
         kept = useful[: self._options.max_placeholders]
-        missing = [gated[uid] for uid in self._wanted if uid in gated and uid not in own]
+        missing = [pod for uid, pod in wanted.items() if uid in waiting and uid not in own]
         for uid in own.keys() - kept:
-            self._send("DELETE", own[uid].path, {"gracePeriodSeconds": 0}, harmless=404)
-        return missing[: self._options.max_placeholders - len(kept)]
+            with _unless(404):
+                self._cluster.send("DELETE", own[uid].path)
+        return [own[uid] for uid in kept], missing[: self._options.max_placeholders - len(kept)]
 
     def _stands_for(self, pod: Pod) -> str | None:
         uid = pod.metadata.labels.get(LABEL)
@@ -84,17 +93,18 @@ class Placeholders:
         return f"{self._options.placeholder_template}-{uid}"
 
     def _make(self, pods: list[Pod]) -> None:
+        if not pods:
+            return
         path = f"{self._path}/podtemplates/{self._options.placeholder_template}"
         template = self._cluster.get(path, dict[str, Any])
         for pod in pods:
-            self._send("POST", f"{self._path}/pods", self._manifest(template, pod), harmless=409)
+            with _unless(409):
+                self._cluster.send("POST", f"{self._path}/pods", self._manifest(template, pod))
+                self._mark(f"{self._path}/pods/{self._name(pod.uid)}")
 
-    def _send(self, method: str, path: str, body: object, harmless: int) -> None:
-        try:
-            self._cluster.send(method, path, body)
-        except ClusterError as error:
-            if error.status != harmless:  # the watch had not yet shown the last change
-                raise
+    def _mark(self, path: str) -> None:
+        with _unless(404):
+            self._cluster.patch(f"{path}/status", {"status": {"conditions": [_UNSCHEDULABLE]}})
 
     def _manifest(self, template: dict[str, Any], pod: Pod) -> dict[str, Any]:
         metadata, spec = template["template"].get("metadata", {}), template["template"]["spec"]
@@ -115,8 +125,23 @@ class Placeholders:
             "spec": spec
             | {
                 "containers": [container],
+                "schedulerName": _SCHEDULER,
                 "nodeSelector": pod.spec.node_selector,
                 "affinity": {"nodeAffinity": affinity},
                 "tolerations": msgspec.to_builtins(pod.spec.tolerations),
             },
         }
+
+
+@contextmanager
+def _unless(status: int) -> Iterator[None]:
+    """Pass over a refusal that only means that the watch had not yet shown the last change."""
+    try:
+        yield
+    except ClusterError as error:
+        if error.status != status:
+            raise
+
+
+def _is_smaller(placeholder: Pod, pod: Pod) -> bool:
+    return not requests_of(pod) <= requests_of(placeholder)

@@ -41,8 +41,10 @@ class Reports:
         reply = self._pool.assign(self._take(), limit=_ASSIGNMENTS_IN_A_CALL)
         self.needs_assign = len(reply.assignments) == _ASSIGNMENTS_IN_A_CALL
         _check(reply.results)
-        if reply.revoked:
-            raise OutOfStepError(f"it withdrew a task: {reply.revoked[0].reason}")
+        # The controller stops no pod. A preempted task keeps its room in the pool until its pod
+        # ends, as it does in the cluster, so the two are still in step.
+        if reasons := [each.reason for each in reply.revoked if each.reason != "preempted"]:
+            raise OutOfStepError(f"it withdrew a task: {reasons[0]}")
         return reply
 
     def _take(self) -> list[Event]:

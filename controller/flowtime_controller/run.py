@@ -7,7 +7,8 @@ thrown away and loaded again from the pool.
 import math
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import dropwhile
@@ -23,9 +24,10 @@ from flowtime_controller import argo_pods
 from flowtime_controller.argo import ArgoWorkflow
 from flowtime_controller.engines import Identity, named_parents
 from flowtime_controller.names import number_in
-from flowtime_controller.needs import requests_of
+from flowtime_controller.needs import requests_of, thousandths
 from flowtime_controller.nodes import Nodes, machine_of
 from flowtime_controller.objects import Pod
+from flowtime_controller.sizes import can_be_lowered
 from flowtime_core import limits
 from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.task import TaskSpec
@@ -47,6 +49,10 @@ def key_in(workflow_id: str) -> str:
     return workflow_id.rpartition("@")[0]
 
 
+def booking_of(made: Assignment) -> Mapping[str, float] | None:
+    return made.resources if made.requested and made.resources != made.requested else None
+
+
 @dataclass
 class Task:
     id: str
@@ -58,6 +64,11 @@ class Task:
     placement: dict[str, Any] | None = None  # the nodes that it may use, as last sent
     type: str | None = None
     runtime: float | None = None  # as its pod gave it
+    requests: Counter[str] | None = None  # as last sent
+    keeps_request: bool = False
+    booking: Mapping[str, float] | None = None  # of its assignment, if that is below its request
+    used: Mapping[str, float] | None = None  # by its pod, once that has ended
+    is_cut: bool = False  # its pod was resized with no assignment, so its request is not its own
     assigned_at: float = 0.0
     expected_end: float = math.inf
     was_blocked: bool = True  # by a parent, when that was last checked
@@ -74,7 +85,6 @@ class Run:
         self.last_end: float | None = None
         self.submitted_at = time.time()
         self.argo: ArgoWorkflow | None = None
-        self.runtimes: dict[str, float] = {}  # by type, as the pool last expected
         self.graph_reads = 0
         self.is_abandoned = False  # its Workflow object was deleted before it succeeded
         self.submission: dict[str, Any] | None = None  # until the pool has the workflow
@@ -117,7 +127,9 @@ class Run:
                 read, after=None, allow_failure=False, exit_handler=False
             )
             if spec.id not in self.tasks:
-                self.tasks[spec.id] = Task(spec.id, parents=spec.parents, is_paused=True)
+                task = self.tasks[spec.id] = Task(spec.id, parents=spec.parents, is_paused=True)
+                task.type, task.runtime = spec.type, spec.runtime
+                task.requests = thousandths({k: str(v) for k, v in (spec.resources or {}).items()})
                 fields = {"max_attempts": limits.MAX_ATTEMPTS, "paused": True}
                 self._unsent[spec.id] = msgspec.to_builtins(spec) | fields
 
@@ -154,16 +166,28 @@ class Run:
         notes, owner = pod.metadata.annotations, f"pod {pod.name}"
         runtime = number_in(notes, "flowtime.io/runtime", owner, 0, limits.MAX_RUNTIME)
         task.type, task.runtime = identity.type, runtime
+        task.keeps_request, task.is_cut = not (pod.is_gated and can_be_lowered(pod)), False
         given = {"runtime": runtime, "type": identity.type}
         self._unsent.setdefault(task.id, {"id": task.id}).update(
             {field: value for field, value in given.items() if value is not None},
             parents=task.parents,
-            # To Kubernetes no requests mean 0, where a task with no `resources` would hold a cpu.
-            resources=write_amounts(tuple(requests_of(pod).items())) or {"cpu": 0},
+            keep_request=task.keeps_request,
             # The engine owns retries, so the pool must never give a task up before it does.
             max_attempts=1 if self.engine == "pod" else limits.MAX_ATTEMPTS,
         )
+        self._request(task, requests_of(pod))
         self.place(task, nodes)
+
+    def _request(self, task: Task, requests: Counter[str]) -> None:
+        task.requests = requests
+        # To Kubernetes no requests mean 0, where a task with no `resources` would hold a cpu.
+        resources = write_amounts(tuple(requests.items())) or {"cpu": 0}
+        self._unsent.setdefault(task.id, {"id": task.id})["resources"] = resources
+
+    def keep_request(self, task: Task) -> None:
+        if task.state == "waiting" and not task.keeps_request:
+            task.keeps_request = True
+            self._unsent.setdefault(task.id, {"id": task.id})["keep_request"] = True
 
     def place(self, task: Task, nodes: Nodes) -> bool:
         """Tell the pool which nodes the pod may use, and return whether that has changed."""
@@ -180,14 +204,7 @@ class Run:
     def assign(self, task: Task, made: Assignment) -> None:
         task.state, task.machine, task.assigned_at = "assigned", made.machine, time.monotonic()
         task.expected_end = made.expected_finish
-        if task.type:
-            self.runtimes[task.type] = made.expected_finish - made.expected_start
-
-    def runtime_of(self, task: Task) -> float:
-        """Estimate a waiting task's runtime. It is infinite if nothing is known."""
-        if task.runtime is None:
-            return self.runtimes.get(task.type or "", math.inf)
-        return task.runtime
+        task.booking = booking_of(made)
 
     def set_paused(self, task: Task, is_paused: bool) -> None:
         if task.state == "waiting" and task.is_paused != is_paused:
@@ -209,6 +226,10 @@ class Run:
         machine = machine_of(pod.spec.node_name) if pod.spec.node_name else None
         events = []
         if machine and (task.state, task.machine) != ("running", machine):
+            is_unbooked = task.state == "waiting" and not (pod.has_ended or is_gone)
+            if is_unbooked and task.requests and task.requests != requests_of(pod):
+                task.is_cut = True
+                self._request(task, requests_of(pod))
             if nodes.name_of(machine) is None:
                 events += self.take_back(task)
             bound_at = _if_late(pod.bound_at)
@@ -223,20 +244,23 @@ class Run:
         del self.live[pod.uid]
         task.pod, task.was_tried = None, True
         ended_at = _if_late(pod.ended_at)
+        used = None if task.is_cut else task.used
         self.idle_since = time.monotonic()
         self.last_end = max(self.last_end or 0, ended_at or time.time())
         if self._has_succeeded(pod):
             task.state = "done"
-            return [self._event("finished", task, machine, ended_at)]
+            return [
+                msgspec.structs.replace(self._event("finished", task, machine, ended_at), used=used)
+            ]
         if pod.status.phase == "Failed" and (pod.ran_out_of_memory or not pod.was_disrupted):
-            task.state = "done" if self.engine == "pod" else "waiting"
-            task.is_paused = None
+            task.state, task.is_paused = "waiting", None
             failure = msgspec.structs.replace(
                 self._event("failed", task, machine, ended_at),
                 # An exit code does not tell the task's fault from its node's, so it has no cause.
                 cause="out_of_memory" if pod.ran_out_of_memory else None,
                 detail=fit_detail(pod.failure_detail),
                 pause=self.engine != "pod",
+                used=used,
             )
             return [failure]
         return self.take_back(task)
@@ -253,7 +277,7 @@ class Run:
         if task.state not in ("assigned", "running"):
             return []
         has_run = task.state == "running"
-        task.state, task.machine, task.is_paused = "waiting", None, None
+        task.state, task.machine, task.is_paused, task.booking = "waiting", None, None, None
         return [self._event("lost" if has_run else "declined", task)]
 
     def unused(self) -> list[str]:

@@ -9,7 +9,7 @@ from concurrent.futures import Executor, wait
 from flowtime_client import Event, InvalidInputError, Pool
 from flowtime_controller.objects import Pod
 from flowtime_controller.reports import OutOfStepError, Reports
-from flowtime_controller.run import Run, Task, key_in
+from flowtime_controller.run import Run, Task, booking_of, key_in
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,17 @@ class Runs:
         for id in set(running).difference(latest):
             self._pool.cancel(id)
         # A cancelled workflow's pods come back as a new workflow, and must not count twice.
-        withdrawn = (one for one in self._pool.assignments() if one.state == "cancelled")
+        assignments = list(self._pool.assignments())
+        withdrawn = (one for one in assignments if one.state == "cancelled")
         self._reports.clear()
         self._reports.add(Event("lost", a.id) for a in withdrawn if _is_own(a.workflow))
         self._reports.send()
         runs = map(Run.loaded, self._threads.map(self._pool.workflow, latest))
         self.by_key = {run.key: run for run in runs}
+        for made in assignments:
+            for run, task in self.find(made.workflow, made.task):
+                if run.id == made.workflow:
+                    task.booking, task.expected_end = booking_of(made), made.expected_finish
         self._touched = [(run, task) for run in self.by_key.values() for task in run.tasks.values()]
 
     def _running(self) -> list[str]:

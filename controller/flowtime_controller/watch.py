@@ -49,6 +49,9 @@ class Watch(Generic[T]):
         with self._lock:
             return list(self._objects.values())
 
+    def get(self, uid: str) -> T | None:
+        return self._objects.get(uid)
+
     def take(self) -> list[tuple[T, bool]]:
         """Return each object that changed since the last call, and whether it is gone."""
         with self._lock:

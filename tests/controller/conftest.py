@@ -62,6 +62,7 @@ class Scene(ExitStack):
         self.pool = self.enter_context(Client(url)).pool(pool_name)
         self.pool.configure(policy="slack")
         self.options = Options(["work"], False, tick=0.1, **dict.fromkeys(TIMERS, 1e6))
+        self.options.max_placeholders = 0
         self.programs, self.running = [], ExitStack()
         caplog.set_level(logging.INFO, "flowtime_controller")
         self.callback(self.clear)

@@ -85,6 +85,7 @@ def test_the_policy_has_the_version_that_the_cluster_serves(nowhere, cluster, ve
 def test_placeholders_and_their_rights_come_together(nowhere, values, has_any):
     done = helm(nowhere, "template", "flowtime", CHART, "--kube-version=1.34", f"--set={values}")
     parts = [one for one in yaml.safe_load_all(done.stdout) if one]
-    assert parts and ("placeholder" in done.stdout) == has_any
+    assert parts and ("flowtime-placeholder" in done.stdout) == has_any
+    assert ("--max-placeholders=0" in done.stdout) != has_any
     classes = [one["metadata"]["name"] for one in parts if one["kind"] == "PriorityClass"]
     assert classes == ["flowtime-placeholder"] * has_any

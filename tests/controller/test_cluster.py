@@ -109,11 +109,11 @@ def test_a_pod_that_no_scheduler_looks_at_gives_its_room_back(scene):
 
 @pytest.mark.parametrize("what_goes", ["pod", "node"])
 def test_a_pod_that_never_ran_is_not_charged_a_loss(scene, what_goes):
-    scene.pool.configure(max_losses=1)
     scene.add_nodes(node("first"))
     scene.start()
     scene.add(step("w", "a", schedulerName="absent"))
     assignment = scene.task_is("w", "a", "assigned").assignment
+    scene.pool.configure(max_losses=1)
     if what_goes == "node":
         scene.admin.send("DELETE", "/api/v1/nodes/first")
         scene.task_is("w", "a", "ready")
@@ -126,13 +126,44 @@ def test_a_pod_that_never_ran_is_not_charged_a_loss(scene, what_goes):
     assert scene.settle() == {"w": "finished"}
 
 
-def test_a_pool_that_the_controller_creates_leaves_retries_to_the_engine(scene):
-    scene.pool.delete()
-    scene.add_nodes(node("only"))
+@pytest.mark.parametrize("is_new", [True, False])
+def test_the_pool_leaves_retries_to_the_engine(scene, is_new):
+    if is_new:
+        scene.pool.delete()
     scene.start()
     scene.until(lambda: "of this cluster's workflows" in scene.log(), "the pool")
     status = scene.pool.status()
     assert (status.dispatch, status.retry_delay, status.max_losses) == ("hold", None, None)
+
+
+def test_a_timeout_in_the_pool_gives_no_running_pods_room_away(scene):
+    scene.add_nodes(node("only"))
+    scene.add(step("w", "slow", 0.001))
+    scene.start()
+    scene.task_is("w", "slow", "running")
+    scene.add(step("w", "next"))
+    scene.task_is("w", "next", "ready")
+    scene.pool.configure(task_timeout=0.001)
+    scene.until(lambda: scene.pool.status().task_timeout is None, "the timeout to be unset")
+    scene.task_is("w", "slow", "running", attempts=2)
+    assert scene.pod("w-next").is_gated
+    scene.end("w-slow")
+    scene.end("w-next")
+    assert scene.settle() == {"w": "finished"}
+
+
+def test_a_task_that_the_pool_preempts_keeps_its_room_while_its_pod_runs(scene):
+    scene.add_nodes(node("only"))
+    scene.add(step("low", "a", 3600))
+    scene.start()
+    attempt = scene.task_is("low", "a", "running").assignment
+    scene.pool.change_workflow(scene.workflows("low")[0].id, preemptible=True, priority=-1)
+    scene.add(step("urgent", "a"))
+    scene.until(lambda: scene.pool.assignment(attempt).state == "stopping", "the revocation")
+    assert scene.pod("urgent-a").is_gated
+    scene.end("low-a")
+    scene.end("urgent-a")
+    assert scene.settle() == {"low": "finished", "urgent": "finished"}
 
 
 def test_the_owner_of_another_gate_may_narrow_a_pods_nodes(scene):

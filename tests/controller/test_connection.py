@@ -84,7 +84,7 @@ def test_a_watch_outlives_throttling_and_its_expiry(scripted):
 def test_a_gate_is_lifted_though_the_server_refuses_at_first(scripted):
     cluster, replies, asked = scripted
     replies += [(403, [{}]), (500, [{}]), THROTTLED, (200, [{}]), (200, [{}])]
-    gates, held = Gates(cluster, Options([], False, 1e12, 1e12, 1e12)), stored(pod("p"))
+    gates, held = Gates(cluster, Options([], False, 1e12, 1e12, 1e12), None), stored(pod("p"))
     gates.release(held, to="node")
     wait_for(lambda: gates.sweep([held]) or not replies, "the second try")
     assert [path.rpartition("/")[2] for path in asked] == ["status", "p", "status", "status", "p"]

@@ -140,7 +140,7 @@ def test_pools_with_like_names_have_a_lease_each(scene):
 
 @pytest.fixture
 def scaler(scene):
-    scene.options.own_namespace = "flowtime"
+    scene.options.own_namespace, scene.options.max_placeholders = "flowtime", 100
     scene.options.placeholder_template = "holding-placeholder"
     return Autoscaler(scene, cpu=2)
 
@@ -167,17 +167,18 @@ def test_an_autoscaler_sees_the_whole_backlog(scene, scaler, gates):
     assert "WARNING" not in scene.log()
 
 
-@pytest.mark.parametrize("spec", [{}, {"priorityClassName": "polite"}], ids=["plain", "polite"])
-def test_on_a_fixed_cluster_placeholders_keep_no_pod_from_its_turn(scene, scaler, spec):
+def test_on_a_fixed_cluster_placeholders_take_no_room(scene, scaler):
     scene.options.max_placeholders = 2
     scene.add_nodes(node("only"))
-    scene.add(*(step("w", task, 3600 - n, **spec) for n, task in enumerate("abcd")))
+    polite = {"priorityClassName": "polite"}  # so that none could preempt a placeholder
+    scene.add(*(step("w", task, 3600 - n, **polite) for n, task in enumerate("abcd")))
     scene.start()
     scene.until(lambda: len(scaler.demand()) == 2, "the demand")
     scene.stop()
     scene.end("w-a")
-    scene.until(lambda: any(each.spec.node_name for each in scene.placeholders()), "one to run")
-    assert len(scene.placeholders()) == 2
+    scene.add(pod("witness", gates=(), priorityClassName="headroom"))
+    scene.end("witness")
+    assert [each.spec.node_name for each in scene.placeholders()] == ["", ""]
     scene.start()
     for task in "bcd":
         scene.end(f"w-{task}")
@@ -186,7 +187,7 @@ def test_on_a_fixed_cluster_placeholders_keep_no_pod_from_its_turn(scene, scaler
 
 
 def test_only_a_pod_that_would_wait_long_for_room_has_a_placeholder(scene, scaler):
-    scene.options.node_start = 1000
+    scene.options.node_start, scene.options.look_ahead = 1000, False
     scene.add_nodes(node("only"))
     scene.add(step("w", "a", 400))
     scene.start()

@@ -31,6 +31,8 @@ controller:
   maxPlaceholders: 100
   nodeStart: 60
   placeholderImage: registry.k8s.io/pause:3.10
+  # Lower each held pod's requests to what its type uses. An observer only learns the sizes.
+  sizing: false
   extraArgs: []
   resources:
     requests: { cpu: 200m, memory: 256Mi }

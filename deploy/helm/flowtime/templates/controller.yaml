@@ -45,11 +45,15 @@ spec:
             - --health-port=8002
             {{- if $own.observe }}
             - --observe
+            {{- else if $own.sizing }}
+            - --sizing
             {{- end }}
             {{- if include "flowtime.hasPlaceholders" $own }}
             - --placeholder-template={{ .Release.Name }}-placeholder
             - --max-placeholders={{ int $own.maxPlaceholders }}
             - --node-start={{ $own.nodeStart }}
+            {{- else }}
+            - --max-placeholders=0
             {{- end }}
             {{- range $own.namespaces }}
             - --namespace={{ . }}

@@ -18,7 +18,6 @@ metadata:
 template:
   metadata:
     labels: {{- include "flowtime.labels" (list .Release "placeholder") | nindent 6 }}
-    annotations: { cluster-autoscaler.kubernetes.io/safe-to-evict: "true" }
   spec:
     {{- include "flowtime.pod" . | nindent 4 }}
     automountServiceAccountToken: false

@@ -4,8 +4,12 @@ read:
   - { apiGroups: [""], resources: [nodes, pods], verbs: [list, watch] }
 tasks:
   - { apiGroups: [argoproj.io], resources: [workflows], verbs: [get, list, watch] }
+  - { apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list] }
   {{- if not .observe }}
   - { apiGroups: [""], resources: [pods, pods/status], verbs: [patch] }
+  {{- if .sizing }}
+  - { apiGroups: [""], resources: [pods/resize], verbs: [patch] }
+  {{- end }}
   {{- end }}
 lease:
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
@@ -30,7 +34,8 @@ metadata:
 {{- end }}
 {{- if include "flowtime.hasPlaceholders" .Values.controller }}
 {{- $pods := dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "create" "delete") }}
+{{- $status := dict "apiGroups" (list "") "resources" (list "pods/status") "verbs" (list "patch") }}
 {{- $names := list (print .Release.Name "-placeholder") }}
 {{- $template := dict "apiGroups" (list "") "resources" (list "podtemplates") "resourceNames" $names "verbs" (list "get") }}
-{{- include "flowtime.role" (dict "release" .Release "name" "placeholders" "namespace" .Release.Namespace "rules" (list $pods $template)) }}
+{{- include "flowtime.role" (dict "release" .Release "name" "placeholders" "namespace" .Release.Namespace "rules" (list $pods $status $template)) }}
 {{- end }}
