@@ -68,10 +68,10 @@ class Scene(ExitStack):
         self.callback(self.clear)
         self.callback(self.stop)
 
-    def start(self):
-        self.running.enter_context(
-            Controller(self.plane.account("holding"), self.pool, self.options)
-        )
+    def start(self, release="holding"):
+        controller = Controller(self.plane.account(release), self.pool, self.options)
+        self.running.enter_context(controller)
+        return controller
 
     def start_command(self, *flags, release="holding"):
         self.programs.append(self.plane.controller(release, self.url, "--linger=0", *flags))
@@ -140,7 +140,8 @@ class Scene(ExitStack):
         assert not [pod.name for pod in self.pods() if pod.is_gated]
         assert not list(self.pool.assignments())
         assert "Traceback" not in self.log()
-        return {w.id.split(":")[2].split("@")[0]: w.state for w in self.pool.workflows()}
+        own = (each for each in self.pool.workflows() if "@" in each.id)
+        return {w.id.split(":")[2].split("@")[0]: w.state for w in own}
 
     def clear(self):
         for path in (PODS, GATED_PODS, PLACEHOLDERS, WORKFLOWS, LEASES, "/api/v1/nodes"):

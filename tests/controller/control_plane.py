@@ -10,7 +10,7 @@ import yaml
 
 from flowtime_controller.cluster import Cluster, ClusterError
 from flowtime_controller.objects import Pod
-from tests.controller import manifests
+from tests.controller import manifests, metrics_api
 from tests.servers import FLOWTIME, _Process, free_port, wait_for
 from tests.shared_data import ROOT
 
@@ -30,6 +30,10 @@ spec:
       served: true
       storage: true
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
+PACKING_PROFILE = """
+plugins: {score: {disabled: [{name: NodeResourcesBalancedAllocation}]}}
+pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}]
 """
 
 
@@ -79,8 +83,9 @@ def helm(kubeconfig, *words):
 class ControlPlane(ExitStack):
     """`admin` may do anything. By default kube-scheduler has next to no limit on its calls."""
 
-    def __init__(self, folder, calls_a_second=2000):
+    def __init__(self, folder, calls_a_second=2000, packs=False, is_thrifty=True):
         super().__init__()
+        self.packs, self.is_thrifty, self.programs = packs, is_thrifty, {}
         self.folder, self.port, self.calls_a_second = folder, free_port(), calls_a_second
 
     def __enter__(self):
@@ -92,7 +97,9 @@ class ControlPlane(ExitStack):
         return self
 
     def _run(self, program):
-        self.enter_context(program)
+        if self.is_thrifty:  # a timing would not be true to life
+            program.env = {"ETCD_UNSAFE_NO_FSYNC": "true", "GOGC": "400", "GOMAXPROCS": "1"}
+        self.programs[program.words[0]] = self.enter_context(program)
         self.callback(program.kill)  # they would take many seconds to end in good order
         return program
 
@@ -142,7 +149,8 @@ class ControlPlane(ExitStack):
         )
         self._start_scheduler()
         definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-        self.admin.send("POST", definitions, yaml.safe_load(ARGO_DEFINITION))
+        for definition in (metrics_api.DEFINITION, ARGO_DEFINITION):
+            self.admin.send("POST", definitions, yaml.safe_load(definition))
         wait_for(lambda: self._answers("/apis/argoproj.io/v1alpha1/workflows"), "Argo's kind")
 
     def _start_scheduler(self):
@@ -154,6 +162,8 @@ class ControlPlane(ExitStack):
             "leaderElection": {"leaderElect": False},
             "podMaxBackoffSeconds": 1,  # the shortest allowed
         }
+        if self.packs:
+            config["profiles"] = [yaml.safe_load(PACKING_PROFILE)]
         (file := self.folder / "scheduler.json").write_text(json.dumps(config))
         self._run(Program("kube-scheduler", f"--config={file}", "--secure-port=0"))
 

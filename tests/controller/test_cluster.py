@@ -136,7 +136,7 @@ def test_the_pool_leaves_retries_to_the_engine(scene, is_new):
     assert (status.dispatch, status.retry_delay, status.max_losses) == ("hold", None, None)
 
 
-def test_a_timeout_in_the_pool_gives_no_running_pods_room_away(scene):
+def test_a_timeout_in_the_pool_is_unset_and_the_pod_runs_on(scene):
     scene.add_nodes(node("only"))
     scene.add(step("w", "slow", 0.001))
     scene.start()
@@ -146,7 +146,6 @@ def test_a_timeout_in_the_pool_gives_no_running_pods_room_away(scene):
     scene.pool.configure(task_timeout=0.001)
     scene.until(lambda: scene.pool.status().task_timeout is None, "the timeout to be unset")
     scene.task_is("w", "slow", "running", attempts=2)
-    assert scene.pod("w-next").is_gated
     scene.end("w-slow")
     scene.end("w-next")
     assert scene.settle() == {"w": "finished"}
@@ -458,6 +457,7 @@ def test_the_policy_gates_and_release_all_lifts(scene):
     [
         ("observing", "PATCH", f"{PODS}/any"),
         ("observing", "POST", LEASES),
+        ("holding", "PATCH", f"{PODS}/any/resize"),
         ("holding", "PUT", f"{LEASES}/another"),
         ("holding", "PATCH", "/api/v1/namespaces/default/pods/any"),
         ("holding", "DELETE", f"{PODS}/any"),
@@ -486,11 +486,22 @@ def test_upgrades_keep_the_token_and_a_leader(plane):
     assert "spare-redis" not in {each["metadata"]["name"] for each in sets}
 
 
-def test_uninstalling_lifts_the_gates(scene, monkeypatch, tmp_path):
+def test_uninstalling_lifts_the_gates_and_deletes_the_placeholders_owner(
+    scene, monkeypatch, tmp_path
+):
     """Stands in for the kubelet, which gives the chart's Job its service account."""
     plane, jobs = scene.plane, "/apis/batch/v1/namespaces/flowtime/jobs"
     plane.install("leaving", "controller.observe=false", "controller.namespaces={work}")
-    scene.add(pod("held"))
+    plane.wait_for_rights("leaving", verb="create", resource="pods", namespace="flowtime")
+    scene.options.own_namespace, scene.options.max_placeholders = "flowtime", 1
+    scene.options.placeholder_template = "leaving-placeholder"
+    scene.add_nodes(node("only"))
+    scene.add(step("w", "first", 3600), step("w", "held", 3000))
+    scene.start("leaving")
+    [placeholder] = scene.until(scene.placeholders, "a placeholder")
+    [owner] = scene.admin.get(placeholder.path, dict)["metadata"]["ownerReferences"]
+    assert owner["uid"].encode() in plane.admin.send("GET", "/api/v1/podtemplates")
+    scene.stop()
     with ThreadPoolExecutor() as threads:
         uninstalling = threads.submit(helm, plane.kubeconfig, "uninstall", "leaving")
         [job] = scene.until(lambda: plane.admin.get(jobs, dict)["items"], "the Job")
@@ -510,8 +521,8 @@ def test_uninstalling_lifts_the_gates(scene, monkeypatch, tmp_path):
         status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": met}
         scene.merge(f"{jobs}/{job['metadata']['name']}/status", {"status": status})
     assert uninstalling.result().returncode == 0, uninstalling.result().stderr
-    assert not scene.pod("held").is_gated
+    assert not scene.pod("w-held").is_gated
     roles = plane.admin.send("GET", "/apis/rbac.authorization.k8s.io/v1/roles")
     assert b"holding" in roles and b"leaving" not in roles
     owners = plane.admin.send("GET", "/api/v1/podtemplates")
-    assert b"holding-placeholder" in owners and b"leaving" not in owners
+    assert b"holding-placeholder" in owners and owner["uid"].encode() not in owners

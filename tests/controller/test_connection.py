@@ -1,6 +1,7 @@
 """Against a scripted API server, for what a real one does only when it is old or crowded."""
 
 import json
+import logging
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,6 +14,8 @@ from flowtime_controller.gates import Gates
 from flowtime_controller.kubeconfig import read_settings
 from flowtime_controller.objects import Node
 from flowtime_controller.options import Options
+from flowtime_controller.sizes import Sizes
+from flowtime_controller.usage import Usage
 from flowtime_controller.watch import Watch
 from flowtime_core.errors import InvalidInputError
 from tests.controller.control_plane import write_kubeconfig
@@ -88,6 +91,29 @@ def test_a_gate_is_lifted_though_the_server_refuses_at_first(scripted):
     gates.release(held, to="node")
     wait_for(lambda: gates.sweep([held]) or not replies, "the second try")
     assert [path.rpartition("/")[2] for path in asked] == ["status", "p", "status", "status", "p"]
+
+
+def test_a_cluster_with_no_metrics_api_is_logged_once(scripted, caplog):
+    cluster, replies, _ = scripted
+    caplog.set_level(logging.INFO)
+    replies += [(404, [{"message": "no such resource"}])] * 2
+    usage, running = Usage(cluster, Options([], False, 1, 1, 1)), stored(pod("p", nodeName="a"))
+    usage.sample([running])
+    usage.sample([running])
+    assert not replies and usage.of(running) is None
+    assert caplog.text.count("no size is learnt") == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "is_refusal"),
+    [('pods "p" not found', False), ("the server could not find the requested resource", True)],
+)
+def test_a_deleted_pod_is_told_from_a_server_that_cannot_resize(scripted, message, is_refusal):
+    cluster, replies, _ = scripted
+    replies.append((404, [{"message": message}]))
+    sizes, held = Sizes(cluster, None, Options([], False, 1, 1, 1)), stored(pod("p"))
+    assert not sizes.resize(held)
+    assert sizes.is_refused(held) == is_refusal
 
 
 KUBECONFIG = """

@@ -9,11 +9,12 @@ import pytest
 from flowtime_controller.argo import ArgoWorkflow
 from flowtime_controller.engines import identify
 from flowtime_controller.holds import Holds
-from flowtime_controller.needs import requests_of
+from flowtime_controller.needs import requests_of, thousandths
 from flowtime_controller.nodes import Nodes, machine_of
 from flowtime_controller.objects import Node, Pod
 from flowtime_controller.options import Options
 from flowtime_controller.run import Run
+from flowtime_controller.sizes import lowered
 from flowtime_core import limits
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
@@ -44,6 +45,39 @@ def sidecar(cpu):
 )
 def test_requests(spec, millicores):
     assert requests_of(stored(pod("p", **spec))) == {"cpu": millicores}
+
+
+@pytest.mark.parametrize(
+    ("spec", "qos", "wanted"),
+    [
+        (
+            {"containers": [container(cpu=8), container("wait", cpu="100m")]},
+            "Burstable",
+            [1900, 100],
+        ),
+        (
+            {"containers": [container(cpu=8)], "initContainers": [sidecar(4)]},
+            "Burstable",
+            [1000] * 2,
+        ),
+        ({"containers": [container(cpu=8)], "overhead": {"cpu": "250m"}}, "Burstable", [1750]),
+        ({"containers": [container(cpu=8)]}, "Guaranteed", [8000]),
+        (
+            {"containers": [container(cpu=8)], "initContainers": [container(cpu=4)]},
+            "Burstable",
+            [8000, 4000],
+        ),
+        (
+            {"containers": [container(cpu=8)], "resources": {"requests": {"cpu": "8"}}},
+            "Burstable",
+            [8000],
+        ),
+    ],
+)
+def test_a_pod_is_lowered_to_two_cores(spec, qos, wanted):
+    smaller = lowered(stored(pod("p", **spec) | {"status": {"qosClass": qos}}), {"cpu": 2}).spec
+    containers = smaller.containers + smaller.init_containers
+    assert [thousandths(each.resources.requests)["cpu"] for each in containers] == wanted
 
 
 def team(value, effect="NoSchedule"):
