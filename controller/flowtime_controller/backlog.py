@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from flowtime_controller.needs import Choice, room_for
+from flowtime_controller.needs import USUAL_RESOURCES, Choice, requests_of, room_for
 from flowtime_controller.nodes import Nodes
 from flowtime_controller.objects import Container, Node, Pod, PodSpec, PodStatus, Resources
 from flowtime_controller.run import Run, Task
@@ -83,13 +83,18 @@ def long_waiters(
 
 def coming(run: Run, runtime_of: Callable[[Task], float], horizon: float) -> Iterator[Coming]:
     """Yield the tasks whose parents are expected to end within `horizon` seconds."""
-    now, sibling = time.time(), next((task.pod for task in run.live.values()), None)
+    now = time.time()
     ends = {
         task.id: task.expected_end - now
         for task in run.live.values()
         if task.state != "waiting" and now < task.expected_end <= now + horizon
     }
-    for task in run.tasks.values() if ends else ():
+    if not ends:
+        return
+    # A sibling with a GPU may select nodes that are far dearer than the coming task needs.
+    pods = filter(None, (task.pod for task in run.live.values()))
+    sibling = next((pod for pod in pods if requests_of(pod).keys() <= USUAL_RESOURCES), None)
+    for task in run.tasks.values():
         if task.state != "waiting" or task.was_tried:
             continue
         left = (ends.get(id, math.inf) for id in task.parents if run.tasks[id].state != "done")

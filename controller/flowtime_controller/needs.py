@@ -21,6 +21,7 @@ from flowtime_core.records.amounts import read_amounts
 
 # Cluster Autoscaler will remove a node with this taint, so even a pod that tolerates it keeps off.
 _UNNEEDED = "DeletionCandidateOfClusterAutoscaler"
+USUAL_RESOURCES = {"cpu", "memory", "ephemeral-storage"}  # every node has these
 
 
 def thousandths(quantities: Quantities) -> Counter[str]:

@@ -14,14 +14,13 @@ from typing import Any
 import msgspec
 
 from flowtime_controller.cluster import Cluster, ClusterError, Refusals
-from flowtime_controller.needs import requests_of
+from flowtime_controller.needs import USUAL_RESOURCES, requests_of
 from flowtime_controller.objects import Pod
 from flowtime_controller.options import Options
 from flowtime_controller.watch import Watch
 
 LABEL = "flowtime.io/placeholder-for"  # its value is the held pod's uid
 _LOWEST_PRIORITY = -10  # Cluster Autoscaler adds no node for a pod below this
-_SHARED = ("cpu", "memory", "ephemeral-storage")  # any other request needs an equal limit
 _TICKS_AFTER_REFUSAL = 30
 _SCHEDULER = "flowtime-placeholder"
 _UNSCHEDULABLE = {
@@ -110,7 +109,8 @@ class Placeholders:
         metadata, spec = template["template"].get("metadata", {}), template["template"]["spec"]
         owner = {key: template["metadata"][key] for key in ("name", "uid")}
         requests = {name: f"{amount}m" for name, amount in requests_of(pod).items()}
-        limits = {name: amount for name, amount in requests.items() if name not in _SHARED}
+        # Any other request needs an equal limit.
+        limits = {name: each for name, each in requests.items() if name not in USUAL_RESOURCES}
         container = spec["containers"][0] | {"resources": {"requests": requests, "limits": limits}}
         affinity = msgspec.to_builtins(pod.spec.affinity.node_affinity)
         if not pod.spec.affinity.node_affinity.required.node_selector_terms:

@@ -29,7 +29,7 @@ PRIORITIES = {
 TIMERS = ("max_hold", "max_silence", "linger", "audit_every", "refused_wait", "ignored_wait")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def plane(tmp_path_factory):
     for program in PROGRAMS:
         tool(program)

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import subprocess
+import time
 from contextlib import ExitStack
 
 import yaml
@@ -171,6 +172,7 @@ class ControlPlane(ExitStack):
         try:
             return self.admin.send("GET", path)
         except ClusterError:
+            time.sleep(0.1)  # asking too often slows its start
             return False
 
     def _kubeconfig(self, name, token):

@@ -206,7 +206,7 @@ def align(task, limits=None, **options):
 
 def teach(scene):
     """Leave a node of 8 cores, and a pool that knows that `align` uses 1 core and 5 GiB."""
-    scene.pool.put_machine("past", capacity={"cpu": 64, "memory": "1Ti"})
+    scene.pool.put_machine("past", speed=1, capacity={"cpu": 64, "memory": "1Ti"})
     scene.pool.submit([{"id": id, "type": "align", "resources": REQUEST} for id in "xyz"], id="old")
     used = {"cpu": 1, "memory": 5 * GIB}
     scene.pool.report(Event("finished", a.id, used=used) for a in scene.pool.assign().assignments)
@@ -229,7 +229,7 @@ def is_sized(pod):
 
 def test_an_observer_learns_what_pods_use(scene):
     scene.options.observe, scene.options.sample_every = True, 0.02
-    scene.add_nodes(node("only", 32))
+    scene.add_nodes(node("only", 32, allocatable={"memory": "128Gi"}))
     scene.add(*(align(task, gates=()) for task in ("a", "b", "c", "unsampled")))
     controller = scene.start("observing")
     scene.task_is("w", "unsampled", "running")
@@ -256,9 +256,10 @@ def sampled(controller, pod):
 
 def test_held_pods_are_lowered_to_their_size(scene, sizing):
     teach(scene)
-    scene.pool.configure(sizing=False)  # the chart's flag turns it on
+    scene.pool.configure(sizing=False)
+    scene.options.sizing = True
     scene.add(*(align(task) for task in "abcd"))
-    scene.start_command(f"--pool={scene.pool.id}", release="sizing")
+    scene.start("sizing")
     for task in "abcd":
         scene.task_is("w", task, "running")
         made = scene.pod(f"w-{task}")

@@ -89,3 +89,11 @@ def test_placeholders_and_their_rights_come_together(nowhere, values, has_any):
     assert ("--max-placeholders=0" in done.stdout) != has_any
     classes = [one["metadata"]["name"] for one in parts if one["kind"] == "PriorityClass"]
     assert classes == ["flowtime-placeholder"] * has_any
+
+
+@pytest.mark.parametrize(("observe", "sizing"), [(False, True), (False, False), (True, True)])
+def test_sizing_and_its_right_come_together(nowhere, observe, sizing):
+    values = f"--set=controller.observe={observe},controller.sizing={sizing}".lower()
+    rendered = helm(nowhere, "template", CHART, "--kube-version=1.34", values).stdout
+    assert "metrics.k8s.io" in rendered
+    assert ("pods/resize" in rendered) == ("--sizing" in rendered) == (sizing and not observe)

@@ -1,4 +1,4 @@
-"""On a real control plane. One file, so that one process runs them all and shares it."""
+"""Ordering, recovery and the chart, on a real control plane."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
