@@ -24,6 +24,7 @@ from pathlib import Path
 
 from benchmarks.common.checks import Checks
 from benchmarks.common.inputs import require_reference_data
+from benchmarks.common.processes import processor_seconds
 from flowtime_client import Client
 from flowtime_controller.objects import GATE, Pod
 from flowtime_controller.watch import Watch
@@ -34,7 +35,7 @@ from flowtime_planner.policy import BASELINES, RULES
 from flowtime_simulator.simulation import simulate
 from tests.controller import manifests
 from tests.controller.control_plane import POOL, ControlPlane
-from tests.servers import ApiServer, wait_for
+from tests.servers import ApiServer, RedisServer, wait_for
 from tests.shared_data import SHARED
 
 checks = Checks("engines.kubernetes_cluster")
@@ -49,6 +50,7 @@ LINGER = 120  # the controller's default
 class Bench:
     def __init__(self, admin):
         self.admin, self.gates, self.pool = admin, (), None
+        self.programs = {}  # by name
         self.threads = ThreadPoolExecutor(16)
         self._on_bound = {}  # by pod's name
         self._wake = threading.Event()
@@ -79,6 +81,9 @@ class Bench:
             sys.exit("a pod was never bound")
         return time.monotonic() - began
 
+    def processor_seconds(self):
+        return Counter({name: processor_seconds(each) for name, each in self.programs.items()})
+
     def warm_up(self):
         """Opens the connections, and loads the planner."""
         self.bind(32)
@@ -100,18 +105,21 @@ def cluster(nodes, policy, *flags, calls_a_second=2000):
     """With no policy, kube-scheduler is alone."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        plane = stack.enter_context(ControlPlane(folder, calls_a_second))
+        plane = stack.enter_context(ControlPlane(folder, calls_a_second, is_thrifty=False))
         plane.add_namespace("work")
         plane.add_nodes(*nodes)
         bench = Bench(plane.admin)
+        bench.programs |= plane.programs
         stack.callback(bench.watch.stop)
         if policy:
-            plane.install("holding", "controller.observe=false", "controller.maxPlaceholders=0")
+            plane.install("holding", "controller.observe=false")
             plane.wait_for_rights("holding", verb="patch", resource="pods")
-            api = stack.enter_context(ApiServer())
+            redis = stack.enter_context(RedisServer())
+            api = stack.enter_context(ApiServer(redis.url))
             bench.gates, bench.pool = (GATE,), stack.enter_context(Client(api.url)).pool(POOL)
             bench.pool.configure(policy=policy, learning=False)
             controller = stack.enter_context(plane.controller("holding", api.url, *flags))
+            bench.programs |= {"controller": controller, "Flowtime": api, "Redis": redis}
             wait_for(lambda: bench.pool.status().counts.machines == len(nodes), "the machines")
         bench.warm_up()
         yield bench
@@ -237,6 +245,7 @@ def measure_stream(options):
             f"worst {result.percentile(100):.0f} s, lower bound {result.lower_bound:.0f} s"
         )
     flags = (f"--max-hold={options.max_hold / speed_up}", f"--linger={LINGER / speed_up}")
+    flags += ("--max-placeholders=0",)
     means = {}
     for way in options.ways:
         policy = None if way == "alone" else options.policy
@@ -270,7 +279,11 @@ def measure_rate(options):
         for policy in (None, options.policy):
             nodes = [manifests.node(f"n{n}", 16) for n in range(options.nodes)]
             with cluster(nodes, policy, calls_a_second=limit) as bench:
+                before = bench.processor_seconds()
                 rates.append(options.pods / bench.bind(options.pods))
+                spent = (bench.processor_seconds() - before).items()
+                each = [f"{name} {1000 * seconds / options.pods:.2f}" for name, seconds in spent]
+                print(f"Milliseconds of CPU for each pod: {', '.join(each)}", flush=True)
         alone, both = rates
         print(
             f"{options.pods} pods, {options.nodes} nodes, a limit of {limit} calls a second: "
