@@ -81,8 +81,7 @@ def train(
 
     named = {"seed": seed, "objective": objective, "teacher": teacher, "reward": reward}
     given = parse_pairs(changes or ()) | {k: v for k, v in named.items() if v is not None}
-    keeps_start = start is not None and "teacher" not in given
-    plan = _recipe(recipe, stage, keeps_start).changed(given)
+    plan = _recipe(recipe, stage, "teacher" in given).changed(given)
     workload = _workload(files or [], trace, fleet, rate, dispatch, order)
     first = None if start is None else read_model(start)
     if rate is not None and plan.settings.objective == "makespan":
@@ -103,17 +102,16 @@ def train(
     typer.echo(f"The log, the learning curve and each stage's model are in {shown(folder.path)}")
 
 
-def _recipe(name: str | None, stages: list[str] | None, keeps_start: bool) -> "Recipe":
+def _recipe(name: str | None, stages: list[str] | None, has_teacher: bool) -> "Recipe":
     from flowtime_model.training.recipe import Recipe, RunSettings, parse_stages, read_recipe
     from flowtime_model.training.stages import Imitate
 
     if stages:
         return Recipe(read_recipe(name).settings if name else RunSettings(), parse_stages(stages))
     recipe = read_recipe(name or "quick")
-    if name or not keeps_start:
+    if name or not has_teacher:
         return recipe
-    # Imitating a rule would undo what the starting model knows.
-    return Recipe(recipe.settings, [s for s in recipe.stages if not isinstance(s, Imitate)])
+    return Recipe(recipe.settings, [Imitate(rounds=3, graph=False), *recipe.stages])
 
 
 def _workload(

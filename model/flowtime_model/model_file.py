@@ -27,6 +27,14 @@ SHIPPED_FILE = Path(__file__).parent / "weights" / "shipped.safetensors"
 _METADATA_KEY = "flowtime"
 _CRITIC = "critic."
 _MAX_NEIGHBOURS = 64
+_FIRST_SIZE_WEIGHTS = {
+    "is_requested": 1.0,
+    "size_starts": -1.0,
+    "size_finish": 1.0,
+    "size_delay": 3.0,
+    "cores_freed": -3.0,
+    "memory_freed": -3.0,
+}
 _UNKNOWN_TO_FORMAT_1 = ["capacities", "data", "kinds", "prices"]
 # A file of format 1 names no features. It has these, which stay first in the layout's lists.
 _FORMAT_1_FEATURES = {
@@ -213,6 +221,15 @@ def weights_like_slack(seed: int) -> Float32s:
     tensors["out.weight"][:] = 0
     for name, weight in (("slack_regret", 2.5), ("is_rules_choice", -0.3), ("gives_way", 1.0)):
         tensors["skip.weight"][0, column(name)] = weight
+    return weights
+
+
+def with_first_size_weights(weights: Float32s) -> Float32s:
+    """Let weights choose sizes. At first they weigh the room freed against the time lost."""
+    weights = weights.copy()
+    skip, column = layout.tensors_of(weights)["skip.weight"][0], layout.FEATURES["candidate"].index
+    for name, weight in _FIRST_SIZE_WEIGHTS.items():
+        skip[column(name)] = weight
     return weights
 
 

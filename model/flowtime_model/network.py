@@ -75,12 +75,13 @@ class ActorNetwork(nn.Module):
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(learns or layout.OFFSETS[name] < layout.HEAD_WEIGHTS)
 
-    def learn_only(self, feature: str) -> None:
-        """Train only this candidate feature's weights. Scores stay the same where it is 0."""
-        learns = torch.tensor([name == feature for name in layout.FEATURES["candidate"]])
+    def learn_only(self, situation: str) -> None:
+        """Train only the weights of this situation's features. No score changes outside it."""
         self.requires_grad_(False)
-        for layer in (self.skip, self.from_candidate):
-            layer.weight.requires_grad_(True).register_hook(learns.mul)
+        for tensor, part in layout.INPUTS.items():
+            if names := layout.SITUATIONS[situation].get(part):
+                learns = torch.tensor([name in names for name in layout.FEATURES[part]])
+                self.get_parameter(tensor).requires_grad_(True).register_hook(learns.mul)
 
     def head(self, own: Tensor, embeddings: Tensor) -> Tensor:
         candidate, shared = own[:, :CANDIDATE_FEATURES], own[:, CANDIDATE_FEATURES:]

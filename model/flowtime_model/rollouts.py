@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -17,19 +19,31 @@ from flowtime_simulator.orchestrator import Orchestrator
 from flowtime_simulator.results import Result, Span, lower_bound_of_finished
 from flowtime_simulator.simulation import LocalScheduler
 
+_TASKS_TO_LEARN_FROM = 700
+
 
 def rollout_of(
     scenario: Scenario, *, by_arrival: bool = False, keep_spans: bool = False
 ) -> Rollout:
-    """Build a scenario's rollout. Noise is the only disturbance, and a missing runtime is 0."""
+    """Build a scenario's rollout. Nothing fails in it, and a runtime that the trace lacks is 0.
+
+    `play` learns no runtimes. So if they are withheld, the core first runs the trace's first
+    workflows, and the whole trace is then played with the estimates that it has learnt.
+    """
     trace, fleet, dispatch, order, disturbances, settings = scenario
-    if not disturbances.is_only_noise:
-        raise InvalidInputError("`play` has no failures, losses or missing runtimes")
+    if not replace(disturbances, missing=0.0).is_only_noise:
+        raise InvalidInputError("`play` has no failures or losses")
     scheduler = LocalScheduler(RULES["slack"], dispatch, order, settings=settings)
-    began = min(arrival.at for arrival in trace)
-    for machine in fleet:
-        scheduler.put_machine(began, machine, "up")
-    future = future_workflows(scenario)
+    began, delay = min(arrival.at for arrival in trace), 0.0
+    if disturbances.missing:
+        sizes = accumulate(len(workflow.ids) for _, workflow in trace)
+        first = trace[: 1 + sum(size < _TASKS_TO_LEARN_FROM for size in sizes)]
+        Orchestrator(first, fleet, scheduler, disturbances).run()
+        delay = scheduler.pool.now - began
+    else:
+        for machine in fleet:
+            scheduler.put_machine(began, machine, "up")
+    future = future_workflows(scenario, delay)
     return Rollout(scheduler.pool, future, by_arrival=by_arrival, keep_spans=keep_spans)
 
 

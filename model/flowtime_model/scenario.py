@@ -9,6 +9,8 @@ from flowtime_formats.traces.arrivals import Trace
 from flowtime_simulator.disturbances import CALM, Disturbances
 
 Objective = Literal["flowtime", "makespan"]
+# The sorts of generated scenario. All but the first and `streams` are `layout.SITUATIONS`.
+Focus = Literal["all", "streams", "prices", "bursts", "kinds", "guesses", "sizes"]
 
 
 class Scenario(NamedTuple):

@@ -6,10 +6,10 @@ from math import isnan
 import numpy as np
 
 from flowtime_core.commands.policy import MAX_WAITING_LISTED, Considered, Plan, Scope
+from flowtime_core.records.amounts import Requests
 from flowtime_core.records.attempt import Revocation
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow import Workflow
-from flowtime_core.state.booking import least_booking
 from flowtime_core.state.events import Assigned, Claimed
 from flowtime_core.state.pool import Pool
 from flowtime_planner import names
@@ -39,6 +39,7 @@ class Planner:
             s.reserve(name, MAX_CANDIDATES + 1)
         s.reserve("hosts", len(s.reserve("nodes", layout.most_nodes(neighbours))))
         s.reserve("bounds", neighbours + MAX_CANDIDATES + 1)
+        s.reserve("bookings", 1 + layout.MAX_SIZES)
         s.reserve("sources", 3 * neighbours + 8)
         s.reserve("layers", layout.scratch_length(neighbours))
 
@@ -94,7 +95,9 @@ class Planner:
             fetch,
             run,
             price,
-            is_sized,
+            cpu,
+            memory,
+            slowdown,
             weight,
             least_used,
             *usage,
@@ -122,9 +125,10 @@ class Planner:
                     kind_run,
                     price,
                     default_cpu,
-                    booked=least_booking(pool, workflow, task) if is_sized else None,
+                    booked=_booked(workflow, task, cpu, memory) if cpu or memory else None,
                     weight=weight,
                     least_used=least_used,
+                    slowdown=slowdown or None,
                 )
             )
         return starts
@@ -213,6 +217,7 @@ class ActorPlanner(Planner):
         s.attach("weights", self._weights)
         s.policy.is_actor, s.policy.reads_graph = True, layout.reads_graph(self._weights)
         s.policy.temperature = self._temperature
+        s.policy.chooses_sizes = layout.chooses_sizes(self._weights)
         s.policy.left_to_rule = self._left_to_rule
 
 
@@ -242,6 +247,11 @@ def _preemptions(mirror: Mirror) -> tuple[list[Revocation], list[Claimed]]:
     return stops, list(claims.values())
 
 
+def _booked(workflow: Workflow, task: int, cpu: int, memory: int) -> Requests:
+    cut = {"cpu": cpu, "memory": memory}
+    return tuple((name, cut.get(name) or amount) for name, amount in workflow.task(task).resources)
+
+
 def _id(spec: MachineSpec | None) -> str:
     return "" if spec is None else spec.id
 
@@ -259,4 +269,7 @@ def _explain(mirror: Mirror) -> list[Considered]:
         row, start, fetch, run, finish, _ = offers[at]
         machine, cost = _id(mirror.loader.fleet.specs[row]), plan.price(s, row) * (fetch + run)
         considered.append(Considered(machine, score, start, finish, fetch, cost, terms[at]))
-    return sorted(considered, key=lambda one: (one.score, one.expected_finish))
+    best: dict[str, Considered] = {}  # A machine may have been scored at several sizes.
+    for one in sorted(considered, key=lambda one: (one.score, one.expected_finish)):
+        best.setdefault(one.machine, one)
+    return list(best.values())

@@ -1,6 +1,6 @@
 """The numba kernel against torch-geometric, on the states of played scenarios."""
 
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pytest
@@ -44,6 +44,20 @@ def test_the_kernel_equals_torch_geometric(seed):
     assert_close(np.concatenate(scores), expected[np.isfinite(expected)])
 
 
+@pytest.mark.parametrize("focus", sorted(layout.SITUATIONS))
+def test_the_kernel_equals_torch_geometric_in_each_situation(focus):
+    model, scenarios = random_model(), GeneratedScenarios(tasks=1200, focus=focus)
+    played = (islice(decisions(scenarios.draw(seed), model), 0, 3000, 7) for seed in range(2))
+    seen, scores = zip(*((each.observation(), each.scores) for each in chain(*played)), strict=True)
+    batch = batch_of(list(map(graphs_of, seen)))
+    expected = ActorNetwork(model.weights)(batch).detach().numpy()
+    assert_close(np.concatenate(scores), expected[np.isfinite(expected)])
+    columns = batch.own.any(dim=0).tolist() + batch.nodes.any(dim=0).tolist()
+    names = [(part, name) for part, names in layout.FEATURES.items() for name in names]
+    used = {name for name, is_used in zip(names, columns, strict=True) if is_used}
+    assert used >= {(part, name) for part, own in layout.SITUATIONS[focus].items() for name in own}
+
+
 @pytest.mark.parametrize("dispatch", ["queue", "hold"])
 def test_the_kernel_equals_torch_geometric_where_data_moves(dispatch):
     rng, model = np.random.default_rng(0), random_model()
@@ -53,7 +67,7 @@ def test_the_kernel_equals_torch_geometric_where_data_moves(dispatch):
     seen, scores = zip(*((each.observation(), each.scores) for each in played), strict=True)
     batch = batch_of(list(map(graphs_of, seen)))
     expected = ActorNetwork(model.weights)(batch).detach().numpy()
-    assert batch.nodes.any(dim=0).all()
+    assert batch.nodes[:, : layout.IS_HERE + 1].any(dim=0).all()
     assert_close(np.concatenate(scores), expected[np.isfinite(expected)])
 
 

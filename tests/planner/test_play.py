@@ -158,7 +158,7 @@ def test_play_equals_the_core_with_limits_and_noops(policy):
         assert_same_placements(random_scenario(seed, with_limits=True), POLICIES[policy])
 
 
-@pytest.mark.parametrize("policy", ["slack", "shipped", "kube"])
+@pytest.mark.parametrize("policy", ["slack", "shipped", "kube", "random"])
 def test_play_equals_the_core_with_sizing(policy):
     kills, first = 0, 100 * list(POLICIES).index(policy)
     for seed in range(first, first + (10 if policy == "kube" else 50)):

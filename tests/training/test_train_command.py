@@ -49,13 +49,16 @@ def test_a_recipe_gives_a_model_that_runs_with_its_log_and_plot(flowtime, tmp_pa
     assert (run.status, run.err) == (0, "")
 
 
-def test_a_model_is_tuned_on_a_trace_without_imitating_again(flowtime, tmp_path, no_plots):
+@pytest.mark.parametrize(
+    ("options", "kinds"), [((), ["ppo"]), (("--teacher", "heft"), ["imitate", "ppo"])]
+)
+def test_a_model_is_tuned_on_a_trace_by_ppo(flowtime, tmp_path, no_plots, options, kinds):
     trace, out = tmp_path / "trace.csv", tmp_path / "model"
     flowtime("trace", DIAMOND, "--rate", 60, "--count", 20, "--out", trace)
-    brief = ("--set", "rounds=1", "--set", "scenarios=1", "--from", "shipped")
+    brief = ("--set", "rounds=1", "--set", "scenarios=1", "--from", "shipped", *options)
     assert flowtime("train", "--out", out, "--trace", trace, *SMALL[1:], *brief).status == 0
     recipe = read_model(out).recipe
-    assert [stage["kind"] for stage in recipe["stages"]] == ["evolve", "ppo", "calibrate"]
+    assert [stage["kind"] for stage in recipe["stages"]] == kinds
     assert recipe["from_recipe"] == read_model().recipe
     assert str(tmp_path) not in json.dumps(recipe)
 

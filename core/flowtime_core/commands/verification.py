@@ -8,7 +8,7 @@ from flowtime_core.limits import MAX_PREEMPTIONS
 from flowtime_core.records.attempt import Assignment, Revocation
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state import events
-from flowtime_core.state.booking import least_booking
+from flowtime_core.state.booking import may_be_booked
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.waiting import not_before
 
@@ -42,7 +42,7 @@ def verify_start(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflo
         and any(amount for _, amount in workflow.task(task).resources)
     ):
         fault = "it has no capacity for the task's resources"
-    elif proposal.booked and proposal.booked != least_booking(pool, workflow, task):
+    elif proposal.booked and not may_be_booked(pool, workflow, task, proposal.booked):
         fault = "that is not the task's size"
     elif pool.settings.dispatch == "hold" and not machine.has_room(
         proposal.booked or workflow.task(task).resources

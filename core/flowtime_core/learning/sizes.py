@@ -36,6 +36,13 @@ LEAST_CORES = 0.5
 HELD_FROM = 0.95  # A task that used this share of its booked cores may have wanted more.
 HELD_IN_A_ROW = 3  # So many such tasks make the type's cores be measured again, at the request.
 
+# The actor may book less than a size: see the planner's `booking`.
+REPORTS_FOR_TIGHT = 10
+TIGHT_MARGIN = 1.02
+TIGHT_SPARE_MIB = 32
+PEAK_GAPS = 1.5  # Tight memory adds this many times the gap from the third peak to the largest.
+LEAST_OF_A_SIZE = 0.3  # of its cores
+
 KILLED_AFTER = 0.5  # A simulated task with too little memory fails after this share of its run.
 
 # A type, with the cores and the bytes that its tasks request. Tasks with no type have the empty
@@ -131,12 +138,22 @@ class UseRecord(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_
             memory = (ceil(MEMORY_MARGIN * (self.peak or 0.0) / MIB) + SPARE_MIB) * MIB * ONE
         return Size(cpu, memory)
 
+    @property
+    def tight_memory(self) -> int:
+        """In thousandths, or 0. Its margin is small if the largest peaks lie close together."""
+        if len(self.peaks) < REPORTS_FOR_TIGHT or not self.size.memory:
+            return 0
+        peak, third = self.peak or 0.0, sorted(self.peaks)[-3]
+        most = TIGHT_MARGIN * peak + PEAK_GAPS * (peak - third)
+        return min((ceil(most / MIB) + TIGHT_SPARE_MIB) * MIB * ONE, self.size.memory)
+
     def after(self, ended: Assignment, requested: _CoresAndBytes) -> "UseRecord":
         """Take an attempt that finished or failed, which requested these cores and bytes."""
         booked = requested if ended.requested is None else cores_and_bytes(ended.resources)
         used, is_finished = ended.used or _UNKNOWN, ended.state == "finished"
         cores, held, peaks, was_killed = self.cores, self.held_in_a_row, self.peaks, self.was_killed
-        if used.cpu is not None and is_finished:
+        # Of tasks that were booked less than the size, only the frugal ones show what they need.
+        if used.cpu is not None and is_finished and ended.slowdown is None:
             cores, held = self._cores_after(used.cpu, booked[0], requested[0])
         if used.memory is not None:
             peak = min(used.memory, requested[1] or MAX_AMOUNT)

@@ -39,6 +39,7 @@ class Trend(Struct, frozen=True, gc=False, array_like=True, forbid_unknown_field
     intercept: float = 0.0
     slope: float = 0.0
     lift: float = 0.0  # The line gives a typical run, and this raises it to the mean run.
+    spread: float = 0.0  # the mean distance of a run from the line, or from `log_mean`
 
     def surprise(self, run: float) -> float:
         """A type's first run is no surprise, since `low` and `high` are both 0 until then."""
@@ -132,8 +133,9 @@ def _fit(points: list[Point], last: Trend) -> Trend:
     if len(points) == POINTS_KEPT:  # Surprises are comparable only if the mean is steady.
         mean = min(max(last.log_mean + _MEAN_GAIN * (mean - last.log_mean), low), high)
     pairs = _pairs(points, low, high)
+    level = Trend(mean, low, high, spread=sum([abs(y - mean) for y in logs]) / len(logs))
     if len(pairs) < _LEAST_FOR_A_SLOPE:
-        return Trend(mean, low, high)
+        return level
     intercept, slope, is_clear = _line(pairs)
     misses = [abs(y - intercept - slope * x) for x, y in pairs]
     # One absurd ancestor gives a signal so far out that it would tilt the whole line.
@@ -142,9 +144,10 @@ def _fit(points: list[Point], last: Trend) -> Trend:
         pairs = [pair for pair, miss in zip(pairs, misses, strict=True) if miss <= furthest]
         intercept, slope, is_clear = _line(pairs)
     if not is_clear:
-        return Trend(mean, low, high)
-    lift = log(sum([exp(y - intercept - slope * x) for x, y in pairs]) / len(pairs))
-    return Trend(mean, low, high, mean + intercept, slope, lift)
+        return level
+    misses = [y - intercept - slope * x for x, y in pairs]
+    lift, spread = log(sum(map(exp, misses)) / len(pairs)), sum(map(abs, misses)) / len(pairs)
+    return Trend(mean, low, high, mean + intercept, slope, lift, spread)
 
 
 def _pairs(points: list[Point], low: float, high: float) -> list[Pair]:

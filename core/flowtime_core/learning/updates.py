@@ -51,6 +51,7 @@ def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Jo
         is_instant and (done.policy == OBSERVED or done.started_at != done.assigned_at)
     ):
         return
+    run /= done.slowdown or 1.0
     task_type = workflow.task(done.index).type
     undo.now_and_on_undo(pool.touch_type, task_type)
     history = None

@@ -83,7 +83,7 @@ class Assignment(Stored, gc=False):
     reason: RevokeReason | None = None
     resources: Requests = ()  # what is booked
     fetch: float = 0.0  # seconds expected for fetching its inputs
-    kind_run: float | None = None  # seconds on this kind of machine, in place of runtime / speed
+    kind_run: float | None = None  # seconds in place of runtime / speed, for its kind or `slowdown`
     price: float = 0.0  # per second, for its share of the machine
     output_bytes: float | None = None
     cause: Cause | None = None  # why it failed, if the report said so
@@ -98,6 +98,7 @@ class Assignment(Stored, gc=False):
     used: Use | None = None  # as its last report gave
     weight: int = 0  # what it counts towards its group's use, until it ends or is stopped
     holds: Holds = ()
+    slowdown: float | None = None  # expected, if it is booked fewer cores than its type's size
 
     @property
     def duration(self) -> float:

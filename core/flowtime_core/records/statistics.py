@@ -53,6 +53,11 @@ class Traffic(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
             return 0.0
         return self.work / self.gap if self.gap > 0 else float("inf")
 
+    @property
+    def span(self) -> float:
+        """About how many seconds lie between the first arrival and the last."""
+        return self.gap * max(self.count - 1, 0)
+
     def after(self, at: float, critical_path: float, work: float) -> "Traffic":
         at = max(at, self.last_arrival)  # an open workflow counts once it is closed
         weight = 1 / min(self.count + 1, TRAFFIC_MEMORY)

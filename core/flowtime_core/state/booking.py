@@ -1,10 +1,11 @@
 """What a ready task is booked when its pool sizes it.
 
 The planner decides whether to size a task, since it books the request while the pool has room to
-spare. The amounts come from here.
+spare, and the actor may book less than the size. The limits on that come from here.
 """
 
-from flowtime_core.records.amounts import Requests
+from flowtime_core.learning.sizes import LEAST_OF_A_SIZE, use_key
+from flowtime_core.records.amounts import ONE, Requests
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.pool import Pool
 
@@ -31,3 +32,25 @@ def least_booking(pool: Pool, workflow: Workflow, task: int) -> Requests:
     if not is_sizing(pool) or needs_its_request(workflow, task):
         return record.resources
     return pool.uses.sized(record.sized_as, record.resources)
+
+
+def may_be_booked(pool: Pool, workflow: Workflow, task: int, booked: Requests) -> bool:
+    """Whether a booking is the task's size, or is tighter and still holds its type's peak."""
+    size, record = least_booking(pool, workflow, task), workflow.task(task)
+    if booked == size:
+        return True
+    if not (record.sized_as and is_sizing(pool)) or needs_its_request(workflow, task):
+        return False
+    known, most, amounts = (
+        pool.uses.of(use_key(record.sized_as, record.resources)),
+        dict(size),
+        dict(booked),
+    )
+    least = most.copy()
+    if known.size.cpu and "cpu" in most:
+        least["cpu"] = int(LEAST_OF_A_SIZE * most["cpu"])
+    if known.size.memory and "memory" in most:
+        least["memory"] = min(most["memory"], ONE * (known.peak or 0.0))
+    return amounts.keys() == most.keys() and all(
+        least[name] <= amount <= most[name] for name, amount in booked
+    )

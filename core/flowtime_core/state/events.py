@@ -75,6 +75,7 @@ class Assigned(_Event, frozen=True, tag=7):
     booked: Requests | None = None  # the task's size, if that is booked in place of its request
     weight: int = 0  # its share of the pool, if its group's use is remembered: see `shares`
     least_used: float = 0.0  # Its group counts as having used at least this much.
+    slowdown: float | None = None  # expected, if it is booked fewer cores than its type's size
 
 
 class Started(_Event, frozen=True, tag=8):

@@ -218,6 +218,7 @@ def _new_attempt(
         kind_run=event.kind_run,
         price=event.price,
         holds=workflow.task(task).holds,
+        slowdown=event.slowdown,
     )
     tasks.take(pool, workflow, task, "assigned", undo)
     # A `noop` task stays paused, or it would finish by itself after a failure, a loss or a retry.

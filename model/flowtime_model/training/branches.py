@@ -12,7 +12,7 @@ import numpy as np
 
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import Model
-from flowtime_model.scenario import Objective
+from flowtime_model.scenario import Focus, Objective
 from flowtime_model.system_graph import SystemGraph, system_graph, time_unit
 from flowtime_model.training.costs import charges
 from flowtime_model.training.experience import finite_scores
@@ -27,6 +27,8 @@ STOPS = (1.0, 1.5, 2.0)  # in horizons, so a cost counts in full for one, and th
 MOST_BRANCHES = 3
 
 _LEAST_CHANCE = 0.03  # of a candidate that is worth a branch
+_MOST_IN_A_BURST = 5  # arrivals
+_TO_THE_END = 1e4  # typical critical paths
 _BRANCH_OVERHEAD = 100  # what making one costs, in decisions
 
 
@@ -36,8 +38,8 @@ class Fork(NamedTuple):
     seen: Observation
     scores: Float32s
     tried: Ints
-    costs: Floats  # seconds, for each branch and stop
-    left: list[SystemGraph]  # the states there, in the same order; none for a makespan
+    costs: Floats  # for each branch and stop, in seconds or as a share of a burst's flowtime
+    left: list[SystemGraph]  # the states there, in the same order; none without a critic
     units: Floats  # of the critic's values at each stop
 
 
@@ -48,16 +50,20 @@ def forks_in(
     s, rng, forks = played.start(actor_of(model)), np.random.default_rng(seed), list[Fork]()
     spare, arrivals = rollout.branch(s), s.arrays["arrivals"][: s.run.arrivals]
     # Once arrivals have stopped, a pool is unlike one that goes on.
-    until = arrivals["at"][-1] if goal == "flowtime" and np.ptp(arrivals["at"]) else inf
+    is_stream = goal == "flowtime" and np.ptp(arrivals["at"]) and ppo.focus != "bursts"
+    until = arrivals["at"][-1] if is_stream and len(arrivals) > _MOST_IN_A_BURST else inf
     least_gap, decision = arrivals["task_count"].sum() / ppo.steps, Decision(s)
     due, wait = 0.0, rng.exponential()  # in decisions, and in stakes
     sifts = ppo.sifted and s.pool.hold
+    eagerness = 20 if ppo.focus == "bursts" else 1  # A burst takes longer to draw than to play.
     s.policy.pauses = s.policy.observes = True
     while len(forks) < ppo.steps and rollout.advance(s, until):
-        wait -= _stake(s, model.temperature, due, 0.15 if sifts else 0.05)
+        wait -= eagerness * _stake(s, model.temperature, due, 0.15 if sifts else 0.05)
         if wait <= 0:
-            tried = _worth_trying(decision, model.temperature, rng)
+            tried = _worth_trying(decision, model.temperature, rng, ppo.focus)
             wait = rng.exponential()
+            if len(tried) == 1:
+                continue
             if sifts and len({_placed_after(s, one, spare) for one in tried}) == 1:
                 continue
             fork, decisions = _branch_out(decision, tried, spare, ppo, goal)
@@ -93,13 +99,19 @@ def _stake(s: State, temperature: float, due: float, planned: float) -> float:
     return stake * (0.4 if is_tie else 1.0) * (planned if is_only_planned else 1.0)
 
 
-def _worth_trying(decision: Decision, temperature: float, rng: np.random.Generator) -> Ints:
-    """The best candidate and a few likely ones."""
+def _worth_trying(
+    decision: Decision, temperature: float, rng: np.random.Generator, focus: Focus
+) -> Ints:
+    """The best candidate and a few likely ones. For sizes, each has a size of its own."""
     scores = finite_scores(decision).astype(np.float64)
     chances = np.exp((scores.min() - scores) / temperature)
     likely = np.flatnonzero(chances > _LEAST_CHANCE * chances.sum())
     turns = rng.exponential(size=len(likely)) / chances[likely] * (likely != scores.argmin())
-    return np.array(likely[turns.argsort()[:MOST_BRANCHES]], np.int64)
+    ranked = likely[turns.argsort()]
+    if focus == "sizes":
+        sizes = np.maximum(decision.candidates[ranked], decision.state.call.offers - 1)
+        ranked = ranked[np.sort(np.unique(sizes, return_index=True)[1])]
+    return np.array(ranked[:MOST_BRANCHES], np.int64)
 
 
 def _take(s: State, candidate: int, branch: State) -> None:
@@ -113,7 +125,8 @@ def _placed_after(s: State, candidate: int, branch: State) -> bytes:
     _take(s, candidate, branch)
     rollout.advance(branch, s.pool.now)
     rows = np.sort(branch.arrays["running"]["row"][: branch.run.running])
-    return np.array([rows, branch.arrays["tasks"]["machine"][rows]]).tobytes()
+    tasks = branch.arrays["tasks"]
+    return np.array([rows, *(tasks[name][rows] for name in ("machine", "cpu", "memory"))]).tobytes()
 
 
 def _branch_out(
@@ -122,6 +135,8 @@ def _branch_out(
     s, costs, left, units, decisions = decision.state, [], [], [], 0
     now, finishes = s.pool.now, decision.offers["finish"][decision.candidates[tried]]
     horizon = max(ppo.horizon * time_unit(s), (finishes.max() - now) / 2)
+    if ppo.focus == "bursts":
+        horizon = _TO_THE_END * time_unit(s)
     for candidate in tried:
         _take(s, candidate, branch)
         if ppo.handover < 1:
@@ -134,13 +149,16 @@ def _branch_out(
             rollout.advance(branch, at)
             delay, flowtimes, waited, _ = charges(branch, at)
             costs.append(delay if ppo.reward == "dense" else flowtimes + waited)
-            left.append(system_graph(branch, at, ppo.critic_nodes))
-            units.append(time_unit(branch))
+            if ppo.discount:
+                left.append(system_graph(branch, at, ppo.critic_nodes))
+                units.append(time_unit(branch))
         decisions += int(branch.run.decisions - s.run.decisions)
         # Or the next branch would have to lengthen its tables again.
         if branch.pool.task_room > s.pool.task_room or branch.pool.link_room > s.pool.link_room:
             s.make_room(branch.pool.tasks - s.pool.tasks, branch.pool.links - s.pool.links)
     table = np.reshape(costs, (len(tried), len(STOPS)))
+    if ppo.focus == "bursts" and goal == "flowtime":  # so that those of all bursts compare
+        table = table / (flowtimes or 1.0)
     found = table - table.mean(axis=0), left, np.array(units[: len(STOPS)] or [0.0] * len(STOPS))
     return Fork(decision.observation(), decision.scores, tried, *found), decisions
 

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from flowtime_model.actor import actor_of
-from flowtime_model.model_file import Model, making_every_decision
+from flowtime_model.model_file import Model, making_every_decision, with_first_size_weights
 from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Objective, Scenarios
 from flowtime_model.training.branches import Fork, forks_in
@@ -16,6 +17,9 @@ from flowtime_model.training.experience import watch
 from flowtime_model.training.learner import Figures, Learner, StageContext, State, temperature_for
 from flowtime_model.training.stages import Calibrate, Dqn, Evolve, Imitate, Ppo, Stage
 from flowtime_model.training.workloads import on_few_machines
+from flowtime_planner.actor import layout
+
+_SETTINGS_NEEDED = {"prices": "cost_weight", "sizes": "sizing"}
 
 
 def learner_for(stage: Stage, start: Model, context: StageContext) -> Learner:
@@ -43,6 +47,9 @@ class _Branching:
         from flowtime_model.training.ppo import ProximalPolicy
 
         self._stage, self._context, start = stage, context, making_every_decision(start)
+        self._temperature = start.temperature
+        if stage.focus == "sizes" and not layout.chooses_sizes(start.weights):
+            start = replace(start, weights=with_first_size_weights(start.weights))
         if stage.entropy:  # a policy too sharp is never in doubt
             # Many short runs, since a fleet's number of speeds decides much of the entropy.
             drawn = map(context.scenarios.draw, context.seeds(0, 4 * stage.scenarios))
@@ -53,12 +60,16 @@ class _Branching:
 
     @property
     def model(self) -> Model:
+        if self._stage.focus in layout.SITUATIONS:  # The temperature serves the others too.
+            return replace(self._ppo.model, temperature=self._temperature)
         return self._ppo.model
 
     def learn(self, round: int) -> Figures:
         context, stage = self._context, self._stage
         gather = partial(_forks, context.scenarios, self._ppo.explorer, stage, context.objective)
         runs = list(context.executor.map(gather, context.seeds(round, stage.scenarios)))
+        if stage.focus == "bursts":  # One burst has too few forks to scale their costs by.
+            runs = [list(chain(*runs))]
         return self._ppo.update(runs, context.rng(round))
 
     def state(self) -> State:
@@ -72,7 +83,7 @@ def _forks(
     scenarios: Scenarios, model: Model, stage: Ppo, objective: Objective, seed: int
 ) -> list[Fork]:
     scenario, rng = scenarios.draw(seed), np.random.default_rng([seed, 2])
-    if stage.prices_only and not scenario.settings.get("cost_weight"):
+    if (setting := _SETTINGS_NEEDED.get(stage.focus)) and not scenario.settings.get(setting):
         return []
     if rng.random() < stage.shrunk:
         scenario = on_few_machines(scenario, rng)

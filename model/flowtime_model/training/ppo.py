@@ -77,8 +77,8 @@ class ProximalPolicy:
         self._anchor = ActorNetwork(start.weights).requires_grad_(False) if ppo.anchor else None
         self._reads_graph = ppo.graph or layout.reads_graph(start.weights)
         self._actor.learn_graph(ppo.graph)
-        if ppo.prices_only:
-            self._actor.learn_only("price")
+        if ppo.focus in layout.SITUATIONS:
+            self._actor.learn_only(ppo.focus)
         self._actor_optimiser = Optimiser("actor", self._actor, ppo.learning_rate)
         self._critic_optimiser = Optimiser("critic", self._critic, ppo.critic_learning_rate)
         self._average = start.weights.copy()
@@ -91,8 +91,9 @@ class ProximalPolicy:
 
     @property
     def model(self) -> Model:
-        # A critic that has met only pools with prices would mislead on the others.
-        critic = self._start.critic if self._ppo.prices_only else self._critic.weights()
+        # A critic that has met only one situation would mislead in the others.
+        is_narrow = self._ppo.focus in layout.SITUATIONS
+        critic = self._start.critic if is_narrow else self._critic.weights()
         return replace(self._start, weights=self._average.copy(), critic=critic)
 
     def update(self, runs: Sequence[Sequence[Fork]], rng: np.random.Generator) -> Figures:
@@ -160,7 +161,8 @@ class ProximalPolicy:
     def _train_actor(self, table: Table, costs: Tensor, rng: np.random.Generator) -> Figures:
         ppo, forks, temperature = self._ppo, table.forks, self._start.temperature
         old = softmax([fork.scores for fork in forks], temperature)
-        advantages = torch.from_numpy(advantages_of(table, old, costs.numpy()))
+        feared = with_caution(forks, costs.numpy(), ppo.caution)
+        advantages = torch.from_numpy(advantages_of(table, old, feared))
         graphs = [graphs_of(fork.seen) for fork in forks] if self._reads_graph else []
 
         def policy_of(network: ActorNetwork, picks: Ints) -> Tensor:
@@ -195,6 +197,20 @@ class ProximalPolicy:
     def _batches(self, table: Table, epochs: int, rng: np.random.Generator) -> Iterator[Ints]:
         for _ in range(epochs):
             yield from minibatches(len(table.forks), self._ppo.batch, rng)
+
+
+def with_caution(forks: Sequence[Fork], costs: Float32s, caution: float) -> Float32s:
+    """In a new pool, charge a branch more for what it loses against `slack`'s choice.
+
+    A few workflows have no long run in which a rare large loss is made up for.
+    """
+    feared = costs.copy()
+    for fork, row in zip(forks, feared, strict=True):
+        own = fork.seen.own[fork.tried]
+        if caution and own[0, layout.NEWNESS] and own[:, layout.IS_RULES_CHOICE].any():
+            losses = row[: len(own)] - row[own[:, layout.IS_RULES_CHOICE].argmax()]
+            row[: len(own)] += caution * own[0, layout.NEWNESS] * losses.clip(min=0)
+    return feared
 
 
 def advantages_of(table: Table, policy: Float32s, costs: Float32s) -> Float32s:

@@ -46,7 +46,7 @@ class Recipe:
     def changed(self, changes: Mapping[str, object]) -> "Recipe":
         """Apply each change to the run's settings, or else to every stage that has that setting."""
         settings, stages = self.settings, self.stages
-        for name, value in changes.items():
+        for name, value in in_current_names(changes).items():
             if name in _names(RunSettings):
                 settings = _changed(settings, {name: value})
             elif any(hasattr(stage, name) for stage in stages):
@@ -104,6 +104,14 @@ def describe_stage(stage: Stage) -> dict[str, Any]:
     return {"kind": kind_of(stage), **settings}
 
 
+def in_current_names(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored recipes and checkpoints may say `prices_only` for `focus`."""
+    renamed = dict(settings)
+    if "prices_only" in renamed:
+        renamed["focus"] = "prices" if renamed.pop("prices_only") in (True, "true") else "all"
+    return renamed
+
+
 def _stages(tables: Sequence[dict[str, Any]]) -> list[Stage]:
     if not 1 <= len(tables) <= _MAX_STAGES:
         raise InvalidInputError(f"a recipe must have 1 to {_MAX_STAGES} stages")
@@ -124,7 +132,7 @@ def _names(kind: type[RunSettings] | type[Stage]) -> list[str]:
 def _changed(settings: T, changes: Mapping[str, object]) -> T:
     names, types = _names(type(settings)), {f.name: f.type for f in fields(settings)}
     checked = {}
-    for name, given in changes.items():
+    for name, given in in_current_names(changes).items():
         if name not in names:
             raise InvalidInputError(f"unknown setting {quoted(name)}; use {', '.join(names)}")
         try:

@@ -12,10 +12,11 @@ import numpy as np
 from flowtime_core.errors import ConflictError, InvalidInputError
 from flowtime_formats.documents.text import shown
 from flowtime_model.model_file import Model, fresh_weights, weights_like_slack
+from flowtime_model.scenario import Focus
 from flowtime_model.training.curve import draw_curve
 from flowtime_model.training.learner import Learner, StageContext
 from flowtime_model.training.learners import learner_for
-from flowtime_model.training.recipe import Recipe, RunSettings, describe_stage
+from flowtime_model.training.recipe import Recipe, RunSettings, describe_stage, in_current_names
 from flowtime_model.training.run_folder import Checkpoint, Row, RunFolder
 from flowtime_model.training.stages import Dqn, Evolve, Imitate, Ppo, Stage, kind_of
 from flowtime_model.training.teachers import find_teacher
@@ -23,6 +24,7 @@ from flowtime_model.training.validation import Validation
 from flowtime_model.training.workloads import Workload
 
 _FREE_TO_CHANGE = ("rounds", "validate_every", "validation_scenarios", "left_to_rule")
+_MORE_BURSTS = 10  # times as many are validated on, since each is so short
 _SECONDS_BETWEEN_SAVES = 5.0
 _SECONDS_BETWEEN_CURVES = 60.0
 
@@ -43,10 +45,9 @@ class Run:
         self._recipe, self._folder, self._executor, self._report = recipe, folder, executor, report
         workload.check()
         workload = replace(workload, at_once=settings.objective == "makespan")
-        self._scenarios, held_out = workload.split(settings.tasks)
-        self.validation = Validation(
-            held_out, settings.validation_scenarios, settings.objective, executor
-        )
+        self._workload = workload
+        self._validations: dict[Focus, Validation] = {}
+        self._focus_on("all")
         first_weights = weights_like_slack if settings.like_slack else fresh_weights
         self._start = start or Model(first_weights(settings.seed))
         if settings.neighbours is not None:
@@ -76,6 +77,14 @@ class Run:
                 model, left_to_rule=self._recipe.settings.left_to_rule or model.left_to_rule
             )
 
+    def _focus_on(self, focus: Focus) -> None:
+        """Generated scenarios are of the stage's sort, for training and for validation."""
+        settings = self._recipe.settings
+        self._scenarios, held_out = self._workload.split(settings.tasks, focus)
+        count = settings.validation_scenarios * (_MORE_BURSTS if focus == "bursts" else 1)
+        fresh = Validation(held_out, count, settings.objective, self._executor)
+        self.validation = self._validations.setdefault(focus, fresh)
+
     def _identity(self, stage: Stage) -> dict[str, Any]:
         settings = self._about | describe_stage(stage)
         return {name: value for name, value in settings.items() if name not in _FREE_TO_CHANGE}
@@ -93,7 +102,9 @@ class Run:
             assert saved is not None
             # A setting that is newer than the checkpoint has its default there.
             defaults = asdict(RunSettings()) | describe_stage(type(stage)())
-            if misfit := _difference(defaults | saved.identity, self._identity(stage)):
+            if misfit := _difference(
+                defaults | in_current_names(saved.identity), self._identity(stage)
+            ):
                 misfit = f"its stage {number} was run with {misfit}"
                 break
             fitting = number
@@ -115,6 +126,7 @@ class Run:
         progress = self._folder.load(number) or Checkpoint(self._identity(stage), start)
         if (progress.finished or not progress.state) and progress.rounds >= stage.rounds:
             return progress
+        self._focus_on(stage.focus if isinstance(stage, Ppo) else "all")
         # Without the optimiser's state, the stage goes on from the model that it has kept.
         learner = learner_for(
             stage, start if progress.state else progress.kept, self._context(number)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from flowtime_model.scenario import Objective
+from flowtime_model.scenario import Focus, Objective
 from flowtime_model.system_graph import MAX_NODES, NODES
 from flowtime_model.training.costs import Reward
 
@@ -60,7 +60,8 @@ class Ppo(Stage):
     reward: Reward = "dense"
     scenarios: Count = 8
     shrunk: Fraction = 0.0  # the share of them that is moved to a few machines
-    prices_only: bool = False  # learn on those with prices, and change no decision without them
+    focus: Focus = "all"  # learn in one situation, and change no decision outside it
+    caution: Annotated[float, Meta(ge=0, le=100)] = 0.0  # a new pool's losses count this much more
     steps: Count = 1024  # the most decisions that branch, in each scenario
     effort: Count = 60  # decisions played on branches, for each one of the scenario
     horizon: Amount = 1.0  # typical critical paths for which a branch's cost counts in full

@@ -17,7 +17,7 @@ from flowtime_core.state.fleet import Fleet
 from flowtime_core.state.holdings import why_never
 from flowtime_formats.traces.arrivals import Arrival, Trace
 from flowtime_formats.workflows.native import write_workflow
-from flowtime_model.scenario import Scenario
+from flowtime_model.scenario import Focus, Scenario
 from flowtime_model.training.generated import GeneratedScenarios, rate_for_load
 
 SHORTEST_TRACE = 8
@@ -61,10 +61,11 @@ class Workload:
         usual: Dispatch = "hold" if any(machine.capacity for machine in fleet) else "queue"
         return Scenario(trace, fleet, self.dispatch or usual, self.order)
 
-    def split(self, tasks: int) -> tuple["Workload", "Workload"]:
+    def split(self, tasks: int, focus: Focus = "all") -> tuple["Workload", "Workload"]:
         """A training and a validation workload, which share no generated workflow or arrival."""
         training, validation = (
-            replace(self, generated=GeneratedScenarios(library, tasks)) for library in (0, 1)
+            replace(self, generated=GeneratedScenarios(library, tasks, focus=focus))
+            for library in (0, 1)
         )
         if not self.gaps:
             return training, validation

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from flowtime_planner.actor.layout import MAX_CANDIDATES, MAX_TIERS
+from flowtime_planner.actor.layout import MAX_MACHINES, MAX_TIERS
 from flowtime_planner.schedule import cost, rules, scarcity
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import NONE, Offer, State, TaskRow
@@ -26,13 +26,18 @@ def gather(s: State, task: TaskRow) -> None:
             faster_soonest = min(faster_soonest, tier.soonest)
             s.candidates[count] = tier.offer
             count += 1
+        else:  # Only an offer of another size can be in it.
+            tier.slots, tier.faster_idle, tier.faster_soonest = 1.0, faster_idle, faster_soonest
     for criterion in range(_CRITERIA):
-        if count < min(call.offers, MAX_CANDIDATES - 1) and _differ(s, task, criterion):
+        if count < min(call.offers, MAX_MACHINES) and _differ(s, task, criterion):
             s.candidates[count] = found = _best(s, task, criterion)
             is_new = True
             for c in range(count):
                 is_new &= s.candidates[c] != found
             count += is_new
+    for at in range(call.offers, call.offers + call.sized_offers):
+        s.candidates[count] = at
+        count += 1
     call.candidates = count
 
 
@@ -46,13 +51,12 @@ def _scan_tiers(s: State, task: TaskRow) -> None:
         rest = s.shortlists[at]
         s.tiers[s.machines[rest.first].tier].slots += rest.slots
         s.tiers[s.machines[rest.first].tier].idle += rest.idle
+    for at in range(s.call.offers, s.call.offers + s.call.sized_offers):
+        _count_places(s, task, s.offers[at].machine)
     for at in range(s.call.offers):
         offer = s.offers[at]
         machine = s.machines[offer.machine]
-        machine.max_tasks = machine.slots
-        machine.free_tasks = max(machine.slots - machine.occupants, 0)
-        if machine.has_capacity:
-            _count_places(s, task, offer.machine)
+        _count_places(s, task, offer.machine)
         tier, idle = s.tiers[machine.tier], machine.free_tasks
         if offer.score < tier.score:
             tier.offer, tier.score = at, offer.score
@@ -65,7 +69,9 @@ def _scan_tiers(s: State, task: TaskRow) -> None:
 @compiled
 def _count_places(s: State, task: TaskRow, row: int) -> None:
     machine, count = s.machines[row], s.pool.resources
-    for resource in range(1, count):
+    machine.max_tasks = machine.slots
+    machine.free_tasks = max(machine.slots - machine.occupants, 0)
+    for resource in range(1, count * machine.has_capacity):
         need, at = cost.need(s, task.profile, row, resource), row * count + resource
         if need:
             machine.max_tasks = min(machine.max_tasks, max(s.capacities[at] / need, 1.0))

@@ -5,7 +5,7 @@ from math import exp, isfinite
 import numpy as np
 
 from flowtime_planner import names
-from flowtime_planner.actor import candidates, features, graph, kernel
+from flowtime_planner.actor import candidates, features, graph, kernel, sizes
 from flowtime_planner.schedule import cost, rules, scarcity
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import State, TaskRow
@@ -19,7 +19,7 @@ def must_wait(s: State) -> bool:
     """Whether the task can only wait behind others. The rule then stands in, to save time."""
     if s.call.held < _MOST_HELD_BY_ACTOR:
         return False
-    for at in range(s.call.offers):  # noqa: SIM110, as numba has no generators
+    for at in range(s.call.offers + s.call.sized_offers):  # noqa: SIM110, as numba has no any
         if s.offers[at].start <= s.pool.now:
             return False
     return True
@@ -32,9 +32,12 @@ def choose(s: State, task: TaskRow) -> bool:
     answers = policy.is_actor and not (policy.left_to_rule and _is_left_to_rule(s, task))
     if not (answers or policy.observes):
         return False
-    rules.score_by_slack(s, task, False)
+    score_by_slack(s, task, False)
     candidates.gather(s, task)
     features.describe(s, task)
+    for c in range(call.candidates if call.sized_offers else 0):
+        if s.candidates[c] >= call.offers:
+            sizes.describe(s, task, s.candidates[c], s.own[c])
     if policy.reads_graph or policy.observes:
         graph.gather(s, task)
     if not policy.is_actor:
@@ -50,6 +53,14 @@ def choose(s: State, task: TaskRow) -> bool:
         call.choice, call.gives_way = s.candidates[picked], s.own[picked].gives_way != 0
     call.by_actor = answers
     return answers
+
+
+@compiled
+def score_by_slack(s: State, task: TaskRow, explains: bool) -> None:
+    """Score the offers of every size."""
+    s.call.offers += s.call.sized_offers
+    rules.score_by_slack(s, task, explains)
+    s.call.offers -= s.call.sized_offers
 
 
 @compiled

@@ -5,15 +5,20 @@ pool's typical critical path, and on a log scale. So one set of weights serves a
 time and uptime. Model files name their features: a feature that changes needs a new name.
 """
 
+from math import isnan, log
+
 import numpy as np
 
-from flowtime_planner.actor.layout import CandidateFeatures
+from flowtime_planner.actor.layout import CANDIDATE_FEATURES, CandidateFeatures
+from flowtime_planner.actor.simd import clear
 from flowtime_planner.schedule import cost, offers, order, scarcity
 from flowtime_planner.schedule.cost import WHOLE, WHOLE_AREA
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import NONE, Offer, State, TaskRow, WorkflowRow
 
 _ZERO = np.float32(0.0)
+_NEW_UP_TO, _KNOWN_FROM, _LARGEST_BURST = 6, 12, 48  # arrivals
+_UNKNOWN_SPREAD = 1.0  # of a type that has hardly run
 
 
 @compiled
@@ -41,6 +46,7 @@ def describe(s: State, task: TaskRow) -> None:
     for c in range(call.candidates):
         offer, own = s.offers[s.candidates[c]], s.own[c]
         tier = s.tiers[s.machines[offer.machine].tier]
+        clear(own, CANDIDATE_FEATURES)
         _describe_offer(s, task, offer, own)
         _describe_needs(s, task, offer, own)
         # What the next task in need of such a machine finds, if this one takes it.
@@ -49,15 +55,59 @@ def describe(s: State, task: TaskRow) -> None:
         own.slack_regret = scaled(10 * (offer.score - s.offers[call.choice].score) / unit)
         own.tier_idle = np.float32(tier.idle / tier.slots)
         own.faster_idle = scaled(min(tier.faster_idle, 32.0))
-        own.is_rules_choice = np.float32(s.candidates[c] == call.choice)
-        rule_choice = c if own.is_rules_choice else rule_choice
-        own.gives_way = own.rival_work = own.rival_path = _ZERO
-        own.rival_spare = own.rival_runtime = own.rival_need = _ZERO
+        # An offer of another size is the rule's choice for that size.
+        is_rules_choice = s.candidates[c] == call.choice
+        own.is_rules_choice = np.float32(is_rules_choice or s.candidates[c] >= call.offers)
+        rule_choice = c if is_rules_choice else rule_choice
     rival = order.rival(s, s.workflows[task.workflow])
     if rival != NONE:
         s.candidates[call.candidates], s.own[call.candidates] = call.choice, s.own[rule_choice]
         _describe_rival(s, task, s.tasks[rival], s.own[call.candidates])
         call.candidates += 1
+    if s.shared.newness or s.shared.has_kinds or s.shared.is_guess:
+        for c in range(call.candidates):
+            _describe_situation(s, s.offers[s.candidates[c]], s.own[c])
+
+
+@compiled
+def spread_of(s: State, task: TaskRow) -> np.float32:
+    """How far, in log runtime, the estimate of a task with no given runtime tends to be off."""
+    return np.float32(min(s.trends[task.type].spread or _UNKNOWN_SPREAD, 2.0))
+
+
+@compiled
+def signal_of(task: TaskRow) -> np.float32:
+    return _ZERO if isnan(task.signal) else np.float32(0.5 * min(max(task.signal, -4.0), 4.0))
+
+
+@compiled
+def _describe_situation(s: State, offer: Offer, own: CandidateFeatures) -> None:
+    """Repeat a few features in columns that are 0 in other situations."""
+    shared, departure = s.shared, np.float32(1.0) - own.is_rules_choice
+    new, spread = shared.newness, shared.spread
+    own.new_departure, own.new_regret = new * departure, new * own.slack_regret
+    own.new_lateness, own.new_delay = new * own.lateness, new * own.delay
+    own.new_wait, own.new_gives_way = new * own.wait, new * own.gives_way
+    own.new_stake = new * departure * own.run_in_pool
+    if shared.has_kinds:
+        own.kind_departure, own.kind_regret = departure, own.slack_regret
+        nominal, least = s.call.runtime / s.machines[offer.machine].speed, 0.01 * units(s)[0]
+        own.kind_speedup = np.float32(0.5 * log((nominal + least) / (offer.run + least)))
+    own.guess_departure, own.guess_gives_way = shared.is_guess * departure, spread * own.gives_way
+    own.guess_wait, own.guess_lateness = spread * own.wait, spread * own.lateness
+
+
+@compiled
+def _newness(s: State) -> float:
+    """From 1 to 0 as arrivals become many, and span a typical workflow's time.
+
+    Until then the load says nothing: it looks the same whether a burst is over or will go on.
+    """
+    pool = s.pool
+    by_count = (_KNOWN_FROM - pool.arrivals_seen) / (_KNOWN_FROM - _NEW_UP_TO)
+    by_time = 2 - 2 * pool.arrivals_span / (10 * units(s)[1])
+    by_time = min(by_time, 2 - 2 * pool.arrivals_seen / _LARGEST_BURST)
+    return min(max(by_count, by_time, 0.0), 1.0)
 
 
 @compiled
@@ -104,8 +154,6 @@ def _describe_needs(s: State, task: TaskRow, offer: Offer, own: CandidateFeature
     unit, pool_unit = units(s)
     pool, machine = s.pool, s.machines[offer.machine]
     own.waits = np.float32(offer.start > pool.now)
-    own.fetch = own.fetch_in_pool = own.kept = own.price = own.scarcity = _ZERO
-    own.share = own.room_left = own.machine_size = _ZERO
     if pool.has_bandwidths:
         own.fetch, own.fetch_in_pool = scaled(offer.fetch / unit), scaled(offer.fetch / pool_unit)
         own.kept = scaled(machine.kept_bytes / machine.bandwidth / pool_unit)
@@ -184,3 +232,13 @@ def _describe_shared(s: State, task: TaskRow) -> None:
     shared.held = np.float32(min(call.held, 16) / 16)
     shared.waiting_workflows = scaled(min(pool.queued_workflows - 1.0, 64.0))
     shared.ready_tasks = scaled(min((call.ready - call.placed - 1) / slots, 64.0))
+    shared.newness = np.float32(_newness(s))
+    shared.new_load = shared.newness * shared.load
+    shared.has_kinds = np.float32(cost.varies_by_kind(s, task))
+    shared.is_guess = shared.signal = shared.spread = _ZERO
+    if isnan(task.given):
+        shared.is_guess = np.float32(1.0)
+        shared.signal, shared.spread = signal_of(task), spread_of(s, task)
+    has_choice = s.profiles[task.profile].has_choice
+    shared.busy_cores = np.float32(call.busy_cores if has_choice else 0.0)
+    shared.busy_memory = np.float32(call.busy_memory if has_choice else 0.0)

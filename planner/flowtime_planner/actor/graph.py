@@ -8,9 +8,11 @@ Where data has to move, a child's finished parents are in it too, each node has 
 edge, and the kernel marks those that are on the candidate machine.
 """
 
+from math import isnan, log1p
+
 import numpy as np
 
-from flowtime_planner.actor.features import scaled, units
+from flowtime_planner.actor.features import scaled, signal_of, spread_of, units
 from flowtime_planner.actor.layout import NodeFeatures
 from flowtime_planner.schedule import cost
 from flowtime_planner.tables.compiler import compiled
@@ -28,6 +30,7 @@ def gather(s: State, task: TaskRow) -> None:
         s.hosts[c] = NONE
         speed = s.machines[offer.machine].speed
         _describe(s, node, s.call.runtime, task.tail, offer.finish, speed)
+        _describe_guess(s, node, task)
     size, branches = count, 0
     for link in range(task.links, task.links + min(cap, task.child_count)):
         head = first + s.links[link].target
@@ -100,7 +103,25 @@ def _add(s: State, row: int, size: int) -> int:
         _describe(s, node, 0.0, 0.0, 0.0, 0.0)
     else:
         _describe(s, node, task.runtime, task.tail, 0.0, 0.0)
+    _describe_guess(s, node, task)
     return size + 1
+
+
+@compiled
+def _describe_guess(s: State, node: NodeFeatures, task: TaskRow) -> None:
+    """What is known of a task with no given runtime, beyond its estimate."""
+    node.signal = node.surprise = node.spread = np.float32(0.0)
+    if not isnan(task.given) or task.status == ENDED:
+        return
+    trend, run = s.trends[task.type], task.runtime
+    if task.status != BLOCKED:
+        node.signal, run = signal_of(task), cost.estimate(s, task)
+    if task.status == ASSIGNED:
+        overrun = max(s.pool.now - task.due, 0.0) if task.is_running else 0.0
+        run = task.estimate + overrun * task.speed
+    if trend.high > trend.low:
+        node.surprise = np.float32(0.5 * min(max(log1p(run) - trend.log_mean, -4.0), 4.0))
+    node.spread = spread_of(s, task)
 
 
 @compiled

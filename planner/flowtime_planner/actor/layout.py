@@ -43,6 +43,33 @@ class CandidateFeatures(Row):
     rival_spare: np.float32
     rival_runtime: np.float32
     rival_need: np.float32
+    # Each group below is 0 outside its own situation: see `SITUATIONS`.
+    new_departure: np.float32  # a departure is any candidate but `slack`'s choice
+    new_regret: np.float32
+    new_lateness: np.float32
+    new_delay: np.float32
+    new_wait: np.float32
+    new_stake: np.float32
+    new_gives_way: np.float32
+    kind_departure: np.float32
+    kind_regret: np.float32
+    kind_speedup: np.float32  # over what the machine's speed would give
+    guess_departure: np.float32
+    guess_wait: np.float32
+    guess_lateness: np.float32
+    guess_gives_way: np.float32
+    is_requested: np.float32  # These compare another size with the rule's: see `sizes`.
+    is_tight: np.float32
+    is_squeezed: np.float32
+    size_crowding: np.float32
+    size_urgency: np.float32
+    size_starts: np.float32
+    size_finish: np.float32
+    size_delay: np.float32
+    size_slowdown: np.float32
+    size_risk: np.float32
+    cores_freed: np.float32
+    memory_freed: np.float32
 
 
 class SharedFeatures(Row):
@@ -74,6 +101,14 @@ class SharedFeatures(Row):
     ready_tasks: np.float32
     estimate_error: np.float32
     rival_fits: np.float32
+    newness: np.float32  # 1 until the pool has seen enough to expect more arrivals
+    new_load: np.float32
+    has_kinds: np.float32
+    is_guess: np.float32  # the task has no given runtime
+    signal: np.float32
+    spread: np.float32
+    busy_cores: np.float32
+    busy_memory: np.float32
 
 
 class NodeFeatures(Row):
@@ -90,6 +125,9 @@ class NodeFeatures(Row):
     is_finished: np.float32
     edge_bytes: np.float32  # on its one edge towards the focused task, as a time to move them
     is_here: np.float32  # it ran or runs on the candidate machine
+    signal: np.float32  # This and the next two are 0 for a task with a given runtime.
+    surprise: np.float32  # what it is expected to be, or is already
+    spread: np.float32  # of its type's log runtimes about their estimates
 
 
 FEATURES = {
@@ -104,12 +142,44 @@ INPUTS = {
     "from_shared.weight": "shared",
     "gat1.lin.weight": "node",
 }
+
+
+def _run_of(part: str, first: str, last: str) -> tuple[str, ...]:
+    return FEATURES[part][FEATURES[part].index(first) : FEATURES[part].index(last) + 1]
+
+
+# The features that are 0 outside one situation. Training only their weights changes no other.
+SITUATIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "prices": {"candidate": ("price",)},
+    "bursts": {
+        "candidate": _run_of("candidate", "new_departure", "new_gives_way"),
+        "shared": ("newness", "new_load"),
+    },
+    "kinds": {
+        "candidate": _run_of("candidate", "kind_departure", "kind_speedup"),
+        "shared": ("has_kinds",),
+    },
+    "guesses": {
+        "candidate": _run_of("candidate", "guess_departure", "guess_gives_way"),
+        "shared": ("is_guess", "signal", "spread"),
+        "node": ("signal", "surprise", "spread"),
+    },
+    "sizes": {
+        "candidate": _run_of("candidate", "is_requested", "memory_freed"),
+        "shared": ("busy_cores", "busy_memory"),
+    },
+}
+_SIZE_COLUMNS = [FEATURES["candidate"].index(name) for name in SITUATIONS["sizes"]["candidate"]]
 SLACK_REGRET = FEATURES["candidate"].index("slack_regret")  # lowest for `slack`'s own choice
 GIVES_WAY = FEATURES["candidate"].index("gives_way")
+IS_RULES_CHOICE = FEATURES["candidate"].index("is_rules_choice")
+NEWNESS = len(FEATURES["candidate"]) + FEATURES["shared"].index("newness")
 IS_HERE = FEATURES["node"].index("is_here")
 
 MAX_TIERS = 8
-MAX_CANDIDATES = 12
+MAX_MACHINES = 11  # among the candidates
+MAX_SIZES = 3  # other than the rule's
+MAX_CANDIDATES = MAX_MACHINES + MAX_SIZES + 1  # and giving way
 NEIGHBOURS = 3  # of each kind, for each node of a pruned graph
 
 CANDIDATE_FEATURES, SHARED_FEATURES, NODE_FEATURES = map(len, FEATURES.values())
@@ -169,3 +239,8 @@ def flatten(tensors: dict[str, Float32s]) -> Float32s:
 def reads_graph(weights: Float32s) -> bool:
     """Whether the graph's embedding reaches the score at all."""
     return bool(tensors_of(weights)["from_graph.weight"].any())
+
+
+def chooses_sizes(weights: Float32s) -> bool:
+    """Whether the weights tell sizes apart. If not, they are offered only the rule's."""
+    return bool(tensors_of(weights)["skip.weight"][0, _SIZE_COLUMNS].any())

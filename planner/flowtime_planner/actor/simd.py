@@ -36,7 +36,10 @@ class _Vectors:
         return builder.fadd(total, product, flags=["contract"])
 
     def sum(self, vector: Any) -> Any:
-        builder, count = self.builder, self.type.count
+        builder, count = self.builder, 1 << (self.type.count - 1).bit_length()
+        padded = [min(lane, self.type.count) for lane in range(count)]  # with zeros
+        lanes = ir.VectorType(ir.IntType(32), count)
+        vector = builder.shuffle_vector(vector, self.type(None), lanes(padded))
         while count > 1:
             count //= 2
             lanes = ir.VectorType(ir.IntType(32), count)

@@ -33,7 +33,7 @@ class Decision:
     @property
     def offers(self) -> NDArray[Any]:
         """The `Offer` rows, with the rule's scores. Under the actor, the rule is `slack`."""
-        return self.state.arrays["offers"][: self.state.call.offers]
+        return self.state.arrays["offers"][: self.state.call.offers + self.state.call.sized_offers]
 
     @property
     def candidates(self) -> Ints:
@@ -50,7 +50,7 @@ class Decision:
         s, width = self.state, len(SLACK_TERMS)
         if s.policy.rule != SLACK:
             return [{} for _ in self.offers]
-        terms = s.reserve("terms", s.call.offers * width)[: s.call.offers * width]
+        terms = s.reserve("terms", len(self.offers) * width)[: len(self.offers) * width]
         terms.fill(0.0)
         plan.record_terms(s)
         rows = terms.reshape(-1, width).tolist()

@@ -8,7 +8,7 @@ All progress is in `s.call`, so a call can return to Python and be resumed. It d
 table must grow (NEEDS_ROOM), or to show a decision before acting on it (PAUSED).
 """
 
-from flowtime_planner.actor import choice
+from flowtime_planner.actor import choice, sizes
 from flowtime_planner.names import KUBE
 from flowtime_planner.schedule import (
     backfill,
@@ -117,14 +117,22 @@ def _place_all(s: State) -> int:
     while True:
         if call.task != NONE:
             task, offer = s.tasks[call.task], s.offers[call.choice]
-            s.masks[s.profiles[task.profile].mask].decided += not call.gives_way
+            profile = s.profiles[task.profile]
+            s.masks[profile.mask].decided += not call.gives_way
+            has_choice = profile.has_choice
+            slowdown = sizes.book_choice(s, task) if has_choice else 0.0
             if call.gives_way:
                 order.give_way(s)
                 callers.count_reached(s, task, -1)
+            elif call.may_only_pass and offer.start > s.pool.now:
+                limits.reserve(s, profile)
+                profile.has_choice = False  # or the actor would be asked about each such task
             elif s.pool.hold and offer.start > s.pool.now:
                 _hold_back(s, task, offer)
             else:
-                _place(s, task, offer)
+                _place(s, task, offer, slowdown)
+            if has_choice:
+                booking.book_least(s, task.profile)
             eligible.refresh_machine(s, offer.machine)
             if s.pool.shortlists:
                 s.shortlists[s.machines[offer.machine].shortlist].is_stale = True
@@ -190,7 +198,7 @@ def price(s: State, machine: int) -> float:
 @entry
 def record_terms(s: State) -> None:
     """Score the paused decision by `slack` again, and add its terms to `s.terms`."""
-    rules.score_by_slack(s, s.tasks[s.call.task], True)
+    choice.score_by_slack(s, s.tasks[s.call.task], True)
 
 
 @compiled
@@ -220,7 +228,11 @@ def _find_offers(s: State, task: TaskRow) -> bool:
             return False
     else:
         shortlists.narrow(s, task)
-    offers.gather(s, task, may_wait)
+    call.sized_offers, call.may_only_pass = 0, False
+    if profile.has_choice:
+        sizes.gather(s, task, may_wait)
+    else:
+        offers.gather(s, task, may_wait)
     return call.offers > 0
 
 
@@ -239,12 +251,15 @@ def _hold_back(s: State, task: TaskRow, offer: Offer) -> None:
 
 
 @compiled
-def _place(s: State, task: TaskRow, offer: Offer) -> None:
+def _place(s: State, task: TaskRow, offer: Offer, slowdown: float) -> None:
     pool, call, machine = s.pool, s.call, s.machines[offer.machine]
     workflow, profile = s.workflows[task.workflow], s.profiles[task.profile]
     task.machine, task.number, task.speed = offer.machine, pool.assignments, machine.speed
     task.estimate, task.kind_run = call.runtime, cost.kind_run(s, task, machine, False)
     task.fetch, task.expected_finish = offer.fetch, offer.finish
+    task.is_tight = slowdown > 0
+    if task.is_tight:
+        task.kind_run = offer.run
     task.default_cpu = cost.default_cpu(s, task.profile, offer.machine)
     needs = s.needs[task.profile * pool.resources :]
     task.cpu, task.memory = needs[CPU], needs[MEMORY]
@@ -279,7 +294,7 @@ def _place(s: State, task: TaskRow, offer: Offer) -> None:
         queues.refresh_start(s, machine)
     if is_real:
         _record_usage(machine, seconds, task.due, 1 - s.masks[profile.mask].share)
-    _propose(s, task, offer, machine.price * share)
+    _propose(s, task, offer, machine.price * share, slowdown)
 
 
 @compiled
@@ -292,7 +307,7 @@ def _record_usage(machine: MachineRow, seconds: float, finish: float, selectivit
 
 
 @compiled
-def _propose(s: State, task: TaskRow, offer: Offer, price: float) -> None:
+def _propose(s: State, task: TaskRow, offer: Offer, price: float, slowdown: float) -> None:
     call, machine, workflow = s.call, s.machines[offer.machine], s.workflows[task.workflow]
     proposal = s.proposals[call.placed]
     proposal.workflow, proposal.task = task.workflow, call.task - workflow.first
@@ -301,7 +316,10 @@ def _propose(s: State, task: TaskRow, offer: Offer, price: float) -> None:
     proposal.fetch, proposal.kind_run = offer.fetch, task.kind_run
     proposal.work, proposal.span = machine.work, machine.span
     proposal.busy_until, proposal.constrained_work = machine.busy_until, machine.constrained_work
-    proposal.is_sized = cost.is_sized(s, task.profile, task.cpu, task.memory)
+    request = s.needs[s.profiles[task.profile].as_requested * s.pool.resources :]
+    proposal.cpu = task.cpu // s.pool.cpu_unit if task.cpu < request[CPU] else 0
+    proposal.memory = task.memory // s.pool.memory_unit if task.memory < request[MEMORY] else 0
+    proposal.slowdown = slowdown
     proposal.charged = task.charged
     proposal.least_used = shares.least_used(s, s.groups[workflow.group]) if task.charged else 0.0
     proposal.by_actor = call.by_actor

@@ -92,6 +92,8 @@ def reserve(s: State, row: int, profile: int, start: float, finish: float) -> No
     machine = s.machines[row]
     reservation = s.reservations[row * MAX_RESERVATIONS + machine.reservations]
     reservation.profile = profile
+    reservation.cpu = cost.need(s, profile, row, CPU)
+    reservation.memory = cost.need(s, profile, row, MEMORY)
     reservation.start, reservation.finish = start, max(finish, just_after(start))
     machine.reservations += 1
     machine.is_reserved = machine.is_stale = True
@@ -166,8 +168,7 @@ def _list_changes(s: State, machine: MachineRow, row: int) -> int:
     for at in range(2 * machine.reservations):
         one = s.reservations[row * MAX_RESERVATIONS + (at >> 1)]
         time, sign = (one.finish, 1) if at & 1 else (one.start, -1)
-        cpu = cost.need(s, one.profile, row, CPU)
-        change = heaps.new_entry(changes, size, time, cpu, sign, one.profile)
-        change.following = cost.need(s, one.profile, row, MEMORY)
+        change = heaps.new_entry(changes, size, time, one.cpu, sign, one.profile)
+        change.following = one.memory
         size = heaps.push(changes, size, change)
     return size

@@ -37,6 +37,8 @@ def pass_on(s: State, task: TaskRow) -> None:
     trend = s.trends[task.type]
     if trend.high > trend.low:
         run = max(0.0, s.pool.now - task.started_at - task.fetch) * task.speed
+        if not isnan(task.true_runtime):  # It may have been slowed by its size.
+            run = task.true_runtime
         surprise = min(max(log1p(run), trend.low), trend.high) - trend.log_mean
         is_first = isnan(task.signal)
         task.signal = surprise if is_first else (1 - OWN_SHARE) * task.signal + OWN_SHARE * surprise

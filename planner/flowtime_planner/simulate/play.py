@@ -110,6 +110,7 @@ def _arrive(s: State) -> bool:
     s.run.arrived += 1
     pool.now, pool.typical_path = arrival.at, arrival.typical_path
     pool.work_rate = arrival.work_rate
+    pool.arrivals_seen, pool.arrivals_span = arrival.arrivals_seen, arrival.arrivals_span
     pool.live += 1
     pool.unassigned_work += arrival.total_work
     workflow = s.workflows[row]
@@ -171,7 +172,7 @@ def _finish(s: State) -> None:
     if not sizing.was_held(s, task):
         _learn_error(s, task)
     sizing.learn(s, task, False)
-    if s.run.is_forecast:
+    if s.run.is_forecast or s.run.passes_signals:
         draws.pass_on(s, task)
     _complete(s, row)
 
@@ -255,7 +256,7 @@ def _release_children(s: State, workflow: WorkflowRow, row: int) -> None:
             child.open_parents -= 1
             if child.open_parents or child.status != BLOCKED:
                 continue
-            if s.run.is_forecast:
+            if s.run.is_forecast or s.run.passes_signals:
                 draws.inherit(s, child)
             if child.is_skipped:
                 tasks.move(s, child, ENDED)

@@ -29,7 +29,7 @@ _FIXED = frozenset(
 
 class FutureWorkflow(NamedTuple):
     at: float
-    estimated: WorkflowSpec  # every task must have a runtime
+    estimated: WorkflowSpec  # a task with no runtime is estimated from what the pool knows now
     actual: WorkflowSpec  # the same graph, with the runtimes and the use that it will really have
 
 
@@ -61,6 +61,7 @@ class Rollout:
         if future:
             _schedule(mirror.loader, pool, future)
             mirror.loader.sizes.load_reports()
+        s.run.passes_signals, s.run.tail_slope = mirror.loader.has_missing, pool.runtimes.tail_slope
         if keep_spans:
             s.run.keeps_spans = True
             s.reserve("spans", sum(len(one.estimated.ids) for one in future))["machine"] = NONE
@@ -152,21 +153,22 @@ def _schedule(loader: Loader, pool: Pool, future: Sequence[FutureWorkflow]) -> N
     listed: list[tuple[float, int, int, WorkflowSpec]] = []
     for at, estimated, actual in future:
         if (id(estimated), id(actual)) not in placed:
-            packed.append(one := loader.pack(estimated, estimated.shape, actual))
-            rows = (static_tasks, len(one.static_tasks), links, len(one.links))
             shape = estimated.shape
+            if None in estimated.nominal_runtimes:
+                shape = estimated.shape_with(list(pool.runtimes.estimates(estimated) or ()))
+            packed.append(one := loader.pack(estimated, shape, actual))
+            rows = (static_tasks, len(one.static_tasks), links, len(one.links))
             facts = (shape.critical_path, shape.total_runtime, *loader.controls(estimated))
-            placed[id(estimated), id(actual)] = (*rows, *facts, loader.group(estimated.group or ""))
+            placed[id(estimated), id(actual)] = rows, (*facts, loader.group(estimated.group or ""))
             static_tasks, links = static_tasks + len(one.static_tasks), links + len(one.links)
         listed.append((at, len(pool.workflows) + len(listed), spans, estimated))
         spans += len(estimated.ids)
     arrivals, traffic = [], pool.traffic
     for number, (at, outcome, span, estimated) in enumerate(sorted(listed), pool.totals.submitted):
-        traffic = traffic.after(at, estimated.shape.critical_path, estimated.shape.total_runtime)
-        about = placed[id(estimated), id(future[outcome - len(pool.workflows)].actual)]
-        arrivals.append(
-            (at, *about, number, traffic.critical_path, traffic.work_rate, outcome, span)
-        )
+        rows, facts = placed[id(estimated), id(future[outcome - len(pool.workflows)].actual)]
+        traffic = traffic.after(at, *facts[:2])
+        load = (traffic.critical_path, traffic.work_rate, traffic.count, traffic.span)
+        arrivals.append((at, *rows, *facts, number, *load, outcome, span))
     s = loader.state
     s.attach("arrivals", np.array(arrivals, dtype_of(ArrivalRow)))
     names = ("static_tasks", "static_links")

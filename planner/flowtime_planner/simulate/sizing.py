@@ -15,10 +15,14 @@ from flowtime_core.learning.sizes import (
     MEMORY_MARGIN,
     MIB,
     OUTLIER,
+    PEAK_GAPS,
     RECENT,
+    REPORTS_FOR_TIGHT,
     REPORTS_KEPT,
     REPORTS_NEEDED,
     SPARE_MIB,
+    TIGHT_MARGIN,
+    TIGHT_SPARE_MIB,
 )
 from flowtime_core.records.amounts import ONE
 from flowtime_planner.tables.compiler import compiled
@@ -59,7 +63,8 @@ def learn(s: State, task: TaskRow, was_killed: bool) -> None:
     if row == NONE or (isnan(task.true_cores) and isnan(task.true_peak)):
         return
     known, cores, peaks = s.sizes[row], s.cores[row * REPORTS_KEPT :], s.peaks[row * REPORTS_KEPT :]
-    if not (was_killed or isnan(task.true_cores)) and known.requested_cores:
+    known.runs, known.kills = known.runs + (not was_killed), known.kills + was_killed
+    if not (was_killed or task.is_tight or isnan(task.true_cores)) and known.requested_cores:
         _learn_cores(s, task, known, cores)
     if not isnan(task.true_peak) and known.requested_bytes:
         booked = _booked_bytes(s, task)
@@ -67,13 +72,17 @@ def learn(s: State, task: TaskRow, was_killed: bool) -> None:
         if not was_killed or (known.peak_count and peak > _largest(s, peaks, known.peak_count, 1)):
             known.peak_count = _append(peaks, known.peak_count, peak)
         known.was_killed = was_killed or (known.was_killed and booked < known.requested_bytes)
-    known.cpu = known.memory = 0
+    known.cpu = known.memory = known.tight_memory = 0
     if known.core_count >= REPORTS_NEEDED:
         busy = _busy_cores(s, cores, known.core_count)
         known.cpu = ceil(ONE * max(CORES_MARGIN * busy, LEAST_CORES))
     if known.peak_count >= REPORTS_NEEDED and not known.was_killed:
         peak = _peak(s, peaks, known.peak_count)
         known.memory = (ceil(MEMORY_MARGIN * peak / MIB) + SPARE_MIB) * MIB * ONE
+        if known.peak_count >= REPORTS_FOR_TIGHT:
+            third = _largest(s, peaks, known.peak_count, 3)
+            most = TIGHT_MARGIN * peak + PEAK_GAPS * (peak - third)
+            known.tight_memory = min((ceil(most / MIB) + TIGHT_SPARE_MIB) * MIB * ONE, known.memory)
 
 
 @compiled
@@ -110,6 +119,8 @@ def _peak(s: State, peaks: Table[float], count: int) -> float:
 def _largest(s: State, amounts: Table[float], count: int, rank: int) -> float:
     """The amount that has this rank, where the largest has rank 1."""
     top = s.largest
+    if rank > RECENT:
+        return _select(top, amounts, count, count - rank)
     for at in range(count):
         place = min(at, rank)
         while place and top[place - 1] < amounts[at]:
@@ -117,6 +128,26 @@ def _largest(s: State, amounts: Table[float], count: int, rank: int) -> float:
             place -= 1
         top[place] = amounts[at]
     return top[rank - 1]
+
+
+@compiled
+def _select(scratch: Table[float], amounts: Table[float], count: int, place: int) -> float:
+    """The amount that sorting would put at this place, by Hoare's quickselect."""
+    for at in range(count):
+        scratch[at] = amounts[at]
+    low, high = 0, count - 1
+    while low < high:
+        pivot, left, right = scratch[place], low, high
+        while left <= right:
+            while scratch[left] < pivot:
+                left += 1
+            while scratch[right] > pivot:
+                right -= 1
+            if left <= right:
+                scratch[left], scratch[right] = scratch[right], scratch[left]
+                left, right = left + 1, right - 1
+        low, high = left if right < place else low, right if place < left else high
+    return scratch[place]
 
 
 @compiled

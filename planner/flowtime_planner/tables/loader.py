@@ -24,7 +24,7 @@ from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.booking import is_sizing
 from flowtime_core.state.holdings import UNLISTED_LIMIT
 from flowtime_core.state.pool import Pool
-from flowtime_planner.actor.layout import MAX_TIERS
+from flowtime_planner.actor.layout import MAX_SIZES, MAX_TIERS
 from flowtime_planner.schedule.cost import WHOLE
 from flowtime_planner.tables import updates
 from flowtime_planner.tables.rows import Floats, Ints, dtype_of
@@ -314,7 +314,7 @@ class Loader:
         self._up, had_capacities = self.fleet.up, bool(pool.has_capacities)
         for name in _MACHINE_SETS + _HEALTH_SETS:
             s.reserve(name, pool.words)
-        s.reserve("offers", pool.machines + 1)
+        s.reserve("offers", pool.machines + 1 + MAX_SIZES)
         s.arrays["up"][: pool.words] = words = self.words(self.fleet.up)
         up = np.unpackbits(words.view(np.uint8), bitorder="little").nonzero()[0]
         machines = s.arrays["machines"]

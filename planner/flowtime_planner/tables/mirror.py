@@ -124,7 +124,7 @@ class Mirror:
         path = traffic.critical_path
         if not traffic.count:  # every workflow so far is still open
             path = max((one.paths.critical_path for one in pool.workflows.values()), default=0.0)
-        load = (pool.unassigned_work, path, traffic.work_rate, live)
+        load = (pool.unassigned_work, path, traffic.work_rate, traffic.count, traffic.span, live)
         updates.set_pool(s, pool.now, *load, pool.totals.assignments, pool.runtimes.error)
 
     def _booked(self, sized: Assignment) -> tuple[int, int]:
@@ -156,7 +156,7 @@ class Mirror:
         s, size, links = self.state, len(packed.static_tasks), len(packed.links)
         s.attach("static_tasks", packed.static_tasks)
         s.attach("static_links", packed.links)
-        s.arrays["arrivals"][0] = (at, 0, size, 0, links, *facts, 0.0, 0.0, NONE, NONE)
+        s.arrays["arrivals"][0] = (at, 0, size, 0, links, *facts, 0.0, 0.0, 0, 0.0, NONE, NONE)
         while (row := updates.add_workflow(s)) == NONE:
             s.make_room(size, links)
         return row

@@ -38,4 +38,5 @@ class SizeLoader:
     def _write(self, key: UseKey) -> None:
         record = self._book.of(key)
         history = (len(record.cores), len(record.peaks), record.held_in_a_row, record.was_killed)
-        self._state.arrays["sizes"][self._rows[key]] = (*record.size, *key[1:], *history)
+        tight = (record.tally.runs, record.tally.kills, record.tight_memory)
+        self._state.arrays["sizes"][self._rows[key]] = (*record.size, *key[1:], *history, *tight)

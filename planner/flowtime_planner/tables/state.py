@@ -71,6 +71,7 @@ class TaskRow(Row):
     first_profile: int  # `profile` becomes this one's `as_requested` if it runs out of memory
     true_cores: float
     true_peak: float
+    is_tight: bool  # it is booked fewer cores than its size; only `play` reads this
     machine: int  # where it is, or where it finished
     is_running: bool  # it occupies its machine, and is not in the queue
     given: float
@@ -220,6 +221,7 @@ class ProfileRow(Row):
     weight: int  # the share of the pool that one such task requests, in units of 1 / `cost.WHOLE`
     sizing: int  # in `State.sizes`, or NONE if they are always booked their request
     as_requested: int  # the profile whose needs are their request: see `booking`
+    has_choice: bool  # the actor chooses their size in this call
     work: int  # the runtimes of such tasks that have not ended, in milliseconds
     special_needs: int  # a bit for each of their traits that is a need: see `Doubt`
     least_loss: float  # no less work would be lost by preempting for such a task, in this search
@@ -283,6 +285,9 @@ class SizeRow(Row):
     peak_count: int  # in `State.peaks`
     held_in_a_row: int
     was_killed: bool
+    runs: int
+    kills: int
+    tight_memory: int
 
 
 class TrendRow(Row):
@@ -294,6 +299,7 @@ class TrendRow(Row):
     intercept: float
     slope: float
     lift: float
+    spread: float
 
 
 class Sample(Row):
@@ -338,6 +344,15 @@ class Offer(Row):
     score: float
 
 
+class Booking(Row):
+    """What an offer books of the current task's cores and memory, in the units of `needs`."""
+
+    cpu: int
+    memory: int
+    slowdown: float  # expected, or 0 if these are no fewer cores than its size
+    level: int  # see `sizes`
+
+
 class Shortlist(Row):
     """The three best machines of one speed, and sums over the others. See `shortlists`."""
 
@@ -352,6 +367,8 @@ class Shortlist(Row):
 
 class Reservation(Row):
     profile: int
+    cpu: int
+    memory: int
     start: float
     finish: float
 
@@ -366,7 +383,9 @@ class Proposal(Row):
     fetch: float
     kind_run: float
     price: float
-    is_sized: bool
+    cpu: int  # this and the next are in thousandths, or 0 if it is booked its request
+    memory: int
+    slowdown: float
     charged: int
     least_used: float
     work: float  # this and the next three are the machine's values after the assignment
@@ -420,6 +439,8 @@ class ArrivalRow(Row):
     number: int
     typical_path: float  # the pool's typical critical path after this arrival
     work_rate: float
+    arrivals_seen: int
+    arrivals_span: float
     outcome: int
     first_span: int
 
@@ -435,6 +456,8 @@ class PoolRow(Row):
     unassigned_work: float
     typical_path: float
     work_rate: float
+    arrivals_seen: int
+    arrivals_span: float  # the seconds over which they came
     mean_runtime: float
     error: float  # the mean error of its estimates, as in the core's `RuntimeBook`
     live: int
@@ -494,6 +517,7 @@ class PolicyRow(Row):
     from_last_finish: bool
     is_actor: bool
     reads_graph: bool
+    chooses_sizes: bool
     left_to_rule: int  # bits from `names.DECISION_KINDS`
     neighbours: int
     temperature: float
@@ -532,6 +556,11 @@ class CallRow(Row):
     task: int  # the current task, or NONE
     runtime: float
     offers: int
+    sized_offers: int  # these follow the others in `State.offers`: see `sizes`
+    may_only_pass: bool  # it fits nowhere at its size, and may not wait for a machine
+    crowding: float  # what is booked, plus what ready tasks request, as a share of the pool
+    busy_cores: float  # this and the next are the shares of the pool that are booked
+    busy_memory: float
     summed_shortlists: int  # how many speeds have machines that were summed, and not scored
     best_finish: float
     end: float  # the earliest that its workflow could end
@@ -549,6 +578,7 @@ class RunRow(Row):
     keeps_spans: bool
     is_forecast: bool  # Runtimes are drawn, and tasks wait out their delays and pauses.
     is_interrupted: bool  # Another thread sets this, and `play` then pauses.
+    passes_signals: bool  # Tasks with no runtime are estimated from their ancestors.
     draw: int
     tail_slope: float  # as in the core's `RuntimeBook`
     arrivals: int
@@ -617,6 +647,7 @@ class State(Tables):
     shortlists: Table[Shortlist]
     speed_bits: Table[int]  # for each shortlist, all the machines of its speed
     offers: Table[Offer]
+    bookings: Table[Booking]  # of the offers at the task's size, and then of each sized offer
     terms: Table[float]  # each of `names.SLACK_TERMS` for each offer, filled only to explain
     reservations: Table[Reservation]  # `MAX_RESERVATIONS` rows for each machine
     proposals: Table[Proposal]

@@ -125,6 +125,7 @@ def describe(s: State, task: TaskRow, static: StaticTask) -> None:
     task.rank = static.runtime + static.tail
     task.is_skipped, task.is_noop, task.wait = static.is_skipped, static.is_noop, static.wait
     task.true_cores, task.true_peak = static.true_cores, static.true_peak
+    task.is_tight = False
     s.workflows[task.workflow].has_holds |= s.profiles[task.profile].hold_count > 0
     move(s, task, BLOCKED)
 

@@ -153,6 +153,8 @@ def set_pool(
     unassigned_work: float,
     typical_path: float,
     work_rate: float,
+    arrivals_seen: int,
+    arrivals_span: float,
     live: int,
     assignments: int,
     error: float,
@@ -160,7 +162,7 @@ def set_pool(
     pool = s.pool
     pool.now, pool.unassigned_work, pool.live = now, unassigned_work, live
     pool.typical_path, pool.work_rate, pool.assignments = typical_path, work_rate, assignments
-    pool.error = error
+    pool.arrivals_seen, pool.arrivals_span, pool.error = arrivals_seen, arrivals_span, error
 
 
 @quick_entry

@@ -1,4 +1,4 @@
-"""Poisson arrivals, and whole traces of them."""
+"""Poisson and bursty arrivals, and whole traces of them."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,9 @@ from flowtime_simulator.generator.workflows import SHAPES, SIZES, generate_workf
 Rate = float | Sequence[tuple[float, float]]
 
 _HOUR = 3600.0
+# Fitted to an hour of Alibaba's cluster-trace-v2018. Of its 275 jobs a minute, the variance is
+# about 75 times the mean, and of its 4.6 a second, 4 times.
+_BURST_LENGTHS, _BURST_SPREAD = (8, 60, 500), 0.47
 
 
 def poisson_arrivals(rate_per_hour: Rate, count: int, rng: np.random.Generator) -> list[float]:
@@ -38,6 +41,17 @@ def poisson_arrivals(rate_per_hour: Rate, count: int, rng: np.random.Generator) 
         ).tolist()
     if times and times[-1] > limits.MAX_TIME:
         raise InvalidInputError(f"the rate is too low: arrivals pass {limits.MAX_TIME:g} seconds")
+    return times
+
+
+def bursty_arrivals(rate_per_hour: float, count: int, rng: np.random.Generator) -> list[float]:
+    """Arrivals at this mean rate, whose pace changes in short, middling and long runs."""
+    gaps = np.diff(poisson_arrivals(rate_per_hour, count, rng), prepend=0.0)
+    for length in _BURST_LENGTHS:
+        runs = np.cumsum(rng.random(count) < 1 / length)
+        paces = rng.lognormal(-(_BURST_SPREAD**2) / 2, _BURST_SPREAD, count + 1)
+        gaps *= paces[runs]
+    times: list[float] = gaps.cumsum().tolist()
     return times
 
 

@@ -1,10 +1,12 @@
-"""Requests, data and labels for a workflow of any shape. They are drawn by task type."""
+"""Requests, data, labels and runtimes by kind for any workflow. They are drawn by task type."""
 
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
 
 from flowtime_core import limits
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
 GIB = 2**30
@@ -17,6 +19,17 @@ _CORES = {1: 0.35, 2: 0.25, 4: 0.15, 6: 0.08, 8: 0.09, 12: 0.05, MOST_CORES: 0.0
 _GIB_A_CORE = (1, 2, 4, 6, MOST_GIB_A_CORE)
 _CORES_FOLLOW_RUNTIME = 0.6
 
+# The cores and GiB that the tasks of three full-size nf-core runs ask for, and how often.
+_PIPELINE_REQUESTS = {
+    (1, 6): 0.2,
+    (2, 12): 0.12,
+    (4, 16): 0.12,
+    (6, 36): 0.25,
+    (10, 8): 0.05,
+    (12, 72): 0.2,
+    (24, 60): 0.06,
+}
+
 # Outputs are log-normal, as fitted to the recorded runs. A spread is of the logarithm.
 _MEDIAN_BYTES = 35e3
 _WORKFLOW_SPREAD, _STAGE_SPREAD, _TASK_SPREAD = 1.5, 3.2, 0.5
@@ -24,13 +37,19 @@ _BYTES_FOLLOW_RUNTIME = 0.45
 _MAX_DEVIATIONS = 2.0
 
 
-def with_requests(workflow: WorkflowSpec, rng: np.random.Generator) -> WorkflowSpec:
+def with_requests(
+    workflow: WorkflowSpec, rng: np.random.Generator, like_nf_core: bool = False
+) -> WorkflowSpec:
     """Give each task a request for `cpu` and `memory`. Tasks of one type ask for the same."""
     stage_of, weights = _stages(workflow)
-    edges = [NormalDist().inv_cdf(share) for share in np.cumsum(list(_CORES.values()))[:-1]]
+    table = _PIPELINE_REQUESTS if like_nf_core else _CORES
+    edges = [NormalDist().inv_cdf(share) for share in np.cumsum(list(table.values()))[:-1]]
     picks = np.searchsorted(edges, _correlated(weights, _CORES_FOLLOW_RUNTIME, rng))
-    cores = np.array(list(_CORES))[picks]
-    memory = cores * rng.choice(_GIB_A_CORE, len(cores)) * GIB
+    if like_nf_core:
+        cores, memory = (np.array(list(table))[picks] * (1, GIB)).T
+    else:
+        cores = np.array(list(table))[picks]
+        memory = cores * rng.choice(_GIB_A_CORE, len(cores)) * GIB
     requests = [
         (("cpu", cpu * 1000), ("memory", size * 1000))
         for cpu, size in zip(cores.tolist(), memory.tolist(), strict=True)
@@ -67,6 +86,23 @@ def with_scarce_label(workflow: WorkflowSpec, rng: np.random.Generator) -> Workf
     chosen = rng.choice(np.flatnonzero(weights >= np.median(weights)))
     labels = ((SCARCE_LABEL,) if stage == chosen else () for stage in stage_of)
     return workflow.with_column("requires", labels)
+
+
+def with_kind_runtimes(
+    workflow: WorkflowSpec, fleet: Sequence[MachineSpec], rng: np.random.Generator, spread: float
+) -> WorkflowSpec:
+    """Make each type faster or slower on each kind of machine than that kind's speed would."""
+    speeds = sorted({m.kind: m.speed for m in fleet if m.kind is not None}.items())
+    stage_of, weights = _stages(workflow)
+    factors = rng.lognormal(0, spread, (len(weights), len(speeds))).tolist()
+    runtimes = (
+        tuple(
+            (kind, runtime * factor / speed)
+            for (kind, speed), factor in zip(speeds, factors[stage], strict=True)
+        )
+        for stage, runtime in zip(stage_of, workflow.shape.runtimes, strict=True)
+    )
+    return workflow.with_column("runtimes", runtimes)
 
 
 def _stages(workflow: WorkflowSpec) -> tuple[np.ndarray, np.ndarray]:

@@ -13,10 +13,11 @@ from flowtime_core.limits import MAX_RUNTIME
 from flowtime_core.records.use import Use, cores_and_bytes
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
-# These are assumptions, chosen so that tasks use about a third of their memory and two thirds of
-# their cores. A spread is the standard deviation of the logarithm.
-_CORE_SHARES, _CORE_SPREADS = (0.3, 1.0), (0.02, 0.4)
-_MEMORY_SHARES, _MEMORY_SPREADS = (0.08, 0.8), (0.01, 0.4)
+# Fitted to the Nextflow traces of three full-size nf-core runs, in which tasks use about a third
+# of their memory and 60% of their cores. A spread is the standard deviation of the logarithm.
+_CORE_SHARES, _CORE_SPREADS = (0.15, 1.05), (0.02, 0.3)
+_MEMORY_SHARES, _MEMORY_SPREADS = (0.03, 0.7), (0.01, 1.0)
+_ABOVE_USUAL = 0.5  # A program has only so many threads and buffers, so use strays less upwards.
 _MAX_DEVIATIONS = 2.5
 
 
@@ -34,8 +35,9 @@ def with_use(workflow: WorkflowSpec, rng: np.random.Generator, seed: int) -> Wor
 
     The usual share follows from `seed` and the type, so all the workflows of a trace agree on it.
     """
-    draws, uses = rng.standard_normal((len(workflow.ids), 2)).tolist(), []
-    for task, (for_cores, for_memory) in zip(workflow.tasks, draws, strict=True):
+    draws, uses = rng.standard_normal((len(workflow.ids), 2)), []
+    draws[draws > 0] *= _ABOVE_USUAL
+    for task, (for_cores, for_memory) in zip(workflow.tasks, draws.tolist(), strict=True):
         program, (cores, memory) = _program(seed, task.type or ""), cores_and_bytes(task.resources)
         cores *= min(1.0, program.core_share * exp(program.core_spread * for_cores))
         memory *= min(1.0, program.memory_share * exp(program.memory_spread * for_memory))
