@@ -6,13 +6,20 @@ import pytest
 from scipy import stats
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_simulator.generator.arrivals import generate_trace, poisson_arrivals
+from flowtime_simulator.generator.arrivals import bursty_arrivals, generate_trace, poisson_arrivals
 from flowtime_simulator.generator.workflows import generate_workflows
 
 
 def test_gaps_are_exponential_at_the_given_rate():
     times = poisson_arrivals(9, 5000, np.random.default_rng(0))
     assert stats.kstest(np.diff([0, *times]), "expon", args=(0, 400)).pvalue > 0.01
+
+
+def test_bursts_keep_the_rate_and_vary_as_in_production():
+    times = np.array(bursty_arrivals(275 * 60, 200_000, np.random.default_rng(0)))
+    counts = np.bincount((times // 60).astype(int))
+    assert counts.mean() == pytest.approx(275, rel=0.1)
+    assert counts.var() / counts.mean() == pytest.approx(75, rel=0.3)
 
 
 def test_the_rate_changes_at_each_step_and_zero_is_a_pause():

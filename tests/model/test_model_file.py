@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import load_actor
@@ -92,3 +95,13 @@ def test_a_stored_model_of_version_1_decides_as_it_did():
         trace, read_fleet("5x1"), load_actor(STORED / "version-1.safetensors"), "queue"
     )
     assert result.flowtimes == pytest.approx(json.loads((STORED / "version-1.json").read_text()))
+
+
+def test_a_stored_model_of_version_2_decides_as_it_did_and_chooses_no_size():
+    needs = {"type": "t", "resources": {"cpu": 4}, "used": {"cpu": 2.5}}
+    tasks = [TaskSpec(f"t{n}", 5.0 + 7 * n, parents=["t0"] * (n > 0), **needs) for n in range(6)]
+    trace = [Arrival(9.0 * number, build_workflow(tasks)) for number in range(16)]
+    fleet = [MachineSpec(f"m{n}", 1.0 + n, 64, capacity=(("cpu", 8000),)) for n in range(3)]
+    actor = load_actor(STORED / "version-2.safetensors")
+    result = simulate(trace, fleet, actor, "hold", settings={"sizing": True})
+    assert result.flowtimes == pytest.approx(json.loads((STORED / "version-2.json").read_text()))

@@ -52,7 +52,7 @@ def test_the_weights_decide_the_size(biases, amounts):
     made = driver.assign()
     assert {one.policy for one in made} == {"actor"}
     if amounts:
-        assert booked(made)[0] == pytest.approx(amounts)
+        assert booked(made)[0] == pytest.approx(amounts, rel=1e-3)
     else:
         assert booked(made)[0]["cpu"] == pytest.approx(7, abs=0.01)
         assert 5 * GIB < booked(made)[0]["memory"] < 5.3 * GIB

@@ -4,13 +4,26 @@ import numpy as np
 import pytest
 
 from flowtime_formats.traces.arrivals import Arrival
-from flowtime_model.model_file import fresh_weights, read_model, write_model
+from flowtime_model.model_file import (
+    Model,
+    fresh_weights,
+    read_model,
+    weights_like_slack,
+    write_model,
+)
 from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.calibration import with_small_scores
 from flowtime_model.training.run_folder import RunFolder
 from flowtime_model.training.workloads import Workload
-from flowtime_planner.actor.layout import FEATURES, HEAD_WEIGHTS, reads_graph, tensors_of
+from flowtime_planner.actor.layout import (
+    FEATURES,
+    HEAD_WEIGHTS,
+    INPUTS,
+    SITUATIONS,
+    reads_graph,
+    tensors_of,
+)
 from tests.model.models import play, random_model
 from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_slow, run_of
 
@@ -71,6 +84,22 @@ def test_learning_prices_changes_nothing_but_the_weights_of_the_price(tmp_path):
     price = {FEATURES["candidate"].index("price")}
     assert columns == {"skip.weight": price, "from_candidate.weight": price}
     assert all(np.array_equal(model.critic[name], part) for name, part in start.critic.items())
+
+
+@pytest.mark.parametrize("focus", ["bursts", "kinds", "guesses", "sizes"])
+def test_learning_one_situation_changes_only_the_weights_of_its_features(tmp_path, focus):
+    start = Model(weights_like_slack(0))
+    stage = f"{PPO},rounds=2,scenarios=3,effort=20,focus={focus},keep=last"
+    model = run_of(tmp_path, [stage], Workload(), start, tasks=600, validation_scenarios=1).train()
+    moved = tensors_of(model.weights - start.weights)
+    assert {name for name, part in moved.items() if part.any()} <= INPUTS.keys()
+    names = {
+        (part, FEATURES[part][column])
+        for name, part in INPUTS.items()
+        for column in np.nonzero(moved[name])[1]
+    }
+    own = {(part, name) for part, names in SITUATIONS[focus].items() for name in names}
+    assert set() < names <= own
 
 
 def test_a_wide_margin_holds_dqn_to_its_starting_models_picks(tmp_path):

@@ -8,7 +8,7 @@ from math import inf, isnan
 
 from flowtime_core.learning.runtimes import ERROR_MEMORY
 from flowtime_core.learning.sizes import KILLED_AFTER
-from flowtime_planner.schedule import cost, offers, shares
+from flowtime_planner.schedule import booking, cost, offers, shares
 from flowtime_planner.schedule.plan import DONE, NEEDS_ROOM, PAUSED, begin, plan
 from flowtime_planner.simulate import draws, sizing
 from flowtime_planner.tables import heaps, occupancy, tasks
@@ -135,6 +135,8 @@ def _start(s: State, row: int) -> None:
     _expect_end(s, row, ends)
     task.price = 0.0
     if machine.price:
+        if s.profiles[task.profile].has_choice:  # The next call sets its needs again.
+            booking.book(s, task.profile, task.cpu, task.memory)
         share = cost.machine_share(s, task.profile, task.machine)
         s.run.cost += (ends - s.pool.now) * machine.price * share
         task.price = machine.price * share
