@@ -29,6 +29,8 @@ from flowtime_simulator.generator.arrivals import generate_trace
 from flowtime_simulator.generator.workflows import SHAPES, generate_workflow
 from tests.servers import ApiServer
 
+checks = Checks("engines.dask_cluster")
+
 DASK = "Dask's own scheduler"
 TASKS = 20
 
@@ -140,8 +142,7 @@ def play_under_flowtime(run, cluster, flowtime, policy, dispatch, is_given):
     return played
 
 
-def main(benchmark="engines.dask_cluster", **defaults):
-    checks = Checks(benchmark)
+def main(checks, **defaults):
     options = parse_options(checks, defaults)
     fleet = read_fleet(options.fleet)
     trace, scale = make_stream(options, sum(machine.speed * machine.slots for machine in fleet))
@@ -184,4 +185,4 @@ def main(benchmark="engines.dask_cluster", **defaults):
 
 
 if __name__ == "__main__":
-    main()
+    main(checks)

@@ -5,7 +5,10 @@
 It is `dask_cluster` with other defaults. The workers are equal, so speeds give Flowtime no lead.
 """
 
+from benchmarks.common.checks import Checks
 from benchmarks.engines.dask_cluster import main
 
+checks = Checks("engines.dask_results")
+
 if __name__ == "__main__":
-    main("engines.dask_results", megabytes=16, fleet="1x4", task_seconds=0.1, workflows=8, rounds=3)
+    main(checks, megabytes=16, fleet="1x4", task_seconds=0.1, workflows=8, rounds=3)

@@ -27,6 +27,12 @@ def test_a_command_stays_as_it_was_written(end):
     }
 
 
+def test_a_no_break_space_in_a_command_is_told_of(tmp_path, capsys):
+    runnable(tmp_path, {"tasks": [{"id": "a", "command": "echo a >\xa0b"}]})
+    [warning] = capsys.readouterr().err.splitlines()  # and the missing runtime is not
+    assert "a no-break space in `command`" in warning and "('a')" in warning
+
+
 def test_a_file_with_commands_is_the_same_workflow_and_none_is_stored(pool, redis_server):
     plain, secret = {"id": "a", "runtime": 2}, "the-secret-word"
     files = [json.dumps({"tasks": [t]}).encode() for t in (plain | {"command": secret}, plain)]

@@ -14,7 +14,12 @@ from flowtime_core.records.task import TaskSpec
 from flowtime_core.records.workflow_spec import OnFailure, WorkflowSpec, build_workflow
 from flowtime_formats.documents.bounds import check_task_count
 from flowtime_formats.documents.json_document import convert
-from flowtime_formats.workflows.result import CommandLine, WorkflowFile, missing_runtime_warning
+from flowtime_formats.workflows.result import (
+    CommandLine,
+    WorkflowFile,
+    missing_runtime_warning,
+    warning_about,
+)
 
 T = TypeVar("T", bound=Struct)
 
@@ -58,6 +63,8 @@ def read_native(document: dict[str, Any], *, from_yaml: bool) -> WorkflowFile:
     paused = tuple(task.id for task in native.tasks if task.paused)
     warnings = missing_runtime_warning(spec)
     commands = {task.id: _command(task) for task in native.tasks if task.command is not None}
+    pasted = [id for id, command in commands.items() if "\xa0" in "".join(command)]
+    warnings += warning_about("a no-break space in `command`, which is not read as a space", pasted)
     return WorkflowFile(spec, "native", warnings, native.id, native.open, paused, commands)
 
 
