@@ -36,10 +36,10 @@ def declared_speed(worker: Mapping[str, Any]) -> float:
 def measured_bandwidth(worker: Mapping[str, Any]) -> float | None:
     """Dask's running estimate, rounded to a power of two so that it seldom changes.
 
-    It is at most half of the bandwidth in Dask's configuration. However fast the link, a transfer
-    takes the time of two workers and leaves a copy in memory, and Flowtime counts only the reader.
+    It is at most the bandwidth in Dask's configuration. However fast the link, a transfer takes
+    the time of two workers and leaves a copy in memory, and Flowtime counts only the reader.
     """
-    most = parse_bytes(dask.config.get("distributed.scheduler.bandwidth")) / 2
+    most = float(parse_bytes(dask.config.get("distributed.scheduler.bandwidth")))
     measured = worker["metrics"].get("bandwidth", {}).get("total")
     return min(2.0 ** round(math.log2(measured)), most) if measured else most
 
