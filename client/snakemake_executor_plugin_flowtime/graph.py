@@ -53,7 +53,7 @@ class Graph:
             if unit.is_local and (task := self._unfinished.get(_key(unit))):
                 changes.ends[task.id] = "failed"
         # Flowtime cancels what follows a failure, and those tasks can no longer be changed.
-        doomed = self._with_descendants(job for unit in failed for job in _members(unit))
+        doomed = self._with_descendants(job for unit in failed for job in members(unit))
         jobs = set(self._dag.needrun_jobs()) - doomed
         has_changed = not jobs <= self._keys.keys()
         for job in self._keys.keys() - jobs:
@@ -73,9 +73,10 @@ class Graph:
 
     def hand_over(self, unit: Job) -> str:
         """Give the id of the task for a job that Snakemake has found ready."""
-        task = self._unfinished[_key(unit)]
-        task.is_handed_over = True
-        return task.id
+        # A job that a checkpoint has dropped from the graph is still retried if it was running.
+        if task := self._unfinished.get(key := _key(unit)):
+            task.is_handed_over = True
+        return self._task_ids[min(key)]
 
     def unfinished(self) -> list[str]:
         return [task.id for task in self._unfinished.values()]
@@ -85,7 +86,7 @@ class Graph:
         while stack:
             if (job := stack.pop()) not in found:
                 found.add(job)
-                stack += _members(self._dag.get_job_group(job) or job)
+                stack += members(self._dag.get_job_group(job) or job)
                 stack += filter(self._dag.needrun, self._dag.depending.get(job, ()))
         return found
 
@@ -98,7 +99,7 @@ class Graph:
         in_order = sorted(jobs, key=self._dag.jobid)
         units = dict.fromkeys(self._dag.get_job_group(job) or job for job in in_order)
         by_key = {_key(unit): unit for unit in units}
-        self._keys = {job: key for key, unit in by_key.items() for job in _members(unit)}
+        self._keys = {job: key for key, unit in by_key.items() for job in members(unit)}
         for key in self._unfinished.keys() - by_key.keys():
             self._end(key, "skipped", changes)
         for key, unit in by_key.items():
@@ -118,7 +119,7 @@ class Graph:
         changes.tasks += [changed[id] for id in order.static_order() if id in changed]
 
     def _parents(self, unit: Job) -> set[str]:
-        names = (_name(one) for job in _members(unit) for one in self._dag.job_dependencies(job))
+        names = (_name(one) for job in members(unit) for one in self._dag.job_dependencies(job))
         return {self._task_ids[name] for name in names if name in self._task_ids}
 
     def _new_id(self, unit: Job) -> str:
@@ -159,7 +160,7 @@ def _foreseen_request(unit: Job) -> dict[str, float]:
     """A guess for the plan. The true request is sent once the job is ready."""
     # A group's own `resources` must not be read yet, as Snakemake would keep that early answer.
     request: dict[str, float] = {}
-    for job in _members(unit):
+    for job in members(unit):
         try:
             amounts = request_of(job)
         except Exception:  # the user's function may need an input that has yet to be made
@@ -173,13 +174,13 @@ def _type(unit: Job) -> str:
 
     So a pipeline keeps its runtimes in any folder, and shares none with another's `align`.
     """
-    rules = sorted((job.rule for job in _members(unit)), key=lambda rule: rule.name)
+    rules = sorted((job.rule for job in members(unit)), key=lambda rule: rule.name)
     names = "+".join(dict.fromkeys(rule.name for rule in rules))
     actions = [str(rule.shellcmd or rule.script or rule.wrapper or rule.notebook) for rule in rules]
     return f"{names[:_LONGEST_NAME]}:{sha256(ascii(actions).encode()).hexdigest()[:6]}"
 
 
-def _members(unit: Job) -> Iterable[Job]:
+def members(unit: Job) -> Iterable[Job]:
     return unit.jobs if unit.is_group() else [unit]
 
 
@@ -189,4 +190,4 @@ def _name(job: Job) -> JobName:
 
 
 def _key(unit: Job) -> frozenset[JobName]:
-    return frozenset(map(_name, _members(unit)))
+    return frozenset(map(_name, members(unit)))

@@ -1,6 +1,5 @@
 """Snakemake's side of a run. All of it runs on Snakemake's thread, but for `_work` and `_hear`."""
 
-import atexit
 import json
 import os
 import sys
@@ -22,7 +21,12 @@ from flowtime_client.errors import FlowtimeError
 from flowtime_client.limits import MAX_RUNNING
 from snakemake_executor_plugin_flowtime import spawned
 from snakemake_executor_plugin_flowtime.graph import Graph, Job, request_of
-from snakemake_executor_plugin_flowtime.rounds import Rounds
+from snakemake_executor_plugin_flowtime.internals import (
+    Rounds,
+    call_at_end,
+    files_to_update,
+    keep_after_failure,
+)
 from snakemake_executor_plugin_flowtime.run import News, Order, Round, Run, Verdict
 
 _TAIL_BYTES, _TAIL_LINES = 8000, 40
@@ -38,6 +42,7 @@ class Session:
         self._verdicts: dict[str, Verdict] = {}  # of this round
         self._jobs: dict[str, Job] = {}  # by task, from their hand-over to their verdict
         self._tasks: dict[Job, str] = {}
+        self._updated: dict[str, list[Path]] = {}
         self._options: list[str] = []
         self._is_over = False
         with ExitStack() as stack:
@@ -48,7 +53,7 @@ class Session:
             self._stack = stack.pop_all()
         self._thread = threading.Thread(target=self._work, name="flowtime", daemon=True)
         self._thread.start()
-        atexit.register(self.cancel)  # Snakemake tells no executor if `onstart` fails
+        call_at_end(self._workflow, self.cancel)
 
     def hand_over(self, job: Job) -> None:
         if self._rounds is None:  # Snakemake makes its scheduler after the executor
@@ -107,7 +112,6 @@ class Session:
 
     def _close(self) -> None:
         self._is_over = True
-        atexit.unregister(self.cancel)
         with self._stack:
             self._thread.join()
 
@@ -130,6 +134,7 @@ class Session:
         for job in self._ready:
             task = self._graph.hand_over(job)
             self._jobs[task], self._tasks[job] = job, task
+            self._updated[task] = files_to_update(job)
             orders[task] = self._order(task, job)
         is_halted = bool(self._rounds and self._rounds.is_halted)
         self._run.send(Round(changes, orders, self._verdicts, is_halted))
@@ -158,6 +163,9 @@ class Session:
 
     def _act_on(self, news: News, job: Job) -> None:
         assert self._rounds
+        updated = self._updated.pop(news.task)
+        if news.kind not in ("finished", "withdrawn"):
+            keep_after_failure(self._workflow, updated)
         if news.kind == "finished":
             self._executor.report_job_success(SubmittedJobInfo(job))
         elif news.kind == "withdrawn":

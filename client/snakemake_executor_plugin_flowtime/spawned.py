@@ -7,13 +7,17 @@ commas or dollar signs. So the parts that hold the user's text travel as JSON.
 
 import gc
 import json
+import os
 import shlex
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
 from snakemake_interface_executor_plugins.utils import TargetSpec
+
+_EXIT_SECONDS = 2.0
 
 
 def shared_options(workflow: Any) -> list[str]:
@@ -96,4 +100,10 @@ def main(file: str, latency_wait: str, booked_cores: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if main(*sys.argv[1:]) else 1)
+    status = 0 if main(*sys.argv[1:]) else 1
+    # A Snakefile may start a thread that never ends here, such as one that feeds `from_queue`.
+    deadline = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
+    sys.stdout.flush()
+    sys.exit(status)

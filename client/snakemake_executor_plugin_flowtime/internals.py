@@ -1,14 +1,17 @@
-"""All that the executor does to Snakemake's `JobScheduler` beyond its public interface.
+"""All that the executor does to Snakemake beyond its interface for executors.
 
-That scheduler works in rounds: it sleeps until a job ends, checks the job's output, and hands the
+Its scheduler works in rounds: it sleeps until a job ends, checks the job's output, and hands the
 executor some of the jobs that are ready. An executor is told neither when a round is over, nor of
 the ready jobs beyond `--jobs`. Flowtime needs both to choose the next job.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from snakemake_executor_plugin_flowtime.graph import Job
+from snakemake.io import is_flagged
+
+from snakemake_executor_plugin_flowtime.graph import Job, members
 
 
 class Rounds:
@@ -48,6 +51,31 @@ class Rounds:
     def withdraw(self, job: Job) -> None:
         """Stop waiting for a job that was handed over, and will never start."""
         self._scheduler.running.discard(job)
+
+
+def call_at_end(workflow: Any, function: Callable[[], None]) -> None:
+    """Snakemake neither shuts down nor cancels an executor if, for example, `onstart` fails."""
+    tear_down = workflow.tear_down
+
+    def call_and_tear_down() -> None:
+        function()
+        tear_down()
+
+    workflow.tear_down = call_and_tear_down
+
+
+def files_to_update(job: Job) -> list[Path]:
+    """The outputs marked with `update` that exist, and so must outlive a failure of the job."""
+    files = (file for member in members(job) for file in member.output)
+    return [Path(file) for file in files if is_flagged(file, "update") and Path(file).exists()]
+
+
+def keep_after_failure(workflow: Any, files: list[Path]) -> None:
+    """A failed job restores these files and uses up their backups. Snakemake would then find no
+    backup, and delete them."""
+    for file in files:
+        if file.exists() and not workflow.persistence._get_backup_path(file).exists():
+            workflow.persistence.backup_output(file)
 
 
 def _select_jobs(
