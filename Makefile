@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-bounds lint install
+.PHONY: run test test-bounds test-snakemake lint install .venv/snakemake
 
 # Serve on http://127.0.0.1:8000. Options go in ARGS, as in: make run ARGS="--port 9000"
 run: .venv/.installed
@@ -16,6 +16,10 @@ test-bounds: .venv/.installed-for-tests
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python deploy/warm_cache.py
 	NUMBA_BOUNDSCHECK=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile \
 		tests/planner tests/core tests/model tests/simulation
+
+test-snakemake: .venv/.installed-for-tests .venv/snakemake
+	FLOWTIME_TEST_SNAKEMAKE=$(CURDIR)/.venv/snakemake/bin/python OMP_NUM_THREADS=1 \
+		$(BIN)/python -m pytest -n 2 --dist loadfile tests/snakemake
 
 lint: .venv/.installed-for-tests
 	$(BIN)/ruff check .
@@ -33,3 +37,11 @@ install: .venv/.installed
 .venv/.installed-for-tests: .venv/.installed
 	$(PIP) -e '.[test]'
 	touch $@
+
+# The client alone, freshly installed, with the newest Snakemake and a benchmark's baseline. That
+# Snakemake needs an older `packaging` than constraints.txt has, which therefore pins the oldest.
+.venv/snakemake:
+	$(PYTHON) -m venv --clear $@
+	$@/bin/pip install --quiet --disable-pip-version-check './client[snakemake]' \
+		snakemake-executor-plugin-cluster-generic $$(grep -E '^(dask|distributed)==' constraints.txt)
+	! $@/bin/pip show --quiet torch
