@@ -96,9 +96,11 @@ def test_a_checkpoint_adds_jobs_and_their_names_stay_text(snakemake):
     odd = "it's $HOME, x=1"
     run = snakemake(
         """
+        import glob, shutil
+
         def parts(wildcards):
             folder = checkpoints.split.get().output[0]
-            return [f"copied/{name}" for name in sorted(os.listdir(folder))]
+            return [f"copied/{name}" for name in sorted(glob.glob("*", root_dir=folder))]
 
         rule gather:
             input: parts
@@ -112,7 +114,6 @@ def test_a_checkpoint_adds_jobs_and_their_names_stay_text(snakemake):
             input: "parts/{name}"
             output: protected("copied/{name}")
             run: shutil.copy(input[0], output[0])
-        import shutil
         """,
         "--config",
         f"name={odd}",
