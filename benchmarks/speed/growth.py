@@ -152,7 +152,7 @@ def polling(api, size):
     answered = selectors.DefaultSelector()
     for machine in range(size):
         poll = http.client.HTTPConnection("127.0.0.1", api.port)
-        body = {"wait": 60, "candidates": [f"m{machine}"]}
+        body = {"wait": 30, "candidates": [f"m{machine}"]}
         poll.request("POST", f"{POOL}/assignments", json.dumps(body))
         answered.register(poll.sock, selectors.EVENT_READ, poll)
     wanted = f"flowtime_waiting_polls {size}.0"
