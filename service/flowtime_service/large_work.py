@@ -22,6 +22,7 @@ Arguments = TypeVarTuple("Arguments")
 
 LARGE_TASKS = 5000  # fewer take some tens of milliseconds at most
 BYTES_A_TASK = 50  # about, as stored
+TASKS_AN_END = 10  # Ending or archiving any workflow costs about as much as this many tasks.
 PAUSE_SECONDS = 0.03
 
 waiting_tasks: set[asyncio.Task[Any] | None] = set()
@@ -86,6 +87,7 @@ def tasks_reported_on(pool: Pool, reports: Iterable[Report]) -> int:
         freed = len(workflow.children[task])
         count += 1 + (freed if report.type in ("finished", "skipped") else 0)
         count += workflow.remaining if report.type == "failed" else 0
+        count += TASKS_AN_END if workflow.remaining == 1 else 0
     return count
 
 

@@ -10,7 +10,7 @@ from flowtime_core.commands.transaction import Transaction
 from flowtime_core.errors import ConflictError, FlowtimeError, InvalidInputError, quoted
 from flowtime_core.state.pool import Pool
 from flowtime_core.storage.codec import encode_events
-from flowtime_service.large_work import off_loop, tasks_touched
+from flowtime_service.large_work import TASKS_AN_END, off_loop, tasks_touched
 from flowtime_service.store.archive import Archive, archived
 from flowtime_service.store.link import UnavailableError
 from flowtime_service.store.locked_pool import LockedPool, Reply, Write
@@ -21,7 +21,6 @@ T = TypeVar("T")
 PendingWrite = tuple[Write, asyncio.Future[Reply]]
 
 _StoredReply = tuple[bytes, int, bytes]  # fingerprint, status, body
-_TASKS_A_RECORD = 10  # Archiving any workflow costs about as much as this many more tasks.
 
 
 class Batch:
@@ -80,7 +79,7 @@ class Batch:
         events = [event for transaction in self.transactions for event in transaction.events]
         size = tasks_touched(replica.pool, events)
         encoded = await off_loop(size, encode_events, events) if events else None
-        size = sum(len(workflow.states) + _TASKS_A_RECORD for workflow in self._archive.uncommitted)
+        size = sum(len(workflow.states) + TASKS_AN_END for workflow in self._archive.uncommitted)
         ended = await off_loop(size, list, map(archived, self._archive.uncommitted))
         outcome = await replica.log.append(
             replica.position,

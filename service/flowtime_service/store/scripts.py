@@ -101,6 +101,8 @@ if commit ~= '' then
     redis.call('XADD', stream, number .. '-0',
         'parent', seen_commit, 'commit', commit, 'events', events)
     redis.call('HSET', head, 'epoch', epoch, 'commit', commit, 'number', number)
+    -- Thousands of workflows may end in one commit, so each call stores some hundreds.
+    local fields, numbers, ends = {}, {}, {}
     for i = last_reply + 7, #ARGV, 6 do
         local key, id, submitted, ended_at, summary, record = unpack(ARGV, i, i + 5)
         if record == '' then
@@ -108,10 +110,18 @@ if commit ~= '' then
             redis.call('ZREM', by_number, key)
             redis.call('ZREM', by_end, key .. ' ' .. id)
         else
-            redis.call('HSET', archive,
-                'record:' .. key, record, 'summary:' .. key, summary, 'id:' .. id, key)
-            redis.call('ZADD', by_number, submitted, key)
-            redis.call('ZADD', by_end, ended_at, key .. ' ' .. id)
+            local f, n = #fields, #numbers
+            fields[f + 1], fields[f + 2] = 'record:' .. key, record
+            fields[f + 3], fields[f + 4] = 'summary:' .. key, summary
+            fields[f + 5], fields[f + 6] = 'id:' .. id, key
+            numbers[n + 1], numbers[n + 2] = submitted, key
+            ends[n + 1], ends[n + 2] = ended_at, key .. ' ' .. id
+        end
+        if #numbers == 1000 or (#numbers > 0 and i + 5 == #ARGV) then
+            redis.call('HSET', archive, unpack(fields))
+            redis.call('ZADD', by_number, unpack(numbers))
+            redis.call('ZADD', by_end, unpack(ends))
+            fields, numbers, ends = {}, {}, {}
         end
     end
 end
