@@ -64,7 +64,8 @@ class Planner:
             else:
                 considered[int(s.call.placed)] = _explain(mirror)
 
-        starts = proposed = self._starts(pool, mirror)
+        placed, stopped = plan.totals(s)
+        starts = proposed = self._starts(pool, mirror, placed)
         left_for = None
         if scope.others and (caller := scope.workflow):
             own = _own_starts(proposed, caller.id, pool.now)
@@ -79,12 +80,12 @@ class Planner:
                     pool.touch_task(pool.workflows[start.workflow].key, start.task)
                     pool.touch_doubts(start.machine)
 
-        stops, claims = _preemptions(mirror) if s.call.stops else ([], [])
+        stops, claims = _preemptions(mirror) if stopped else ([], [])
         return Plan(starts, stops, considered, resume_tracking, claims, left_for)
 
-    def _starts(self, pool: Pool, mirror: Mirror) -> list[Assigned]:
+    def _starts(self, pool: Pool, mirror: Mirror, placed: int) -> list[Assigned]:
         arrays, specs, starts = mirror.state.arrays, mirror.loader.fleet.specs, []
-        proposals = arrays["proposals"][: arrays["call"]["placed"][0]].tolist()
+        proposals = arrays["proposals"][:placed].tolist()
         for (
             row,
             task,
@@ -100,19 +101,25 @@ class Planner:
             slowdown,
             weight,
             least_used,
-            *usage,
+            work,
+            span,
+            busy_until,
+            constrained_work,
             by_actor,
         ) in proposals:
             workflow, spec = mirror.workflows[row], specs[machine]
             runtime, runtime_source = pool.runtime_of(workflow, task)
             policy, model = ("actor", self.version) if by_actor else (self.rule, None)
             kind_run = None if isnan(run) else run
-            default_cpu = spec.default_cpu if spec and not workflow.task(task).resources else 0
+            assert spec is not None
+            default_cpu = (
+                0 if spec.capacity is None or workflow.task(task).resources else spec.default_cpu
+            )
             starts.append(
                 Assigned(
                     workflow.id,
                     task,
-                    _id(spec),
+                    spec.id,
                     runtime,
                     runtime_source,
                     start,
@@ -120,7 +127,7 @@ class Planner:
                     bound,
                     policy,
                     model,
-                    tuple(usage),
+                    (work, span, busy_until, constrained_work),
                     fetch,
                     kind_run,
                     price,
@@ -140,7 +147,8 @@ class Planner:
         s = mirror.state
         rows = s.reserve("waiting", MAX_WAITING_LISTED)
         rows = rows[: plan.list_waiting(s, MAX_WAITING_LISTED)]
-        listed = [(mirror.workflows[row], task, could) for row, task, could in rows.tolist()]
+        owners = map(mirror.workflows.__getitem__, rows["workflow"].tolist())
+        listed = list(zip(owners, rows["task"].tolist(), rows["could_start"].tolist(), strict=True))
         if scope.workflow is None:
             return listed, pool.task_counts["ready"]
         if scope.task is None:

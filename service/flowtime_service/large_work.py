@@ -56,7 +56,9 @@ def tasks_touched(pool: Pool, commit: Iterable[events.Event]) -> int:
     """About how many tasks these events will change."""
     count = 0
     for event in commit:
-        if type(event) is events.Submitted:
+        if type(event) is events.Assigned or type(event) is events.Closed:
+            count += 1
+        elif type(event) is events.Submitted:
             count += len(event.spec.ids)
         elif type(event) is events.Extended:
             workflow = pool.workflows.get(event.workflow)
@@ -77,7 +79,8 @@ def tasks_reported_on(pool: Pool, reports: Iterable[Report]) -> int:
     """About how many tasks these reports may free or cancel."""
     count = 0
     for report in reports:
-        if (held := pool.assignments.get(report.assignment or "")) and not held.is_withdrawn:
+        held = pool.assignments.get(report.assignment or "")
+        if held and (held.state != "stopping" or not held.is_withdrawn):
             workflow, task = pool.workflows[held.workflow], held.index
         elif (named := pool.workflows.get(report.workflow or "")) and report.task in named.places:
             workflow, task = named, named.places[report.task or ""]

@@ -109,10 +109,13 @@ def _connection_limit(settings: ServerSettings) -> int:
 
 
 def _tune_garbage_collection() -> None:
-    """Keep the imported modules out of every collection, and collect less often."""
+    """Keep the imported modules out of every collection, and collect less often.
+
+    The first threshold is above what a batch of reports keeps until it is stored, and then frees.
+    """
     gc.collect()
     gc.freeze()
-    gc.set_threshold(5000, 5, 5)
+    gc.set_threshold(50_000, 4, 4)
 
 
 def _bind(settings: ServerSettings) -> socket.socket:

@@ -1,12 +1,12 @@
 """The core's records as the API shows them."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from msgspec import structs
 
 from flowtime_client.api import assignments, common, machines, pools, workflows
 from flowtime_core.commands.policy import Considered
-from flowtime_core.commands.reports import Receipt
 from flowtime_core.learning.health import Health
 from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.attempt import Assignment, Revocation
@@ -19,6 +19,8 @@ from flowtime_core.state.waiting import demand, why_blocked, why_waiting
 from flowtime_service.deadlines import lateness_of
 from flowtime_service.forecasts import Ends, shown_fields
 from flowtime_service.store.archive import Summary, time_of
+
+_written = lru_cache(maxsize=1024)(write_amounts)  # A view is only encoded, so many may share one.
 
 
 def pool_view(pool: Pool) -> pools.PoolStatus:
@@ -68,22 +70,22 @@ def machine_view(machine: Machine) -> machines.MachineStatus:
 def assignment_view(
     assignment: Assignment, considered: list[Considered] | None = None
 ) -> assignments.Assignment:
-    booked = write_amounts(assignment.resources) if assignment.resources else {}
+    booked = _written(assignment.resources) if assignment.resources else {}
     shown = assignments.Assignment(
         assignment.id,
         assignment.workflow,
         assignment.task,
         assignment.attempt,
         assignment.machine,
-        assignment.public_state,
-        assignment.replaces,
+        assignment.public_state if assignment.state == "stopping" else assignment.state,
+        assignment.replaces if assignment.attempt > 1 else None,
         assignment.expected_start,
         assignment.expected_finish,
         assignment.policy,
         assignment.model,
         [assignments.Candidate(*one) for one in considered] if considered else [],
         booked,
-        requested=write_amounts(assignment.requested) if assignment.requested else booked,
+        requested=_written(assignment.requested) if assignment.requested else booked,
         cause=assignment.cause,
         detail=assignment.detail or None,
     )
@@ -93,10 +95,6 @@ def assignment_view(
 
 def revoked_view(revocations: Iterable[Revocation]) -> list[common.Revocation]:
     return [common.Revocation(one.assignment, one.reason) for one in revocations]
-
-
-def result_view(receipt: Receipt) -> assignments.Result:
-    return assignments.Result(receipt.assignment, receipt.outcome, receipt.detail or None)
 
 
 def summary_view(pool: Pool, summary: Summary, ends: Ends) -> workflows.WorkflowSummary:

@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
 
 from flowtime_core.commands.reports import Report
 from flowtime_core.errors import InvalidInputError
@@ -36,7 +38,7 @@ ASSIGNMENTS_PER_CALL = 256
 _TASK_ENDS, _MACHINE_CHANGES, _WORKFLOW_ARRIVES, _ALARM = range(4)
 
 
-class Reply(NamedTuple):
+class Reply(Struct, frozen=True):
     assignments: "Sequence[Assignment | ApiAssignment]"
     revoked: Sequence[str]  # assignments' ids
     ask_again_at: float | None = None  # when a backoff or a timeout is due
@@ -69,7 +71,7 @@ class _Host:
         self.changes: list[Change] = []
 
 
-class _Job(NamedTuple):
+class _Job(Struct, frozen=True):
     id: str
     host: _Host
     workflow: int
@@ -253,7 +255,8 @@ class Orchestrator:
                 self._finished_on.pop(job.workflow, None)
                 self._flowtimes[job.workflow] = self._now - self._trace[job.workflow].at
         self._vacate(job)
-        self._start_next(job.host)
+        if job.host.queue:
+            self._start_next(job.host)
         self._ask([report])
         if job.workflow in self._unsettled and all(
             other.workflow != job.workflow for other in self._open.values()
@@ -283,8 +286,8 @@ class Orchestrator:
         self._asked_at = self._now
         while True:
             reply = self._scheduler.assign(self._now, reports, ASSIGNMENTS_PER_CALL)
-            assignments, revoked, again_at = reply
-            reports = self._stop(revoked) if revoked else []
+            assignments, again_at = reply.assignments, reply.ask_again_at
+            reports = self._stop(reply.revoked) if reply.revoked else []
             for assignment in assignments:
                 self._take(assignment)
             if not reports and len(assignments) < ASSIGNMENTS_PER_CALL:

@@ -45,11 +45,12 @@ class LocalScheduler:
         transaction = self._begin(at)
         transaction.receive(reports)
         placements = transaction.assign(self._policy, Request(limit))
-        self._note_ends(transaction)
+        if transaction.ended:
+            self._note_ends(transaction)
         again_at = next_change(self.pool)
         return Reply(
             [placement.assignment for placement in placements],
-            [revocation.assignment for revocation in transaction.revoked],
+            [one.assignment for one in transaction.revoked] if transaction.revoked else (),
             None if again_at == inf else again_at,
         )
 

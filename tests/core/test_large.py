@@ -135,7 +135,7 @@ def test_encoding_in_parts_gives_the_same_bytes(monkeypatch, size):
     work.submit("small", "k2", independent(1))
     work.assign(RULES["slack"], Request(20))
     assert codec.encode_checkpoint(work.pool)[1:] == msgpack.encode(codec.facts_of(work.pool))
-    assert codec.encode_workflow(live)[1:] == msgpack.encode(live)
+    assert b"".join(parts.pieces(live)) == msgpack.encode(live)
 
 
 def test_a_very_large_value_is_stored_compressed(monkeypatch):
@@ -146,6 +146,7 @@ def test_a_very_large_value_is_stored_compressed(monkeypatch):
     packed = codec.encode_checkpoint(driver.pool)
     assert len(packed) < len(plain) / 4
     assert codec.facts_of(codec.decode_checkpoint(packed)) == codec.facts_of(driver.pool)
+    assert len(codec.encode_workflow(live)) < len(msgpack.encode(live)) / 4
     assert codec.decode_workflow(codec.encode_workflow(live)) == live
     with pytest.raises(codec.UnreadableDataError, match="damaged"):
         codec.decode_checkpoint(packed[:-9])

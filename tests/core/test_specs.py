@@ -108,3 +108,16 @@ def test_only_a_workflow_id_may_look_like_an_airflow_run():
     limits.check_id("workflow", "etl@scheduled__2025-01-01T00:00:00+00:00")
     with pytest.raises(InvalidInputError, match="machine id"):
         limits.check_id("machine", "a:b")
+
+
+def test_a_run_of_equal_tasks_is_checked_like_any_others():
+    first = TaskSpec("a", 5, resources={"cpu": 0.5})
+    equal = [TaskSpec(id, 5, parents=["a"], resources={"cpu": "2"}) for id in ("b", "c", "é")]
+    spec = build_workflow([first, *equal])
+    assert [(task.id, task.parents, task.resources) for task in spec.tasks[1:]] == [
+        (id, (0,), (("cpu", 2000),)) for id in ("b", "c", "é")
+    ]
+    assert spec.profiles == [task.profile for task in spec.tasks]
+    for id in ("", "x" * 257, "\ud800"):
+        with pytest.raises(InvalidInputError, match=" id"):
+            build_workflow([first, TaskSpec(id, 5, resources={"cpu": 0.5})])

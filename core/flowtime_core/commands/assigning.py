@@ -105,15 +105,16 @@ def list_waiting(
     last_workflow = last_profile = None
     for workflow, task, could_start in first:
         if workflow is not last_workflow:
-            last_workflow, id, added = workflow, workflow.id, workflow.added
-            task_ids, profiles = workflow.submitted.ids, workflow.submitted.profiles
-            attempts, paused, claims = workflow.attempts, workflow.paused, workflow.claims
-            is_full = workflow.controls.max_running is not None and pool.holdings.is_full(workflow)
-        if task in added:
-            task_id, profile = added[task].task.id, added[task].task.profile
-        else:
+            last_workflow, spec, attempts = workflow, workflow.submitted, workflow.attempts
+            id, task_ids, profiles = workflow.id, spec.ids, spec.profiles
+            is_plain = not (workflow.added or workflow.paused or workflow.claims)
+            is_full = (workflow.adjusted or spec).max_running and pool.holdings.is_full(workflow)
+        if is_plain or task not in workflow.added:
             task_id, profile = task_ids[task], profiles[task]
-        if is_full or task in attempts or task in paused or task in claims:
+        else:
+            task_id, profile = workflow.task(task).id, workflow.profile_of(task)
+        is_special = not is_plain and (task in workflow.paused or task in workflow.claims)
+        if is_full or is_special or task in attempts:
             reason, detail = why_waiting(pool, workflow, task, among, was_asked=True)
         else:
             if profile is not last_profile:
@@ -122,12 +123,13 @@ def list_waiting(
                     by_profile[profile] = why_waiting(pool, workflow, task, among, was_asked=True)
                 shared = by_profile[profile]
             reason, detail = shared
-        if limit_reached and could_start and reason == "busy":
-            reason = "limit"
-        elif limit_reached and could_start and reason == "holds":
-            if not pool.holdings.lacking(profile.holds, pool.settings.limits):
+        if could_start and limit_reached:
+            limits = pool.settings.limits
+            if reason == "busy":
+                reason = "limit"
+            elif reason == "holds" and not pool.holdings.lacking(profile.holds, limits):
                 reason, detail = "limit", None
-        elif left_for and could_start and reason in ("busy", "limit") and not limit_reached:
+        elif left_for and could_start and reason in ("busy", "limit"):
             reason, detail = "busy", f"room is left for workflow {quoted(left_for)}, which is ahead"
         listed.append((id, task_id, reason, detail))
     return listed, total

@@ -32,7 +32,8 @@ class Context:
         self.wall_time = 0.0  # the host's time, once `set_clock` has been given it
         self._gone: dict[str, Workflow] = {}  # Those that have ended or were recalled, by key
         self._gone_by_id: dict[str, Workflow] = {}
-        self.recall(archive.values())
+        if archive:
+            self.recall(archive.values())
         self._undo = FINAL if final else Journal()
 
     def emit(self, event: events.Event) -> None:

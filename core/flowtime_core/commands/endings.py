@@ -40,7 +40,7 @@ def follow_up(context: Context, workflow: Workflow, task: int) -> None:
 def finish_noops(context: Context) -> None:
     """Finish the `noop` tasks that are due, each at its own time, and those that then follow."""
     pool = context.pool
-    while timers.next_due(pool) <= pool.now and (timer := timers.first(pool)):
+    while pool.timer_heap != [] and (timer := timers.first(pool)) and timer[0] <= pool.now:
         workflow = pool.workflows_by_key[timer[3]]
         context.emit(events.Elapsed(workflow.id, timer[2]))
         _end_if_nothing_is_left(context, workflow)
@@ -50,7 +50,7 @@ def end_if_over(context: Context, workflow: Workflow) -> None:
     """Call this after any change that may have ended a task, or started a timer."""
     if workflow.timers:
         finish_noops(context)
-    else:
+    elif not workflow.remaining:
         _end_if_nothing_is_left(context, workflow)
 
 

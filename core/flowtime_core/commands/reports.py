@@ -27,6 +27,7 @@ Outcome = Literal["applied", "duplicate", "stale", "unknown"]
 ReportType = Literal["started", "finished", "failed", "lost", "skipped", "declined"]
 
 _FUTURE_LEEWAY = 1.0
+_PLACED = ("started", "finished", "failed")  # These may say where the task really ran.
 
 
 class Report(Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,8 +57,8 @@ def receive(context: Context, reports: Sequence[Report]) -> list[Receipt]:
     """Apply the reports in the order in which they occurred. The receipts keep the given order."""
     for place, report in enumerate(reports):
         _check(place, report)
-    if len(reports) == 1:
-        receipts = [_apply(context, reports[0])]
+    if len(reports) == 1 or not any(report.occurred_at is not None for report in reports):
+        receipts = [_apply(context, report) for report in reports]
     else:
         order = _order_of_occurrence(reports, context.pool.now)
         by_place = {place: _apply(context, reports[place]) for place in order}
@@ -140,9 +141,10 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
     assignment = context.pool.assignments.get(found.id)
     if assignment is None:
         return Receipt("duplicate" if found.state == report.type else "stale", found.id)
-    at, detail = _time_of(
-        report, min(assignment.assigned_at, assignment.started_at or 1e300), context
-    )
+    at, detail = context.pool.now, None
+    if report.occurred_at is not None:
+        earliest = min(assignment.assigned_at, assignment.started_at or 1e300)
+        at, detail = _time_of(report, earliest, context)
     # A task that finishes before it could be stopped is finished, if its workflow still wants it.
     if assignment.state == "stopping" and (report.type != "finished" or assignment.is_withdrawn):
         if report.type != "started":
@@ -152,8 +154,8 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
                 follow_up(context, context.pool.workflows[assignment.workflow], assignment.index)
         return Receipt("stale", assignment.id, detail)
     workflow, moved = context.pool.workflows[assignment.workflow], False
-    may_move = assignment.state != "stopping" and report.type in ("started", "finished", "failed")
-    if may_move and report.machine not in (None, assignment.machine):
+    is_elsewhere = report.machine is not None and report.machine != assignment.machine
+    if is_elsewhere and assignment.state != "stopping" and report.type in _PLACED:
         if (machine := _reported_machine(context, report)) is None:
             detail = _why_no_machine(report)
         else:
@@ -168,11 +170,11 @@ def _on_assignment(context: Context, report: Report, found: Assignment) -> Recei
             assignment.id,
             report.type,
             at,
-            output_bytes=_output_of(report),
+            output_bytes=None if report.output_bytes is None else _output_of(report),
             cause=report.cause,
             detail=report.detail,
             pause=report.pause,
-            used=_use_of(report),
+            used=_use_of(report) if report.used else None,
             fetch=report.fetch if report.type == "finished" else None,
         )
         context.emit(closed)

@@ -21,31 +21,33 @@ def verify_start(pool: Pool, scope: Scope, proposal: events.Assigned) -> Workflo
         fault = "the task is not ready"
     elif scope.workflow is not None and scope.workflow is not workflow:
         fault = "the call is for another workflow"
-    elif not_before(pool, workflow, task) > pool.now:
+    elif (task in workflow.paused or task in workflow.attempts) and not_before(
+        pool, workflow, task
+    ) > pool.now:
         fault = "the task must wait"
     elif pool.holdings.is_full(workflow):
         fault = "its workflow is at its max_running"
-    elif (holds := workflow.task(task).holds) and pool.holdings.lacking(
-        holds, pool.settings.limits
+    elif (profile := workflow.profile_of(task)).holds and pool.holdings.lacking(
+        profile.holds, pool.settings.limits
     ):
         fault = "its holds are not free"
     elif (
         machine is None
         or machine.state != "up"
-        or not machine.spec.admits(workflow.profile_of(task))
+        or not machine.spec.admits(profile)
         or (scope.candidates is not None and proposal.machine not in scope.candidates)
     ):
         fault = "the task may not use it"
     elif (
         machine.spec.capacity is None
         and pool.fleet.with_capacity
-        and any(amount for _, amount in workflow.task(task).resources)
+        and any(amount for _, amount in profile.resources)
     ):
         fault = "it has no capacity for the task's resources"
     elif proposal.booked and not may_be_booked(pool, workflow, task, proposal.booked):
         fault = "that is not the task's size"
     elif pool.settings.dispatch == "hold" and not machine.has_room(
-        proposal.booked or workflow.task(task).resources
+        proposal.booked or profile.resources
     ):
         fault = "it has no room"
     else:

@@ -152,7 +152,8 @@ class RuntimeBook(Stored):
         undo: Journal,
         history: History | None = None,
     ) -> None:
-        undo.set(self, "runs", _with(self.runs, run))
+        undo.add((setattr, self, "runs", self.runs))
+        self.runs = _with(self.runs, run)
         if task_type is None:
             return
         old = self.types.get(task_type, _UNSEEN)
@@ -174,9 +175,9 @@ class RuntimeBook(Stored):
         undo.set(self, "signal_sums", sums)
 
     def learn_error(self, estimate: float, run: float, undo: Journal) -> None:
-        if longer := max(estimate, run):
-            miss = abs(run - estimate) / longer
-            undo.set(self, "error", self.error + (miss - self.error) / ERROR_MEMORY)
+        if longer := run if run > estimate else estimate:
+            undo.add((setattr, self, "error", self.error))
+            self.error += (abs(run - estimate) / longer - self.error) / ERROR_MEMORY
 
     def learn_workflow(self, workflow_type: str, work: float, undo: Journal) -> None:
         known = self.workflow_work

@@ -9,6 +9,7 @@ from flowtime_core.learning.runtimes import NO_TYPE, LastRun, TypeRecord
 from flowtime_core.learning.sizes import use_key, was_held
 from flowtime_core.learning.speed import AS_DECLARED, OddRun, SpeedRecord
 from flowtime_core.records.attempt import OBSERVED, Assignment
+from flowtime_core.records.task import Task
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.journal import Journal
 from flowtime_core.state.machine import Machine
@@ -20,20 +21,21 @@ _FURTHEST = 1e6
 _MOST_GIVEN_BACK = 8  # for one task, so that a task that breaks its machines does end
 
 
-def note_assignment(pool: Pool, workflow: Workflow, made: Assignment, undo: Journal) -> None:
+def note_assignment(
+    pool: Pool, workflow: Workflow, task: Task, made: Assignment, undo: Journal
+) -> None:
     """Note that a trial or a comparison is under way, if this assignment serves as one."""
-    machine = pool.machines[made.machine]
     if made.machine in pool.doubted:
+        machine = pool.machines[made.machine]
         health = machine.health
         is_due = health and health.trial_at is not None and health.trial_at <= pool.now
         if health and is_due and health.fails(_traits(workflow, made)):
             set_health(pool, machine, health.on_trial(made.id, pool.now), undo)
         if machine.speed_record.slowness > 1:
             set_speed(pool, machine, machine.speed_record.after_assignment(pool.now), undo)
-    task_type = workflow.task(made.index).type or NO_TYPE
-    record = pool.runtimes.of(task_type)
-    if record.compare_with is not None and record.compare_with != made.machine:
-        _set_type(pool, task_type, replace(record, compare_with=None), undo)
+    record = pool.runtimes.types.get(task.type or NO_TYPE)
+    if record and record.compare_with is not None and record.compare_with != made.machine:
+        _set_type(pool, task.type or NO_TYPE, replace(record, compare_with=None), undo)
 
 
 def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Journal) -> None:
@@ -52,8 +54,9 @@ def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Jo
     ):
         return
     run /= done.slowdown or 1.0
-    task_type = workflow.task(done.index).type
-    undo.now_and_on_undo(pool.touch_type, task_type)
+    task = workflow.task(done.index)
+    pool.touch_type(task_type := task.type)
+    undo.add((Pool.touch_type, pool, task_type))
     history = None
     if task_type is not None and workflow.may_lack_runtimes:
         before = pool.runtimes.of(task_type).history
@@ -61,9 +64,9 @@ def learn_from_finish(pool: Pool, workflow: Workflow, done: Assignment, undo: Jo
         ancestors.pass_on(pool, workflow, done.index, before.trend.surprise(run), undo)
     pool.runtimes.learn_run(task_type, machine.spec.kind, run, undo, history)
     # A task that was held to its cores says nothing of its estimate or of its machine's speed.
-    if done.kind_run is None and not is_instant and not was_held(done):
+    if done.kind_run is None and not is_instant and not (done.requested and was_held(done)):
         pool.runtimes.learn_error(done.runtime, run, undo)
-        _compare_with_estimate(pool, workflow, done, run / done.speed, undo)
+        _compare_with_estimate(pool, machine, task, done, run / done.speed, undo)
     if (runs := machine.speed_record.runs) and (done.started_at or 0.0) > (
         runs[-1].started_at + LIFETIME
     ):
@@ -112,10 +115,9 @@ def set_speed(pool: Pool, machine: Machine, record: SpeedRecord, undo: Journal) 
 
 
 def _compare_with_estimate(
-    pool: Pool, workflow: Workflow, done: Assignment, took: float, undo: Journal
+    pool: Pool, machine: Machine, task: Task, done: Assignment, took: float, undo: Journal
 ) -> None:
     """Weigh a run against its type's given runtimes, and against its machine's speed."""
-    machine, task = pool.machines[done.machine], workflow.task(done.index)
     task_type, given = task.type or NO_TYPE, task.nominal_runtime
     estimate = done.runtime if done.runtime_source in ("type_mean", "ancestors") else given
     if not estimate:
@@ -127,7 +129,7 @@ def _compare_with_estimate(
     if given is not None and (ratio != 1 or record.misses):
         record = record.after_miss(_ratio(took, done.runtime / done.speed))
         undo.put(pool.runtimes.types, task_type, record)
-    if not (is_off(ratio) or record.by_machine or record.ratios or speed.runs):
+    if not ((ratio != 1 and is_off(ratio)) or record.by_machine or record.ratios or speed.runs):
         return  # the usual case: the run was on time, and nothing is in doubt
     if ratio == 1 and _ratio(took, estimate / machine.speed) == 1 and speed.slowness != 1:
         return  # the run was too short to tell the measured speed from the declared one

@@ -53,6 +53,17 @@ def shape_of(parents: Edges, runtimes: list[float]) -> Shape:
     )
 
 
+def longest_path(shape: Shape, runtimes: Sequence[float]) -> float:
+    """Give the critical path of the same graph with other runtimes."""
+    ranks, children = list(runtimes), shape.children
+    for task in reversed(shape.order):
+        if below := children[task]:
+            ranks[task] += (
+                ranks[below[0]] if len(below) == 1 else max(map(ranks.__getitem__, below))
+            )
+    return max(ranks, default=0.0)
+
+
 def check_acyclic(ids: Sequence[str], parents: Edges, shape: Shape) -> None:
     if len(shape.order) == len(ids):
         return

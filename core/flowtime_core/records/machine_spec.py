@@ -1,12 +1,13 @@
 """A machine as it was described."""
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.records.amounts import ONE, Amounts, Requests, read_amounts, write_amounts
+from flowtime_core.records.amounts import ONE, PARTS, Amounts, Requests, read_amounts, write_amounts
 from flowtime_core.records.task import ANYWHERE, Profile, choices
 
 MachineState = Literal["up", "draining", "down"]
@@ -16,7 +17,7 @@ def cpu_request(thousandths: int) -> Requests:
     return (("cpu", thousandths),) if thousandths else ()
 
 
-class MachineSpec(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+class MachineSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_fields=True):
     id: str
     speed: float
     slots: int = 1
@@ -32,16 +33,30 @@ class MachineSpec(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
         """Whether such a task may run here, given room."""
         if profile is ANYWHERE:
             return not self.taints
-        capacity = None if self.capacity is None else dict(self.capacity)
+        if (capacity := self._amounts) is not None:
+            for name, need in profile.resources:
+                if need > capacity.get(name, 0):
+                    return False
+        if not (profile.requires or profile.avoids or profile.kinds or self.taints):
+            return True
         return (
             all(self.labels.get(name) in choices(value) for name, value in profile.requires)
             and not any(self.labels.get(name) in choices(value) for name, value in profile.avoids)
             and all(taint in profile.tolerates for taint in self.taints)
             and (not profile.kinds or self.kind in profile.kinds)
-            and (capacity is None or all(n <= capacity.get(r, 0) for r, n in profile.resources))
         )
 
-    @property
+    @cached_property
+    def _amounts(self) -> dict[str, int] | None:
+        return None if self.capacity is None else dict(self.capacity)
+
+    @cached_property
+    def usable_parts(self) -> dict[str, int]:
+        """What others leave of each resource in its capacity."""
+        occupied = dict(self.occupied)
+        return {name: (n - occupied.get(name, 0)) * PARTS for name, n in self.capacity or ()}
+
+    @cached_property
     def default_cpu(self) -> int:
         """A task that names no resources takes one cpu here, or all there is if that is less."""
         return min(ONE, dict(self.capacity).get("cpu", 0)) if self.capacity else 0

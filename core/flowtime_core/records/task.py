@@ -6,11 +6,12 @@ in this file, and to the client's `TaskSpec`. A test fails if one of these place
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Literal, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
@@ -148,6 +149,18 @@ class Task(
 def choices(value: str | tuple[str, ...]) -> tuple[str, ...]:
     """Give the values that a label may have, whether one or several were named."""
     return (value,) if isinstance(value, str) else value
+
+
+def check_tasks(specs: Iterable[TaskSpec], places: Mapping[str, int]) -> Iterator[Task]:
+    """Check each task. Of a run of equal ones, only the first needs more than its id checked."""
+    first: tuple[TaskSpec, Task] | None = None
+    for spec in specs:
+        is_plain_id = 0 < len(spec.id) <= limits.MAX_TEXT_LENGTH and spec.id.isascii()
+        if first and is_plain_id and replace(spec, id=first[0].id) == first[0]:
+            yield replace(first[1], id=spec.id)
+        else:
+            first = spec, check_task(spec, places)
+            yield first[1]
 
 
 def check_task(spec: TaskSpec, places: Mapping[str, int]) -> Task:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,9 +13,12 @@ from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, TooLargeError, quoted
 from flowtime_core.records.controls import Controls, control_fields
 from flowtime_core.records.dag import Shape, check_acyclic, shape_of
-from flowtime_core.records.task import ANYWHERE, Profile, Task, TaskSpec, check_task
+from flowtime_core.records.task import ANYWHERE, Profile, Task, TaskSpec, check_tasks
 
 OnFailure = Literal["continue", "cancel"]
+
+# These make a task's profile, if it has no `runtimes`. They are quicker to compare than to gather.
+_PROFILE_FIELDS = attrgetter(*(name for name in Profile.__struct_fields__ if name != "kinds"))
 
 
 class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_fields=True):
@@ -38,31 +43,38 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
 
     @cached_property
     def ids(self) -> tuple[str, ...]:
-        return tuple(task.id for task in self.tasks)
+        return tuple(map(attrgetter("id"), self.tasks))
 
     @cached_property
     def runtimes(self) -> tuple[float | None, ...]:
-        return tuple(task.runtime for task in self.tasks)
+        return tuple(map(attrgetter("runtime"), self.tasks))
 
     @cached_property
     def nominal_runtimes(self) -> list[float | None]:
+        if not self.has_kind_runtimes:
+            return list(self.runtimes)
         return [task.nominal_runtime for task in self.tasks]
 
     @cached_property
     def types(self) -> tuple[str | None, ...]:
-        return tuple(task.type for task in self.tasks)
+        return tuple(map(attrgetter("type"), self.tasks))
 
     @cached_property
     def parents(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(task.parents for task in self.tasks)
+        return tuple(map(attrgetter("parents"), self.tasks))
 
     @cached_property
     def profiles(self) -> list[Profile]:
         """Equal profiles are one object, which makes them cheap to look up."""
         if not self.is_choosy:
             return [ANYWHERE] * len(self.tasks)
-        shared = {ANYWHERE: ANYWHERE}
-        return [shared.setdefault(one, one) for one in (task.profile for task in self.tasks)]
+        shared, profiles = {ANYWHERE: ANYWHERE}, []
+        key = attrgetter("profile") if self.has_kind_runtimes else _PROFILE_FIELDS
+        for _, run in groupby(self.tasks, key):
+            first, *rest = run
+            profile = first.profile
+            profiles += [shared.setdefault(profile, profile)] * (1 + len(rest))
+        return profiles
 
     @cached_property
     def is_choosy(self) -> bool:
@@ -79,15 +91,15 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
 
     @cached_property
     def moves_data(self) -> bool:
-        return any(task.input_bytes for task in self.tasks)
+        return self._any("input_bytes")
 
     @cached_property
     def has_kind_runtimes(self) -> bool:
-        return any(task.runtimes for task in self.tasks)
+        return self._any("runtimes")
 
     @cached_property
     def has_use(self) -> bool:
-        return any(task.used for task in self.tasks)
+        return self._any("used")
 
     @cached_property
     def without_use(self) -> "WorkflowSpec":
@@ -96,11 +108,11 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
 
     @cached_property
     def has_conditions(self) -> bool:
-        return any(task.has_conditions for task in self.tasks)
+        return any(map(self._any, ("after", "allow_failure", "exit_handler")))
 
     @cached_property
     def has_holds(self) -> bool:
-        return any(task.holds for task in self.tasks)
+        return self._any("holds")
 
     @cached_property
     def noops(self) -> list[int]:
@@ -156,6 +168,9 @@ class WorkflowSpec(Struct, frozen=True, dict=True, array_like=True, forbid_unkno
         _check_options(changed)
         return changed
 
+    def _any(self, field: str) -> bool:
+        return any(map(attrgetter(field), self.tasks))
+
     def with_column(self, field: str, values: Iterable[Any]) -> "WorkflowSpec":
         """Give a copy in which each task has its own new value of this field, unchecked."""
         pairs = zip(self.tasks, values, strict=True)
@@ -179,8 +194,7 @@ def build_workflow(
     options = WorkflowSpec((), on_failure, priority, group, type, **controls)
     _check_options(options)
     places = places_of(tasks)
-    checked = tuple(check_task(task, places) for task in tasks)
-    spec = replace(options, tasks=checked)
+    spec = replace(options, tasks=tuple(check_tasks(tasks, places)))
     check_acyclic(spec.ids, spec.parents, spec.shape)
     return spec
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from flowtime_core.errors import quoted
 from flowtime_core.records.amounts import write_amounts
-from flowtime_core.records.dag import shape_of
+from flowtime_core.records.dag import longest_path
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import ANYWHERE, Profile, choices
 from flowtime_core.records.workflow_spec import WorkflowSpec
@@ -97,15 +97,14 @@ class Fleet:
         """Each task's shortest run on a machine that it may use, and infinity if there is none."""
         known: dict[tuple[Profile, Hashable], tuple[float, float]] = {}
         runs = []
-        for task, (profile, runtime) in enumerate(zip(spec.profiles, runtimes, strict=True)):
-            by_kind = spec.tasks[task].runtimes
-            if (profile, by_kind) not in known:
+        for task, profile, runtime in zip(spec.tasks, spec.profiles, runtimes, strict=True):
+            if (best := known.get((profile, by_kind := task.runtimes))) is None:
                 machines, shortest = self.eligible(profile), inf
                 for kind, seconds in by_kind:
                     if of_kind := machines & self._kinds.get(kind, 0):
                         machines, shortest = machines ^ of_kind, min(shortest, seconds)
-                known[profile, by_kind] = self._fastest(machines), shortest
-            speed, shortest = known[profile, by_kind]
+                best = known[profile, by_kind] = self._fastest(machines), shortest
+            speed, shortest = best
             runs.append(min(shortest, runtime / speed) if speed else shortest)
         return runs
 
@@ -122,7 +121,7 @@ class Fleet:
         runs = [0.0 if run == inf or task in spec.contingent else run for task, run in least]
         for task in set(spec.noops) - spec.contingent:
             runs[task] = spec.tasks[task].wait
-        return shape_of(spec.parents, runs).critical_path
+        return longest_path(spec.shape, runs)
 
     def _conditions(self, profile: Profile) -> Iterator[tuple[int, Callable[[], str]]]:
         """Yield the machines that meet each condition, and a function that describes it.

@@ -54,7 +54,7 @@ class Holdings:
 
     def is_full(self, workflow: Workflow) -> bool:
         """Whether the workflow has as many open assignments as its `max_running` allows."""
-        most = workflow.controls.max_running
+        most = (workflow.adjusted or workflow.submitted).max_running
         return most is not None and self.open.get(workflow.key, 0) >= most
 
     def lacking(self, holds: Holds, limits: Mapping[str, int]) -> str | None:

@@ -2,6 +2,9 @@
 
 Every change to a pool is made through the journal, or registers its inverse with `on_undo`. `undo`
 runs the inverses, latest first. `FINAL` makes the same changes and records nothing.
+
+What runs for every task uses `add`, which takes an inverse and its arguments as one tuple. It is a
+built-in, and so several times cheaper to call than the other methods.
 """
 
 from bisect import bisect_left, insort
@@ -17,10 +20,11 @@ V = TypeVar("V")
 
 
 class Journal:
-    __slots__ = ("_steps",)
+    __slots__ = ("_steps", "add")
 
     def __init__(self) -> None:
         self._steps: MutableSequence[tuple[Any, ...]] = []
+        self.add = self._steps.append
 
     def on_undo(self, step: Callable[..., object], *arguments: object) -> None:
         self._steps.append((step, *arguments))
@@ -66,6 +70,7 @@ class _Final(Journal):
 
     def __init__(self) -> None:
         self._steps = deque(maxlen=0)
+        self.add = self._steps.append
 
     # Simulations make millions of changes, and a built-in is much cheaper to call than a method.
     set = staticmethod(setattr)  # type: ignore[assignment]

@@ -1,7 +1,7 @@
 """The least time that a finished workflow could have taken."""
 
 from flowtime_core.records.attempt import NO_MACHINE, NOOP, Assignment
-from flowtime_core.records.dag import shape_of
+from flowtime_core.records.dag import longest_path
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.fleet import Fleet
 
@@ -17,11 +17,11 @@ def lower_bound(workflow: Workflow, fleet: Fleet) -> float:
         workflow.attempts[task][-1] if state == "finished" else None
         for task, state in enumerate(workflow.states)
     ]
-    if (runtimes := list(map(_runtime_of, last))) != shape.runtimes:
-        shape = shape_of(spec.parents, runtimes)
+    runtimes = list(map(_runtime_of, last))
     if not (spec.is_choosy or spec.noops):
+        path = shape.critical_path if runtimes == shape.runtimes else longest_path(shape, runtimes)
         used = [attempt.speed for attempt in last if attempt and attempt.machine != NO_MACHINE]
-        return shape.critical_path / (max([fleet.plain_top_speed, *used]) or 1.0)
+        return path / (max([fleet.plain_top_speed, *used]) or 1.0)
     runs = [
         min(least, runtime / a.speed if a.kind_run is None or not runtime else a.kind_run)
         if a
@@ -31,7 +31,7 @@ def lower_bound(workflow: Workflow, fleet: Fleet) -> float:
     for task in spec.noops:
         waited = (attempt := last[task]) is not None and attempt.policy == NOOP
         runs[task] = spec.tasks[task].wait if waited else 0.0
-    return shape_of(spec.parents, runs).critical_path
+    return longest_path(shape, runs)
 
 
 def _runtime_of(attempt: Assignment | None) -> float:

@@ -6,12 +6,13 @@ the machine is full, the latest assumed starts go back to the queue. A machine w
 no queue, so its attempts are assumed to start at once.
 """
 
+from bisect import bisect_left, insort
 from operator import attrgetter
 
 from flowtime_core.learning.health import ANY, Health
 from flowtime_core.learning.speed import AS_DECLARED
 from flowtime_core.limits import MAX_SPEED, MIN_SPEED
-from flowtime_core.records.amounts import PARTS, Requests, parts
+from flowtime_core.records.amounts import PARTS, Requests
 from flowtime_core.records.attempt import Assignment, Usage
 from flowtime_core.records.machine_spec import MachineSpec, MachineState
 from flowtime_core.records.task import Task
@@ -103,21 +104,20 @@ class Machine:
     @property
     def free(self) -> dict[str, int]:
         """What is left of each resource in its capacity, rounded down to thousandths."""
-        return {name: free // PARTS for name, free in self._free_parts().items()}
+        held, usable = self.held_parts, self.spec.usable_parts.items()
+        return {name: max(0, whole - held.get(name, 0)) // PARTS for name, whole in usable}
 
     def has_room(self, resources: Requests) -> bool:
         """Whether a task that asks for these resources could start here now."""
-        if self.spec.capacity is None or not self.idle_slots:
-            return self.idle_slots > 0
-        free = self._free_parts()
-        return all(parts(need) <= free.get(name, 0) for name, need in self.spec.held_by(resources))
-
-    def _free_parts(self) -> dict[str, int]:
-        occupied, held = dict(self.spec.occupied), self.held_parts
-        return {
-            name: max(0, (amount - occupied.get(name, 0)) * PARTS - held.get(name, 0))
-            for name, amount in self.spec.capacity or ()
-        }
+        spec, held = self.spec, self.held_parts
+        if len(self.occupants) >= spec.slots:
+            return False
+        if spec.capacity is not None:
+            usable = spec.usable_parts
+            for name, need in resources or spec.held_by(resources):
+                if int(need * PARTS) > max(0, usable.get(name, 0) - held.get(name, 0)):
+                    return False
+        return True
 
     def terms_for(self, task: Task) -> tuple[float | None, float]:
         """Return the task's runtime on this kind of machine, if given, and its price per second."""
@@ -127,7 +127,7 @@ class Machine:
         return self.occupants + self.waiting
 
     def enqueue(self, assignment: Assignment, now: float, undo: Journal) -> None:
-        if self.idle_slots or self.spec.capacity is not None:
+        if self.spec.capacity is not None or len(self.occupants) < self.spec.slots:
             self._occupy(assignment, now, undo)
         else:
             undo.insert_sorted(self.waiting, assignment, by_number)
@@ -147,7 +147,8 @@ class Machine:
             undo.remove_sorted(self.waiting, assignment, by_number)
             return []
         self._vacate(assignment, undo)
-        undo.set(self, "idle_since", at)
+        undo.add((setattr, self, "idle_since", self.idle_since))
+        self.idle_since = at
         return self._fill_slots(at, undo) if self.waiting else []
 
     def resize(self, spec: MachineSpec, now: float, undo: Journal) -> list[Assignment]:
@@ -155,28 +156,41 @@ class Machine:
         undo.set(self, "spec", spec)
         return self._requeue_assumed(spec.slots, undo) + self._fill_slots(now, undo)
 
-    def count_held(self, resources: Requests, sign: int) -> None:
-        for name, amount in resources:
-            if held := self.held_parts.get(name, 0) + sign * parts(amount):
-                self.held_parts[name] = held
+    def seat(self, assignment: Assignment) -> None:
+        """Add an occupant, with no undo."""
+        occupants = self.occupants
+        if occupants and occupants[-1].number > assignment.number:
+            insort(occupants, assignment, key=by_number)
+        else:
+            occupants.append(assignment)
+        held = self.held_parts
+        for name, amount in assignment.resources:
+            if more := int(amount * PARTS):
+                held[name] = held.get(name, 0) + more
+
+    def _unseat(self, assignment: Assignment) -> None:
+        del self.occupants[bisect_left(self.occupants, assignment.number, key=by_number)]
+        held = self.held_parts
+        for name, amount in assignment.resources:
+            if left := held.get(name, 0) - int(amount * PARTS):
+                held[name] = left
             else:
-                self.held_parts.pop(name, None)
+                held.pop(name, None)
 
     def _occupy(self, assignment: Assignment, at: float, undo: Journal) -> None:
-        undo.insert_sorted(self.occupants, assignment, by_number)
-        if assignment.speed != (speed := self.speed):
-            undo.set(assignment, "speed", speed)
-        undo.set(assignment, "started_at", at)
-        undo.set(assignment, "due", at + assignment.duration)
-        if assignment.resources:
-            self.count_held(assignment.resources, 1)
-            undo.on_undo(self.count_held, assignment.resources, -1)
+        before = assignment.speed, assignment.started_at, assignment.due
+        undo.add((Machine._undo_occupy, self, assignment, *before))
+        assignment.speed, assignment.started_at = self.speed, at
+        assignment.due = at + assignment.duration
+        self.seat(assignment)
+
+    def _undo_occupy(self, one: Assignment, speed: float, start: float | None, due: float) -> None:
+        self._unseat(one)
+        one.speed, one.started_at, one.due = speed, start, due
 
     def _vacate(self, assignment: Assignment, undo: Journal) -> None:
-        undo.remove_sorted(self.occupants, assignment, by_number)
-        if assignment.resources:
-            self.count_held(assignment.resources, -1)
-            undo.on_undo(self.count_held, assignment.resources, 1)
+        undo.add((Machine.seat, self, assignment))
+        self._unseat(assignment)
 
     def _requeue_assumed(self, most: int, undo: Journal) -> list[Assignment]:
         """Requeue the latest attempts with an assumed start, until `most` occupants remain."""

@@ -152,6 +152,11 @@ class Pool:
             else:
                 changes.tasks[key] = {task}
 
+    def touch_queue(self, machine: str) -> None:
+        self._outlook = None
+        if self.changes is not None:
+            self.changes.queues.add(machine)
+
     def touch_assignments(self, machine: str, assignments: list[Assignment]) -> None:
         self._outlook = None
         if (changes := self.changes) is not None:

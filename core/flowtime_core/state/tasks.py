@@ -43,7 +43,7 @@ def dismiss(pool: Pool, workflow: Workflow, undo: Journal) -> None:
 
 
 def move(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
-    undo.on_undo(_set_state, pool, workflow, task, workflow.states[task])
+    undo.add((_set_state, pool, workflow, task, workflow.states[task]))
     _set_state(pool, workflow, task, state)
 
 
@@ -66,14 +66,17 @@ def make_ready(pool: Pool, workflow: Workflow, tasks: list[int], at: float, undo
 def take(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
     """Move a blocked or ready task to `state`, and subtract it from the waiting work."""
     runtime = workflow.estimate_of(task)
+    sums = workflow.ready_work, workflow.unassigned_work, pool.unassigned_work
+    undo.add((_set_sums, pool, workflow, *sums))
+    workflow.unassigned_work -= runtime
+    pool.unassigned_work -= runtime
     if workflow.states[task] == "ready":
-        undo.set(workflow, "ready_work", workflow.ready_work - runtime)
+        workflow.ready_work -= runtime
         if task in workflow.claims:
             undo.pop(workflow.claims, task)
     else:
         timers.stop(pool, workflow, task, undo)
     move(pool, workflow, task, state, undo)
-    add_unassigned(pool, workflow, -runtime, undo)
 
 
 def put_back(pool: Pool, workflow: Workflow, task: int, undo: Journal) -> None:
@@ -100,10 +103,11 @@ def review(pool: Pool, workflow: Workflow, blocked: list[int], undo: Journal) ->
 
 def complete(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
     move(pool, workflow, task, state, undo)
-    undo.set(workflow, "remaining", workflow.remaining - 1)
+    undo.add((setattr, workflow, "remaining", workflow.remaining))
+    workflow.remaining -= 1
     if workflow.has_conditions:
         _follow_ends(pool, workflow, [task], workflow.last_report_at, undo)
-    else:  # a success can rule nothing out
+    elif workflow.children[task]:  # a success can rule nothing out
         _release_children(pool, workflow, [task], workflow.last_report_at, undo)
 
 
@@ -206,23 +210,28 @@ def _release_children(
     unmet, states, freed = workflow.unmet, workflow.states, []
     for parent in parents:  # The loop appends to this list.
         if children := workflow.children[parent]:
-            _shift_unmet(unmet, children, -1)
-            undo.on_undo(_shift_unmet, unmet, children, 1)
+            undo.add((_block, unmet, children))
         for child in children:
+            unmet[child] -= 1
             if unmet[child]:
                 continue
             if states[child] == "blocked":
                 freed.append(child)
             elif workflow.was_ruled_out(child):
                 parents.append(child)
-    make_ready(pool, workflow, freed, at, undo)
+    if freed:
+        make_ready(pool, workflow, freed, at, undo)
+
+
+def _set_sums(pool: Pool, workflow: Workflow, ready: float, own: float, whole: float) -> None:
+    workflow.ready_work, workflow.unassigned_work, pool.unassigned_work = ready, own, whole
 
 
 def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> None:
-    before = workflow.states[task]
+    before, counts = workflow.states[task], pool.task_counts
     workflow.states[task] = state
-    pool.task_counts[before] -= 1
-    pool.task_counts[state] += 1
+    counts[before] -= 1
+    counts[state] += 1
     pool.touch_task(workflow.key, task)
     readied = (state == "ready") - (before == "ready")
     if readied and (workflow.submitted.is_choosy or workflow.added or task in workflow.attempts):
@@ -243,9 +252,10 @@ def _count_needs(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
         pool.holdings.count_ready(record.profile, sign)
     if record.resources:
         need = (record.sized_as, record.resources)
-        pool.ready_needs[need] += sign
-        if not pool.ready_needs[need]:
-            del pool.ready_needs[need]
+        if count := pool.ready_needs.get(need, 0) + sign:
+            pool.ready_needs[need] = count
+        else:
+            pool.ready_needs.pop(need)
 
 
 def _count_workflow(pool: Pool, workflow: Workflow, sign: int) -> None:
@@ -272,6 +282,6 @@ def _drop_last(pool: Pool, workflow: Workflow) -> None:
     workflow.unmet.pop()
 
 
-def _shift_unmet(unmet: list[int], children: Iterable[int], by: int) -> None:
+def _block(unmet: list[int], children: Iterable[int]) -> None:
     for child in children:
-        unmet[child] += by
+        unmet[child] += 1

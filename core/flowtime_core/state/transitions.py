@@ -12,8 +12,17 @@ from msgspec import msgpack
 
 from flowtime_core.learning import updates
 from flowtime_core.learning.speed import AS_DECLARED
-from flowtime_core.records.attempt import NO_MACHINE, NOOP, OBSERVED, Assignment, assignment_id
+from flowtime_core.records.attempt import (
+    NO_MACHINE,
+    NOOP,
+    OBSERVED,
+    Assignment,
+    AssignmentState,
+    Usage,
+    assignment_id,
+)
 from flowtime_core.records.machine_spec import cpu_request
+from flowtime_core.records.task import Task
 from flowtime_core.records.workflow import DONE, Workflow
 from flowtime_core.state import callers, events, ranks, shares, tasks, timers, uptime
 from flowtime_core.state.conditions import tasks_to_retry
@@ -167,17 +176,29 @@ def _seal(pool: Pool, event: events.Sealed, undo: Journal) -> None:
 
 def _assign(pool: Pool, event: events.Assigned, undo: Journal) -> None:
     workflow, machine = pool.workflows[event.workflow], pool.machines[event.machine]
-    assignment = _new_attempt(pool, workflow, event, machine.speed, undo)
-    undo.put(pool.assignments, assignment.id, assignment)
-    _count_holdings(pool, assignment, 1, undo)
-    undo.set(workflow, "bound", event.bound)
+    task = workflow.task(event.task)
+    assignment = _new_attempt(pool, workflow, task, event, machine.speed, undo)
+    undo.add((_undo_assign, pool, assignment, workflow, workflow.bound, machine, machine.usage))
+    pool.assignments[assignment.id] = assignment
+    pool.holdings.count(assignment, 1)
+    workflow.bound, machine.usage = event.bound, event.usage or machine.usage
     machine.enqueue(assignment, pool.now, undo)
     undo.put(pool.served, workflow.group, assignment.number)
-    undo.set(machine, "usage", event.usage or machine.usage)
-    _touch_queue(pool, event.machine, [assignment], undo)
-    updates.note_assignment(pool, workflow, assignment, undo)
+    pool.touch_queue(event.machine)
+    if assignment.due < pool.first_due and assignment.started_at is not None:
+        pool.first_due = assignment.due
+    updates.note_assignment(pool, workflow, task, assignment, undo)
     if event.weight or event.policy == OBSERVED:
         shares.charge(pool, workflow, assignment, event, undo)
+
+
+def _undo_assign(
+    pool: Pool, made: Assignment, workflow: Workflow, bound: float, machine: Machine, usage: Usage
+) -> None:
+    del pool.assignments[made.id]
+    pool.holdings.count(made, -1)
+    workflow.bound, machine.usage = bound, usage
+    pool.touch_queue(made.machine)
 
 
 def _claim(pool: Pool, event: events.Claimed, undo: Journal) -> None:
@@ -186,21 +207,21 @@ def _claim(pool: Pool, event: events.Claimed, undo: Journal) -> None:
     undo.now_and_on_undo(pool.touch_task, workflow.key, event.task)
 
 
-def _count_holdings(pool: Pool, assignment: Assignment, sign: int, undo: Journal) -> None:
-    pool.holdings.count(assignment, sign)
-    undo.on_undo(pool.holdings.count, assignment, -sign)
-
-
 def _new_attempt(
-    pool: Pool, workflow: Workflow, event: events.Assigned, speed: float, undo: Journal
+    pool: Pool,
+    workflow: Workflow,
+    record: Task,
+    event: events.Assigned,
+    speed: float,
+    undo: Journal,
 ) -> Assignment:
-    task, request = event.task, workflow.task(event.task).resources
+    task, request = event.task, record.resources
     earlier = workflow.attempts.get(task, ())
     assignment = Assignment(
         assignment_id(workflow.key, task, len(earlier) + 1),
         pool.totals.assignments,
         workflow.id,
-        workflow.task(task).id,
+        record.id,
         task,
         len(earlier) + 1,
         event.machine,
@@ -212,22 +233,32 @@ def _new_attempt(
         event.expected_finish,
         event.policy,
         event.model,
-        resources=event.booked or request or cpu_request(event.default_cpu),
-        requested=request if event.booked else None,
-        fetch=event.fetch,
-        kind_run=event.kind_run,
-        price=event.price,
-        holds=workflow.task(task).holds,
-        slowdown=event.slowdown,
     )
+    # msgspec is slow to find keywords among so many fields.
+    if request or event.default_cpu:
+        assignment.resources = event.booked or request or cpu_request(event.default_cpu)
+    assignment.requested, assignment.holds = request if event.booked else None, record.holds
+    assignment.fetch, assignment.kind_run = event.fetch, event.kind_run
+    assignment.price, assignment.slowdown = event.price, event.slowdown
     tasks.take(pool, workflow, task, "assigned", undo)
     # A `noop` task stays paused, or it would finish by itself after a failure, a loss or a retry.
-    if task in workflow.paused and not workflow.task(task).noop:
+    if task in workflow.paused and not record.noop:
         _set_paused(pool, workflow, task, False, undo)
         tasks.note_release(pool, workflow, task, undo)
-    undo.set(pool.totals, "assignments", assignment.number + 1)
-    undo.put(workflow.attempts, task, (*earlier, assignment))
+    undo.add((_drop_attempt, pool, workflow, task, earlier))
+    pool.totals.assignments += 1
+    workflow.attempts[task] = (*earlier, assignment)
     return assignment
+
+
+def _drop_attempt(
+    pool: Pool, workflow: Workflow, task: int, earlier: tuple[Assignment, ...]
+) -> None:
+    pool.totals.assignments -= 1
+    if earlier:
+        workflow.attempts[task] = earlier
+    else:
+        del workflow.attempts[task]
 
 
 def _start(pool: Pool, event: events.Started, undo: Journal) -> None:
@@ -268,12 +299,14 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
     assignment = pool.assignments[event.assignment]
     was_stopping = assignment.state == "stopping"
     was_withdrawn = was_stopping and assignment.is_withdrawn
-    undo.pop(pool.assignments, assignment.id)
-    _count_holdings(pool, assignment, -1, undo)
+    undo.add((_undo_close, pool, assignment, assignment.state))
+    del pool.assignments[assignment.id]
+    pool.holdings.count(assignment, -1)
+    pool.touch_queue(assignment.machine)
     moved = pool.machines[assignment.machine].release(assignment, event.at, undo)
-    _touch_queue(pool, assignment.machine, [assignment, *moved] if was_withdrawn else moved, undo)
-    undo.set(assignment, "state", event.state)
-    undo.set(assignment, "ended_at", event.at)
+    if moved or was_withdrawn:
+        _touch_queue(pool, assignment.machine, [assignment] * was_withdrawn + moved, undo)
+    assignment.state, assignment.ended_at = event.state, event.at
     if was_withdrawn:
         callers.on_stopped(pool, assignment.id, undo)
     workflow = None if was_withdrawn else pool.workflows[assignment.workflow]
@@ -289,6 +322,13 @@ def _close(pool: Pool, event: events.Closed, undo: Journal) -> None:
         if event.fetch is not None:
             undo.set(assignment, "fetch", event.fetch)
         _end_attempt(pool, workflow, assignment, event, undo)
+
+
+def _undo_close(pool: Pool, assignment: Assignment, state: AssignmentState) -> None:
+    assignment.state, assignment.ended_at = state, None
+    pool.assignments[assignment.id] = assignment
+    pool.holdings.count(assignment, 1)
+    pool.touch_assignments(assignment.machine, [assignment])
 
 
 def _unstop(pool: Pool, workflow: Workflow, attempt: Assignment, undo: Journal) -> None:
@@ -318,7 +358,7 @@ def _settle(pool: Pool, event: events.Settled, undo: Journal) -> None:
     made = events.Assigned(
         workflow.id, event.task, name, runtime, source, at, at, workflow.bound, OBSERVED, None
     )
-    attempt = _new_attempt(pool, workflow, made, speed, undo)
+    attempt = _new_attempt(pool, workflow, workflow.task(event.task), made, speed, undo)
     attempt.state, attempt.ended_at = event.state, at
     _end_attempt(pool, workflow, attempt, event, undo)
 
@@ -329,7 +369,7 @@ def _elapse(pool: Pool, event: events.Elapsed, undo: Journal) -> None:
     made = events.Assigned(
         workflow.id, event.task, NO_MACHINE, 0.0, "given", at, at, workflow.bound, NOOP, None
     )
-    attempt = _new_attempt(pool, workflow, made, 1.0, undo)
+    attempt = _new_attempt(pool, workflow, workflow.task(event.task), made, 1.0, undo)
     attempt.state, attempt.ended_at = "finished", at
     undo.set(workflow, "last_report_at", max(workflow.last_report_at, at))
     tasks.complete(pool, workflow, event.task, "finished", undo)

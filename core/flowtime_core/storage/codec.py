@@ -79,6 +79,8 @@ class _Checkpoint(Stored):
 _HEADER = bytes([FORMAT_VERSION])
 # Redis takes no value of over 512 MB, which a workflow at the limits could pass uncompressed.
 _COMPRESS_FROM = 2**26
+_COMPRESS_ENDED_FROM = 2**14  # Ended workflows are kept for days, and seldom read.
+_USUAL_SHRINKING = 8
 _COMPRESSED = b"\xc1"  # It follows the version. MessagePack never starts with this byte.
 _encode = msgpack.Encoder().encode
 _EVENTS = msgpack.Decoder(list[Event])
@@ -96,8 +98,8 @@ def decode_events(data: bytes) -> list[Event]:
 
 def encode_workflow(workflow: Workflow) -> bytes:
     if len(workflow.states) > parts.AT_ONCE:
-        return _encode_large(workflow)
-    return _HEADER + _encode(workflow)
+        return _joined(list(parts.pieces(workflow)), _COMPRESS_ENDED_FROM)
+    return _joined([_encode(workflow)], _COMPRESS_ENDED_FROM)
 
 
 def decode_workflow(data: bytes) -> Workflow:
@@ -105,7 +107,7 @@ def decode_workflow(data: bytes) -> Workflow:
 
 
 def encode_checkpoint(pool: Pool) -> bytes:
-    return _encode_large(facts_of(pool))
+    return _joined(list(parts.pieces(facts_of(pool))), _COMPRESS_FROM)
 
 
 def decode_checkpoint(data: bytes) -> Pool:
@@ -137,8 +139,7 @@ def decode_checkpoint(data: bytes) -> Pool:
         if assignment.started_at is None:
             machine.waiting.append(assignment)
         else:
-            machine.occupants.append(assignment)
-            machine.count_held(assignment.resources, 1)
+            machine.seat(assignment)
     return pool
 
 
@@ -181,9 +182,13 @@ def facts_of(pool: Pool) -> _Checkpoint:
     )
 
 
-def _encode_large(record: Stored) -> bytes:
-    pieces = list(parts.pieces(record))
-    if sum(map(len, pieces)) >= _COMPRESS_FROM:
+def plain_size(data: bytes) -> int:
+    """About how many bytes a stored value has once it is decompressed."""
+    return len(data) * (_USUAL_SHRINKING if data[1:2] == _COMPRESSED else 1)
+
+
+def _joined(pieces: list[bytes], compress_from: int) -> bytes:
+    if sum(map(len, pieces)) >= compress_from:
         packer = zlib.compressobj(level=1)
         pieces = [_COMPRESSED, *map(packer.compress, pieces), packer.flush()]
     return b"".join([_HEADER, *pieces])

@@ -1,6 +1,7 @@
 """Flowtime's own format: the body of `POST /workflows`, as JSON or YAML. It is read strictly."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -84,6 +85,9 @@ def _command(task: NativeTask) -> CommandLine:
 
 def convert_native(document: dict[str, Any], kind: type[T], *, from_yaml: bool = False) -> T:
     """Check a parsed workflow against `kind`, a `NativeWorkflow`. The document is changed."""
+    if not from_yaml:
+        with suppress(InvalidInputError):  # Most JSON has the right types as it stands.
+            return convert(document, kind)
     tasks = document.get("tasks")
     for task in tasks if isinstance(tasks, list) else ():
         if isinstance(task, dict):

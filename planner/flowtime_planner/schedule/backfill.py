@@ -9,19 +9,22 @@ starts at once, and the machine drains until the waiting task fits.
 """
 
 from flowtime_planner.schedule import cost, eligible, queues, timelines
-from flowtime_planner.tables.bits import next_bit, set_bit
-from flowtime_planner.tables.compiler import compiled
-from flowtime_planner.tables.state import MAX_RESERVATIONS, NONE, Offer, State, TaskRow
+from flowtime_planner.tables.bits import has_bit, set_bit
+from flowtime_planner.tables.compiler import compiled, trailing_zeros
+from flowtime_planner.tables.state import CONTENDER_DIGITS, NONE, Offer, State, TaskRow
 
 
 @compiled
 def reset(s: State) -> None:
     """Cancel the last call's reservations."""
-    for row in range(s.pool.machines if s.call.held else 0):
-        machine = s.machines[row]
-        if machine.reservations:
-            machine.is_reserved, machine.is_draining, machine.is_stale = False, False, True
-        machine.reservations = machine.contenders = 0
+    for word in range(s.pool.words if s.call.held else 0):
+        rows, s.reserved[word], s.draining[word] = s.reserved[word], 0, 0
+        while rows:
+            machine = s.machines[64 * word + trailing_zeros(rows)]
+            rows &= rows - 1
+            machine.is_reserved, machine.is_stale, machine.reservations = False, True, 0
+        for digit in range(CONTENDER_DIGITS):
+            s.contenders[word * CONTENDER_DIGITS + digit] = 0
 
 
 @compiled
@@ -44,7 +47,7 @@ def claim(s: State, task: TaskRow, offer: Offer) -> None:
 
 @compiled
 def _drain(s: State, task: TaskRow, offer: Offer) -> None:
-    s.machines[offer.machine].is_draining = True
+    set_bit(s.draining, offer.machine, True)
     timelines.reserve(s, offer.machine, task.profile, s.pool.now, offer.finish)
 
 
@@ -57,7 +60,7 @@ def _nearer_slipped_offer(s: State, task: TaskRow, chosen: Offer) -> int:
     such machine is enough, so there is none to find if the task may use one that drains already.
     """
     for at in range(s.call.offers):
-        if s.machines[s.offers[at].machine].is_draining:
+        if has_bit(s.draining, s.offers[at].machine):
             return NONE
     nearest, least = NONE, _shortfall(s, task, chosen.machine)
     for at in range(s.call.offers):
@@ -70,22 +73,19 @@ def _nearer_slipped_offer(s: State, task: TaskRow, chosen: Offer) -> int:
 
 @compiled
 def _shortfall(s: State, task: TaskRow, row: int) -> float:
-    """Return the largest share of any of its needs that the task lacks on this machine now."""
-    count, lacking = s.pool.resources, 0.0
-    for resource in range(count):
-        need = cost.need(s, task.profile, row, resource)
-        if need:
-            lacking = max(lacking, 1 - s.free[row * count + resource] / need)
-    return lacking
+    cpu = cost.default_cpu(s, task.profile, row)
+    return cost.shortfall(s, task.profile, cpu, s.free[row * s.pool.resources :])
 
 
 @compiled
 def _count_contender(s: State) -> None:
-    """Count a held-back task against each machine that it may use, to limit waits by machine."""
-    end = s.pool.machines
-    row = next_bit(s.allowed, 0, end)
-    while row < end:
-        s.machines[row].contenders += 1
-        if s.machines[row].contenders == MAX_RESERVATIONS:
-            set_bit(s.reservable, row, False)
-        row = next_bit(s.allowed, row + 1, end)
+    """Count a held-back task against each machine that it may use, to limit waits by machine.
+
+    Each binary digit of the counts is a bit set, so 64 machines are counted in one step. A carry
+    out of the last digit means that a machine's count has reached `MAX_RESERVATIONS`.
+    """
+    for word in range(s.pool.words):
+        digits, carry = s.contenders[word * CONTENDER_DIGITS :], s.allowed[word]
+        for digit in range(CONTENDER_DIGITS):
+            digits[digit], carry = digits[digit] ^ carry, digits[digit] & carry
+        s.reservable[word] &= ~carry

@@ -3,8 +3,10 @@
 from math import ceil, expm1, isnan, nan
 
 from flowtime_core.learning.runtimes import MAX_KINDS_LEARNT
-from flowtime_planner.tables.bits import has_bit, next_bit
+from flowtime_core.limits import MAX_SLOTS
+from flowtime_planner.tables.bits import has_bit
 from flowtime_planner.tables.compiler import compiled
+from flowtime_planner.tables.rows import Table
 from flowtime_planner.tables.state import (
     ASSIGNED,
     CPU,
@@ -19,7 +21,7 @@ from flowtime_planner.tables.state import (
 WHOLE = 2**40  # shares are whole numbers, so that their sums do not depend on the order
 WHOLE_AREA = 2**60
 OVERDUE_SHARE = 0.1
-_MOST_PARENTS_COMPARED = 32
+MOST_COMPARED = 32  # A child with more parents does not draw them to each other's machines.
 
 
 @compiled
@@ -73,6 +75,12 @@ def run_time(runtime: float, on_kind: float, speed: float) -> float:
 
 
 @compiled
+def fetch_time(machine: MachineRow, inputs: float) -> float:
+    """Call this between `locate_inputs`, which gives `inputs`, and `forget_inputs`."""
+    return (inputs - machine.local_bytes) / machine.bandwidth if inputs else 0.0
+
+
+@compiled
 def duration(task: TaskRow, speed: float) -> float:
     """Return how long an assigned task is expected to occupy its slot."""
     return task.fetch + run_time(task.estimate, task.kind_run, speed)
@@ -107,6 +115,29 @@ def need(s: State, profile: int, row: int, resource: int) -> int:
     """Return how much of a resource a task of this profile would take on this machine."""
     named = s.needs[profile * s.pool.resources + resource]
     return named + default_cpu(s, profile, row) if resource == CPU else named
+
+
+@compiled
+def shortfall(s: State, profile: int, default_cpu: int, free: Table[int]) -> float:
+    """Return the largest share of any of its needs that such a task lacks in this room."""
+    count, lacking = s.pool.resources, 0.0
+    for resource in range(count):
+        need = s.needs[profile * count + resource] + default_cpu * (resource == CPU)
+        if need:
+            lacking = max(lacking, 1 - free[resource] / need)
+    return lacking
+
+
+@compiled
+def sharers(s: State, profile: int, row: int) -> int:
+    """Return how many other tasks one that asks for no cpu would share a core with."""
+    machine = s.machines[row]
+    if not machine.has_capacity or default_cpu(s, profile, row):
+        return 0
+    if machine.cores:
+        return machine.occupants // machine.cores
+    is_unbounded = machine.slots == MAX_SLOTS and s.profiles[profile].asks_nothing
+    return machine.occupants if is_unbounded else 0
 
 
 @compiled
@@ -209,7 +240,7 @@ def locate_outputs(s: State, task: TaskRow) -> None:
         child, size = s.tasks[first + children[link].target], edge_bytes(children[link], task)
         if size and child.status < ASSIGNED:
             s.masks[s.profiles[child.profile].mask].kept_bytes += size / child.parent_count
-            if child.parent_count <= _MOST_PARENTS_COMPARED:
+            if child.parent_count <= MOST_COMPARED:
                 _join_other_parents(s, child, size)
     for link in range(task.child_count):
         mask = s.profiles[s.tasks[first + children[link].target].profile].mask
@@ -217,10 +248,9 @@ def locate_outputs(s: State, task: TaskRow) -> None:
         if size:
             s.masks[mask].kept_bytes = 0.0
             fits = s.mask_bits[mask * pool.words :]
-            row = next_bit(fits, 0, pool.machines)
-            while row < pool.machines:
-                s.machines[row].kept_bytes += size
-                row = next_bit(fits, row + 1, pool.machines)
+            for offer in range(s.call.offers):
+                if has_bit(fits, s.offers[offer].machine):
+                    s.machines[s.offers[offer].machine].kept_bytes += size
 
 
 @compiled

@@ -6,7 +6,7 @@ then narrow it. A call ends early once no profile of a ready task is schedulable
 
 from math import inf
 
-from flowtime_planner.schedule import timelines
+from flowtime_planner.schedule import bundles, timelines
 from flowtime_planner.tables.bits import set_bit
 from flowtime_planner.tables.compiler import compiled, trailing_zeros
 from flowtime_planner.tables.rows import Table
@@ -31,7 +31,10 @@ def start_call(s: State) -> None:
         _find_least_need(s)
     for word in range(pool.words):
         s.with_room[word] = s.reservable[word] = s.up[word]
-    if pool.hold:
+    if pool.bundles:
+        bundles.start_call(s)
+        _find_room_by_bundles(s)
+    elif pool.hold:
         for row in range(pool.machines):
             if not _has_room(s, s.machines[row], row):
                 set_bit(s.with_room, row, False)
@@ -51,6 +54,8 @@ def refresh_machine(s: State, row: int) -> None:
     """Update the sets of machines after this one was given a task or reserved."""
     if s.pool.has_failures:
         _refresh_health(s, s.machines[row], row)
+    if s.pool.bundles:
+        bundles.refresh_machine(s, row)
     if s.pool.hold:
         s.call.version += 1
         if not _has_room(s, s.machines[row], row):
@@ -61,10 +66,13 @@ def refresh_machine(s: State, row: int) -> None:
 def refresh_profile(s: State, at: int) -> None:
     """Find the most work, at speed 1, that such a task could start now. -1 means none at all."""
     pool, profile = s.pool, s.profiles[at]
-    longest = -1.0
+    longest, need = -1.0, s.needs[at * pool.resources :]
     allow(s, profile)
-    for word in range(pool.words):
+    for part in range(pool.bundles or pool.words):
+        word = s.bundles[part].word if pool.bundles else part
         rows = s.allowed[word] & s.with_room[word]
+        if pool.bundles and rows:
+            rows &= s.bundles[part].members if bundles.may_fit(s, part, need) else 0
         while rows and longest < inf:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
@@ -72,6 +80,8 @@ def refresh_profile(s: State, at: int) -> None:
             seconds = timelines.longest_now(s, row, at) if machine.has_capacity else inf
             if seconds >= 0:
                 longest = max(longest, seconds * machine.speed * _ROUNDING)
+        if longest == inf:
+            break
     profile.longest, profile.checked = longest, s.call.version
     if longest < 0:
         s.call.schedulable -= 1
@@ -191,6 +201,19 @@ def allows_any(s: State, machines: Table[int]) -> bool:
     for word in range(s.pool.words):
         found |= s.allowed[word] & machines[word]
     return found != 0
+
+
+@compiled
+def _find_room_by_bundles(s: State) -> None:
+    for at in range(s.pool.bundles):
+        word, rows = s.bundles[at].word, s.bundles[at].members
+        if not bundles.may_fit(s, at, s.least_need):
+            s.with_room[word] &= ~rows
+        elif not bundles.all_fit(s, at, s.least_need):
+            while rows:
+                row = 64 * word + trailing_zeros(rows)
+                rows &= rows - 1
+                set_bit(s.with_room, row, _has_room(s, s.machines[row], row))
 
 
 @compiled

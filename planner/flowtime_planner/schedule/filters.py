@@ -5,7 +5,6 @@ They are dropped before anything is scored, so this binds the actor as well as t
 
 from math import inf
 
-from flowtime_core.limits import MAX_SLOTS
 from flowtime_planner.names import KUBE
 from flowtime_planner.schedule import cost
 from flowtime_planner.tables.compiler import compiled
@@ -32,26 +31,15 @@ def _drop_crowded(s: State, task: TaskRow) -> None:
     for at in range(call.offers):
         offer = s.offers[at]
         if offer.start == s.pool.now:
-            fastest = min(fastest, (1 + _sharers(s, task, offer)) * (offer.run or 1.0))
+            sharers = cost.sharers(s, task.profile, offer.machine)
+            fastest = min(fastest, (1 + sharers) * (offer.run or 1.0))
     for at in range(call.offers):
         offer = s.offers[at]
-        sharers = _sharers(s, task, offer)
+        sharers = cost.sharers(s, task.profile, offer.machine)
         if not sharers or (1 + sharers) * (offer.run or 1.0) <= fastest:
             s.offers[kept] = offer
             kept += 1
     call.offers = kept
-
-
-@compiled
-def _sharers(s: State, task: TaskRow, offer: Offer) -> int:
-    """Return how many other tasks this one would share a core with."""
-    machine = s.machines[offer.machine]
-    if not machine.has_capacity or cost.default_cpu(s, task.profile, offer.machine):
-        return 0
-    if machine.cores:
-        return machine.occupants // machine.cores
-    is_unbounded = machine.slots == MAX_SLOTS and s.profiles[task.profile].asks_nothing
-    return machine.occupants if is_unbounded else 0
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 from math import inf, nan
 
-from flowtime_planner.schedule import cost, filters, timelines
+from flowtime_planner.schedule import cost, filters, picks, timelines
 from flowtime_planner.tables.bits import has_bit
 from flowtime_planner.tables.compiler import compiled, trailing_zeros
 from flowtime_planner.tables.state import MachineRow, State, TaskRow, WorkflowRow
@@ -15,15 +15,17 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
     runtime, now = call.runtime, pool.now
     inputs = cost.locate_inputs(s, task) if pool.has_bandwidths else 0.0
     count, best, has_kinds = 0, inf, cost.varies_by_kind(s, task)
+    among = s.picked if picks.pick(s, task, inputs, may_wait) else s.allowed
     for word in range(pool.words):
         rows = s.allowed[word] & (s.with_room[word] | (s.reservable[word] if may_wait else 0))
+        rows &= among[word]
         while rows:
             row = 64 * word + trailing_zeros(rows)
             rows &= rows - 1
             machine, offer = s.machines[row], s.offers[count]
             on_kind = cost.kind_run(s, task, machine, False) if has_kinds else nan
             run = cost.run_time(runtime, on_kind, machine.speed)
-            fetch = (inputs - machine.local_bytes) / machine.bandwidth if inputs else 0.0
+            fetch = cost.fetch_time(machine, inputs)
             start = machine.start
             if machine.has_capacity:
                 start = timelines.earliest(s, row, task.profile, fetch + run)

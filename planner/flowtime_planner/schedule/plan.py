@@ -13,6 +13,7 @@ from flowtime_planner.names import KUBE
 from flowtime_planner.schedule import (
     backfill,
     booking,
+    bundles,
     callers,
     claims,
     cost,
@@ -29,7 +30,13 @@ from flowtime_planner.schedule import (
     trials,
 )
 from flowtime_planner.tables import occupancy
-from flowtime_planner.tables.compiler import compile_entries, compiled, entry
+from flowtime_planner.tables.compiler import (
+    compile_entries,
+    compiled,
+    entry,
+    quick_entry,
+    trailing_zeros,
+)
 from flowtime_planner.tables.state import (
     ASSIGNED,
     CPU,
@@ -85,13 +92,17 @@ def begin_shared(s: State, limit: int, caller: int, is_restricted: bool) -> None
 
 @compiled
 def forecast(s: State) -> None:
-    for row in range(s.pool.machines):
-        if not s.machines[row].has_capacity:
-            queues.refresh_start(s, s.machines[row])
+    for word in range(s.pool.words):
+        rows = s.without_capacity[word]
+        while rows:
+            queues.refresh_start(s, s.machines[64 * word + trailing_zeros(rows)])
+            rows &= rows - 1
     for at in range(s.pool.shortlists):
         s.shortlists[at].is_stale = True
     if s.pool.has_scarce:
         scarcity.refresh_demand(s)
+        for at in range(s.pool.bundles):
+            bundles.measure_pressure(s, s.bundles[at])
 
 
 @entry
@@ -324,6 +335,12 @@ def _propose(s: State, task: TaskRow, offer: Offer, price: float, slowdown: floa
     proposal.least_used = shares.least_used(s, s.groups[workflow.group]) if task.charged else 0.0
     proposal.by_actor = call.by_actor
     call.placed += 1
+
+
+@quick_entry
+def totals(s: State) -> tuple[int, int]:
+    """Count the call's proposals and its stops. Python is slow to read a record's fields."""
+    return s.call.placed, s.call.stops
 
 
 compile_entries()

@@ -9,6 +9,7 @@ from math import inf
 from flowtime_planner.schedule import cost
 from flowtime_planner.schedule.cost import grace, just_after
 from flowtime_planner.tables import heaps
+from flowtime_planner.tables.bits import set_bit
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.rows import Table
 from flowtime_planner.tables.state import (
@@ -44,6 +45,8 @@ def earliest(s: State, row: int, profile: int, seconds: float) -> float:
     if not machine.occupants:
         return inf
     _refresh(s, machine, row)
+    if not machine.is_reserved:
+        return max(_first_fit(s, machine, row, profile), just_after(now))
     start = inf
     for step in range(machine.steps, machine.steps + machine.step_count):
         if start + seconds <= s.times[step] and start < s.times[step]:
@@ -52,9 +55,32 @@ def earliest(s: State, row: int, profile: int, seconds: float) -> float:
             start = inf
         elif start == inf:
             start = now if step == machine.steps else max(s.times[step], just_after(now))
-            if not machine.is_reserved:  # with no reservation, room only grows
-                break
     return start
+
+
+@compiled
+def _first_fit(s: State, machine: MachineRow, row: int, profile: int) -> float:
+    """With no reservation room only grows, and equal tasks all get the same answer."""
+    if machine.asked != profile or s.profiles[profile].sizing != NONE:
+        count, machine.asked, machine.answer = s.pool.resources, profile, inf
+        need, cpu = s.needs[profile * count :], cost.default_cpu(s, profile, row)
+        for step in range(machine.steps, machine.steps + machine.step_count):
+            if fits(need, cpu, s.rooms[step * count :], count):
+                machine.answer = s.times[step]
+                break
+    return machine.answer
+
+
+@compiled
+def find_first_end(s: State, machine: MachineRow) -> None:
+    """Find when the first of its tasks is expected to end. A whole forecast is much slower."""
+    now, occupant = s.pool.now, machine.last_occupant
+    machine.first_end = machine.first_due = inf
+    while occupant != NONE:
+        task = s.tasks[occupant]
+        end = task.due if task.due >= now else task.due + _GUESS * _allowance(task, now)
+        machine.first_end = min(machine.first_end, end)
+        machine.first_due, occupant = min(machine.first_due, task.due), task.before
 
 
 @compiled
@@ -97,6 +123,7 @@ def reserve(s: State, row: int, profile: int, start: float, finish: float) -> No
     reservation.start, reservation.finish = start, max(finish, just_after(start))
     machine.reservations += 1
     machine.is_reserved = machine.is_stale = True
+    set_bit(s.reserved, row, True)
 
 
 @compiled
@@ -117,7 +144,7 @@ def _refresh(s: State, machine: MachineRow, row: int) -> None:
 @compiled
 def _rebuild(s: State, machine: MachineRow, row: int) -> None:
     changes, size, count = s.sorting, _list_changes(s, machine, row), s.pool.resources
-    step = machine.steps
+    step, machine.asked = machine.steps, NONE
     s.times[step] = -inf
     for resource in range(count):
         s.rooms[step * count + resource] = s.free[row * count + resource]

@@ -7,6 +7,7 @@ this search has promised to tasks that are ahead. So nothing is stopped twice fo
 from math import inf, nan
 
 from flowtime_planner.schedule import cost
+from flowtime_planner.tables import occupancy
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import NONE, SLOTS, State, TaskRow
 
@@ -117,7 +118,8 @@ def stop(s: State, victim: TaskRow) -> None:
 @compiled
 def expect_gone(s: State, victim: TaskRow, since: float) -> None:
     """A preempted task is due from when it was told to stop, so nothing is backfilled before it."""
-    victim.is_stopping = victim.is_preempted = s.machines[victim.machine].is_stale = True
+    victim.is_stopping = victim.is_preempted = True
+    occupancy.touch(s, s.machines[victim.machine])
     victim.due, victim.estimate, victim.kind_run, victim.fetch = since, 0.0, nan, 0.0
 
 

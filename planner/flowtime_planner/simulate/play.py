@@ -50,8 +50,7 @@ def play(s: State, until: float) -> int:
             run.is_calling = call.placed == CALL_LIMIT or call.stops > 0
             if run.is_calling:
                 begin(s, CALL_LIMIT, NONE, NONE, False)
-        ends = s.running[0].sort_key if run.running else inf
-        arrives = s.arrivals[run.arrived].at if run.arrived < run.arrivals else inf
+        ends, arrives = _next_events(s)
         now = min(ends, arrives, s.timers[0].sort_key if run.timers else inf)
         if now > until or now == inf:
             return DONE
@@ -65,9 +64,18 @@ def play(s: State, until: float) -> int:
             return NEEDS_ROOM
         if run.timers:
             _finish_noops(s, now)
-        if s.pool.queued_workflows or s.pool.dirty:
+        has_more = run.batches and min(_next_events(s)) == now
+        if (s.pool.queued_workflows or s.pool.dirty) and not has_more:
             run.is_calling = True
             begin(s, CALL_LIMIT, NONE, NONE, False)
+
+
+@compiled
+def _next_events(s: State) -> tuple[float, float]:
+    """Return when the next task ends, and when the next workflow arrives."""
+    run = s.run
+    ends = s.running[0].sort_key if run.running else inf
+    return ends, s.arrivals[run.arrived].at if run.arrived < run.arrivals else inf
 
 
 @entry

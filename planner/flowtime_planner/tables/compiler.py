@@ -42,6 +42,8 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 _WORD = ir.IntType(64)
 _uncompiled: list[Any] = []
+# These modules have no compiled function, and none takes a constant from them.
+_NOT_BUILT_IN = ("decision", "families", "loader", "mirror", "policy", "rollout")
 
 
 def compiled(function: F) -> F:
@@ -108,6 +110,7 @@ class CacheLocator(UserProvidedCacheLocator):  # type: ignore[misc]
 def _cache_folder() -> Path:
     # numba watches only a function's own file, but builds in the callees and constants of others.
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = [source for source in sources if source.stem not in _NOT_BUILT_IN]
     learning = (runtimes.ERROR_MEMORY, runtimes.MAX_KINDS_LEARNT, trend.OWN_SHARE)
     constants = repr((_CHECKS_BOUNDS, *learning)).encode()
     constants += repr([one for one in vars(sizes).values() if type(one) in (int, float)]).encode()
@@ -243,5 +246,13 @@ def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def trailing_zeros(_: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.ctpop(values[0])
 
     return types.int64(types.int64), generate

@@ -1,7 +1,7 @@
 """Turns names into row numbers, and machines and workflows into rows."""
 
 from collections.abc import Collection, Iterable
-from itertools import chain, repeat
+from itertools import chain, groupby, repeat
 from math import ceil, inf, log2, nan
 from typing import Any, NamedTuple
 
@@ -27,10 +27,12 @@ from flowtime_core.state.pool import Pool
 from flowtime_planner.actor.layout import MAX_SIZES, MAX_TIERS
 from flowtime_planner.schedule.cost import WHOLE
 from flowtime_planner.tables import updates
+from flowtime_planner.tables.families import load_families
 from flowtime_planner.tables.rows import Floats, Ints, dtype_of
 from flowtime_planner.tables.sizes import SizeLoader
 from flowtime_planner.tables.state import (
     BLOCK_SIZES,
+    CONTENDER_DIGITS,
     CPU,
     MAX_CLAIMS,
     MAX_RESERVATIONS,
@@ -49,7 +51,8 @@ _MOST_SHORTLISTS = 64
 _RESOURCE_BITS = 63
 _COARSE_STEPS = 8  # for each doubling of an amount
 _NEVER_USED = GroupUse(at=-inf)
-_MACHINE_SETS = ("up", "named", "with_room", "reservable", "allowed", "narrowed")
+_MACHINE_SETS = ("up", "named", "with_room", "reservable", "allowed", "narrowed", "picked")
+_BACKFILL_SETS = ("reserved", "draining")
 _HEALTH_SETS = ("not_set_aside", "last_succeeded")
 
 
@@ -142,6 +145,7 @@ class Loader:
             ("is_stale", [True]),
         ):
             machines[name][rows] = values
+        s.arrays["bundles"]["is_stale"][machines["bundle"][rows]] = True
         for name in ("overdrafts", "spare"):
             s.reserve(name, count * width)
         capacities, free = (s.reserve(name, count * width) for name in ("capacities", "free"))
@@ -173,14 +177,19 @@ class Loader:
         static_tasks["runtime"], static_tasks["tail"] = shape.runtimes, shape.tails
         static_tasks["true_runtime"] = nan if actual is None else actual.shape.runtimes
         static_tasks["shortest_tail"] = shape.shortest_tails
-        static_tasks["by_position"] = shape.by_rank if self.state.pool.by_rank else range(size)
+        static_tasks["by_position"] = (
+            shape.by_rank if self.settings.order == "rank" else range(size)
+        )
         static_tasks["child_count"] = list(map(len, shape.children))
         static_tasks["parent_count"] = list(map(len, shape.parents))
         if spec.noops:
             self.state.pool.has_noops, static_tasks["is_noop"][spec.noops] = True, True
             static_tasks["wait"] = [task.wait for task in spec.tasks]
         sized_as = (task.sized_as for task in spec.tasks) if self.is_sizing else repeat(None)
-        profiles = list(map(self.profile, spec.profiles, sized_as)) if spec.is_choosy else None
+        runs = groupby(zip(spec.profiles, sized_as, strict=False)) if spec.is_choosy else ()
+        profiles: list[int] = []
+        for alike, run in runs:
+            profiles += [self.profile(*alike)] * len(list(run))
         static_tasks["true_cores"] = static_tasks["true_peak"] = nan
         if self.is_sizing and actual is not None and actual.has_use:
             used = [(t.used.cpu, t.used.memory) if t.used else (None, None) for t in actual.tasks]
@@ -312,8 +321,9 @@ class Loader:
     def _refresh_fleet(self) -> None:
         s, pool, width = self.state, self.state.pool, len(self._columns)
         self._up, had_capacities = self.fleet.up, bool(pool.has_capacities)
-        for name in _MACHINE_SETS + _HEALTH_SETS:
+        for name in _MACHINE_SETS + _BACKFILL_SETS + _HEALTH_SETS:
             s.reserve(name, pool.words)
+        s.reserve("contenders", CONTENDER_DIGITS * pool.words)
         s.reserve("offers", pool.machines + 1 + MAX_SIZES)
         s.arrays["up"][: pool.words] = words = self.words(self.fleet.up)
         up = np.unpackbits(words.view(np.uint8), bitorder="little").nonzero()[0]
@@ -331,7 +341,10 @@ class Loader:
         pool.has_scarce_resources = bool(scarce.any())
         s.reserve("reservations", MAX_RESERVATIONS * pool.machines * pool.has_capacities)
 
+        plain = (1 << int(pool.machines)) - 1 & ~self.fleet.with_capacity
+        s.attach("without_capacity", self.words(plain).copy())
         self._refresh_shortlists(up, speeds)
+        load_families(s, up, capacities)
 
         self._masks.clear()
         s.arrays["masks"].view(np.uint8).fill(0)

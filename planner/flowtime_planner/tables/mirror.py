@@ -9,6 +9,7 @@ from flowtime_core.records.workflow import Workflow
 from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_core.state import waiting
 from flowtime_core.state.booking import is_sizing, needs_its_request
+from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Changes, Pool
 from flowtime_planner.tables import growth, updates
 from flowtime_planner.tables.loader import NO_GROUP, Loader, Packed
@@ -16,6 +17,7 @@ from flowtime_planner.tables.state import BLOCKED, CPU, ENDED, MEMORY, NONE, REA
 
 _STATUSES = {"blocked": BLOCKED, "ready": READY}
 _ONE_TASK = build_workflow([TaskSpec("withdrawn", 0.0)])
+_HEALTHY = (-inf, False)
 _LEAST_GARBAGE = 1024  # fewer unused names and rows than this never cause a reload
 
 _Open = list[tuple[int, int, int, Assignment]]  # number, workflow's row, task, assignment
@@ -115,9 +117,7 @@ class Mirror:
                 updates.set_stopping(s, row, task, a.reason == "preempted", a.stopping_since or 0.0)
         while changes.queues:
             if machine := pool.machines.get(changes.queues.pop()):
-                trial_at = machine.set_aside_until
-                has_failed = machine.is_set_aside or machine.last_task_failed
-                health = (-inf if trial_at is None else trial_at, has_failed)
+                health = _HEALTHY if machine.health is None else _health_of(machine)
                 row = rows[machine.spec.id]
                 updates.set_history(s, row, *health, machine.idle_since, *machine.usage)
         traffic, live = pool.traffic, len(pool.workflows)
@@ -165,15 +165,18 @@ class Mirror:
         self, pool: Pool, workflow: Workflow, tasks: Iterable[int], opened: _Open
     ) -> None:
         s, row = self.state, self.row_of[workflow.key]
-        has_signals = workflow.may_lack_runtimes and (self.loader.has_missing or workflow.ranks)
+        loader, states, all_attempts = self.loader, workflow.states, workflow.attempts
+        has_signals = (loader.has_missing or workflow.ranks) and workflow.may_lack_runtimes
         for task in tasks:
             if has_signals:
                 signal = workflow.signal_of(task)
                 rank, tail = workflow.rank_of(task)
                 updates.set_signal(s, row, task, nan if signal is None else signal, rank, tail)
-            state, attempts = workflow.states[task], workflow.attempts.get(task, ())
-            if self.loader.is_sizing:
-                updates.set_sizable(s, row, task, not needs_its_request(workflow, task))
+            state, attempts = states[task], all_attempts.get(task, ())
+            if loader.is_sizing:
+                updates.set_sizable(
+                    s, row, task, not (attempts and needs_its_request(workflow, task))
+                )
             if state == "assigned" or state == "running":
                 opened.append((attempts[-1].number, row, task, attempts[-1]))
             elif state == "finished" or (state == "skipped" and task not in workflow.omitted):
@@ -187,7 +190,7 @@ class Mirror:
                 )
                 if state == "ready" and (attempts or self._by_arrival or task in workflow.paused):
                     self._read_history(pool, workflow, task)
-        if workflow.claims or workflow.controls.preemptible:
+        if workflow.claims or (workflow.adjusted or workflow.submitted).preemptible:
             self._read_preemption(workflow, tasks)
         work = (workflow.unassigned_work, workflow.ready_work, workflow.unknown_work)
         updates.set_workflow(s, row, *work, workflow.bound, pool.served.get(workflow.group, NONE))
@@ -238,6 +241,12 @@ class Mirror:
         if machine is None or attempt.number < machine.first_assignment:
             return NONE
         return self.loader.fleet.row_of[attempt.machine]
+
+
+def _health_of(machine: Machine) -> tuple[float, bool]:
+    """Give the time of its next trial, and whether it counts as having failed."""
+    trial_at = machine.set_aside_until
+    return -inf if trial_at is None else trial_at, machine.is_set_aside or machine.last_task_failed
 
 
 def _last_attempts_before(workflow: Workflow, task: int) -> list[Assignment]:

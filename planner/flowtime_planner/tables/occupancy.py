@@ -1,5 +1,7 @@
 """Keeps two linked lists for each machine, in order of assignment: its occupants and its queue."""
 
+from math import inf
+
 from flowtime_planner.schedule.cost import held
 from flowtime_planner.tables.compiler import compiled
 from flowtime_planner.tables.state import MAX_RESERVATIONS, NONE, MachineRow, State, TaskRow
@@ -31,6 +33,12 @@ def leave(s: State, row: int) -> None:
 
 
 @compiled
+def touch(s: State, machine: MachineRow) -> None:
+    """Mark all that was worked out from the machine's tasks as out of date."""
+    machine.is_stale, machine.first_end, s.bundles[machine.bundle].is_stale = True, -inf, True
+
+
+@compiled
 def is_short_of_room(s: State) -> bool:
     """Whether the tables must grow before another task can join a machine."""
     next_forecast = 2 * s.pool.largest_forecast + 64
@@ -55,7 +63,7 @@ def _relink(s: State, task: TaskRow, after_before: int, before_after: int) -> No
 @compiled
 def _count(s: State, task: TaskRow, sign: int) -> None:
     machine, count = s.machines[task.machine], s.pool.resources
-    machine.is_stale = True
+    touch(s, machine)
     if not task.is_running:
         machine.queued += sign
         return

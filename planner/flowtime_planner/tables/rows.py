@@ -73,7 +73,7 @@ class Tables:
         place, dtype, is_table = self._layout[name]
         if array.dtype != dtype or not array.flags.c_contiguous:
             raise TypeError(f"the table {name} must be a contiguous array of {dtype}")
-        self._header[place] = array.__array_interface__["data"][0], len(array)
+        self._header[place] = array.ctypes.data, len(array)
         self.arrays[name] = array
         self._bytes.pop(name, None)
         setattr(self, name, array if is_table else array[0])

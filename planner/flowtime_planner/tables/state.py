@@ -14,7 +14,8 @@ NONE = -1
 BLOCKED, READY, ASSIGNED, ENDED = range(4)
 SLOTS, CPU, MEMORY = range(3)  # the first of a pool's resources
 
-MAX_RESERVATIONS = 16  # on one machine
+CONTENDER_DIGITS = 4
+MAX_RESERVATIONS = 2**CONTENDER_DIGITS  # on one machine
 MAX_CLAIMS = 256  # tasks that wait for preempted ones to stop
 MAX_STOPS = 1024  # in one call
 BLOCK_SIZES = 32  # a workflow's rows are blocks of tasks and of links, each a power of two long
@@ -165,12 +166,15 @@ class MachineRow(Row):
     occupants: int
     tier: int
     shortlist: int
+    bundle: int  # 0 if it is in none
+    first_end: float  # none of its tasks is expected to end sooner; out of date once it is past
+    first_due: float  # is set with `first_end`
+    asked: int  # the last profile that its forecast was searched for, or NONE,
+    answer: float  # and the time at which that fits
     has_capacity: bool
     is_stale: bool  # its forecast must be made again
     is_reserved: bool  # this call has held back a task to wait for it
-    is_draining: bool  # a reservation on it has slipped, so nothing is backfilled in this call
     reservations: int  # how many this call has made on it
-    contenders: int  # the tasks that this call has held back, and that could have used it
     default_cpu: int  # the cpu that it books for a task that names no resources
     cores: int  # its cpu, rounded up
     scarce: int  # a bit for each resource that it has and some other machine lacks
@@ -354,7 +358,10 @@ class Booking(Row):
 
 
 class Shortlist(Row):
-    """The three best machines of one speed, and sums over the others. See `shortlists`."""
+    """The three best machines of one speed, and sums over the others. See `shortlists`.
+
+    With capacities it is a family's: `first` is its first machine, and `picks` sets the sums.
+    """
 
     is_stale: bool
     first: int
@@ -363,6 +370,19 @@ class Shortlist(Row):
     slots: float
     idle: float
     backlog: float
+
+
+class Bundle(Row):
+    """The machines of one family in one word of a bit set. See `bundles`."""
+
+    word: int
+    members: int
+    is_stale: bool
+    free_share: int  # the sum of their `State.free_shares`
+    roomiest: int
+    least_pressure: float
+    first_end: float  # this and the next are the least of its machines'
+    first_due: float
 
 
 class Reservation(Row):
@@ -491,6 +511,9 @@ class PoolRow(Row):
     has_scarce: bool
     has_scarce_resources: bool
     shortlists: int  # 0 in a small pool, or where machines differ in more than speed
+    families: int  # 0 unless the pool is large and has capacities
+    bundles: int
+    ends_as_of: float  # the time of the last call, up to which `first_end`s were worked out
     has_failures: bool
     has_noops: bool
     doubts: int
@@ -561,7 +584,7 @@ class CallRow(Row):
     crowding: float  # what is booked, plus what ready tasks request, as a share of the pool
     busy_cores: float  # this and the next are the shares of the pool that are booked
     busy_memory: float
-    summed_shortlists: int  # how many speeds have machines that were summed, and not scored
+    summed_shortlists: int  # how many shortlists have machines that were summed, and not scored
     best_finish: float
     end: float  # the earliest that its workflow could end
     choice: int  # an index into `State.offers`
@@ -576,6 +599,7 @@ class RunRow(Row):
 
     is_calling: bool
     keeps_spans: bool
+    batches: bool  # One call follows all that happens at one instant.
     is_forecast: bool  # Runtimes are drawn, and tasks wait out their delays and pauses.
     is_interrupted: bool  # Another thread sets this, and `play` then pauses.
     passes_signals: bool  # Tasks with no runtime are estimated from their ancestors.
@@ -622,6 +646,7 @@ class State(Tables):
 
     machines: Table[MachineRow]
     up: Table[int]
+    without_capacity: Table[int]
     capacities: Table[int]  # for each machine, each resource
     free: Table[int]  # laid out the same: each capacity less what is in use
     overdrafts: Table[int]  # laid out the same: see `occupancy.OVERDRAFT`
@@ -638,6 +663,11 @@ class State(Tables):
     named: Table[int]
     with_room: Table[int]  # the machines that may have room for some ready task
     reservable: Table[int]  # the machines that one more task may wait for
+    reserved: Table[int]  # the machines with a capacity on which this call has reserved room
+    draining: Table[int]  # those on which a reservation has slipped, so that none is backfilled
+    contenders: Table[
+        int
+    ]  # for each word of machines, each binary digit of a count: see `backfill`
     doubts: Table[Doubt]
     not_set_aside: Table[int]
     last_succeeded: Table[int]  # the machines whose last task did not fail
@@ -646,6 +676,12 @@ class State(Tables):
     least_need: Table[int]
     shortlists: Table[Shortlist]
     speed_bits: Table[int]  # for each shortlist, all the machines of its speed
+    families: Table[int]  # where each one's bundles begin, and then where the last one's end
+    bundles: Table[Bundle]
+    most_free: Table[int]  # for each bundle, each resource
+    least_free: Table[int]
+    free_shares: Table[int]  # for each machine, the least that is free of its slots, cpu and memory
+    picked: Table[int]
     offers: Table[Offer]
     bookings: Table[Booking]  # of the offers at the task's size, and then of each sized offer
     terms: Table[float]  # each of `names.SLACK_TERMS` for each offer, filled only to explain

@@ -58,14 +58,16 @@ class GroupCounters:
     def add(self, transaction: Transaction) -> None:
         """Count each attempt once: when it is revoked, or else when it ends."""
         attempts: dict[str, bool] = {}  # by id, whether it was revoked
+        live, ended = transaction.pool.workflows_by_key, {w.key: w for w in transaction.ended}
         for event in transaction.events:
             if type(event) is events.Closed:
-                attempts.setdefault(event.assignment, False)
+                owner = live.get(workflow_key_of(event.assignment))
+                if owner is None or owner.submitted.group:
+                    attempts.setdefault(event.assignment, False)
             elif type(event) is events.Noted:
                 attempts |= {one.assignment: True for one in event.revocations}
             elif type(event) is events.Submitted and event.spec.group:
                 self._series_of(event.spec.group)  # A counter must be seen at 0 to have a rate.
-        live, ended = transaction.pool.workflows_by_key, {w.key: w for w in transaction.ended}
         if ended and self._unplaced:
             attempts |= {id: was for id, was in self._unplaced if workflow_key_of(id) in ended}
             self._unplaced = deque(

@@ -1,5 +1,7 @@
 """The counters and histograms of this process. They are updated while requests are served."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from time import perf_counter
@@ -42,6 +44,13 @@ _DECIDERS_KEPT = 32  # each promoted model is a new series, and an old one never
 _DLT_KINDS = {"/dlt": "single", "/dlt/batch": "batch"}
 
 
+class _Histogram(Histogram):
+    def observe_many(self, amount: float, count: int) -> None:
+        """Do in one step what `count` calls of `observe` would."""
+        self._sum.inc(amount * count)
+        self._buckets[bisect_left(self._upper_bounds, amount)].inc(count)
+
+
 class PoolFamilies:
     """The counters and histograms that have a `pool` label."""
 
@@ -51,8 +60,8 @@ class PoolFamilies:
 
         def histogram(
             name: str, meaning: str, buckets: Sequence[float] = _FLOWTIME_BOUNDS
-        ) -> Histogram:
-            return Histogram(
+        ) -> _Histogram:
+            return _Histogram(
                 name, meaning, ["pool"], "flowtime", registry=registry, buckets=buckets
             )
 
@@ -111,13 +120,13 @@ class PoolSeries:
     def add(
         self, transaction: Transaction, wanted_policy: str, seconds: float, decisions: int
     ) -> None:
+        deciders: dict[tuple[str, str], int] = defaultdict(int)
+        ends: dict[str, int] = defaultdict(int)
         for event in transaction.events:
             if type(event) is events.Assigned:
-                self._assignments_by((event.policy, event.model or "")).inc()
-                if event.policy not in (wanted_policy, OBSERVED):
-                    self._fallbacks.inc()
+                deciders[event.policy, event.model or ""] += 1
             elif type(event) is events.Closed or type(event) is events.Settled:
-                self._attempts[event.state].inc()
+                ends[event.state] += 1
                 if type(event) is events.Closed and event.reason == "timeout":
                     self._timeouts.inc()
                 if type(event) is events.Closed and event.cause == "out_of_memory":
@@ -128,14 +137,20 @@ class PoolSeries:
                 self._submitted.inc()
             elif type(event) is events.Lapsed and event.workflow is not None:
                 self._lapses.inc()
+        for decider, count in deciders.items():
+            self._assignments_by(decider).inc(count)
+            if decider[0] not in (wanted_policy, OBSERVED):
+                self._fallbacks.inc(count)
+        for state, count in ends.items():
+            self._attempts[state].inc(count)
         self._groups.add(transaction)
         for workflow in transaction.ended:
             self._ended[workflow.state].inc()
             if workflow.flowtime is not None and workflow.lower_bound is not None:
                 self._flowtime.observe(workflow.flowtime)
                 self._lower_bound.observe(workflow.lower_bound)
-        for _ in range(decisions):
-            self._decision.observe(seconds / decisions)
+        if decisions:
+            self._decision.observe_many(seconds / decisions, decisions)
 
     def _assignments_by(self, decider: tuple[str, str]) -> Counter:
         kept = self._deciders

@@ -45,7 +45,7 @@ from flowtime_service.rights import (
 from flowtime_service.service import service_of
 from flowtime_service.store.locked_pool import LockedPool, Reply
 from flowtime_service.tokens import Token
-from flowtime_service.views import assignment_view, result_view, revoked_view
+from flowtime_service.views import assignment_view, revoked_view
 
 router = PoolRouter(prefix="/v1/pools/{pool}", tags=["assignments"])
 
@@ -175,7 +175,8 @@ async def _apply_reports(token: Token, locked: LockedPool, events: list[Event]) 
     await locked.recall_reported(reports)
     require_reports(token, locked, reports)
     size = tasks_reported_on(locked.pool, reports)
-    return list(map(result_view, await off_loop(size, locked.transaction.receive, reports)))
+    receipts = await off_loop(size, locked.transaction.receive, reports)
+    return convert(receipts, list[Result], from_attributes=True)
 
 
 def _open_assignments(locked: LockedPool, query: AssignmentsQuery) -> Iterable[attempt.Assignment]:

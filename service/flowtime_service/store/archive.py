@@ -12,7 +12,7 @@ from flowtime_core.records.controls import Controls
 from flowtime_core.records.workflow import Workflow, WorkflowState
 from flowtime_core.state.pool import Pool
 from flowtime_core.state.rewind import TOLERANCE
-from flowtime_core.storage.codec import decode_workflow, encode_workflow
+from flowtime_core.storage.codec import decode_workflow, encode_workflow, plain_size
 from flowtime_service.large_work import BYTES_A_TASK, off_loop
 from flowtime_service.store.log import Ended, PoolLog
 from flowtime_service.store.replica import Replica
@@ -76,7 +76,7 @@ def archived(workflow: Workflow) -> Ended:
 
 
 async def decoded(record: bytes) -> Workflow:
-    return await off_loop(len(record) // BYTES_A_TASK, decode_workflow, record)
+    return await off_loop(plain_size(record) // BYTES_A_TASK, decode_workflow, record)
 
 
 async def _read(
@@ -86,7 +86,7 @@ async def _read(
     found = []
     for first in range(0, len(names), _RECORDS_AT_ONCE):
         records = list(filter(None, await fetch(names[first : first + _RECORDS_AT_ONCE])))
-        size = sum(map(len, records)) // BYTES_A_TASK
+        size = sum(map(plain_size, records)) // BYTES_A_TASK
         found += await off_loop(size, list, map(decode_workflow, records))
     return found
 

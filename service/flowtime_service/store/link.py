@@ -119,9 +119,10 @@ class Link:
 
     async def _exchange(self, command: Command, replicas: int = 0) -> Any:
         connection, last_used = self._idle.pop() if self._idle else (self._server.connection(), 0.0)
+        deadline = asyncio.timeout(SILENCE_SECONDS)
+        token = _deadline.set(deadline)
         try:
-            async with asyncio.timeout(SILENCE_SECONDS) as deadline:
-                _deadline.set(deadline)
+            async with deadline:
                 if not self._server.is_current(connection):
                     await _disconnect(connection)
                 elif time.monotonic() - last_used > _TRUSTED_IDLE_SECONDS:
@@ -133,6 +134,8 @@ class Link:
         except BaseException:
             await _disconnect(connection)
             raise
+        finally:
+            _deadline.reset(token)  # It refers to the task, so it would keep that in a cycle.
         if len(self._idle) < _MAX_IDLE_CONNECTIONS:
             self._idle.append((connection, time.monotonic()))
         else:

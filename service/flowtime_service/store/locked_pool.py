@@ -61,7 +61,7 @@ class LockedPool:
 
     async def recall_reported(self, reports: Sequence[Report]) -> None:
         """Load the archived workflows that these reports name."""
-        await self.recall_assignments(one.assignment for one in reports if one.assignment)
+        await self.recall_assignments([one.assignment for one in reports if one.assignment])
         live = self.pool.workflows
         if ids := {one.workflow for one in reports if one.workflow and one.workflow not in live}:
             self.transaction.recall(await self.archive.by_ids(ids))
