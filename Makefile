@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-bounds test-snakemake lint install .venv/snakemake
+.PHONY: run test test-bounds test-snakemake test-airflow lint install .venv/snakemake
 
 # Serve on http://127.0.0.1:8000. Options go in ARGS, as in: make run ARGS="--port 9000"
 run: .venv/.installed
@@ -20,6 +20,10 @@ test-bounds: .venv/.installed-for-tests
 test-snakemake: .venv/.installed-for-tests .venv/snakemake
 	FLOWTIME_TEST_SNAKEMAKE=$(CURDIR)/.venv/snakemake/bin/python OMP_NUM_THREADS=1 \
 		$(BIN)/python -m pytest -n 2 --dist loadfile tests/snakemake
+
+# Airflow's dependencies conflict with the service's, so it has an environment of its own.
+test-airflow: .venv/.installed-for-tests .venv-airflow/.installed
+	AIRFLOW_VENV=.venv-airflow $(BIN)/python -m pytest tests/airflow/test_real_airflow.py $(ARGS)
 
 lint: .venv/.installed-for-tests
 	$(BIN)/ruff check .
@@ -45,3 +49,9 @@ install: .venv/.installed
 	$@/bin/pip install --quiet --disable-pip-version-check './client[snakemake]' \
 		snakemake-executor-plugin-cluster-generic $$(grep -E '^(dask|distributed)==' constraints.txt)
 	! $@/bin/pip show --quiet torch
+
+.venv-airflow/.installed: client/pyproject.toml tests/airflow/constraints.txt
+	$(PYTHON) -m venv .venv-airflow
+	.venv-airflow/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		-c tests/airflow/constraints.txt -e './client[airflow]'
+	touch $@

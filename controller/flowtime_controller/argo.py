@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import field
 
+from flowtime_client.registration import key_of
 from flowtime_controller.cluster import Cluster
-from flowtime_controller.engines import key_of
 from flowtime_controller.objects import Fields, Object
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.records.task import TaskSpec

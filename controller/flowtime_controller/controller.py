@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from flowtime_client import FlowtimeError, Pool
+from flowtime_controller.adoption import Adoption
 from flowtime_controller.argo_follower import ArgoFollower
 from flowtime_controller.cluster import Cluster
 from flowtime_controller.dispatcher import Dispatcher
@@ -47,7 +48,8 @@ class Controller:
         self._runs = Runs(pool, self._reports, self._threads)
         self._argo = ArgoFollower(cluster, options, self._runs, self._reports, self._wake)
         shared = (options, self._runs, self._reports, self._nodes, self._gates)
-        self._intake = Intake(self._pod_watch, *shared, self._argo, self._usage)
+        self._adoption = Adoption(pool, options, self._runs)
+        self._intake = Intake(self._pod_watch, *shared, self._argo, self._usage, self._adoption)
         self._dispatcher = Dispatcher(*shared, self._sizes)
         # Each has its own thread, since the loop may wait for Flowtime.
         jobs: list[Callable[[], None]] = [self._loop]
@@ -148,6 +150,7 @@ class Controller:
             self._reports.send()
         self._intake.forget_ended()
         if is_sweeping:
+            self._adoption.sweep()
             self._runs.close_idle(self._options.linger)
             if time.monotonic() - self._audited_at >= self._options.audit_every:
                 self._audited_at = time.monotonic()

@@ -3,14 +3,12 @@
 import re
 from typing import NamedTuple
 
+from flowtime_client.registration import airflow_run, airflow_task, key_of, shortened, task_id
 from flowtime_controller import argo_pods
-from flowtime_controller.names import as_id, shortened
 from flowtime_controller.needs import requests_of
 from flowtime_controller.objects import Pod
 from flowtime_formats.workflows.argo.names import task_of_node
 
-_KEY_LENGTH = 119  # a workflow's id adds nine characters
-_TASK_LENGTH = 247  # and so does the id of a task that is run twice
 # Nextflow cuts a label at 63 characters, and then drops signs, so one this long may have been cut.
 _CUT_LABEL_LENGTH = 60
 _AIRFLOW_FIELDS = {"dag_id", "run_id", "task_id"}
@@ -23,10 +21,6 @@ class Identity(NamedTuple):
     type: str | None
     workflow_type: str | None
     run_name: str  # as the engine knows it
-
-
-def key_of(namespace: str, engine: str, name: str) -> str:
-    return as_id(f"{namespace}:{engine}:{name}", _KEY_LENGTH)
 
 
 def identify(pod: Pod) -> Identity:
@@ -73,8 +67,7 @@ def _airflow_names(pod: Pod) -> tuple[str, str, str, str]:
     labels, notes = pod.metadata.labels, pod.metadata.annotations
     shared, exact = notes | labels, labels | notes
     dag, task, index = exact["dag_id"], exact["task_id"], exact.get("map_index", "-1")
-    run = f"{shared['dag_id']}:{shared['run_id']}"
-    return run, task if index == "-1" else f"{task}({index})", f"{dag}.{task}", dag
+    return airflow_run(shared), airflow_task(task, index), f"{dag}.{task}", dag
 
 
 def _nextflow_names(pod: Pod) -> tuple[str, str | None]:
@@ -87,10 +80,6 @@ def _nextflow_names(pod: Pod) -> tuple[str, str | None]:
         asked = sorted(requests_of(pod).items())
         process = " ".join([process, *(f"{name}={amount / 1000:.15g}" for name, amount in asked)])
     return task, process
-
-
-def task_id(name: str) -> str:
-    return shortened(name, _TASK_LENGTH)
 
 
 def named_parents(pod: Pod) -> list[str]:

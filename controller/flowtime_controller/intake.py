@@ -1,5 +1,6 @@
 """Sorts the pods that changed: a known task's, a new task's, or one that only takes room."""
 
+from flowtime_controller.adoption import Adoption, NewPod
 from flowtime_controller.argo_follower import ArgoFollower
 from flowtime_controller.argo_pods import is_component
 from flowtime_controller.engines import Identity, identify
@@ -15,7 +16,6 @@ from flowtime_controller.watch import Watch
 
 _NEW_PODS_IN_A_ROUND = 500
 
-_NewPod = tuple[Pod, bool, Identity]  # a pod that is no task's yet, and whether it is gone
 Adopted = tuple[Run, Task, bool]  # a task with a new pod, and whether that pod is gone
 
 
@@ -30,9 +30,11 @@ class Intake:
         gates: Gates,
         argo: ArgoFollower,
         usage: Usage,
+        adoption: Adoption,
     ) -> None:
         self._watch, self._options, self._runs, self._reports = watch, options, runs, reports
         self._nodes, self._gates, self._argo, self._usage = nodes, gates, argo, usage
+        self._adoption = adoption
         self._pods: dict[str, tuple[Pod, bool]] = {}  # yet to be looked at, and whether gone
         self._ended: dict[str, tuple[Pod, bool]] = {}  # whose end the pool may not have heard
 
@@ -46,12 +48,13 @@ class Intake:
         self._pods = self._ended | self._pods | {p.uid: (p, False) for p in self._watch.all()}
 
     def take_changes(self) -> None:
+        self._pods = self._adoption.kept_back | self._pods
         self._pods |= {pod.uid: (pod, False) for pod in self._runs.orphans}
         self._runs.orphans.clear()
         self._pods |= {pod.uid: (pod, is_gone) for pod, is_gone in self._watch.take()}
 
     def sort(self) -> list[Adopted]:
-        return self._adopt(self._follow_known_pods())
+        return self._adopt(self._adoption.admit(self._follow_known_pods()))
 
     def follow_adopted(self, adopted: list[Adopted]) -> None:
         """Report on the new pods. This must wait until the pool has their tasks."""
@@ -59,7 +62,7 @@ class Intake:
             if run.key in self._runs.by_key:
                 self._follow(run, task, is_gone)
         for run, task in self._runs.touched():
-            if task.pod is None:  # its pod went while nobody watched
+            if task.pod is None and task.id not in run.unconfirmed:  # its pod went unwatched
                 self._reports.add(run.take_back(task))
 
     def _follow(self, run: Run, task: Task, is_gone: bool) -> None:
@@ -76,9 +79,9 @@ class Intake:
         if self._runs.refused:
             self._runs.refused &= {identify(p).key for p in self._watch.all() if not p.has_ended}
 
-    def _follow_known_pods(self) -> list[_NewPod]:
+    def _follow_known_pods(self) -> list[NewPod]:
         later = {}
-        new_pods: list[_NewPod] = []
+        new_pods: list[NewPod] = []
         for uid, (pod, is_gone) in self._pods.items():
             identity, is_over = identify(pod), is_gone or pod.has_ended
             run = self._runs.by_key.get(identity.key)
@@ -114,7 +117,7 @@ class Intake:
         can_end = pod.spec.restart_policy != "Always"
         return pod.is_gated or (can_end and (identity.engine != "pod" or self._options.observe))
 
-    def _adopt(self, pods: list[_NewPod]) -> list[Adopted]:
+    def _adopt(self, pods: list[NewPod]) -> list[Adopted]:
         adopted = []
         for pod, is_gone, identity in sorted(pods, key=_claim):
             if not (run := self._runs.by_key.get(identity.key)):
@@ -124,14 +127,15 @@ class Intake:
             if task := run.adopt(pod, identity.task, is_gone):
                 adopted.append((run, task, is_gone, identity))
         for run, task, _, identity in adopted:  # only now is it known which parents have pods
-            if task.state == "running" and task.pod and not task.pod.spec.node_name:
-                self._reports.add(run.take_back(task))  # that was an earlier pod
+            is_unbound = task.pod and not task.pod.spec.node_name
+            if task.state == "running" and task.pod and (is_unbound or task.id in run.unconfirmed):
+                self._reports.add(run.end_earlier_pod(task, task.pod))
             run.describe(task, identity, self._nodes)
             self._runs.touch(run, task)
         return [(run, task, is_gone) for run, task, is_gone, _ in adopted]
 
 
-def _claim(entry: _NewPod) -> tuple[bool, bool, float]:
+def _claim(entry: NewPod) -> tuple[bool, bool, float]:
     """Sort a task's pods: live ones first, then one that succeeded, then the latest."""
     pod, is_gone, _ = entry
     made = pod.metadata.creation_timestamp.timestamp()

@@ -7,7 +7,8 @@ from concurrent.futures import Executor
 from typing import Any
 
 from flowtime_client import InvalidInputError, Pool
-from flowtime_controller.names import as_id, number_in, shortened
+from flowtime_client.registration import as_id, shortened
+from flowtime_controller.names import number_in
 from flowtime_controller.needs import Choice, barring_taints, room_for, thousandths
 from flowtime_controller.objects import Node, Pod
 from flowtime_controller.residents import Residents

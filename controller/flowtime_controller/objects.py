@@ -5,7 +5,8 @@ from datetime import datetime
 from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
-GATE = "flowtime.io/hold"
+from flowtime_client.registration import GATE as GATE
+from flowtime_client.registration import REGISTERED_LABEL, Outcome, read_outcome
 
 Quantities = dict[str, str]
 
@@ -145,6 +146,7 @@ class Ended(Fields, frozen=True):
     finished_at: datetime | None = None
     exit_code: int = 0
     reason: str = ""
+    message: str = ""
 
 
 class ContainerState(Fields, frozen=True):
@@ -186,6 +188,16 @@ class Pod(Object, frozen=True):
     @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_registered(self) -> bool:
+        """Whether its engine registers its workflow. Exit code 0 then does not mean success."""
+        return self.metadata.labels.get(REGISTERED_LABEL) == "true"
+
+    @property
+    def outcome(self) -> Outcome | None:
+        outcomes = (read_outcome(end.message) for _, end in self._ends if self.is_registered)
+        return next(filter(None, outcomes), None)
 
     @property
     def was_disrupted(self) -> bool:

@@ -26,6 +26,7 @@ class Options:
     # yet seen another end, and may say nothing only because it has a backlog.
     refused_wait: float = 10.0
     ignored_wait: float = 60.0
+    engine_wait: float = 5.0  # for an engine to tell the pool of a pod that it has made
 
     def covers(self, pod: Pod) -> bool:
         return not self.namespaces or pod.metadata.namespace in self.namespaces

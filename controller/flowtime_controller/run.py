@@ -20,6 +20,7 @@ from flowtime_client import Event
 from flowtime_client.api.assignments import Assignment, EventType
 from flowtime_client.api.workflows import WorkflowStatus
 from flowtime_client.limits import fit_detail
+from flowtime_client.registration import failure_of, is_registered, key_in
 from flowtime_controller import argo_pods
 from flowtime_controller.argo import ArgoWorkflow
 from flowtime_controller.engines import Identity, named_parents
@@ -43,10 +44,6 @@ _STATES: dict[str, State] = {
 _FRESH_SECONDS = (
     3.0  # a pod's times are whole seconds, so news fresher than this is dated by its arrival
 )
-
-
-def key_in(workflow_id: str) -> str:
-    return workflow_id.rpartition("@")[0]
 
 
 def booking_of(made: Assignment) -> Mapping[str, float] | None:
@@ -88,6 +85,8 @@ class Run:
         self.graph_reads = 0
         self.is_abandoned = False  # its Workflow object was deleted before it succeeded
         self.submission: dict[str, Any] | None = None  # until the pool has the workflow
+        # The pods that ended without saying how, and when, by task. Their engine is to report.
+        self.unconfirmed: dict[str, tuple[Pod, float]] = {}
         self._unsent: dict[str, dict[str, Any]] = {}
 
     @classmethod
@@ -105,13 +104,23 @@ class Run:
     @classmethod
     def loaded(cls, workflow: WorkflowStatus) -> "Run":
         run = cls(workflow.id)
-        run.submitted_at = workflow.submitted_at
-        for task in workflow.tasks:
-            state = _STATES.get(task.state, "done")
-            run.tasks[task.id] = Task(task.id, state, task.machine, task.parents)
-            run.tasks[task.id].assigned_at = time.monotonic()
-            run.tasks[task.id].was_tried = task.attempts > 0
+        run.catch_up(workflow)
         return run
+
+    def catch_up(self, workflow: WorkflowStatus) -> None:
+        """Take from the pool what others have done: new tasks, new parents, and ends."""
+        self.submitted_at = workflow.submitted_at
+        for found in workflow.tasks:
+            state = _STATES.get(found.state, "done")
+            if (task := self.tasks.get(found.id)) is None:
+                task = self.tasks[found.id] = Task(found.id, state, found.machine)
+                task.assigned_at, task.was_tried = time.monotonic(), found.attempts > 0
+            if task.pod is None:
+                task.parents = found.parents
+                if state == "done" or task.id in self.unconfirmed:
+                    task.state = state
+                if state != "running":
+                    self.unconfirmed.pop(task.id, None)
 
     @property
     def engine(self) -> str:
@@ -147,18 +156,23 @@ class Run:
         task.pod, self.live[pod.uid] = pod, task
         return task
 
+    def _predates(self, pod: Pod) -> bool:
+        """Whether the pod may be of an earlier run of this name."""
+        return pod.metadata.creation_timestamp.timestamp() < self.submitted_at - _FRESH_SECONDS
+
     def _is_stale(self, ended: Pod, task: Task | None) -> bool:
-        if task is None:  # then it may be of an earlier run of this name
-            return (
-                ended.metadata.creation_timestamp.timestamp() < self.submitted_at - _FRESH_SECONDS
-            )
+        if task is None:
+            return self._predates(ended)
+        is_cleared = is_registered(self.id) and task.state == "waiting" and self._predates(ended)
+        if is_cleared or task.id in self.unconfirmed:
+            return True
         return task.state == "waiting" and task.was_tried and not self._has_succeeded(ended)
 
     def describe(self, task: Task, identity: Identity, nodes: Nodes) -> None:
         """Give a task what its new pod says of it."""
         if (pod := task.pod) is None or task.state != "waiting":
             return
-        if self.engine == "argo":  # it made the pod, so it waits for no other parent
+        if self.engine == "argo" or is_registered(self.id):  # so it has waited for the parents
             task.parents = [id for id in task.parents if self.tasks[id].state == "done"]
         else:
             known = (self.tasks.get(id) for id in named_parents(pod) if id != task.id)
@@ -172,9 +186,11 @@ class Run:
             {field: value for field, value in given.items() if value is not None},
             parents=task.parents,
             keep_request=task.keeps_request,
-            # The engine owns retries, so the pool must never give a task up before it does.
-            max_attempts=1 if self.engine == "pod" else limits.MAX_ATTEMPTS,
         )
+        # The engine owns retries, so the pool must never give a task up before it does.
+        if not is_registered(self.id):
+            attempts = 1 if self.engine == "pod" else limits.MAX_ATTEMPTS
+            self._unsent[task.id]["max_attempts"] = attempts
         self._request(task, requests_of(pod))
         self.place(task, nodes)
 
@@ -247,25 +263,48 @@ class Run:
         used = None if task.is_cut else task.used
         self.idle_since = time.monotonic()
         self.last_end = max(self.last_end or 0, ended_at or time.time())
+        outcome = pod.outcome
         if self._has_succeeded(pod):
             task.state = "done"
+            if outcome and outcome.state == "skipped":
+                return [self._event("skipped", task, machine, ended_at)]
             return [
                 msgspec.structs.replace(self._event("finished", task, machine, ended_at), used=used)
             ]
-        if pod.status.phase == "Failed" and (pod.ran_out_of_memory or not pod.was_disrupted):
-            task.state, task.is_paused = "waiting", None
+        has_failed = outcome is not None and outcome.state == "failed"
+        has_crashed = pod.status.phase == "Failed" and not pod.was_disrupted
+        if has_failed or has_crashed or (pod.status.phase == "Failed" and pod.ran_out_of_memory):
+            may_end_task = is_registered(self.id) and not self._predates(pod)
+            is_final = may_end_task and outcome is not None and outcome.is_last_try
+            task.state, task.is_paused = "done" if is_final else "waiting", None
             failure = msgspec.structs.replace(
                 self._event("failed", task, machine, ended_at),
                 # An exit code does not tell the task's fault from its node's, so it has no cause.
-                cause="out_of_memory" if pod.ran_out_of_memory else None,
-                detail=fit_detail(pod.failure_detail),
-                pause=self.engine != "pod",
+                cause="out_of_memory" if pod.ran_out_of_memory else "task" if has_failed else None,
+                detail=fit_detail((outcome and outcome.detail) or pod.failure_detail),
+                pause=self.engine != "pod" and not is_final,
                 used=used,
             )
             return [failure]
+        if pod.status.phase == "Succeeded" and outcome is None and task.state == "running":
+            task.state, self.unconfirmed[task.id] = "done", (pod, time.monotonic())
+            return []
         return self.take_back(task)
 
+    def end_earlier_pod(self, task: Task, pod: Pod) -> list[Event]:
+        """End the attempt before this pod's. If the engine has begun a new try, that one failed."""
+        earlier = self.unconfirmed.pop(task.id, (pod, 0))[0].metadata.labels.get("try_number")
+        events = self.take_back(task)
+        if earlier is None or earlier == pod.metadata.labels.get("try_number"):
+            return events
+        fields: dict[str, Any] = {"cause": "task", "detail": failure_of(earlier), "pause": True}
+        return [msgspec.structs.replace(event, type="failed", **fields) for event in events]
+
     def _has_succeeded(self, pod: Pod) -> bool:
+        if outcome := pod.outcome:
+            return outcome.state in ("finished", "skipped")
+        if pod.is_registered and is_registered(self.id):
+            return False  # Only its engine can tell.
         if pod.status.phase != "Failed":
             return pod.status.phase == "Succeeded"
         # A daemon may exit with any code when it is stopped, and then only its Workflow tells.

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, wait
 
 from flowtime_client import Event, InvalidInputError, Pool
+from flowtime_client.registration import is_registered, key_in
 from flowtime_controller.objects import Pod
 from flowtime_controller.reports import OutOfStepError, Reports
-from flowtime_controller.run import Run, Task, booking_of, key_in
+from flowtime_controller.run import Run, Task, booking_of
 
 log = logging.getLogger(__name__)
 
-_is_own = re.compile(r"[a-z0-9-]+:[a-z]+:.*@[0-9a-f]{8}").fullmatch  # of a workflow's id
+_is_own = re.compile(r"[a-z0-9-]+:[a-z]+:.*@[0-9a-fr][0-9a-f]{7}").fullmatch  # of a workflow's id
 # Airflow retries after 300 s by default, and a failed task's pod may exit with 0.
 _LINGER_FACTORS = {"airflow": 4}
 
@@ -29,7 +30,7 @@ class Runs:
     def load(self) -> None:
         running = self._running()
         # A submission that was given up on may land all the same, and would hold room for good.
-        latest = {key_in(id): id for id in running}.values()
+        latest = {key_in(id): id for id in sorted(running, key=is_registered)}.values()
         for id in set(running).difference(latest):
             self._pool.cancel(id)
         # A cancelled workflow's pods come back as a new workflow, and must not count twice.
@@ -99,6 +100,8 @@ class Runs:
     def close_idle(self, linger: float) -> None:
         """End the workflows that have no pod, and will get no more."""
         for run in [run for run in self.by_key.values() if not run.live]:
+            if is_registered(run.id):  # Its engine ends it.
+                continue
             idle, left = time.monotonic() - run.idle_since, run.unused()
             if workflow := run.argo:
                 is_over, has_failed = workflow.has_ended, workflow.status.phase != "Succeeded"
@@ -120,7 +123,8 @@ class Runs:
 
     def audit(self) -> None:
         """Compare the pool with our copy, since it does not announce changes that others make."""
-        if set(self._running()) != {run.id for run in self.by_key.values()}:
+        differing = set(self._running()) ^ {run.id for run in self.by_key.values()}
+        if not all(map(is_registered, differing)):  # `Adoption` follows those.
             raise OutOfStepError("its workflows are not those of the cluster")
         for made in self._pool.assignments():
             tasks = self.find(made.workflow, made.task)

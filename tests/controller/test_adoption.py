@@ -1,0 +1,140 @@
+"""Workflows that the Airflow plugin has registered. The tests stand in for Airflow itself."""
+
+import time
+
+import msgspec
+import pytest
+from kubernetes import client, config
+
+from flowtime_client.airflow.guard import Guard
+from flowtime_client.airflow.runs import Operator
+from flowtime_client.registration import GATE, REGISTERED_LABEL, Outcome, failure_of
+from tests.airflow.played_run import PlayedRun
+from tests.controller.manifests import node, pod
+
+
+@pytest.fixture
+def played(scene):
+    scene.options.engine_wait = 1e6
+    scene.add_nodes(node("only"))
+    return PlayedRun(scene.pool, extract=Operator(), load=Operator(["extract"]))
+
+
+def worker(task, try_number=1, **spec):
+    names = {"dag_id": "etl", "run_id": "run", "task_id": task, "try_number": str(try_number)}
+    labels = names | {"kubernetes_executor": "True", REGISTERED_LABEL: "true"}
+    return pod(f"{task}-{try_number}", labels=labels, notes=names, **spec)
+
+
+def end(scene, name, outcome=None, code=0, reason="Completed"):
+    message = msgspec.json.encode(outcome).decode() if outcome else ""
+    state = {"terminated": {"exitCode": code, "reason": reason, "message": message}}
+    status = {"name": "main", "image": "none", "imageID": "", "ready": False, "restartCount": 0}
+    phase = "Failed" if code else "Succeeded"
+    scene.end(name, phase, containerStatuses=[status | {"state": state}])
+
+
+def running(scene, task, try_number=1):
+    scene.add(worker(task, try_number))
+    return scene.task_is("etl", task, "running", attempts=try_number)
+
+
+def test_a_failed_task_whose_pod_exits_with_0_is_failed_and_its_retry_is_an_attempt(scene, played):
+    scene.start()
+    scene.add(worker("extract", priorityClassName="high"))  # before the plugin has registered
+    played.mirror()
+    scene.task_is("etl", "extract", "running")
+    scene.add(worker("extract", 2))  # while the first try's pod is still ending
+    end(scene, "extract-1", Outcome("failed", detail=failure_of(1)))
+    task = scene.task_is("etl", "extract", "running", attempts=2)
+    assert (task.last_failure.cause, task.last_failure.detail) == ("task", "try 1 failed")
+    scene.delete("extract-1")
+    scene.add(worker("load"))
+    end(scene, "extract-2", Outcome("finished"))
+    end(scene, "load-1", Outcome("failed", is_last_try=True))
+    assert scene.task_is("etl", "load", "failed", attempts=1).parents == ["extract"]
+    assert played.states("failed") == {"extract": "finished", "load": "failed"}
+    assert scene.settle() == {"etl": "failed"}
+    assert [(w.id, w.priority) for w in scene.pool.workflows()] == [(played.run.workflow, 1000)]
+
+
+def test_a_deferred_task_frees_its_room_and_one_that_is_killed_may_fail_for_good(scene, played):
+    played.mirror()
+    scene.options.linger = 0  # Only the engine ends its workflow.
+    scene.start()
+    running(scene, "extract")
+    end(scene, "extract-1", Outcome("running"))
+    scene.task_is("etl", "extract", "ready", paused=True, failures=0)
+    running(scene, "extract", 2)
+    end(scene, "extract-2", Outcome("skipped"))
+    scene.task_is("etl", "extract", "skipped")
+    running(scene, "load")
+    end(scene, "load-1", Outcome("running", is_last_try=True), 137, "OOMKilled")
+    assert scene.task_is("etl", "load", "failed").last_failure.cause == "out_of_memory"
+
+
+def test_the_engine_reports_on_a_pod_that_gives_no_outcome(scene, played):
+    played.mirror()
+    scene.start()
+    running(scene, "extract")
+    end(scene, "extract-1")
+    assert running(scene, "extract", 2).last_failure.detail == "try 1 failed"
+    end(scene, "extract-2")
+    played.set("extract", "success", try_number=2, had_pod=True)
+    assert played.mirror()["extract"].attempts == 2
+    running(scene, "load")
+    end(scene, "load-1")
+    scene.options.engine_wait = 0  # The engine says nothing of this one, so its room is freed.
+    scene.task_is("etl", "load", "ready", paused=True)
+    assert set(scene.tasks("etl")) == {"extract", "load"}
+
+
+def test_pods_move_to_the_workflow_that_is_registered_last(scene, played):
+    scene.options.engine_wait = 0
+    scene.start()
+    running(scene, "extract")
+    played.mirror()
+    scene.until(lambda: played.states()["extract"] == "running", "the pod to move")
+    end(scene, "extract-1", Outcome("finished"))
+    scene.task_is("etl", "extract", "finished")
+    played.set("extract", "success")
+    played.clear("load")
+    running(scene, "load")
+    end(scene, "load-1", Outcome("finished"))
+    scene.task_is("etl", "load", "finished")
+    assert played.states("success") == {"extract": "skipped", "load": "finished"}
+    assert [w.state for w in scene.workflows("etl")] == ["cancelled", "cancelled", "finished"]
+
+
+def guard_of(scene, played, max_silence=0, queued_timeout=1e6):
+    kubernetes = client.CoreV1Api(config.new_client_from_config(str(scene.plane.kubeconfig)))
+    workflow_of = {played.key: played.run.workflow}.get
+    return Guard(kubernetes, "work", scene.pool, workflow_of, max_silence, queued_timeout)
+
+
+def sweep(guard):
+    """Sweep twice, as a pod's time starts when it is first seen. The service is answering."""
+    return [guard.sweep(time.monotonic() + 1e6) for _ in range(2)][-1]
+
+
+def test_the_plugin_leaves_a_pod_that_waits_for_room_until_airflow_would_give_up(scene, played):
+    played.operators["load"] = Operator()
+    played.mirror()
+    scene.start()
+    running(scene, "extract")
+    scene.add(worker("load"))
+    scene.task_is("etl", "load", "ready", reason="busy")
+    assert sweep(guard_of(scene, played))
+    assert scene.pod("load-1").is_gated
+    sweep(guard_of(scene, played, queued_timeout=1e-6))
+    assert not scene.pod("load-1").is_gated
+
+
+def test_the_plugin_lifts_only_its_own_gates_when_no_controller_runs(scene, played):
+    played.mirror()
+    scene.add(worker("extract"), worker("load", gates=("other", GATE)), pod("stranger"))
+    guard = guard_of(scene, played)
+    scene.until(lambda: not sweep(guard), "the plugin to stop gating")
+    scene.until(lambda: sweep(guard) or not scene.pod("load-1").is_gated, "the second gate to go")
+    gates = {p.metadata.name: [g.name for g in p.spec.scheduling_gates] for p in scene.pods()}
+    assert gates == {"extract-1": [], "load-1": ["other"], "stranger": [GATE]}
