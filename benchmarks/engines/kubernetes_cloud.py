@@ -149,7 +149,7 @@ def compare(bench, options, part, arrivals, cases, has_graph=False):
         if way == "alone":
             alone = fmean(flowtimes), fmean(core_hours)
         elif alone:
-            name = f"{part}, {way} on {fleet.cores} cores"
+            name = f"{part}, {way}"
             checks.hold(f"{name}: gap in flowtime", fmean(flowtimes) / alone[0] - 1)
             if fleet.idle:
                 checks.hold(f"{name}: gap in core-hours", fmean(core_hours) / alone[1] - 1)
@@ -160,14 +160,15 @@ def compare(bench, options, part, arrivals, cases, has_graph=False):
 
 
 def fixed(bench, options):
-    cases = [(way, Fleet(32, nodes=8)) for way in ("alone", "sized")]  # the trace's own fleet
-    compare(bench, options, "fixed", long_tasks(), cases)
+    for nodes in (5, 8):  # the trace's own fleets
+        cases = [(way, Fleet(32, nodes)) for way in ("alone", "sized")]
+        compare(bench, options, f"{nodes} nodes", long_tasks(), cases)
 
 
 def autoscaled(bench, options):
-    """A node of 18 cores just fits the largest request, and one of 24 fits two of its size."""
+    """A node of 18 cores just fits the largest request."""
     cases = [(way, Fleet(18, idle=10)) for way in ("alone", "unsized", "sized")]
-    compare(bench, options, "autoscaled", long_tasks(), [*cases, ("sized", Fleet(24, idle=10))])
+    compare(bench, options, "autoscaled", long_tasks(), cases)
 
 
 def short(bench, options):
