@@ -395,7 +395,9 @@ def test_the_controller_and_then_flowtime_are_killed(plane, redis_server, caplog
         scene.delete("w-b")
         scene.add(step("w", "b", name="b-again"))
         scene.task_is("w", "a", "finished")
-        scene.task_is("w", "b", "running", attempts=2)
+        # A slow takeover outlasts `--max-silence`, and then a pod is bound before it is seen.
+        scene.node_of("b-again")
+        scene.task_is("w", "b", "running")
         scene.task_is("w", "c", "running")
         assert len(scene.workflows("w")) == 1
 
