@@ -139,6 +139,11 @@ def test_a_checkpoint_adds_jobs_and_their_names_stay_text(snakemake):
 def test_a_group_is_one_task_and_a_pipe_may_be_wider_than_its_worker(snakemake):
     run = snakemake(
         """
+        import threading
+
+        if workflow.remote_exec:  # as with `from_queue`, a thread never ends in a job's process
+            threading.Thread(target=threading.Event().wait).start()
+
         rule count:
             input: "sorted"
             output: "count"
