@@ -27,13 +27,17 @@ SHIPPED_FILE = Path(__file__).parent / "weights" / "shipped.safetensors"
 _METADATA_KEY = "flowtime"
 _CRITIC = "critic."
 _MAX_NEIGHBOURS = 64
+# These were set from a few trials on generated pipelines, in which no one of them mattered much.
 _FIRST_SIZE_WEIGHTS = {
-    "is_requested": 1.0,
-    "size_starts": -1.0,
-    "size_finish": 1.0,
-    "size_delay": 3.0,
-    "cores_freed": -3.0,
-    "memory_freed": -3.0,
+    "is_requested": 2.0,
+    "is_tight": -1.0,
+    "is_squeezed": 1.0,
+    "size_starts": -4.5,
+    "size_finish": 2.0,
+    "size_delay": 6.0,
+    "size_slowdown": 1.0,
+    "cores_freed": -6.0,
+    "memory_freed": -8.0,
 }
 _UNKNOWN_TO_FORMAT_1 = ["capacities", "data", "kinds", "prices"]
 # A file of format 1 names no features. It has these, which stay first in the layout's lists.
