@@ -17,6 +17,7 @@ from flowtime_model.model_file import (
 )
 from flowtime_model.rollouts import rollout_of, run
 from flowtime_model.scenario import Scenario
+from flowtime_model.training.bursts import draw_burst
 from flowtime_planner.actor import layout
 from flowtime_planner.policy import RULES
 from flowtime_planner.simulate.rollout import decisions
@@ -125,3 +126,28 @@ def test_the_actor_may_let_the_next_workflow_go_first_within_bounds(arrives, cha
     scenario = Scenario(trace, [MachineSpec("m", 1.0)], "hold")
     spans = sorted(run(scenario, actor_of(Model(weights)), True).spans, key=lambda span: span.start)
     assert [trace[span.workflow].workflow.ids[0] for span in spans[1:]] == order
+
+
+@pytest.mark.parametrize("dispatch", ["hold", "queue"])
+@pytest.mark.parametrize("copies", range(1, 6))
+def test_the_shipped_actor_is_no_worse_than_slack_on_the_readmes_example(copies, dispatch):
+    trace = [Arrival(0.1 * n, workflow(build=60, test=(20, "build"))) for n in range(copies)]
+    scenario = Scenario(trace, [MachineSpec("slow", 1.0), MachineSpec("fast", 4.0)], dispatch)
+    ours, rules = (run(scenario, one) for one in (load_actor(), RULES["slack"]))
+    assert set(ours.deciders) == {"actor"}
+    assert ours.mean_flowtime <= rules.mean_flowtime
+
+
+def test_the_shipped_actor_is_never_far_behind_on_a_burst():
+    actor, gaps = load_actor(), []
+    for seed in range(100):
+        rollout = rollout_of(draw_burst(np.random.default_rng([3, seed])))
+        ours, rules = (rollout.play(one).flowtimes.mean() for one in (actor, RULES["slack"]))
+        gaps.append(ours / rules - 1)
+    assert np.mean(gaps) <= 0
+    assert max(gaps) < 0.15
+
+
+def test_the_shipped_actor_makes_every_sort_of_decision_and_chooses_sizes():
+    assert not read_model().left_to_rule
+    assert layout.chooses_sizes(read_model().weights)
