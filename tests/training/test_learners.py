@@ -7,7 +7,6 @@ from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.model_file import (
     Model,
     fresh_weights,
-    read_model,
     weights_like_slack,
     write_model,
 )
@@ -24,7 +23,7 @@ from flowtime_planner.actor.layout import (
     reads_graph,
     tensors_of,
 )
-from tests.model.models import play, random_model
+from tests.model.models import doubting_model, play, random_model
 from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_slow, run_of
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -77,7 +76,10 @@ def test_ppos_learning_rate_falls_to_a_third_after_twice_the_rounds_that_halve_i
 
 
 def test_learning_prices_changes_nothing_but_the_weights_of_the_price(tmp_path):
-    start, stage = read_model(), f"{PPO},rounds=2,scenarios=30,effort=20,prices_only=true,keep=last"
+    start, stage = (
+        doubting_model(),
+        f"{PPO},rounds=2,scenarios=8,effort=20,prices_only=true,keep=last",
+    )
     model = run_of(tmp_path, [stage], Workload(), start).train()
     moved = tensors_of(model.weights - start.weights)
     columns = {name: set(np.nonzero(part)[-1]) for name, part in moved.items() if part.any()}

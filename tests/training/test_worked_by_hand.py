@@ -9,7 +9,6 @@ from pytest import approx
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.batch.bound import least_makespan
-from flowtime_model.model_file import read_model
 from flowtime_model.network import log_probabilities
 from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
@@ -19,6 +18,7 @@ from flowtime_model.training.experience import Recording, Trajectory, record
 from flowtime_model.training.learner import softmax, temperature_for
 from flowtime_model.training.ppo import advantages_of, clipped_loss, table_of
 from flowtime_model.training.stages import Ppo
+from tests.model.models import doubting_model
 from tests.training.toys import FLEET, always_slowest, chain, fork, leaning_to_slow
 
 
@@ -56,7 +56,7 @@ def test_sifting_leaves_out_choices_between_ways_to_wait_that_end_alike():
     rollout = rollout_of(Scenario([Arrival(0.0, fork(*range(20, 32)))], fleet, "hold"))
 
     def share_alike(sifted):
-        model, ppo = replace(read_model(), temperature=5.0), Ppo(sifted=sifted, effort=10_000)
+        model, ppo = replace(doubting_model(), temperature=5.0), Ppo(sifted=sifted, effort=10_000)
         runs = (forks_in(rollout, model, ppo, "makespan", seed) for seed in range(10))
         return np.mean([not found.costs.round(9).any() for run in runs for found in run])
 

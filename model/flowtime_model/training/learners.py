@@ -9,7 +9,7 @@ import numpy as np
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import Model, making_every_decision, with_first_size_weights
 from flowtime_model.rollouts import rollout_of
-from flowtime_model.scenario import Objective, Scenarios
+from flowtime_model.scenario import Objective, Scenario, Scenarios
 from flowtime_model.training.branches import Fork, forks_in
 from flowtime_model.training.calibration import Calibration
 from flowtime_model.training.evolution import Evolution
@@ -18,7 +18,9 @@ from flowtime_model.training.learner import Figures, Learner, StageContext, Stat
 from flowtime_model.training.stages import Calibrate, Dqn, Evolve, Imitate, Ppo, Stage
 from flowtime_model.training.workloads import on_few_machines
 from flowtime_planner.actor import layout
+from flowtime_planner.tables.rows import Float32s
 
+_MOST_WATCHED = 5000  # decisions in a scenario
 _SETTINGS_NEEDED = {"prices": "cost_weight", "sizes": "sizing"}
 
 
@@ -53,8 +55,7 @@ class _Branching:
         if stage.entropy:  # a policy too sharp is never in doubt
             # Many short runs, since a fleet's number of speeds decides much of the entropy.
             drawn = map(context.scenarios.draw, context.seeds(0, 4 * stage.scenarios))
-            watched = (watch(one, actor_of(start), stage.steps // 4 + 1) for one in drawn)
-            scores = [decision.scores for run in watched for decision in run]
+            scores = [each for one in drawn for each in _usual_scores(one, start, stage)]
             start = replace(start, temperature=temperature_for(scores, stage.entropy))
         self._ppo = ProximalPolicy(start, stage, context.seed)
 
@@ -77,6 +78,16 @@ class _Branching:
 
     def restore(self, state: State, rounds_done: int) -> None:
         self._ppo.restore(state)
+
+
+def _usual_scores(scenario: Scenario, model: Model, stage: Ppo) -> list[Float32s]:
+    """Score a few decisions from when the pool is no longer new, as a model is far surer before."""
+    count, early, later = stage.steps // 4 + 1, list[Float32s](), list[Float32s]()
+    for decision in watch(scenario, actor_of(model), _MOST_WATCHED):
+        (early if decision.state.shared.newness else later).append(decision.scores)
+        if len(later) == count:
+            break
+    return later or early[:count]
 
 
 def _forks(

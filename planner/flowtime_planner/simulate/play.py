@@ -143,7 +143,7 @@ def _start(s: State, row: int) -> None:
     _expect_end(s, row, ends)
     task.price = 0.0
     if machine.price:
-        if s.profiles[task.profile].has_choice:  # The next call sets its needs again.
+        if s.profiles[task.profile].sizing != NONE:  # The next call sets its needs again.
             booking.book(s, task.profile, task.cpu, task.memory)
         share = cost.machine_share(s, task.profile, task.machine)
         s.run.cost += (ends - s.pool.now) * machine.price * share
