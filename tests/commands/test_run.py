@@ -112,6 +112,20 @@ def test_runs_share_a_cluster_by_priority(flowtime_run, pool, dask_cluster, tmp_
     assert order == ["low", "end", "high", "end", "high", "end", "low", "end"]
 
 
+def test_a_command_does_not_get_the_token(api_server, pool, tmp_path, monkeypatch):
+    from flowtime_cli.file_run import FileRun
+    from flowtime_cli.runnable import read_runnable
+    from flowtime_client.commands import connect
+
+    monkeypatch.setenv("FLOWTIME_TOKEN", "the-secret-word")
+    monkeypatch.setenv("GREETING", "hello")
+    (file := tmp_path / "work.yaml").write_text("tasks: [{id: a, command: env}]")
+    with connect(url=api_server.url, pool=pool.id) as site:
+        FileRun(site, read_runnable(file, {}), tmp_path).run_to_end()
+    log = (tmp_path / "a.log").read_text()
+    assert ("GREETING=hello" in log, "the-secret-word" in log) == (True, False)
+
+
 def test_a_task_that_this_computer_cannot_run_ends_the_run(api_server, pool, tmp_path):
     from flowtime_cli.file_run import FileRun
     from flowtime_cli.runnable import read_runnable

@@ -1,24 +1,28 @@
-"""Runs the private service for as long as any run uses it: `keeper.py USERS_LOCK COMMAND...`.
+"""Runs the private service for as long as any run uses it: `keeper.py USERS FD COMMAND...`.
 
 It is a process of its own, so the service outlives the run that started it, and still stops when
-the last run is killed.
+the last run is killed. USERS is the path of the runs' lock, and FD is its own lock, already held.
 """
 
 import fcntl
+import os
 import subprocess
 import sys
 import threading
 
 
-def keep(users_lock: str, command: list[str]) -> None:
-    with open(users_lock, "ab") as users, subprocess.Popen(command) as service:
+def keep(users_lock: str, own_lock: int, command: list[str]) -> None:
+    with open(users_lock, "ab") as users:
+        service = subprocess.Popen(command)
 
         def stop_when_unused() -> None:
             fcntl.flock(users, fcntl.LOCK_EX)
             service.terminate()
 
         threading.Thread(target=stop_when_unused, daemon=True).start()
+        service.wait()
+        os.close(own_lock)  # first, or a run that waits to come in would join the stopped service
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1], sys.argv[2:])
+    keep(sys.argv[1], int(sys.argv[2]), sys.argv[3:])

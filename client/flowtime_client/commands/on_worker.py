@@ -38,7 +38,9 @@ def run_command(
 ) -> dict[str, Any]:
     """Give the fields of an `Outcome`. `booked`, `limit` and `capacity` are bytes of memory."""
     distributed.secede()  # Flowtime limits what runs at once, so this takes none of Dask's threads
-    worker, env = distributed.get_worker(), {**os.environ, "PWD": cwd, **env}
+    # A run's token can change the whole pool, and many commands print their environment to a log.
+    inherited = {name: value for name, value in os.environ.items() if name != "FLOWTIME_TOKEN"}
+    worker, env = distributed.get_worker(), {**inherited, "PWD": cwd, **env}
     kernel_kills = _kernel_kills()
     try:
         os.makedirs(os.path.dirname(log), exist_ok=True)

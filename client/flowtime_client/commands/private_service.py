@@ -81,7 +81,7 @@ def _start(folder: Path, say: Callable[[str], None]) -> None:
     serve = [os.path.abspath(program), "serve", "--port", "0", "--no-worker", "--data-dir", "."]
     with _locked(folder / "keeper.lock") as lock, (folder / "service.log").open("wb") as log:
         process = subprocess.Popen(
-            keeper + serve,
+            [*keeper, str(lock), *serve],
             cwd=folder,
             env=env | {"FLOWTIME_TOKEN": token},
             stdin=subprocess.DEVNULL,
