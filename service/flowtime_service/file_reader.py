@@ -5,10 +5,9 @@ from typing import Any
 
 from msgspec import msgpack
 
-from flowtime_core.errors import TooLargeError
 from flowtime_core.records.dag import Shape
 from flowtime_core.records.workflow_spec import WorkflowSpec
-from flowtime_formats.documents.bounds import only_if_quick
+from flowtime_formats.documents.bounds import NotQuickError, only_if_quick
 from flowtime_formats.workflows.detect import read_workflow
 from flowtime_formats.workflows.result import WorkflowFile
 from flowtime_service.large_work import BYTES_A_TASK, off_loop
@@ -17,7 +16,7 @@ from flowtime_service.processes import INLINE_BYTES, in_child_process
 
 async def read_file(data: bytes) -> WorkflowFile:
     if len(data) <= INLINE_BYTES:
-        with contextlib.suppress(TooLargeError), only_if_quick():
+        with contextlib.suppress(NotQuickError), only_if_quick():
             return read_workflow(data, is_for_pool=True)
     parts, other_fields = await in_child_process(_read_and_encode, data)
     kinds: tuple[Any, ...] = (WorkflowSpec, *Shape.__annotations__.values())

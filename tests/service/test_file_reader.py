@@ -1,12 +1,14 @@
 """Which small files the service reads at once, and which wait for a child process."""
 
 import asyncio
+import base64
 import gzip
 import json
 
 import pytest
 
 from flowtime_service import file_reader
+from tests.history.test_argo import node, workflow
 
 ARGO = """
 apiVersion: argoproj.io/v1alpha1
@@ -46,3 +48,14 @@ def test_a_small_body_waits_for_a_child_only_if_it_expands(monkeypatch, body, ta
     monkeypatch.setattr(file_reader, "in_child_process", in_child_process)
     assert len(asyncio.run(file_reader.read_file(body)).spec.ids) == tasks
     assert bool(sent) == needs_a_child
+
+
+def test_a_finished_workflow_whose_nodes_expand_keeps_its_runtimes(monkeypatch):
+    async def in_child_process(work, data):
+        return work(data)
+
+    monkeypatch.setattr(file_reader, "in_child_process", in_child_process)
+    nodes = json.dumps(dict([node("", 0, 7, message="x" * 50_000)]))
+    packed = base64.b64encode(gzip.compress(nodes.encode())).decode()
+    body = json.dumps(workflow(compressedNodes=packed)).encode()
+    assert asyncio.run(file_reader.read_file(body)).spec.runtimes == (7,)

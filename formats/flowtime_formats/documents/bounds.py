@@ -15,9 +15,13 @@ _QUICK_LIMIT = 40_000
 _is_quick = ContextVar("is_quick", default=False)
 
 
+class NotQuickError(Exception):
+    """This is no `InvalidInputError`, as a reader that passes over bad parts must not hide it."""
+
+
 @contextmanager
 def only_if_quick() -> Iterator[None]:
-    """Inside this, a small file that expands to much raises `TooLargeError` within milliseconds.
+    """Inside this, a small file that expands to much raises `NotQuickError` within milliseconds.
 
     Gzip, YAML's aliases and Argo's loops can each make a small file take seconds.
     """
@@ -28,9 +32,11 @@ def only_if_quick() -> Iterator[None]:
         _is_quick.reset(token)
 
 
-def in_force(limit: int) -> int:
-    """Give a limit on what a file expands to, which is lower inside `only_if_quick`."""
-    return min(limit, _QUICK_LIMIT) if _is_quick.get() else limit
+def expands_past(count: int, limit: int) -> bool:
+    """Whether what a file expands to is over its limit. See also `only_if_quick`."""
+    if _QUICK_LIMIT < count <= limit and _is_quick.get():
+        raise NotQuickError
+    return count > limit
 
 
 def over_limit(what: str, limit: int) -> TooLargeError:
@@ -54,5 +60,5 @@ def check_task_count(tasks: object) -> None:
 
 
 def check_edge_count(count: int) -> None:
-    if count > in_force(limits.MAX_EDGES):
+    if expands_past(count, limits.MAX_EDGES):
         raise over_limit("edges", limits.MAX_EDGES)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flowtime_core.errors import FlowtimeError, InvalidInputError, TooLargeError, quoted
-from flowtime_formats.documents.bounds import MAX_FILE_BYTES, in_force
+from flowtime_formats.documents.bounds import MAX_FILE_BYTES, expands_past
 
 _CHUNK = 2**20
 _XML_ENCODING = re.compile(rb"\s*<\?xml[^>]{0,200}?encoding\s*=\s*[\"']([A-Za-z][\w.-]{0,40})")
@@ -59,11 +59,11 @@ def decode(data: bytes) -> tuple[str, list[str]]:
     _check_size(len(data))
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data)
+    if not is_text(data):
+        raise UnknownFormatError("the file is not text")
     # By the byte order mark, or by the zero bytes of ASCII characters. A statistical detector
     # would take some short UTF-8 files for Windows-1252, and so change their ids.
     encoding = json.detect_encoding(data)
-    if _CONTROL.search(data[:64].decode(encoding, "replace")):
-        raise UnknownFormatError("the file is not text")
     if encoding != "utf-8":
         return _decode_as(data, encoding.removesuffix("-sig")), []
     try:
@@ -75,8 +75,12 @@ def decode(data: bytes) -> tuple[str, list[str]]:
     return _decode_as(data, "cp1252"), ["the file is not UTF-8, so it was read as Windows-1252"]
 
 
+def is_text(data: bytes) -> bool:
+    return not _CONTROL.search(data[:64].decode(json.detect_encoding(data), "replace"))
+
+
 def _check_size(size: int) -> None:
-    if size > in_force(MAX_FILE_BYTES):
+    if expands_past(size, MAX_FILE_BYTES):
         raise TooLargeError(
             f"the file is too large; the limit is {MAX_FILE_BYTES >> 20} MiB after decompression"
         )

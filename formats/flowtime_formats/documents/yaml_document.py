@@ -18,7 +18,7 @@ from flowtime_formats.documents.bounds import (
     MAX_VALUES,
     check_task_count,
     check_value_count,
-    in_force,
+    expands_past,
     over_limit,
     too_deep,
 )
@@ -111,7 +111,7 @@ class _Builder:
         value, size = self._anchors[event.anchor]
         self._values += size
         self._aliased += size
-        if self._aliased > in_force(MAX_ALIASED_VALUES):
+        if expands_past(self._aliased, MAX_ALIASED_VALUES):
             raise TooLargeError(
                 f"{_place(event.start_mark)}YAML aliases expand to too many values; "
                 f"the limit is {MAX_ALIASED_VALUES:,}"

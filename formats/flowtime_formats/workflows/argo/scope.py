@@ -23,11 +23,11 @@ class Budget:
     """Bounds the work of expanding, since nested loops can multiply without making a task."""
 
     def __init__(self) -> None:
-        self._steps, self._most = 0, bounds.in_force(bounds.MAX_VALUES)
+        self._steps = 0
 
     def spend(self, steps: int) -> None:
         self._steps += steps
-        if self._steps > self._most:
+        if bounds.expands_past(self._steps, bounds.MAX_VALUES):
             raise TooLargeError(
                 f"the templates take too many steps to expand; the limit is {bounds.MAX_VALUES:,}"
             )
