@@ -132,7 +132,7 @@ def simulate(
         raise InvalidInputError(f"--model is for --policy actor; {policy} has no weights")
     roster = read_roster_for(files[0], fleet)
     machines, disturbances = roster.machines, disturbances.on(roster)
-    arrivals, observed = read_traces(files, read_templates(templates))
+    arrivals, observed = read_traces(files, read_templates(templates), machines)
     settings["limits"] = read_limits(files[0]) | settings.get("limits", {})
     chooser = load_actor(model) if policy == "actor" else (RULES | BASELINES)[policy]
     scheduler = LocalScheduler(chooser, dispatch, order, settings=settings)
@@ -164,12 +164,13 @@ def replay(
     """Play a trace against a running service, in a new pool on a manual clock."""
     from flowtime_client import Client
     from flowtime_formats.fleets import read_roster_for
-    from flowtime_formats.traces.files import read_limits, read_trace
+    from flowtime_formats.traces.files import read_limits, read_traces
     from flowtime_simulator.orchestrator import Orchestrator
     from flowtime_simulator.replay import RemoteScheduler, scratch_pool
 
-    roster, arrivals = read_roster_for(trace, fleet), read_trace(trace)
+    roster = read_roster_for(trace, fleet)
     machines, disturbances = roster.machines, disturbances.on(roster)
+    arrivals, _ = read_traces([trace], fleet=machines)
     settings["limits"] = read_limits(trace) | settings.get("limits", {})
     with Client(url, token=token) as client:
         client.wait_until_ready(_READY_SECONDS)

@@ -122,9 +122,9 @@ def _workload(
     dispatch: Dispatch | None,
     order: Order,
 ) -> "Workload":
-    from flowtime_formats.fleets import read_fleet
+    from flowtime_formats.fleets import read_fleet, read_roster_for
     from flowtime_formats.history.files import is_history
-    from flowtime_formats.traces.files import read_trace, read_traces
+    from flowtime_formats.traces.files import read_traces
     from flowtime_formats.workflows.detect import read_workflow_file
     from flowtime_model.training.workloads import SHORTEST_TRACE, Workload, with_trace
 
@@ -134,14 +134,17 @@ def _workload(
         raise InvalidInputError("--trace and --rate need --fleet, to say what the load falls on")
     if rate is not None and not 1e-6 <= rate < math.inf:
         raise InvalidInputError(f"--rate is {rate}; it must be a number above 0")
+    machines = read_fleet(fleet) if fleet else []
+    if fleet and trace:  # An autoscaled pool may have had few machines left when it was saved.
+        machines = read_roster_for(trace, fleet).at_its_largest() or machines
     past = list(filter(is_history, files))
-    runs = read_traces(past)[0] if past else []
+    runs = read_traces(past, fleet=machines)[0] if past else []
     workflows = [read_workflow_file(file).spec for file in files if file not in past]
     workflows += [run.workflow for run in runs]
-    workload = Workload(workflows, (), read_fleet(fleet) if fleet else (), rate, dispatch, order)
+    workload = Workload(workflows, (), machines, rate, dispatch, order)
     if fleet and rate is None and len(workflows) == len(runs) >= SHORTEST_TRACE:
         return with_trace(workload, runs)
-    return with_trace(workload, read_trace(trace)) if trace else workload
+    return with_trace(workload, read_traces([trace], fleet=machines)[0]) if trace else workload
 
 
 def _check_out(out: Path, inputs: list[Path | str | None]) -> None:

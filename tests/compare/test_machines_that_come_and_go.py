@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from flowtime_cli.train import _workload
 from flowtime_client import Client
 from flowtime_formats.fleets import read_fleet
 from tests.compare.autoscaled import AutoscaledCluster
@@ -40,6 +41,15 @@ def saved(tmp_path):
         return tmp_path / "pool.json"
 
     return save
+
+
+def test_train_uses_the_machines_of_the_peak_and_not_those_that_were_left(tmp_path):
+    machines = [machine("stays"), machine("goes", (0, "up"), (500, "down"))]
+    workflows = [{"arrival": 10 * n, "tasks": CHAIN} for n in range(8)]
+    file = tmp_path / "pool.json"
+    file.write_text(json.dumps({"version": 3, "machines": machines, "workflows": workflows}))
+    workload = _workload([], file, str(file), None, None, "rank")
+    assert [one.id for one in workload.fleet] == ["stays", "goes"]
 
 
 @pytest.mark.parametrize(("seed", "least_nodes"), [(0, 0), (1, 1)])

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowtime_core.errors import InvalidInputError
-from flowtime_formats.documents.text import located, shown
+from flowtime_core.records.machine_spec import MachineSpec
+from flowtime_formats.documents.text import is_text, located, shown
 from flowtime_formats.history import argo, nextflow
 from flowtime_formats.history.nextflow_rows import find_header
 from flowtime_formats.history.runs import NoRunError, Notes, Run, sentences
@@ -43,18 +44,27 @@ def is_history(path: Path) -> bool:
     with suppress(InvalidInputError):  # Text that cannot be split into rows is no trace.
         if find_header(head):
             return True
-    with located(shown(path)):
-        return bool(_KUBERNETES.search(head) and _HAS_RUN.search(read_table_text(path)))
+    if not _KUBERNETES.search(head):
+        return False
+    with located(shown(path)):  # Only Argo's files are read on, as another may be of any size.
+        is_argo = "argoproj.io" in head
+        return bool(_HAS_RUN.search(head) or (is_argo and _HAS_RUN.search(read_table_text(path))))
 
 
-def read_history(paths: Sequence[Path], templates: Sequence[Document] = ()) -> History:
-    """Read all the runs in these files, and in these folders at any depth, as one trace."""
+def read_history(
+    paths: Sequence[Path], templates: Sequence[Document] = (), fleet: Sequence[MachineSpec] = ()
+) -> History:
+    """Read all the runs in these files, and in these folders at any depth, as one trace.
+
+    Give the `fleet` on which it is to be replayed, if any.
+    """
     reader = _Reader(templates)
     files = {os.path.realpath(file): file for path in paths for file in _files_in(path)}
+    named = set(paths)
     with collector_paused():
         for file in files.values():
-            reader.read(file)
-        runs = sorted(reader.runs(), key=lambda run: run.began)
+            reader.read(file, file in named)
+        runs = sorted(reader.runs(fleet), key=lambda run: run.began)
     left_out = [error.detail for error in reader.left_out]
     if len(left_out) > _NAMED:
         left_out[_NAMED:] = [f"{len(left_out) - _NAMED:,} more like these"]
@@ -76,7 +86,7 @@ class _Reader:
         self._traces: list[tuple[Path, nextflow.Rows]] = []
         self._workflows: dict[object, Run] = {}
 
-    def read(self, file: Path) -> None:
+    def read(self, file: Path, is_named: bool) -> None:
         documents, workflows = [], []
         with self._reading(file):
             text = read_table_text(file)
@@ -87,6 +97,8 @@ class _Reader:
                 return
             documents = parse_documents(text) if _KUBERNETES.search(text) else []
             if not (workflows := argo.workflows_among(documents)):
+                if not is_named:  # such as a list of pods, saved in the same folder
+                    raise NoRunError(f"it is not {_KINDS}")
                 raise InvalidInputError(
                     f"it is not {_KINDS}; if it is a trace, give it alone", code="unknown_format"
                 )
@@ -98,12 +110,13 @@ class _Reader:
                 key = str(names.get("namespace")), str(names.get("name")), run.began
                 self._workflows[key] = run
 
-    def runs(self) -> list[Run]:
+    def runs(self, fleet: Sequence[MachineSpec]) -> list[Run]:
         runs = list(self._workflows.values())
         counted = nextflow.Counted()
         for file, rows in sorted(self._traces, key=lambda pair: pair[1].order):
             with self._reading(file):
-                runs.append(nextflow.run_of(counted.rest_of(rows) if self._traces[1:] else rows))
+                own = counted.rest_of(rows) if self._traces[1:] else rows
+                runs.append(nextflow.run_of(nextflow.holding_use(own, fleet)))
         return runs
 
     @contextmanager
@@ -130,11 +143,11 @@ def _files_in(path: Path) -> list[Path]:
 
 
 def _head(path: Path) -> str:
-    """The start of a file, however large. It is empty for a pipe, which can be read only once."""
+    """The start of a text file, however large. A pipe has none, as it can be read only once."""
     if os.path.isfile(path):
         with suppress(OSError, zlib.error), path.open("rb") as file:
             data = file.read(_HEAD)
             if data.startswith(b"\x1f\x8b"):
                 data = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, _HEAD)
-            return data.decode(json.detect_encoding(data), "replace")
+            return data.decode(json.detect_encoding(data), "replace") if is_text(data) else ""
     return ""

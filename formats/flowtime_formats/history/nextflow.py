@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.use import cores_and_bytes
 from flowtime_formats.history import nextflow_values as values
 from flowtime_formats.history.edges import Edges
 from flowtime_formats.history.nextflow_rows import STATUSES, Columns, read_columns
@@ -28,6 +32,7 @@ _NEEDED = {
 }
 _SETTING = "to trace.fields in nextflow.config"
 _SHORTEST_PAUSE = 300.0
+_GIB = 2**30
 
 _INFERRED = (
     "Nextflow records no edges, so they are inferred from tags and times. A task follows every "
@@ -38,6 +43,7 @@ _CACHED = "Cached tasks, which count with the times of the run that computed the
 _PAUSED = "Minutes before a resume in which nothing ran, which are not counted as observed: {:,}."
 _NO_RUNTIME = "Tasks with no realtime, which take their duration, or else no time: {:,}."
 _NO_TIME = "Tasks with no time of their own, which count as submitted with the row above: {:,}."
+_AS_USED = "Tasks with no known cpus, which hold the whole cores and GiB that they used: {:,}."
 _NO_END = (
     "The trace does not say how long tasks were queued, so a run may have taken longer than "
     f"observed. Add submit and duration {_SETTING}."
@@ -121,6 +127,34 @@ def read_rows(text: str, header: Header) -> Rows:
         task = TaskSpec(name, times[3], process, resources=asked, used=used)
         rows.append(Row(*times[:3], status, hash, tag, task))
     return Rows(rows, notes)
+
+
+def holding_use(trace: Rows, fleet: Sequence[MachineSpec]) -> Rows:
+    """Let tasks with no known `cpus` hold what they used, up to the fleet's largest machine.
+
+    Nextflow's default fields have no requests. At one core each, a replay would put a dozen
+    aligners on a machine that really had room for one, and call most of the fleet needless.
+    """
+    sizes = (cores_and_bytes(one.capacity or ()) for one in fleet if not one.taints)
+    most_cores, most_bytes = max(sizes, default=(0.0, 0.0))
+
+    def holding(row: Row) -> Row:
+        asked, used = row.task.resources or {}, row.task.used or {}
+        if "cpu" in asked or not most_cores:
+            return row
+        held = {"cpu": min(max(1, round(used.get("cpu", 0))), most_cores)}
+        memory = min(round(used.get("memory", 0) / _GIB) * _GIB, most_bytes)
+        if memory and "memory" not in asked:
+            held["memory"] = memory
+        # Nobody requested these amounts, so there is no waste in them to measure or to size away.
+        used = {name: amount for name, amount in used.items() if name in asked}
+        return row._replace(task=replace(row.task, resources={**held, **asked}, used=used))
+
+    rows = list(map(holding, trace.rows))
+    count = sum(
+        new is not old and new.is_finished for new, old in zip(rows, trace.rows, strict=True)
+    )
+    return Rows(rows, trace.notes + Counter({_AS_USED: count}))
 
 
 def run_of(trace: Rows) -> Run:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError
+from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.text import located, shown, writing
 from flowtime_formats.history.files import is_history, read_history
@@ -50,12 +51,12 @@ def read_trace(path: Path, templates: Sequence[Document] = ()) -> list[Arrival]:
 
 
 def read_traces(
-    paths: Sequence[Path], templates: Sequence[Document] = ()
+    paths: Sequence[Path], templates: Sequence[Document] = (), fleet: Sequence[MachineSpec] = ()
 ) -> tuple[list[Arrival], list[Observed]]:
     """Read one trace of any kind, or any number of histories as one, with what they observed."""
     if len(paths) == 1 and not is_history(paths[0]):
         return read_trace(paths[0], templates), []
-    history = read_history(paths, templates)
+    history = read_history(paths, templates, fleet)
     for note in history.notes:
         _log.warning("%s", note)
     return history.trace, history.observed

@@ -129,13 +129,14 @@ def _case_of_history(
     files: Sequence[Path], fleet: str | None, templates: Sequence[Document]
 ) -> Case:
     """Past runs shared one cluster, so all the files make one trace."""
-    history = read_history(files, templates)
+    machines = [] if fleet is None else read_fleet(fleet)
+    history = read_history(files, templates, machines)
     if fleet is None:
         raise InvalidInputError(
             "a history names no machines; give --fleet, with machines like those it ran on"
         )
     name = shown(files[0]) + (f" and {len(files) - 1} more" if files[1:] else "")
-    scenario = Scenario(history.trace, read_fleet(fleet))
+    scenario = Scenario(history.trace, machines)
     return Case(name, [scenario], [history.observed], history.notes, is_history=True)
 
 
