@@ -98,6 +98,7 @@ class Orchestrator:
         self._scheduler, self._disturbances = scheduler, disturbances
         self._keep_spans, self._on_arrival = keep_spans, on_arrival
         defects = disturbances.defects(len(fleet))
+        self._is_calm = not (defects or disturbances.failure_rate)
         self._hosts = {m.id: _Host(m, defects.get(n)) for n, m in enumerate(fleet)}
         self._roster = disturbances.roster or Roster(fleet)
         self._departures = Departures(trace, self._roster) if self._roster.changes else None
@@ -243,11 +244,12 @@ class Orchestrator:
         if self._close(job.id, report.type == "finished") is None:
             return
         self._last_end, workflow = self._now, self._trace[job.workflow].workflow
-        start = self._started[job.id]
         if self._keep_spans:
+            start = self._started[job.id]
             self._spans.append(Span(job.host.spec.id, job.workflow, job.task, start, self._now))
-        self._kills += report.cause == "out_of_memory"
-        if report.type == "finished":
+        if report.type != "finished":
+            self._kills += report.cause == "out_of_memory"
+        else:
             self._tasks_left[job.workflow] -= 1
             if workflow.moves_data:
                 self._finished_on.setdefault(job.workflow, {})[job.task] = job.host
@@ -327,7 +329,8 @@ class Orchestrator:
         if self._departures:
             self._departures.note_task(number, task, -1)
         host.queue.append(job)
-        self._start_next(host)
+        if len(host.running) < host.spec.slots:
+            self._start_next(host)
 
     def _start_next(self, host: _Host) -> None:
         while host.queue and len(host.running) < host.spec.slots:
@@ -336,22 +339,28 @@ class Orchestrator:
                 continue
             host.running[job.id], self._started[job.id] = job, self._now
             run = self._duration(job)
-            share = self._disturbances.fails_after(job.workflow, job.task, job.attempt)
-            if host.defect == "broken":
-                run, share = min(run, FAILS_WITHIN), 1.0
-            elif host.defect == "slow":
-                run *= self._disturbances.slowdown
+            if self._is_calm and not job.effect.killed_after:
+                report = Report("finished", job.id, used=job.effect.used)
             elif host.defect == "hung":
                 continue
-            report, killed_after = Report("failed", job.id), job.effect.killed_after
-            if killed_after and host.defect != "broken" and (share is None or killed_after < share):
-                share = killed_after
-                report = Report("failed", job.id, cause="out_of_memory", used=job.effect.used)
-            elif share is None:
-                report = Report("finished", job.id, used=job.effect.used)
-            ends = self._now + (run if share is None else run * share)
+            else:
+                run, report = self._disturbed(job, run)
             order = (job.workflow, job.task, job.attempt)
-            heappush(self._agenda, (ends, _TASK_ENDS, order, self._end, (job, report)))
+            heappush(self._agenda, (self._now + run, _TASK_ENDS, order, self._end, (job, report)))
+
+    def _disturbed(self, job: _Job, run: float) -> tuple[float, Report]:
+        """Say after how long, and how, a job ends where it may fail or be slowed."""
+        share = self._disturbances.fails_after(job.workflow, job.task, job.attempt)
+        defect, killed_after, used = job.host.defect, job.effect.killed_after, job.effect.used
+        if defect == "broken":
+            return min(run, FAILS_WITHIN), Report("failed", job.id)
+        if defect == "slow":
+            run *= self._disturbances.slowdown
+        if killed_after and (share is None or killed_after < share):
+            return run * killed_after, Report("failed", job.id, cause="out_of_memory", used=used)
+        if share is None:
+            return run, Report("finished", job.id, used=used)
+        return run * share, Report("failed", job.id)
 
     def _duration(self, job: _Job) -> float:
         workflow, machine = self._trace[job.workflow].workflow, job.host.spec

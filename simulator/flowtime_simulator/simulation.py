@@ -44,12 +44,14 @@ class LocalScheduler:
     def assign(self, at: float, reports: Sequence[Report], limit: int) -> Reply:
         transaction = self._begin(at)
         transaction.receive(reports)
-        placements = transaction.assign(self._policy, Request(limit))
+        pool, made = self.pool, []
+        if pool.task_counts["ready"] or pool.unannounced or pool.settings.rebalance:
+            made = [one.assignment for one in transaction.assign(self._policy, Request(limit))]
         if transaction.ended:
             self._note_ends(transaction)
-        again_at = next_change(self.pool)
+        again_at = next_change(pool)
         return Reply(
-            [placement.assignment for placement in placements],
+            made,
             [one.assignment for one in transaction.revoked] if transaction.revoked else (),
             None if again_at == inf else again_at,
         )

@@ -57,7 +57,9 @@ def receive(context: Context, reports: Sequence[Report]) -> list[Receipt]:
     """Apply the reports in the order in which they occurred. The receipts keep the given order."""
     for place, report in enumerate(reports):
         _check(place, report)
-    if len(reports) == 1 or not any(report.occurred_at is not None for report in reports):
+    if len(reports) == 1:
+        receipts = [_apply(context, reports[0])]
+    elif all(report.occurred_at is None for report in reports):
         receipts = [_apply(context, report) for report in reports]
     else:
         order = _order_of_occurrence(reports, context.pool.now)

@@ -17,7 +17,7 @@ from flowtime_core.learning import ancestors
 from flowtime_core.records.workflow import ENDED, AddedTask, TaskState, Workflow
 from flowtime_core.state import ranks, timers
 from flowtime_core.state.conditions import ruled_out_by
-from flowtime_core.state.journal import Journal
+from flowtime_core.state.journal import FINAL, Journal
 from flowtime_core.state.pool import Pool
 
 
@@ -43,8 +43,16 @@ def dismiss(pool: Pool, workflow: Workflow, undo: Journal) -> None:
 
 
 def move(pool: Pool, workflow: Workflow, task: int, state: TaskState, undo: Journal) -> None:
-    undo.add((_set_state, pool, workflow, task, workflow.states[task]))
-    _set_state(pool, workflow, task, state)
+    before, counts = workflow.states[task], pool.task_counts
+    undo.add((move, pool, workflow, task, before, FINAL))
+    workflow.states[task] = state
+    counts[before] -= 1
+    counts[state] += 1
+    pool.touch_task(workflow.key, task)
+    if (state == "ready") != (before == "ready") and (
+        workflow.submitted.is_choosy or workflow.added or task in workflow.attempts
+    ):
+        _count_ready(pool, workflow, task, 1 if state == "ready" else -1)
 
 
 def make_ready(pool: Pool, workflow: Workflow, tasks: list[int], at: float, undo: Journal) -> None:
@@ -225,17 +233,6 @@ def _release_children(
 
 def _set_sums(pool: Pool, workflow: Workflow, ready: float, own: float, whole: float) -> None:
     workflow.ready_work, workflow.unassigned_work, pool.unassigned_work = ready, own, whole
-
-
-def _set_state(pool: Pool, workflow: Workflow, task: int, state: TaskState) -> None:
-    before, counts = workflow.states[task], pool.task_counts
-    workflow.states[task] = state
-    counts[before] -= 1
-    counts[state] += 1
-    pool.touch_task(workflow.key, task)
-    readied = (state == "ready") - (before == "ready")
-    if readied and (workflow.submitted.is_choosy or workflow.added or task in workflow.attempts):
-        _count_ready(pool, workflow, task, readied)
 
 
 def _count_ready(pool: Pool, workflow: Workflow, task: int, sign: int) -> None:
