@@ -1,4 +1,4 @@
-"""Plays the hour on a fleet that it keeps busy, and gives each policy's flowtimes.
+"""Plays the hour on a small fleet, and gives each policy's flowtimes.
 
 One call for assignments follows all that happens in each second, as in the replay through the API.
 """
