@@ -34,11 +34,13 @@ lint: .venv/.installed-for-tests
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
+	@echo "Installing Flowtime in .venv. The first time, that takes a few minutes."
 	$(PYTHON) -m venv .venv
 	$(PIP) -e .
 	touch $@
 
 .venv/.installed-for-tests: .venv/.installed
+	@echo "Installing what the tests need."
 	$(PIP) -e '.[test]'
 	touch $@
 

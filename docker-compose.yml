@@ -16,6 +16,17 @@ x-access: &access
   FLOWTIME_TOKEN: ${FLOWTIME_TOKEN:-}
   FLOWTIME_NO_TOKEN: "true"
 
+# The demo's generated traffic. `FLOWTIME_DEMO=0 docker compose up` leaves it out.
+x-traffic: &traffic
+  <<: *flowtime
+  environment:
+    FLOWTIME_TOKEN: ${FLOWTIME_TOKEN:-}
+  deploy:
+    replicas: ${FLOWTIME_DEMO:-1}
+  healthcheck: { disable: true } # it listens on no port, and ends if it cannot go on
+  depends_on:
+    api: { condition: service_healthy }
+
 services:
   redis:
     image: redis:7.4.6-alpine
@@ -55,17 +66,12 @@ services:
     depends_on:
       redis: { condition: service_healthy }
 
-  simulator: &simulator
-    <<: *flowtime
+  simulator:
+    <<: *traffic
     command: [traffic, --url, "http://api:8000"]
-    environment:
-      FLOWTIME_TOKEN: ${FLOWTIME_TOKEN:-}
-    healthcheck: { disable: true } # it listens on no port, and ends if it cannot go on
-    depends_on:
-      api: { condition: service_healthy }
 
   cluster:
-    <<: *simulator
+    <<: *traffic
     command: [traffic, --url, "http://api:8000", --pool, cluster, --cluster]
 
   prometheus:

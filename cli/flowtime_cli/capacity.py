@@ -26,6 +26,7 @@ def capacity(
     fleet: Annotated[
         str | None,
         typer.Option(
+            metavar="FLEET",
             help="The machines that you have: a CSV of `id`, `speed` and capacities, or TxN.",
             show_default="a pool's own machines, when the most were up",
         ),

@@ -34,7 +34,8 @@ def compare(
     fleet: Annotated[
         str | None,
         typer.Option(
-            help="A CSV of `id`, `speed` and `slots`, or TxN.",
+            metavar="FLEET",
+            help=options.FLEET_HELP,
             show_default=f"a pool's own machines; {_FLEET} for generated traces",
         ),
     ] = None,

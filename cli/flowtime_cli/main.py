@@ -1,17 +1,19 @@
 """The root command. Commands import what is heavy only when they run."""
 
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flowtime_cli import pool, workflows
+from flowtime_cli import compiling, machines, pool, workflows
 from flowtime_cli.capacity import capacity
 from flowtime_cli.compare import compare
 from flowtime_cli.demo import demo, traffic
 from flowtime_cli.inspect import inspect
 from flowtime_cli.kubernetes import kubernetes
 from flowtime_cli.models import app as models_app
+from flowtime_cli.parsing import use_plain_help
 from flowtime_cli.plan import plan
 from flowtime_cli.run import run
 from flowtime_cli.serve import serve, worker
@@ -32,8 +34,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(dlt_app, name="dlt")
-app.add_typer(models_app, name="models")
 
 
 def _print_version(is_asked: bool) -> None:
@@ -54,25 +54,23 @@ def _root(
     pass
 
 
-_SERVERS = (serve, worker, kubernetes)
-_TOOLS = (run, demo, inspect, trace, simulate, replay, train, compare, capacity, plan, traffic)
-for command in (*_SERVERS, *_TOOLS):
-    app.command()(command)
-for command in (
-    pool.status,
-    workflows.submit,
-    workflows.workflows,
-    why,
-    workflows.change,
-    workflows.cancel,
-    workflows.retry,
-    sizes,
-    usage,
-    pool.machines,
-    pool.drain,
-    pool.clear,
-):
-    app.command(rich_help_panel="For a running service")(command)
+def _add(heading: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(rich_help_panel=heading)(command)
+
+
+_WORKFLOWS, _POOLS = "For workflows in a running service", "For its pools and machines"
+_add("To start with", demo, run, serve, worker, kubernetes)
+_add(_WORKFLOWS, workflows.submit, workflows.workflows, why)
+_add(_WORKFLOWS, workflows.change, workflows.cancel, workflows.retry)
+_add(_POOLS, pool.status, pool.pools, pool.configure, pool.delete_pool, sizes, usage)
+_add(_POOLS, machines.machines, machines.add_machine, machines.remove_machine)
+_add(_POOLS, machines.drain, machines.clear)
+_add("To simulate and plan", inspect, trace, simulate, replay, traffic, compare, capacity, plan)
+_add("For models", train)
+app.add_typer(dlt_app, name="dlt", rich_help_panel="To simulate and plan")
+app.add_typer(models_app, name="models", rich_help_panel="For models")
+use_plain_help(app)
 
 
 def _refusals() -> "tuple[type[FlowtimeError], type[ClientError]]":
@@ -82,6 +80,7 @@ def _refusals() -> "tuple[type[FlowtimeError], type[ClientError]]":
 
 
 def main() -> None:
+    compiling.report_progress()
     try:
         app()
     except _refusals() as error:

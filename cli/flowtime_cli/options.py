@@ -13,7 +13,7 @@ from flowtime_core.errors import InvalidInputError, quoted
 from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
 
 if TYPE_CHECKING:
-    from flowtime_client import Pool
+    from flowtime_client import Client, Pool
     from flowtime_simulator.disturbances import Disturbances
 
 Command = Callable[..., None]
@@ -24,7 +24,12 @@ _RETRY_SECONDS = 5.0
 TraceFile = Annotated[
     Path, typer.Argument(help="A CSV of `arrival` and `workflow`, a pool's trace, or a history.")
 ]
-Fleet = Annotated[str, typer.Option(help="A CSV of `id`, `speed` and `slots`, or TxN, like 6x4.")]
+FLEET_HELP = "A CSV of machines, or TxN: 6x4 is four machines of each of six speeds."
+Fleet = Annotated[str, typer.Option(metavar="FLEET", help=FLEET_HELP)]
+TraceFleet = Annotated[
+    str | None,
+    typer.Option(metavar="FLEET", help=FLEET_HELP, show_default="a pool's own machines"),
+]
 DispatchMode = Annotated[
     Dispatch, typer.Option(help="`hold` hands a task out only when it can start at once.")
 ]
@@ -44,7 +49,7 @@ TemplatePaths = Annotated[
 ]
 
 LOCAL_URL = "http://127.0.0.1:8000"
-Url = Annotated[str, typer.Option(envvar="FLOWTIME_URL", help="The service.")]
+Url = Annotated[str, typer.Option(metavar="URL", envvar="FLOWTIME_URL", help="The service.")]
 Token = Annotated[str | None, typer.Option(envvar="FLOWTIME_TOKEN", help="Its bearer token.")]
 
 
@@ -156,6 +161,19 @@ def pool_settings(
     return {name: value for name, value in given.items() if value != getattr(DEFAULTS, name)}
 
 
+def pairs(what: str, texts: list[str] | None, like: str) -> dict[str, str]:
+    """Read words of the form NAME=VALUE."""
+    values: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise InvalidInputError(f"{what} must look like {like}, and {quoted(text)} does not")
+        if name in values:
+            raise InvalidInputError(f"{quoted(name)} is given twice")
+        values[name] = value
+    return values
+
+
 def _by_name(option: str, texts: list[str] | None, kind: type, like: str) -> dict[str, Any]:
     """Read a repeated option of the form NAME=NUMBER, for the setting that is its plural."""
     numbers: dict[str, Any] = {}
@@ -171,15 +189,19 @@ def _by_name(option: str, texts: list[str] | None, kind: type, like: str) -> dic
     return numbers
 
 
+def client_of(url: str, token: str | None) -> "Client":
+    from flowtime_client import Client
+
+    return Client(url, token=token, retry_for=_RETRY_SECONDS)
+
+
 @contextmanager
 def _connect(
     name: Annotated[str, typer.Option("--pool", help="The pool.")] = "default",
     url: Url = LOCAL_URL,
     token: Token = None,
 ) -> Iterator["Pool"]:
-    from flowtime_client import Client
-
-    with Client(url, token=token, retry_for=_RETRY_SECONDS) as client:
+    with client_of(url, token) as client:
         yield client.pool(name)
 
 

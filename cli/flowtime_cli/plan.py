@@ -22,7 +22,9 @@ def plan(
     files: Annotated[list[Path], typer.Argument(help="Workflow files, or flexible job shops.")],
     fleet: Annotated[
         str | None,
-        typer.Option(help="A CSV of machines, or TxN.", show_default=f"a job shop's own; {_FLEET}"),
+        typer.Option(
+            metavar="FLEET", help=options.FLEET_HELP, show_default=f"a job shop's own; {_FLEET}"
+        ),
     ] = None,
     policy: Annotated[
         str | None,

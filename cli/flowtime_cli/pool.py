@@ -1,18 +1,38 @@
-"""`flowtime status`, `machines`, `drain` and `clear`."""
+"""`flowtime status`, `pools`, `configure` and `delete-pool`."""
 
 from collections import Counter
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
 
-from flowtime_cli.options import AsJson, Connection, with_connection
-from flowtime_cli.printing import amount, counts, duration, money, show_json, show_rows, show_table
+from flowtime_cli.options import (
+    LOCAL_URL,
+    AsJson,
+    Connection,
+    Token,
+    Url,
+    client_of,
+    pairs,
+    with_connection,
+)
+from flowtime_cli.printing import (
+    amount,
+    counts,
+    duration,
+    money,
+    say,
+    show_json,
+    show_rows,
+    show_table,
+)
 from flowtime_cli.workflows import FORECAST_FIELDS, time_left
+from flowtime_core.errors import InvalidInputError, quoted
+from flowtime_core.records.settings import PoolSettings
 
 if TYPE_CHECKING:
-    from flowtime_client.api.machines import MachineStatus
+    from flowtime_client.api.pools import PoolStatus
 
 _FORECASTS_SHOWN = 5
 
@@ -52,63 +72,76 @@ def status(connection: Connection, as_json: AsJson = False) -> None:
     show_rows(lines)
 
 
-@with_connection
-def machines(connection: Connection, as_json: AsJson = False) -> None:
-    """List a pool's machines, with their health and what is free on them."""
-    with connection as pool:
-        _show(list(pool.machines()), as_json)
-
-
-@with_connection
-def drain(
-    ids: Annotated[list[str], typer.Argument(metavar="MACHINE...", help="Machines' ids.")],
-    connection: Connection,
-    undo: Annotated[bool, typer.Option("--undo", help="Let them take tasks again.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Give machines no new tasks. They keep those that they have."""
-    before, after = ("draining", "up") if undo else ("up", "draining")
-    with connection as pool:
-        # All are read first: a mistyped id must change nothing, and register nothing.
-        found = [pool.machine(id) for id in dict.fromkeys(ids)]
-        changed = [pool.put_machine(m.id, state=after) if m.state == before else m for m in found]
-    _show(changed, as_json)
-
-
-@with_connection
-def clear(
-    ids: Annotated[list[str], typer.Argument(metavar="MACHINE...", help="Machines' ids.")],
-    connection: Connection,
-    as_json: AsJson = False,
-) -> None:
-    """Forget machines' failures and measured speeds, as after a repair."""
-    with connection as pool:
-        found = [pool.machine(id) for id in dict.fromkeys(ids)]  # a mistyped id changes nothing
-        cleared = [pool.clear_machine(machine.id) for machine in found]
-    _show(cleared, as_json)
-
-
-def _show(fleet: "list[MachineStatus]", as_json: bool) -> None:
+def pools(url: Url = LOCAL_URL, token: Token = None, as_json: AsJson = False) -> None:
+    """List the pools."""
+    with client_of(url, token) as client:
+        every = list(client.pools())
     if as_json:
-        show_json({"machines": fleet})
+        show_json({"pools": every})
     else:
-        show_table(list(map(_row, fleet)), "The pool has no machines.")
+        show_table(list(map(_row, every)), "The token may use no pool.")
 
 
-def _row(machine: "MachineStatus") -> dict[str, str | None]:
-    free, measured = machine.free or {}, machine.measured_speed
+def _row(pool: "PoolStatus") -> dict[str, str | None]:
     return {
-        "MACHINE": machine.id,
-        "STATE": machine.state,
-        "HEALTH": machine.health.state,
-        "SPEED": f"{machine.speed:g}" + (f" (measured {measured:.3g})" if measured else ""),
-        "TASKS": f"{machine.open_assignments:,}",
-        "SLOTS": f"{machine.slots:,}" if machine.capacity is None else None,
-        "FREE": ", ".join(
-            f"{name} {amount(free.get(name, 0))}/{amount(whole)}"
-            for name, whole in (machine.capacity or {}).items()
-        ),
-        "KIND": machine.kind,
-        "TAINTS": ", ".join(machine.taints),
-        "NOTE": machine.health.reason,
+        "POOL": pool.id,
+        "POLICY": pool.policy,
+        "CLOCK": pool.clock,
+        "MACHINES": f"{pool.counts.machines:,}",
+        "WORKFLOWS": counts(pool.counts.workflows),
+        "MEAN FLOWTIME": None if pool.mean_flowtime is None else duration(pool.mean_flowtime),
     }
+
+
+@with_connection
+def configure(
+    connection: Connection,
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="SETTING=VALUE...",
+            help="Such as policy=slack, sizing=true, task_timeout=null or 'shares={\"ml\": 3}'.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make the pool that --pool names, or change its settings, and show them all."""
+    changes = pairs("a setting", settings, "sizing=true")
+    with connection as pool:
+        now = pool.configure(**_checked({name: _value(text) for name, text in changes.items()}))
+    if as_json:
+        show_json(now)
+    else:
+        names = PoolSettings.__struct_fields__
+        show_rows([("pool", now.id), *((name, _text(getattr(now, name))) for name in names)])
+
+
+def _checked(changes: dict[str, Any]) -> dict[str, Any]:
+    """Check the names here, since the client takes `at` for an option of its own."""
+    for name in changes.keys() - set(PoolSettings.__struct_fields__):
+        known = ", ".join(PoolSettings.__struct_fields__)
+        raise InvalidInputError(f"there is no setting {quoted(name)}; the settings are {known}")
+    return changes
+
+
+def _value(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return text
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def delete_pool(
+    name: Annotated[str, typer.Argument(metavar="POOL", help="`default` is emptied instead.")],
+    force: Annotated[bool, typer.Option("--force", help="Even if it has open work.")] = False,
+    url: Url = LOCAL_URL,
+    token: Token = None,
+) -> None:
+    """Delete a pool, with its machines, workflows and models."""
+    with client_of(url, token) as client:
+        client.pool(name).delete(force=force)
+    say(f"{name} is {'emptied' if name == 'default' else 'deleted'}")

@@ -106,7 +106,7 @@ def simulate(
             "traces, finished Argo Workflows and folders of them."
         ),
     ],
-    fleet: options.Fleet,
+    fleet: options.TraceFleet = None,
     policy: Annotated[SimulatedPolicy, typer.Option(help="Who picks machines.")] = "actor",
     model: Annotated[
         Path | None, typer.Option(help="The actor's weights.", show_default="the shipped ones")
@@ -144,7 +144,7 @@ def simulate(
 @options.with_conditions
 def replay(
     trace: options.TraceFile,
-    fleet: options.Fleet,
+    fleet: options.TraceFleet = None,
     policy: Annotated[PolicyName, typer.Option(help="Who picks machines.")] = "actor",
     dispatch: options.DispatchMode = DEFAULTS.dispatch,
     order: options.TaskOrder = "rank",

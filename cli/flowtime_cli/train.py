@@ -58,7 +58,9 @@ def train(
         Literal["dense", "completion"] | None, in_panel(_RECIPE, "For PPO and DQN.")
     ] = None,
     trace: Annotated[Path | None, in_panel(_WORKLOAD, "A trace, in place of files.")] = None,
-    fleet: Annotated[str | None, in_panel(_WORKLOAD, "A CSV, or TxN, like 6x4.")] = None,
+    fleet: Annotated[
+        str | None, in_panel(_WORKLOAD, "A CSV, or TxN, like 6x4.", metavar="FLEET")
+    ] = None,
     rate: Annotated[float | None, in_panel(_WORKLOAD, "Arrivals an hour.")] = None,
     dispatch: Annotated[Dispatch | None, in_panel(_WORKLOAD, "The pool's dispatch.")] = None,
     order: Annotated[Order, in_panel(_WORKLOAD, "The pool's order of ready tasks.")] = "rank",
@@ -122,7 +124,7 @@ def _workload(
     dispatch: Dispatch | None,
     order: Order,
 ) -> "Workload":
-    from flowtime_formats.fleets import read_fleet, read_roster_for
+    from flowtime_formats.fleets import own_fleet, read_fleet, read_roster_for
     from flowtime_formats.history.files import is_history
     from flowtime_formats.traces.files import read_traces
     from flowtime_formats.workflows.detect import read_workflow_file
@@ -130,8 +132,10 @@ def _workload(
 
     if files and trace:
         raise InvalidInputError("give workflow files or --trace, not both")
-    if not fleet and (trace or rate is not None):
-        raise InvalidInputError("--trace and --rate need --fleet, to say what the load falls on")
+    if trace and not fleet:
+        fleet = own_fleet(trace)
+    if not fleet and rate is not None:
+        raise InvalidInputError("--rate needs --fleet, to say what the load falls on")
     if rate is not None and not 1e-6 <= rate < math.inf:
         raise InvalidInputError(f"--rate is {rate}; it must be a number above 0")
     machines = read_fleet(fleet) if fleet else []

@@ -1,11 +1,13 @@
 """`flowtime why`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from flowtime_cli.options import AsJson, Connection, with_connection
 from flowtime_cli.printing import counted, duration, say, show_json, show_table
-from flowtime_cli.workflows import FORECAST_FIELDS, WorkflowId, time_left
+from flowtime_cli.workflows import FORECAST_FIELDS, find_workflow, time_left
 
 if TYPE_CHECKING:
     from flowtime_client.api.assignments import Assignment
@@ -36,12 +38,18 @@ _MOST_ROWS, _NAMED = 20, 3
 
 
 @with_connection
-def why(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None:
+def why(
+    id: Annotated[
+        str, typer.Argument(metavar="WORKFLOW", help="A workflow's id, or a unique prefix of it.")
+    ],
+    connection: Connection,
+    as_json: AsJson = False,
+) -> None:
     """Say what a workflow is waiting for, or why it did not finish."""
     with connection as pool:
-        workflow, now = pool.workflow(id), pool.status().now
+        workflow, now = find_workflow(pool, id, by_prefix=True), pool.status().now
         is_live = workflow.state == "running"
-        placed = {one.id: one for one in pool.assignments(workflow=id)} if is_live else {}
+        placed = {one.id: one for one in pool.assignments(workflow=workflow.id)} if is_live else {}
     groups: dict[tuple[str, str], list[str]] = {}
     for task in workflow.tasks:
         if task.state not in _DONE or task.detail:

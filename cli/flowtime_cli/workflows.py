@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 FORECAST_FIELDS = ("expected_finish", "latest_finish", "guessed_runtimes")
 
-WorkflowId = Annotated[str, typer.Argument(metavar="WORKFLOW", help="A workflow's id.")]
+WorkflowId = Annotated[
+    str, typer.Argument(metavar="WORKFLOW", help="A workflow's id, with or without its @suffix.")
+]
 Watch = Annotated[
     bool, typer.Option("--watch", help="Wait for its end, and fail unless it finishes.")
 ]
@@ -39,6 +41,7 @@ Lease = Annotated[
 ]
 
 _REMOVABLE = ("deadline", "max_running", "lease")
+_NAMED = 5
 _POLL_SECONDS = 0.5
 _LONGEST_OUTAGE = 300.0
 
@@ -116,6 +119,7 @@ def change(
     changes = given_controls(priority, deadline, max_running, preemptible, lease)
     changes |= {name: None for name in _REMOVABLE if changes.get(name) == 0}
     with connection as pool:
+        id = find_workflow(pool, id).id
         now = msgspec.structs.asdict(pool.change_workflow(id, **changes))
     if as_json:
         show_json({"id": id, **now})
@@ -124,6 +128,27 @@ def change(
     shown += [f"{name} {duration(now[name])}" for name in ("deadline", "lease") if now[name]]
     shown += [f"at most {now['max_running']:,} running"] if now["max_running"] else []
     say(f"{id}: {', '.join(shown + ['preemptible'] * now['preemptible'])}")
+
+
+def find_workflow(pool: "Pool", text: str, *, by_prefix: bool = False) -> "WorkflowStatus":
+    """Find the workflow with this id, or else the only one whose id is that with an @suffix.
+
+    Any other prefix will do only for reading: `cancel run-1` must never cancel `run-12`.
+    """
+    from flowtime_client import NotFoundError
+
+    try:
+        return pool.workflow(text)
+    except NotFoundError as error:
+        if error.code != "workflow_not_found":
+            raise
+        if not (ids := [one.id for one in pool.workflows() if one.id.startswith(text)]):
+            raise
+    matches = [id for id in ids if id.rpartition("@")[0] == text] or (ids if by_prefix else [])
+    if len(matches) == 1:
+        return pool.workflow(matches[0])
+    latest = ", ".join(ids[-_NAMED:]) + (f" and {len(ids) - _NAMED:,} more" if ids[_NAMED:] else "")
+    raise InvalidInputError(f"no workflow has the id {quoted(text)}; these begin so: {latest}")
 
 
 def given_controls(*values: object) -> dict[str, Any]:
@@ -136,7 +161,8 @@ def given_controls(*values: object) -> dict[str, Any]:
 def cancel(id: WorkflowId, connection: Connection, as_json: AsJson = False) -> None:
     """Cancel a workflow. One that has ended stays as it is."""
     with connection as pool:
-        was = pool.workflow(id).state
+        found = find_workflow(pool, id)
+        id, was = found.id, found.state
         revoked = pool.cancel(id)
     if as_json:
         show_json({"id": id, "state": "cancelled" if was == "running" else was, "revoked": revoked})
@@ -160,13 +186,15 @@ def retry(
 ) -> None:
     """Run an ended workflow's failed and cancelled tasks again."""
     with connection as pool:
-        extent = pool.retry(id, _with_resources(pool, id, resource) if resource else ())
+        found = find_workflow(pool, id)
+        id = found.id
+        extent = pool.retry(id, _with_resources(found, resource) if resource else ())
         _follow(
             pool, msgspec.to_builtins(extent), f"{id} is {extent.state}", watch, timeout, as_json
         )
 
 
-def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str, Any]]:
+def _with_resources(workflow: "WorkflowStatus", options: list[str]) -> list[dict[str, Any]]:
     """Make the changes that give each failed task these amounts, and keep its other resources."""
     amounts = {}
     for option in options:
@@ -174,9 +202,9 @@ def _with_resources(pool: "Pool", id: str, options: list[str]) -> list[dict[str,
         if not name:
             raise InvalidInputError(f"--resource {quoted(option)} must be like memory=8Gi")
         amounts[name] = amount
-    failed = [task for task in pool.workflow(id).tasks if task.state == "failed"]
+    failed = [task for task in workflow.tasks if task.state == "failed"]
     if not failed:
-        raise InvalidInputError(f"{id} has no failed task for --resource to change")
+        raise InvalidInputError(f"{workflow.id} has no failed task for --resource to change")
     return [{"id": task.id, "resources": {**task.resources, **amounts}} for task in failed]
 
 

@@ -1,5 +1,6 @@
 """The client's entry point: a connection to one Flowtime service."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -13,18 +14,24 @@ class Client:
     """Talks to Flowtime. One client may be shared between threads.
 
     `url` is one address, or several of the same service: the client keeps to the one that works.
+    With no `url` it is FLOWTIME_URL, or else this computer's port 8000. Only then does `token`
+    default to FLOWTIME_TOKEN, so that one service's token is never sent to another.
+
     A request that meets a network error or a 503 is repeated for up to `retry_for` seconds, and a
     write carries the same idempotency key each time, so it happens once.
     """
 
     def __init__(
         self,
-        url: str | Sequence[str] = "http://127.0.0.1:8000",
+        url: str | Sequence[str] | None = None,
         *,
         token: str | None = None,
         timeout: float = 30.0,
         retry_for: float = 60.0,
     ) -> None:
+        if url is None:
+            url = os.environ.get("FLOWTIME_URL") or "http://127.0.0.1:8000"
+            token = os.environ.get("FLOWTIME_TOKEN") if token is None else token
         urls = [url] if isinstance(url, str) else url
         self._transport = Transport(urls, token, timeout, retry_for)
 

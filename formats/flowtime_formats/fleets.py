@@ -1,18 +1,22 @@
 """Fleets: the machines that a simulation runs on."""
 
 import filecmp
+import logging
 import os
 import re
 from collections.abc import Sequence
 from math import inf
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from flowtime_core import limits
 from flowtime_core.errors import InvalidInputError, quoted
-from flowtime_core.records.amounts import read_amounts, write_amounts
+from flowtime_core.records.amounts import is_little_memory, read_amounts, write_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_formats.documents.bounds import over_limit
 from flowtime_formats.documents.text import located, shown
+from flowtime_formats.history.files import is_history
 from flowtime_formats.spreadsheets.cells import parse_mixed, parse_numbers
 from flowtime_formats.spreadsheets.tables import Cell, Family, parse_table, read_table_text
 from flowtime_formats.traces import pool_trace
@@ -20,13 +24,15 @@ from flowtime_formats.traces.roster import Roster
 
 SPEEDS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0)
 
-_OPTIONAL = ("slots", "labels", "bandwidth", "kind", "price", "taints")
+_OPTIONAL = ("count", "slots", "labels", "bandwidth", "kind", "price", "taints")
 _CAPACITY = Family("capacity", ("cpu", "memory", "gpu"), limits.MAX_RESOURCES)
 _CURRENCY = re.compile(r"[$\u00a3\u00a5\u20ac\u20b9]")
 _TAINT = re.compile(r"[^\s;,|]+")
 _KINDS_BY_COUNT = re.compile(r"\s*(\d{1,9})\s*[xX\u00d7]\s*(\d{1,9})\s*")
 _LABEL_SEPARATOR = re.compile(r"[;,|\n]|\s(?=[^\s=]++=)")
 _SUMMARY_ROW = re.compile(r"(?:sub|grand )?totals?|sum|average|mean", re.IGNORECASE)
+
+_log = logging.getLogger(__name__)
 
 
 def read_fleet(text: str) -> list[MachineSpec]:
@@ -38,8 +44,22 @@ def read_fleet(text: str) -> list[MachineSpec]:
     return roster.up_at(inf) or roster.at_its_largest() or list(roster.machines)
 
 
-def read_roster_for(trace: Path, fleet: str) -> Roster:
+def own_fleet(trace: Path) -> str:
+    """Give the fleet for a trace that was given none. Only a pool's trace has its own."""
+    if is_history(trace):
+        raise InvalidInputError(
+            "a history names no machines; give --fleet, with machines like those it ran on"
+        )
+    with located(shown(trace)):
+        if not pool_trace.is_pool_trace(read_table_text(trace)):
+            raise InvalidInputError("a CSV trace names no machines; give --fleet, such as 6x4")
+    return str(trace.absolute())
+
+
+def read_roster_for(trace: Path, fleet: str | None = None) -> Roster:
     """Read the fleet for a trace. Machines come and go only in their own pool's trace."""
+    if fleet is None:
+        return read_roster(own_fleet(trace))
     if os.path.isfile(fleet) and os.path.isfile(trace) and filecmp.cmp(trace, fleet, shallow=False):
         return read_roster(fleet)
     return Roster(read_fleet(fleet))
@@ -83,7 +103,8 @@ def _parse_fleet(text: str) -> list[MachineSpec]:
     if _SUMMARY_ROW.fullmatch(ids[-1].text):
         raise ids[-1].error("looks like a summary row; remove it, or rename the machine")
     speeds = parse_numbers(columns["speed"], delimiter)
-    slots = _slots(columns["slots"], delimiter)
+    slots = _whole_numbers(columns["slots"], delimiter)
+    counts = _whole_numbers(columns["count"], delimiter)
     amounts = {
         resource: parse_mixed(cells, delimiter)
         for resource, cells in table.family(_CAPACITY.name).items()
@@ -106,7 +127,32 @@ def _parse_fleet(text: str) -> list[MachineSpec]:
             taints=tuple(sorted(set(_TAINT.findall(columns["taints"][row].text)))),
         )
         machines.append(machine)
-    return _checked(machines, [f"line {cell.line}" for cell in ids])
+    for machine in [one for one in machines if is_little_memory(one.capacity or ())][:1]:
+        _log.warning(
+            "machine %s has under 1 MB of memory, since a plain number is bytes; write 16Gi",
+            quoted(machine.id),
+        )
+    return _multiplied(machines, [cell.line for cell in ids], counts)
+
+
+def _multiplied(
+    machines: list[MachineSpec], lines: list[int], counts: dict[int, int]
+) -> list[MachineSpec]:
+    """Make as many machines of each row as its `count` says, numbered if there are several."""
+    for line, count in counts.items():
+        if count < 0:
+            raise InvalidInputError(f"line {line}: the count {count} must not be negative")
+    if sum(counts.values()) > limits.MAX_MACHINES:
+        raise over_limit("machines", limits.MAX_MACHINES)
+    copies, places = [], []
+    for machine, line in zip(machines, lines, strict=True):
+        count = counts.get(line, 1)
+        for number in range(1, count + 1):
+            copies.append(replace(machine, id=f"{machine.id}-{number}") if count > 1 else machine)
+            places.append(f"line {line}")
+    if not copies:
+        raise InvalidInputError("the fleet has no machine, since every count is 0")
+    return _checked(copies, places)
 
 
 def _filled(cells: list[Cell], delimiter: str) -> dict[Cell, float]:
@@ -114,8 +160,8 @@ def _filled(cells: list[Cell], delimiter: str) -> dict[Cell, float]:
     return dict(zip(filled, parse_numbers(filled, delimiter), strict=True))
 
 
-def _slots(cells: list[Cell], delimiter: str) -> dict[int, int]:
-    """Read the slots that are given, by line number."""
+def _whole_numbers(cells: list[Cell], delimiter: str) -> dict[int, int]:
+    """Read the numbers that are given, by line number."""
     counts = _filled(cells, delimiter)
     for cell, count in counts.items():
         if not count.is_integer():

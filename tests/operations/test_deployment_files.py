@@ -83,6 +83,21 @@ def test_compose_accepts_the_file_and_publishes_on_loopback_only():
         assert services[name]["environment"]["FLOWTIME_HOST"] == "0.0.0.0"
 
 
+def test_the_demos_traffic_can_be_switched_off_or_deleted(tmp_path):
+    def services(*words, **variables):
+        command = (tool("docker-compose"), *words, "config", "--format", "json")
+        return json.loads(run(*command, env=os.environ | variables))["services"]
+
+    def left_out(**variables):
+        found = services(**variables).items()
+        return {name for name, one in found if one.get("deploy", {}).get("replicas") == 0}
+
+    assert (left_out(), left_out(FLOWTIME_DEMO="0")) == (set(), {"simulator", "cluster"})
+    text = (ROOT / "docker-compose.yml").read_text()
+    (cut := tmp_path / "cut.yml").write_text(re.sub(r"  simulator:.*?\n\n", "", text, flags=re.S))
+    assert services("-f", str(cut)).keys() == compose_services().keys() - {"simulator"}
+
+
 def test_compose_can_mount_a_tokens_file(tmp_path):
     environment = {**os.environ, "FLOWTIME_TOKEN": "secret", "TOKENS_FOLDER": str(tmp_path)}
     files = ("-f", "docker-compose.yml", "-f", "deploy/compose.tokens.yml")

@@ -119,7 +119,7 @@ def test_an_attempt_that_is_revoked_is_paid_for(flowtime, two_chains, tmp_path):
         (["--policy", "heft", "--model", "x"], "--model is for --policy actor"),
         (["--model", "absent.safetensors"], "absent.safetensors"),
         (["--policy", "heft", "--noise", "nan"], "noise"),
-        (["--policy", "heft", "--fleet", "9x9"], "9x9"),
+        (["--policy", "heft", "--fleet", "9x9"], "--fleet is given 2 times"),
         (["--policy", "heft", "--share", "3"], "research=3"),
         (["--policy", "heft", "--share", "a=0"], "'a=0'"),
         (["--policy", "heft", "--share", "a=1", "--share", "a=2"], "twice"),

@@ -96,7 +96,7 @@ def test_a_killed_run_resumes(flowtime, tmp_path, no_plots):
         (["--recipe", "missing.toml"], "neither a file nor one of"),
         (["--recipe", DIAMOND], "it is not TOML"),
         (["--from", DIAMOND], "not a safetensors file"),
-        (["--rate", "9"], "need --fleet"),
+        (["--rate", "9"], "needs --fleet"),
         (["--rate", "nan", "--fleet", "2x2"], "--rate is nan"),
         (["--trace", ROOT / "examples/trace.csv", "--fleet", "2x2"], "at least 8 arrivals"),
         ([DIAMOND, "--trace", "trace.csv"], "not both"),

@@ -55,6 +55,11 @@ def read_requests(owner: str, given: Mapping[str, float | str]) -> Requests:
     )
 
 
+def is_little_memory(amounts: Requests) -> bool:
+    """Whether the memory is under 1 MB, as when its unit was left out."""
+    return any(name == "memory" and 0 < held < 1e6 * ONE for name, held in amounts)
+
+
 def parts(thousandths: float) -> int:
     """Round down to whole parts, so that shares which add up to a machine always fit it."""
     return int(thousandths * PARTS)

@@ -19,6 +19,7 @@ _HEADER_SEARCH_CHARACTERS = 2**16
 _HEADER_SEARCH_ROWS = 100
 # Seconds are the only unit: `arrival (ms)` must not pass for `arrival`.
 _NEAR_ENDING = r"s?(?: time| file| path)?(?: (?:s|secs?|seconds))?"
+_UNRELATED = r"account|discount|country"  # They only happen to hold `count`.
 _WORD = re.compile(r"[^\W_]+")
 
 _log = logging.getLogger(__name__)
@@ -154,7 +155,7 @@ def _places(header: Header, wanted: Sequence[str]) -> dict[str, int]:
         if len(found) > 1:
             raise InvalidInputError(f"line {header.line}: two columns are called '{name}'")
         for title in () if found else header.row:
-            if name.removesuffix("s") in title.casefold():
+            if name.removesuffix("s") in re.sub(_UNRELATED, "", title.casefold()):
                 _log.warning(
                     "the column %s is not read; call it '%s' if it is that", quoted(title), name
                 )

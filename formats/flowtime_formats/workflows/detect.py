@@ -22,7 +22,7 @@ from flowtime_formats.workflows.argo.scope import NoFixedGraphError
 from flowtime_formats.workflows.dax import read_dax
 from flowtime_formats.workflows.native import read_native
 from flowtime_formats.workflows.pegasus import read_pegasus
-from flowtime_formats.workflows.result import WorkflowFile, with_runtimes_of
+from flowtime_formats.workflows.result import WorkflowFile, little_memory_warning, with_runtimes_of
 from flowtime_formats.workflows.wfformat import read_wfformat
 
 _FORMATS = (
@@ -37,6 +37,7 @@ _YAML_ROOT_KEY = re.compile(
 )
 # Text that was copied from a web page has these in its indentation, or beside a key or a value.
 _NO_BREAK_SPACE = re.compile(r"""^[ -]*+(?:["']?[\w./-]++["']?: *+)?\xa0|\xa0\r?$""", re.MULTILINE)
+_NEEDS_LINES = re.compile(r"\s*+(?![{\[</]).*?[:\t]")
 _KEYS_NAMED = 5
 
 _log = logging.getLogger(__name__)
@@ -52,12 +53,14 @@ def read_workflow(
     """
     try:
         text, warnings = decode(data)
-        with collector_paused(), _no_break_space_named(text):
+        with collector_paused(), _no_break_space_named(text), _lost_lines_named(text, is_for_pool):
             file = _read_text(text, templates, is_for_pool)
     except UnknownFormatError as error:
         raise UnknownFormatError(f"{error.detail}. {_FORMATS}") from None
     if is_for_pool:
         check_size("the workflow has", len(file.spec.tasks), file.spec.edges)
+    if file.format in ("native", "argo"):  # The others have units of their own.
+        warnings = [*warnings, *little_memory_warning(file.spec)]
     file.warnings.extend(warnings)
     return file
 
@@ -99,6 +102,18 @@ def _no_break_space_named(text: str) -> Iterator[None]:
         line = text.count("\n", 0, found.start()) + 1
         hint = f"line {line} has a no-break space (U+00A0), which is not read as a space"
         raise InvalidInputError(f"{hint}; {error.detail}", code=error.code) from None
+
+
+@contextmanager
+def _lost_lines_named(text: str, is_from_request: bool) -> Iterator[None]:
+    """Mention curl's `-d` in a refusal of YAML or a table that came as one line."""
+    try:
+        yield
+    except InvalidInputError as error:
+        if not is_from_request or "\n" in text or not _NEEDS_LINES.match(text):
+            raise
+        hint = "the body has no line breaks, which curl's -d removes: use --data-binary @FILE"
+        raise type(error)(f"{hint}; {error.detail}", code=error.code) from None
 
 
 def parse_documents(text: str) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from flowtime_core.errors import quoted
+from flowtime_core.records.amounts import is_little_memory
 from flowtime_core.records.workflow_spec import WorkflowSpec
 
 _TASKS_NAMED = 3
@@ -36,6 +37,11 @@ def missing_runtime_warning(spec: WorkflowSpec) -> list[str]:
     runtimes = zip(spec.ids, spec.nominal_runtimes, strict=True)
     what = "no runtime, so it is estimated when scheduling and counted as 0 in the totals"
     return warning_about(what, [task for task, runtime in runtimes if runtime is None])
+
+
+def little_memory_warning(spec: WorkflowSpec) -> list[str]:
+    what = "under 1 MB of memory, since a plain number is bytes; write 4000Mi or 4Gi"
+    return warning_about(what, [task.id for task in spec.tasks if is_little_memory(task.resources)])
 
 
 def with_runtimes_of(file: WorkflowFile, past: WorkflowSpec) -> WorkflowFile:

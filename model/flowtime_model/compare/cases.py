@@ -14,7 +14,7 @@ from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.settings import Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_formats.documents.text import located, shown
-from flowtime_formats.fleets import read_fleet, read_roster, read_roster_for
+from flowtime_formats.fleets import own_fleet, read_fleet, read_roster_for
 from flowtime_formats.history.files import is_history, read_history
 from flowtime_formats.spreadsheets.tables import read_table_text
 from flowtime_formats.traces.arrivals import Observed
@@ -105,7 +105,7 @@ def cases_of_files(
 
 def _scenario(file: Path, fleet: str | None, templates: Sequence[Document]) -> Scenario:
     trace, settings = read_trace(file, templates), {"limits": read_limits(file)}
-    roster = _own_machines(file) if fleet is None else read_roster_for(file, fleet)
+    roster = read_roster_for(file, fleet)
     return Scenario(trace, roster.machines, disturbances=CALM.on(roster), settings=settings)
 
 
@@ -116,7 +116,7 @@ def _case(files: Sequence[Path], scenarios: Sequence[Scenario]) -> Case:
         return Case(name, scenarios)
     if not all(observed):
         reason = "not every file has it; use --separately"
-    elif any(roster_of(one) != _own_machines(f) for f, one in zip(files, scenarios, strict=True)):
+    elif any(roster_of(one) != read_roster_for(f) for f, one in zip(files, scenarios, strict=True)):
         reason = "it was measured on other machines than --fleet"
     elif all(one.flowtime is None for trace in observed for one in trace):
         reason = "no workflow had finished yet"
@@ -129,12 +129,8 @@ def _case_of_history(
     files: Sequence[Path], fleet: str | None, templates: Sequence[Document]
 ) -> Case:
     """Past runs shared one cluster, so all the files make one trace."""
-    machines = [] if fleet is None else read_fleet(fleet)
+    machines = read_fleet(own_fleet(files[0]) if fleet is None else fleet)
     history = read_history(files, templates, machines)
-    if fleet is None:
-        raise InvalidInputError(
-            "a history names no machines; give --fleet, with machines like those it ran on"
-        )
     name = shown(files[0]) + (f" and {len(files) - 1} more" if files[1:] else "")
     scenario = Scenario(history.trace, machines)
     return Case(name, [scenario], [history.observed], history.notes, is_history=True)
@@ -192,10 +188,3 @@ class TraceGenerator:
                 "the workflows have no runtimes or fit no machine, and so no load; give --rate"
             )
         return self._at_rate(3600 * load / work, seed, mix)
-
-
-def _own_machines(file: Path) -> Roster:
-    with located(shown(file)):
-        if not is_pool_trace(read_table_text(file)):
-            raise InvalidInputError("a CSV trace names no machines; give --fleet, such as 6x4")
-    return read_roster(str(file.absolute()))
