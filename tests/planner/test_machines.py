@@ -67,7 +67,7 @@ def test_a_pool_has_a_limit_on_resource_names():
 @pytest.mark.parametrize(
     ("fields", "detail"),
     [
-        ({"resources": {"cpu": 8}}, "no machine has 8 of 'cpu'"),
+        ({"resources": {"cpu": 8}}, "no machine has 8 of 'cpu'; the largest has 4"),
         ({"resources": {"fpga": 1}}, "no machine has 1 of 'fpga'"),
         ({"requires": {"zone": ["b", "c"]}}, "no machine has the label 'zone' = 'b' or 'c'"),
         ({"avoids": {"zone": "a"}}, "no machine lacks the label 'zone' = 'a'"),

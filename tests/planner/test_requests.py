@@ -143,7 +143,7 @@ def test_a_machine_with_no_capacity_takes_no_task_that_needs_resources(policy, h
     driver.submit(build_workflow([*tasks, TaskSpec("plain", 9)]))
     assert {one.task: one.machine for one in driver.assign()} == {"fits": "gpu", "plain": "bare"}
     assert driver.last.waiting()[0] == [
-        ("w", "large", "no_match", f"no machine has {asks} of 'gpu'")
+        ("w", "large", "no_match", f"no machine has {asks} of 'gpu'; the largest has {has}")
     ]
     driver.do("put_machine", "gpu", state="down")
     assert driver.assign() == []

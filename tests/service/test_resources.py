@@ -104,7 +104,8 @@ def test_a_task_that_fits_nowhere_is_told_why(pool):
     pool.machine("m", speed=1, capacity={"cpu": 4})
     pool.submit("w", [{"id": "t", "resources": {"cpu": 8}}])
     (waiting,) = pool.ask()["waiting"]
-    assert (waiting["reason"], waiting["detail"]) == ("no_match", "no machine has 8 of 'cpu'")
+    assert waiting["reason"] == "no_match"
+    assert waiting["detail"] == "no machine has 8 of 'cpu'; the largest has 4"
 
 
 def test_shares_and_the_cost_weight_are_set_used_and_cleared(pool):

@@ -28,6 +28,7 @@ _QUANTITY = re.compile(
     r"(?P<number>\+?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}))"
     r"(?:(?P<suffix>[KMGTPE]i|[numkMGTPE])|(?P<exponent>[eE][+-]?[0-9]{1,3}))?"
 )
+_OF_BYTES = re.compile("memory|storage|disk|hugepages", re.IGNORECASE)
 # A float holds 15 digits, so from here on it cannot give thousandths back.
 _WHOLE_FROM = 10**12
 
@@ -78,6 +79,15 @@ def _unrounded(value: float | str, whole: int) -> float:
 def write_amounts(amounts: Requests) -> dict[str, float]:
     """Give plain numbers, which read back as the same amounts."""
     return {name: held / 1000 if held % 1000 else held // 1000 for name, held in amounts}
+
+
+def in_words(resource: str, thousandths: float) -> str:
+    """Write an amount for a message. A resource that is named for bytes gets their unit."""
+    amount = thousandths / ONE
+    if not _OF_BYTES.search(resource):
+        return f"{amount:,.15g}"
+    power = min(max(0, int(amount).bit_length() - 1) // 10, 5)
+    return f"{amount / 1024**power:,.5g} {' KMGTP'[power].strip()}{'iB' if power else 'B'}"
 
 
 @lru_cache(maxsize=1024, typed=True)

@@ -8,7 +8,7 @@ from operator import or_
 from typing import TypeVar
 
 from flowtime_core.errors import quoted
-from flowtime_core.records.amounts import write_amounts
+from flowtime_core.records.amounts import in_words
 from flowtime_core.records.dag import longest_path
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.task import ANYWHERE, Profile, choices
@@ -89,7 +89,7 @@ class Fleet:
         for passing, describe in self._conditions(profile):
             if not machines & passing:
                 others = " that meets its other needs" if self.up & among & passing else ""
-                return f"no machine{others} {describe()}"
+                return f"no machine{others} {describe(machines)}"
             machines &= passing
         return None
 
@@ -123,10 +123,10 @@ class Fleet:
             runs[task] = spec.tasks[task].wait
         return longest_path(spec.shape, runs)
 
-    def _conditions(self, profile: Profile) -> Iterator[tuple[int, Callable[[], str]]]:
+    def _conditions(self, profile: Profile) -> Iterator[tuple[int, Callable[[int], str]]]:
         """Yield the machines that meet each condition, and a function that describes it.
 
-        The function is valid only until the next condition is yielded.
+        The function takes the machines that all fail it, and is valid until the next is yielded.
         """
         name = ""
         values: tuple[str, ...] = ()
@@ -134,24 +134,26 @@ class Fleet:
         def label() -> str:
             return f"the label {quoted(name)} = {' or '.join(map(quoted, values[:8]))}"
 
-        def amount() -> str:
-            return f"has {write_amounts(profile.resources)[name]:,} of {quoted(name)}"
+        def amount(machines: int) -> str:
+            needed, most = dict(profile.resources)[name], self._most(name, machines)
+            largest = f"; the largest has {in_words(name, most)}" if most else ""
+            return f"has {in_words(name, needed)} of {quoted(name)}{largest}"
 
         for name, choice in profile.requires:
             values = choices(choice)
-            yield _union(self._labels, [(name, v) for v in values]), lambda: f"has {label()}"
+            yield _union(self._labels, [(name, v) for v in values]), lambda _: f"has {label()}"
         for name, choice in profile.avoids:
             values = choices(choice)
-            yield ~_union(self._labels, [(name, v) for v in values]), lambda: f"lacks {label()}"
+            yield ~_union(self._labels, [(name, v) for v in values]), lambda _: f"lacks {label()}"
         if profile.kinds:
             kinds = profile.kinds
-            yield _union(self._kinds, kinds), lambda: f"is of a kind in {quoted(list(kinds))}"
+            yield _union(self._kinds, kinds), lambda _: f"is of a kind in {quoted(list(kinds))}"
         for name, needed in profile.resources:
             if needed and self.with_capacity:  # a pool with no capacities ignores resources
                 yield self._at_least(name, needed), amount
         for taint in sorted(map(str, self._taints)):
             if (name := taint) not in profile.tolerates:
-                yield ~self._taints[name], lambda: f"lacks the taint {quoted(name)}"
+                yield ~self._taints[name], lambda _: f"lacks the taint {quoted(name)}"
 
     def _replace(self, row: int, spec: MachineSpec | None, up: bool) -> None:
         bit = 1 << row
@@ -192,9 +194,12 @@ class Fleet:
         return machines[bisect_left(amounts, amount)]
 
     def _fastest(self, among: int) -> float:
-        speeds, machines = self._thresholds_of(_SPEED)
-        too_fast = bisect_left(machines, True, key=lambda faster: not faster & among)
-        return speeds[too_fast - 1] if too_fast else 0.0
+        return self._most(_SPEED, among)
+
+    def _most(self, name: str | None, among: int) -> float:
+        amounts, machines = self._thresholds_of(name)
+        too_much = bisect_left(machines, True, key=lambda larger: not larger & among)
+        return amounts[too_much - 1] if too_much else 0.0
 
 
 def _union(index: dict[Hashable, int], keys: Iterable[Hashable]) -> int:
