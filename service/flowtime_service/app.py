@@ -37,6 +37,8 @@ Flowtime says which machine each ready task of a DAG workflow should run on.
 
 Register machines, submit a workflow, and ask for assignments. Run the tasks, and report each end in
 the next call for assignments. The pool `default` always exists.
+
+On a new service, the examples below run in order, from top to bottom.
 """
 
 

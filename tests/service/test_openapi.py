@@ -1,5 +1,7 @@
 """The OpenAPI document is exact: generated requests find no 500 and no reply outside it."""
 
+import json
+
 import pytest
 import schemathesis
 from hypothesis import Phase, given, settings, strategies
@@ -10,8 +12,10 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
+from flowtime_model.model_file import SHIPPED_FILE
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain, independent
+from tests.service.examples import examples_of, operations_in_order
 
 CHECKS = [
     not_a_server_error,
@@ -70,18 +74,23 @@ def test_generated_requests(server, mode):
             try_operation(operation.as_strategy(generation_mode=mode))
 
 
-def test_every_example_body_is_accepted(server):
-    tried = 0
-    for path, operations in server.http.get("/openapi.json").json()["paths"].items():
-        for method, operation in operations.items():
-            content = operation.get("requestBody", {}).get("content", {})
-            for example in content.get("application/json", {}).get("examples", {}).values():
-                pool = HttpPool(server, "examples")
-                names = fill(pool)
-                if "{workflow}" not in path:
-                    pool.ok("DELETE", "/workflows/nightly")
-                pool.configure(retention=0).ask(at=1)
-                response = server.http.request(method, path.format(**names), json=example["value"])
-                assert response.is_success, (path, response.text)
-                tried += 1
-    assert tried >= 9
+def test_the_examples_that_are_filled_in_first_run_in_order(server):
+    """The page's tests run all the others too, in a browser."""
+    for name in ("default", "trial"):
+        HttpPool(server, name).send("DELETE", force=True)
+    latest, tried = "", 0
+    for method, path, operation in operations_in_order(server):
+        names = {one["name"]: one.get("example") for one in operation.get("parameters", ())}
+        content = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+        example = next(iter(examples_of(operation).values()), content.get("example"))
+        texts = (path.format(**names), "" if example is None else json.dumps(example))
+        url, body = (text.replace("THE-LATEST-ID", latest) for text in texts)
+        is_upload = operation["operationId"].startswith("upload_model")
+        response = server.http.request(
+            method, url, content=SHIPPED_FILE.read_bytes() if is_upload else body
+        )
+        assert response.is_success, (method, path, response.text)
+        if path.endswith("/assignments"):
+            latest = response.json()["assignments"][-1]["id"]
+        tried += 1
+    assert tried > 30

@@ -30,6 +30,8 @@ def _in_path(example: str, pattern: str = limits.ID_PATTERN) -> Any:
 
 
 PoolId = Annotated[str, _in_path("default"), AfterValidator(_checked("pool"))]
+# The examples change and delete a pool of their own, and never `default`.
+OtherPoolId = Annotated[str, _in_path("trial"), AfterValidator(_checked("pool"))]
 MachineId = Annotated[str, _in_path("fast-1"), AfterValidator(_checked("machine"))]
 WorkflowId = Annotated[
     str, _in_path("nightly", limits.WORKFLOW_ID_PATTERN), AfterValidator(_checked("workflow"))

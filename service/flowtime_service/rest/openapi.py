@@ -16,6 +16,14 @@ Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
 _SCHEMAS_KEY = "x-schemas"  # an operation's schemas, until they move to the document's components
+_GROUP_KEY = "x-group"
+
+LAST_GROUP = "cancelling and deleting"
+# The reference shows its groups in this order, in which their examples can be run.
+_GROUPS = (
+    *("health", "machines", "workflows", "assignments", "types", "graph"),
+    *("pools", "models", "divisible load", LAST_GROUP),
+)
 _KEY_HEADER = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -41,8 +49,12 @@ def documented(
     examples: Mapping[str, Any] = {},
     statuses: Mapping[int, str] = {200: "Done."},
     also_accepts: Mapping[str, Json] = {},
+    group: str | None = None,
 ) -> Json:
-    """Arguments for a route's decorator. A query that takes `at` marks the route as a write."""
+    """Arguments for a route's decorator. A query that takes `at` marks the route as a write.
+
+    `group` replaces the tag of the route's router.
+    """
     (reply_schema, body_schema), schemas = msgspec.json.schema_components(
         (reply, body), ref_template=_REFERENCE
     )
@@ -55,6 +67,8 @@ def documented(
             for status, meaning in statuses.items()
         },
     }
+    if group is not None:
+        operation[_GROUP_KEY] = group
     if body is not None:
         named = {name: {"summary": name, "value": value} for name, value in examples.items()}
         operation["requestBody"] = {
@@ -83,6 +97,7 @@ def complete_openapi(app: FastAPI) -> None:
         components = document.setdefault("components", {})
         if "securitySchemes" not in components:
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+            document["tags"] = [{"name": name} for name in _GROUPS]
             _complete(document["paths"], components.setdefault("schemas", {}))
         return document
 
@@ -97,6 +112,8 @@ def _complete(paths: Json, schemas: Json) -> None:
     for path, operations in paths.items():
         for method, operation in operations.items():
             schemas.update(operation.pop(_SCHEMAS_KEY, {}))
+            if group := operation.pop(_GROUP_KEY, None):
+                operation["tags"] = [group]
             for parameter in operation.get("parameters", ()):
                 if examples := parameter["schema"].get("examples"):
                     parameter["example"] = examples[0]  # the one that Swagger UI fills in

@@ -57,8 +57,9 @@ _AN_ID = Path(
     examples=[_EXAMPLE_ID],
 )
 _FINISHED = {"events": [{"type": "finished", "assignment": _EXAMPLE_ID}]}
+_FOCUSED = {"workflow": "nightly", "task": "train"}
 _OBSERVED = {
-    "events": [{"type": "started", "workflow": "nightly", "task": "extract", "machine": "fast-1"}]
+    "events": [{"type": "started", "workflow": "nightly", "task": "report", "machine": "fast-1"}]
 }
 _ASSIGN = documented(
     AssignReply,
@@ -66,9 +67,10 @@ _ASSIGN = documented(
     body=AssignRequest,
     examples={
         "Assign what is ready": {},
-        "Report a finish, then assign": _FINISHED,
-        "Wait up to a second for work": {"wait": 1},
+        "Report a finish, and ask where one task should run": _FINISHED | _FOCUSED,
         "Ask why, and store nothing": {"dry_run": True, "explain": True, "limit": 1},
+        "Wait up to a second for work": {"wait": 1},
+        "Report a finish, then assign": _FINISHED,
     },
 )
 _REPORTS = {"A finish": _FINISHED, "Where a task really runs": _OBSERVED}

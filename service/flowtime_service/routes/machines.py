@@ -17,7 +17,7 @@ from flowtime_core.records.amounts import read_amounts
 from flowtime_core.state.machine import by_number
 from flowtime_service.rest.calls import reply, write
 from flowtime_service.rest.inputs import MachineId, PoolId, read_json, read_query
-from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.openapi import LAST_GROUP, documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import PageQuery, WriteQuery
 from flowtime_service.rest.router import PoolRouter
@@ -31,13 +31,14 @@ _EXAMPLES = {
     "Register": {"speed": 4, "slots": 2, "labels": {"gpu": "yes"}},
     "With a capacity and a price": {
         "speed": 1,
+        "slots": None,
         "capacity": {"cpu": 16, "memory": "128Gi", "gpu": 2},
         "bandwidth": 125e6,
         "kind": "g5.4xlarge",
         "price": 1.6,
-        "taints": ["gpu"],
     },
     "Drain": {"state": "draining"},
+    "Return to service": {"state": "up"},
 }
 
 
@@ -75,7 +76,7 @@ async def get_machine(locked: LockedPool, machine: MachineId) -> MachineStatus:
     return machine_view(locked.pool.machine(machine))
 
 
-@router.locked("DELETE", "/{machine}")
+@router.locked("DELETE", "/{machine}", group=LAST_GROUP)
 @needs("admin", logged="delete machine")
 async def delete_machine(locked: LockedPool, machine: MachineId) -> RevokedReply:
     """Remove a machine. Its tasks are ready again, and are charged no attempt."""

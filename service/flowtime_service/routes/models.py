@@ -10,7 +10,7 @@ from flowtime_core.errors import FlowtimeError, InvalidInputError, NotFoundError
 from flowtime_model import model_file
 from flowtime_service.catalogue import SHIPPED, Catalogue, Version
 from flowtime_service.rest.calls import reply, write
-from flowtime_service.rest.inputs import PoolId, read_json, read_query
+from flowtime_service.rest.inputs import OtherPoolId, PoolId, read_json, read_query
 from flowtime_service.rest.openapi import documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import NoQuery, PageQuery, WriteQuery
@@ -44,7 +44,7 @@ async def list_models(locked: LockedPool, request: Request, query: PageQuery) ->
 
 @router.post("", **_UPLOAD)
 @needs("admin")
-async def upload_model(request: Request, pool: PoolId) -> Response:
+async def upload_model(request: Request, pool: OtherPoolId) -> Response:
     """Store a model file, as `flowtime train` writes one. It goes live only when activated."""
     from flowtime_model.online.trial import check_answers
 
@@ -86,7 +86,7 @@ async def download_model(request: Request, pool: PoolId, version: VersionName) -
 
 @router.post("/{version}/activate", **documented(Models, query=WriteQuery))
 @needs("admin", logged="activate model")
-async def activate_model(request: Request, pool: PoolId, version: VersionName) -> Response:
+async def activate_model(request: Request, pool: OtherPoolId, version: VersionName) -> Response:
     """Make a version live, and pin it. Learning goes on from it once `pinned_model` is null."""
     query = read_query(request, WriteQuery)
     read_json(await request.body(), NoQuery)

@@ -9,8 +9,8 @@ from flowtime_core.errors import ConflictError, quoted
 from flowtime_core.records.settings import PoolSettings
 from flowtime_core.storage.codec import UnreadableDataError
 from flowtime_service.rest.calls import reply, respond, write
-from flowtime_service.rest.inputs import PoolId, read_json, read_query
-from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.inputs import OtherPoolId, read_json, read_query
+from flowtime_service.rest.openapi import LAST_GROUP, documented
 from flowtime_service.rest.paging import page
 from flowtime_service.rest.queries import DeletePoolQuery, PageQuery, WriteQuery
 from flowtime_service.rest.router import PoolRouter
@@ -29,10 +29,10 @@ PoolChanges = as_changes(
 )
 
 _EXAMPLES = {
+    "Create one, with a rule and a manual clock": {"policy": "slack", "clock": "manual"},
     "Expect heartbeats from machines": {"heartbeat_timeout": 30},
     "Share the pool, and weigh prices": {"shares": {"research": 3}, "cost_weight": 600},
     "Retry sooner, and revoke hung tasks": {"retry_delay": 1, "task_timeout": 3600},
-    "A rule on a manual clock": {"policy": "slack", "clock": "manual"},
 }
 
 
@@ -59,7 +59,7 @@ async def list_pools(request: Request) -> Response:
     "/{pool}", **documented(PoolStatus, query=WriteQuery, body=PoolChanges, examples=_EXAMPLES)
 )
 @needs("admin")
-async def put_pool(request: Request, pool: PoolId) -> Response:
+async def put_pool(request: Request, pool: OtherPoolId) -> Response:
     """Create a pool, or change the settings given. `clock` is fixed at creation."""
     query = read_query(request, WriteQuery)
     changes = msgspec.to_builtins(read_json(await request.body(), PoolChanges))
@@ -81,9 +81,9 @@ async def get_pool(locked: LockedPool) -> PoolStatus:
     return pool_view(locked.pool)
 
 
-@router.delete("/{pool}", **documented(PoolStatus, query=DeletePoolQuery))
+@router.delete("/{pool}", **documented(PoolStatus, query=DeletePoolQuery, group=LAST_GROUP))
 @needs("admin", logged="delete pool")
-async def delete_pool(request: Request, pool: PoolId) -> Response:
+async def delete_pool(request: Request, pool: OtherPoolId) -> Response:
     """Delete a pool, and give it as it last was. `default` is left empty, with its defaults."""
     query = read_query(request, DeletePoolQuery)
 

@@ -27,7 +27,7 @@ from flowtime_service.file_reader import read_file
 from flowtime_service.large_work import json_list, off_loop
 from flowtime_service.rest.calls import read, reply, write
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_query
-from flowtime_service.rest.openapi import documented
+from flowtime_service.rest.openapi import LAST_GROUP, documented
 from flowtime_service.rest.paging import cursor_key, page
 from flowtime_service.rest.queries import SubmitQuery, TasksQuery, WorkflowsQuery
 from flowtime_service.rest.router import PoolRouter
@@ -50,8 +50,9 @@ _SUBMIT = documented(
     query=SubmitQuery,
     body=NewWorkflow,
     examples={
-        "A diamond": {
+        "A diamond, left open for more tasks": {
             "id": "nightly",
+            "open": True,
             "tasks": [
                 {"id": "extract", "runtime": 60},
                 {"id": "clean", "runtime": 120, "parents": ["extract"]},
@@ -68,13 +69,15 @@ _SUBMIT = documented(
                 {"id": "call", "runtime": 90, "parents": ["align"], "input_bytes": {"align": 2e9}},
             ],
         },
-        "Open, for tasks that are found later": {"id": "run-7", "open": True, "type": "rnaseq"},
+        "Empty, for tasks that are found later": {"id": "run-7", "open": True, "type": "rnaseq"},
     },
     statuses={201: "Submitted.", 200: "A workflow with this id and content exists already."},
     also_accepts={"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
 )
 _TASK_CHANGES = {
-    "Add a task that may not start yet": {"tasks": [{"id": "qc", "paused": True}]},
+    "Add a task that may not start yet": {
+        "tasks": [{"id": "qc", "parents": ["report"], "paused": True}]
+    },
     "Let it start, and close": {"tasks": [{"id": "qc", "paused": False}], "open": False},
 }
 
@@ -118,7 +121,7 @@ async def submit_workflow(request: Request, pool: PoolId) -> Response:
     return await write(request, pool, query, decide)
 
 
-@router.locked("PATCH", "/{workflow}", examples={"More urgent": {"priority": 10, "deadline": 3600}})
+@router.locked("PATCH", "/{workflow}", examples={"More urgent": {"priority": 5, "deadline": 3600}})
 @needs("submit")
 async def change_workflow(
     locked: LockedPool, request: Request, workflow: WorkflowId, body: WorkflowChanges
@@ -201,7 +204,7 @@ async def get_workflow(request: Request, pool: PoolId, workflow: WorkflowId) -> 
     return await read(request, pool, view)
 
 
-@router.locked("DELETE", "/{workflow}")
+@router.locked("DELETE", "/{workflow}", group=LAST_GROUP)
 @needs("submit", logged="cancel workflow")
 async def cancel_workflow(
     locked: LockedPool, request: Request, workflow: WorkflowId
