@@ -50,12 +50,13 @@ def pool_with_a_capacity(stack):
         pool = client.pool("sized")
         pool.configure()
         pool.put_machine("m", speed=1, capacity={"cpu": 4})
+        pool.submit(tasks=[{"id": "a"}], group="lab")
         yield
         pool.delete()
 
 
 def answer_to(prometheus, expression):
-    if "flowtime_resource_" in expression:  # the demo's machines have no capacities
+    if re.search("flowtime_(resource|group)_", expression):  # `demo` has no capacities or groups
         expression = expression.replace("$pool", "sized")
     variables = {"$pool": "demo", "$window": "5m", "$__rate_interval": "1m", "${__range_s}": "1800"}
     for name, value in variables.items():

@@ -6,7 +6,7 @@ from typing import get_args
 
 from flowtime_core.learning.health import HealthState
 from flowtime_core.records.amounts import write_amounts
-from flowtime_core.records.attempt import Assignment
+from flowtime_core.records.attempt import Assignment, Cause
 from flowtime_core.records.machine_spec import MachineState
 from flowtime_core.state.machine import Machine
 from flowtime_core.state.pool import Pool
@@ -28,6 +28,7 @@ POOL_GAUGES = {
     "machines": ("Registered machines.", "state"),
     "machines_by_health": ("Machines that are not down.", "health"),
     "overdue_assignments": ("Those far past their expected finish.",),
+    "failed_attempts": ("Those reported as failed since the pool was made.", "cause"),
     "slots": ("Slots of the machines that are up.",),
     "utilisation_ratio": ("The largest share held of slots or a resource.",),
     "resource_capacity": ("What the machines that are up have.", "resource"),
@@ -67,6 +68,7 @@ def measure(pool: Pool, active_model: str | None, ends: Ends) -> Values:
         "machines": {state: states[state] for state in get_args(MachineState)},
         "machines_by_health": {state: health[state] for state in get_args(HealthState)},
         "overdue_assignments": sum(_is_overdue(one, now) for one in pool.assignments.values()),
+        "failed_attempts": dict.fromkeys((*get_args(Cause), "unknown"), 0) | pool.totals.failures,
         "slots": slots,
         "utilisation_ratio": min(1.0, max([busy_slots / max(slots, 1), *shares])),
         "resource_capacity": capacity,
