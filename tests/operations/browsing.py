@@ -54,6 +54,10 @@ def link(within, name):
     return within.get_by_role("link", name=name, exact=True)
 
 
+def row(page, workflow):
+    return page.locator("#workflows li").filter(has=link(page, workflow))
+
+
 def fail_at_600(pool):
     """Four stages of 250 tasks. Task 600 fails for good, and all that can then runs."""
     stages = ("split", "align", "call", "merge")

@@ -35,7 +35,9 @@ def test_past_running_and_queued_tasks_are_where_they_belong(pool):
         ["live", "t2", "queued", 18, 28],
         ["live", "t3", "queued", 28, 38],
     ]
-    assert overview["finished"] == [{"id": "ended", "flowtime": 5, "lower_bound": 5}]
+    assert overview["finished"] == [
+        {"id": "ended", "flowtime": 5, "lower_bound": 5, "finished_at": 5}
+    ]
     assert not overview["history_cut"]
     assert len(pool.get("/overview", history=1)["lanes"]["items"][1]["bars"]) == 4
 
@@ -108,6 +110,20 @@ def test_the_reply_is_bounded_and_counts_what_it_leaves_out(pool):
     assert overview["machine"]["attempts"]["items"][0]["task"] == made[-1]["task"]
 
 
+def test_a_replay_plays_the_running_workflow_that_took_room_and_does_not_count_it(pool):
+    pool.machine("fast", speed=10)
+    pool.machine("slow", speed=1)
+    pool.submit("long", chain(1e6))
+    pool.assign()
+    for number in range(1, 6):
+        pool.submit(f"w{number}", chain(10), at=100 * number)
+        pool.report("finished", *pool.assign(), at=100 * number + 10)
+    replay = pool.get("/overview/replay")
+    [own] = (one for one in replay["outcomes"] if one["role"] == "own")
+    assert (own["mean_flowtime"], replay["lower_bound"], replay["rivals"]) == (10, 1, 1)
+    assert replay["finished"] == pool.get("/overview")["finished"]
+
+
 def test_an_exact_match_is_first(pool):
     for number in range(100, 130):
         pool.machine(f"node-{number}", speed=2)
@@ -142,7 +158,7 @@ def unlike_names(count):
     ids=["task", "type", "depth"],
 )
 def test_a_folded_graph_holds_every_task_and_edge(by, spec):
-    folding = fold(spec)
+    folding = fold(spec.tasks)
     assert (folding.by, len(folding.node_of)) == (by, len(spec.ids))
     assert len(folding.names) <= MOST_NODES
     for task, parents in enumerate(spec.parents):

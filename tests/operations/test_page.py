@@ -8,10 +8,12 @@ import subprocess
 from playwright.sync_api import expect
 
 from flowtime_formats.documents.bounds import MAX_FILE_BYTES
+from flowtime_model.model_file import SHIPPED_FILE
 from tests.operations.browsing import link, visit
 from tests.operations.tools import ROOT, tool
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain
+from tests.service.examples import examples_of, operations_in_order
 from tests.service.teams import secret_of, serving_teams
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -141,47 +143,75 @@ def test_the_token_and_the_advice_of_the_empty_page(page):
             page.get_by_label("Token").fill(token)
             page.get_by_role("button", name="Open").click()
             expect(page.locator("#wrong-token" if token == "wrong" else "main")).to_be_visible()
-        env = os.environ | {"FLOWTIME_TOKEN": "s3cret", "no_proxy": "*"}
+        shell, env = ["sh", "-e", "-c"], os.environ | {"FLOWTIME_TOKEN": "", "no_proxy": "*"}
         advice = page.locator("#start pre").text_content()
-        subprocess.run(["sh", "-e", "-c", advice], env=env, check=True, capture_output=True)
-        expect(page.locator("rect.bar.running")).to_have_count(1)
+        refused = subprocess.run([*shell, advice], env=env, capture_output=True, text=True)
+        assert "the token that you signed in with" in refused.stderr
+        assert "s3cret" not in advice
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.get_by_role("button", name="Copy, with your token").click()
+        copied = page.evaluate("navigator.clipboard.readText()")
+        subprocess.run([*shell, copied], env=env, check=True, capture_output=True)
+        expect(page.locator("#workflow header .badge")).to_have_text("Finished")
+        expect(page.locator("#attention")).to_contain_text("Nothing needs attention")
         expect(page.locator("#start")).to_be_hidden()
 
 
-def test_a_teams_token_opens_its_own_pool_and_is_told_what_it_may_not_do(page, tmp_path):
-    with serving_teams(tmp_path) as teams:
-        teams.main.configure(policy="heft")
-        page.goto(teams.server.url)
-        page.get_by_label("Token").fill(secret_of("research"))
+def test_a_token_opens_its_own_pool_and_is_offered_only_what_it_may_do(page, tmp_path):
+    def offered(token, workflow):
+        if page.url != "about:blank":
+            page.get_by_role("button", name="Sign out").click()
+            expect(page.locator("#sign-in")).to_be_visible()
+        page.goto(f"{teams.server.url}/?workflow={workflow}&machine=m")
+        page.get_by_label("Token").fill(secret_of(token))
         page.get_by_role("button", name="Open").click()
-        expect(page.locator("main")).to_be_visible()
-        expect(page.locator("#pool option")).to_have_text(["batch"])
+        expect(page.locator("#workflow .facts")).to_be_visible()
+        return page.locator("[data-action]:visible, #submit:visible h2").all_text_contents()
+
+    with serving_teams(tmp_path) as teams:
+        teams.main.configure(policy="heft").machine("m", speed=1)
         teams.pool("sales").submit("theirs", [{"id": "a"}])
-        card = page.locator("#workflow-card")
-        expect(card).to_contain_text("group sales · submitted by sales")
-        card.get_by_role("button", name="Cancel").click()
-        page.locator("#confirm-yes").click()
-        expect(page.locator("#confirm-error")).to_contain_text("acts for group 'lab'")
+        teams.pool("research").submit("ours", [{"id": "a"}])
+        assert offered("reader", "ours") == []
+        assert offered("operator", "theirs") == ["Drain", "Cancel", "Submit"]
+        assert offered("research", "ours") == ["Cancel", "Submit"]
+        assert offered("research", "theirs") == ["Submit"]
+        expect(page.locator("#pool option")).to_have_text(["batch"])
+        expect(page.locator("#settings")).to_contain_text("token research (submit)")
         teams.pool("operator").ok("DELETE", "/workflows/theirs")
-        expect(card).to_contain_text("cancelled by operator")
+        expect(page.locator("#workflow .facts")).to_contain_text(
+            re.compile("Submitted.*by salesEnded.*by operatorGroupsales")
+        )
 
 
-def test_the_references_examples_run_as_they_stand_and_offline(page, api_server):
-    def execute(operation):
-        block = page.locator(f"[id*='-{operation}_v1_']")
-        block.locator(".opblock-summary-control").dispatch_event("click")
-        block.locator("button.execute").dispatch_event("click")
-        return block.locator(".live-responses-table")
-
-    default = HttpPool(api_server, "default")
-    default.send("DELETE", force=True)
+def test_every_example_of_the_reference_runs_in_order_and_offline(page, api_server):
+    for name in ("default", "trial"):
+        HttpPool(api_server, name).send("DELETE", force=True)
     page.goto(f"{api_server.url}/docs")
-    expect(execute("put_machine")).to_contain_text('"fast-1"')
-    expect(execute("submit_workflow")).to_contain_text('"running"')
-    expect(execute("assign")).to_contain_text('"extract"')
-    expect(execute("get_assignment")).to_contain_text('"extract"')
-    expect(execute("report")).to_contain_text('"applied"')
-    default.ok("DELETE", force=True)
+    operations = operations_in_order(api_server)
+    expect(page.locator(".opblock")).to_have_count(len(operations))
+    replies = {}
+    for block, (*_, operation) in zip(page.locator(".opblock").all(), operations, strict=True):
+        name = operation["operationId"]
+        assert block.get_attribute("id").endswith(name)
+        block.locator(".opblock-summary-control").dispatch_event("click")
+        if name.startswith("upload_model"):
+            block.locator("input[type=file]").set_input_files(SHIPPED_FILE)
+        for place, example in enumerate(examples_of(operation) or [name]):
+            if place:
+                block.locator(".examples-select select").first.select_option(example)
+            with page.expect_response(lambda got: got.request.resource_type == "fetch") as got:
+                block.locator("button.execute").dispatch_event("click")
+            assert got.value.ok, (name, example, got.value.text())
+            expect(block.locator(".loading-container")).to_have_count(0)
+            replies[example] = got.value.json() if examples_of(operation) else {}
+        block.locator(".opblock-summary-control").dispatch_event("click")
+    results = [one["outcome"] for reply in replies.values() for one in reply.get("results", ())]
+    assert results == ["applied"] * 4
+    focused = replies["Report a finish, and ask where one task should run"]
+    assert [one["task"] for one in focused["assignments"]] == ["train"]
+    assert replies["Ask why, and store nothing"]["assignments"][0]["explain"]
+    HttpPool(api_server, "default").ok("DELETE", force=True)
 
 
 def test_the_page_knows_the_limit_on_a_file(api_server):

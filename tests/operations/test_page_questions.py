@@ -6,9 +6,17 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.operations.browsing import get_into_trouble, link, visit, watched_page
+from tests.operations.browsing import get_into_trouble, link, row, visit, watched_page
 from tests.operations.tools import tool
 from tests.service.calls import HttpPool, chain, events, independent, sized_and_killed
+
+# A link in running text may be smaller than the other controls.
+SMALL_CONTROLS = """
+    [...document.querySelectorAll("button, select, input:not([type=file]), a:not(svg a)")]
+        .filter((one) => one.checkVisibility())
+        .filter((one) => one.offsetHeight < (one.matches("li a, .lead a") ? 32 : 44))
+        .map((one) => one.outerHTML)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -17,10 +25,6 @@ def troubled(api_server):
     get_into_trouble(pool)
     yield pool
     pool.send("DELETE", force=True)
-
-
-def row(page, workflow):
-    return page.locator("#workflows li").filter(has=link(page, workflow))
 
 
 def lane(page, machine):
@@ -96,7 +100,11 @@ def test_each_attempt_looks_like_what_it_is(page, troubled):
 
 def test_how_full_each_resource_is_and_when_a_workflow_ends(page, troubled):
     visit(page, troubled)
-    uses = ["cpu 4 of 16, 2 wanted25%", "memory 32 GiB of 64 GiB50%", "slots 2 of 2531%"]
+    uses = [
+        "cpu 4 of 16, 2 wanted25%",
+        "memory 32 GiB of 64 GiB50%",
+        "slots 2 of 253, 1 out of service1%",
+    ]
     expect(page.locator("#uses li")).to_have_text(uses)
     expect(row(page, "healthy")).to_contain_text("ends in about 6 min 30 s")
 
@@ -112,7 +120,7 @@ def test_a_forecast_shows_its_range_and_says_when_it_is_a_guess(page, pool):
     pool.submit("known", [task])
     pool.submit("new", [{"id": "a", "type": "unseen"}])
     visit(page, pool)
-    expect(row(page, "known")).to_contain_text(re.compile(r"ends in about .*, likely within \d"))
+    expect(row(page, "known")).to_contain_text(re.compile(r"ends in about .*likely within \d"))
     expect(row(page, "known")).not_to_contain_text("guess")
     expect(row(page, "new")).to_contain_text("(a guess)")
 
@@ -136,6 +144,8 @@ def test_axe_finds_no_serious_fault_and_nothing_overflows(browser, troubled, sch
         expect(page.locator("#task h3")).to_be_in_viewport()
         expect(page.locator("#replay")).to_contain_text("Policies are compared once")
         expect(page.locator("html")).to_have_js_property("scrollWidth", width)
+        if width < 600:
+            assert page.evaluate(SMALL_CONTROLS) == []
         page.evaluate(Path(tool("axe-core.js")).read_text())
         for _ in ("the page", "its dialog"):
             found = page.evaluate("axe.run({resultTypes: ['violations']}).then(r => r.violations)")

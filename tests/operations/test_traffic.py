@@ -40,11 +40,13 @@ def test_a_new_cluster_takes_over_and_runs_workflows_of_others(api_server, pool)
 
 
 def test_the_faulty_machine_is_set_aside_and_the_replay_has_kube(api_server, pool):
+    def set_aside():
+        return [one["machine"]["id"] for one in pool.get("/overview")["attention"]["aside"]]
+
     load = Load(speedup=1e5, sized=True, faulty=FAULTY_MACHINE)
     with Client(api_server.url) as client:
         cluster = LiveCluster(client.pool(pool.name), sized_fleet(), load)
-        run_until(cluster, lambda: pool.get(f"/machines/{FAULTY_MACHINE}")["health"]["trial_at"])
-        assert FAULTY_MACHINE in [one["id"] for one in pool.get("/overview")["attention"]["aside"]]
+        run_until(cluster, lambda: FAULTY_MACHINE in set_aside())
         run_until(cluster, lambda: pool.get("/overview/replay")["outcomes"])
     replay = pool.get("/overview/replay")
     flowtimes = {one["policy"]: one["mean_flowtime"] for one in replay["outcomes"]}
@@ -53,6 +55,10 @@ def test_the_faulty_machine_is_set_aside_and_the_replay_has_kube(api_server, poo
     tasks = pool.tasks(pool.get("/workflows")["workflows"][0]["id"]).values()
     assert all(task["resources"] for task in tasks)
     assert any(task["input_bytes"] for task in tasks)
+    accounts = pool.get("/overview/accounts")
+    assert len(accounts["groups"]) > 1
+    assert [one["used"] < one["requested"] for one in accounts["bookings"]] == [True, True]
+    assert "sized" in [one["role"] for one in replay["outcomes"]]
 
 
 def states_of(remote, first, other):

@@ -74,6 +74,7 @@ RIGHTS = {
     f"GET {P}/models/{{version}}": (READERS, None),
     f"POST {P}/models/{{version}}/activate": (ADMINS, None),
     f"GET {P}/overview": (READERS, None),
+    f"GET {P}/overview/accounts": (READERS, None),
     f"GET {P}/overview/replay": (READERS, None),
     f"GET {P}/overview/workflows/{{workflow}}": (READERS, None),
 }

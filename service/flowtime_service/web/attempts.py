@@ -1,15 +1,18 @@
 """Describes an attempt for the page: its state, and the reason for it."""
 
+from textwrap import shorten
 from typing import Literal
 
 from msgspec import Struct, structs
 
 from flowtime_core.records.amounts import write_amounts
 from flowtime_core.records.attempt import NOOP, OBSERVED, Assignment
+from flowtime_core.records.workflow import Workflow
 
 Look = Literal["queued", "running", "overdue", "finished", "failed", "lost", "cancelled", "revoked"]
 
 _GRACE_SHARE, _GRACE_SECONDS = 0.25, 1.0
+_MOST_NOTED = 160  # characters of a failure in a list; the task's own card has it whole
 
 _BY_REASON: dict[str | None, tuple[Look, str]] = {
     "machine_down": ("lost", "its machine was set down"),
@@ -55,6 +58,29 @@ class AttemptInFull(Attempt):
     booked: dict[str, float] = {}
     requested: dict[str, float] = {}  # empty if it was booked just that
     used: dict[str, float] = {}
+
+
+class Stay(Struct):
+    """An attempt that has ended, and what became of its task."""
+
+    attempt: Assignment
+    went_to: str | None  # the machine of the next attempt
+    task_state: str
+
+
+def stay_of(workflow: Workflow, one: Assignment) -> Stay:
+    later = (other for other in workflow.attempts[one.index] if other.number > one.number)
+    went_to = next((other.machine for other in later if other.machine), None)
+    return Stay(one, went_to, workflow.states[one.index])
+
+
+def failure_of(last: Assignment | None) -> str:
+    """Say where a task failed for good, and why if that is known. The task's name comes first."""
+    where = f"failed on {last.machine}" if last and last.machine else "failed"
+    if last is None or not (last.cause or last.detail or last.state != "failed"):
+        return where
+    why = attempt_view(last, 0.0).why if last.cause or last.state != "failed" else last.detail or ""
+    return f"{where}: {shorten(why, _MOST_NOTED, placeholder='…')}"
 
 
 def is_overdue(attempt: Assignment, now: float) -> bool:

@@ -1,11 +1,11 @@
 """Groups a workflow's tasks into few enough nodes to draw."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from flowtime_core.records.workflow_spec import WorkflowSpec
+from flowtime_core.records.task import Task
 
 MOST_NODES = 64
 
@@ -22,29 +22,27 @@ class Folding(NamedTuple):
     edges: list[tuple[int, int]]
 
 
-def fold(spec: WorkflowSpec) -> Folding:
+def fold(tasks: Sequence[Task]) -> Folding:
     """Return the finest grouping that fits. Grouping by depth always does."""
-    for by, labels in _labellings(spec):
+    for by, labels in _labellings(tasks):
         places = {name: place for place, name in enumerate(dict.fromkeys(labels))}
         if len(places) > MOST_NODES:
             continue
         node_of = [places[label] for label in labels]
-        pairs = {
-            (node_of[p], node_of[task]) for task, above in enumerate(spec.parents) for p in above
-        }
+        pairs = {(node_of[p], node_of[n]) for n, task in enumerate(tasks) for p in task.parents}
         edges = sorted(pair for pair in pairs if pair[0] != pair[1])
         if len(edges) <= _MOST_EDGES:
             return Folding(by, list(places), node_of, edges)
     raise AssertionError("bands of depth have few edges")
 
 
-def _labellings(spec: WorkflowSpec) -> Iterator[tuple[str, list[str]]]:
-    if len(spec.ids) <= _MOST_UNFOLDED:
-        yield "task", list(spec.ids)
-    yield "type", [t or _NUMBER.sub("#", id) for id, t in zip(spec.ids, spec.types, strict=True)]
-    depths = [0] * len(spec.ids)
-    for task in TopologicalSorter(dict(enumerate(spec.parents))).static_order():
-        depths[task] = max((depths[parent] + 1 for parent in spec.parents[task]), default=0)
+def _labellings(tasks: Sequence[Task]) -> Iterator[tuple[str, list[str]]]:
+    if len(tasks) <= _MOST_UNFOLDED:
+        yield "task", [task.id for task in tasks]
+    yield "type", [task.type or _NUMBER.sub("#", task.id) for task in tasks]
+    depths, parents = [0] * len(tasks), {n: task.parents for n, task in enumerate(tasks)}
+    for n in TopologicalSorter(parents).static_order():
+        depths[n] = max((depths[parent] + 1 for parent in parents[n]), default=0)
     deepest = max(depths)
     width = deepest // _BANDS + 1
     names = [

@@ -1,7 +1,6 @@
 """Machines' rows of the Gantt chart, and how full each resource is."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from heapq import heapreplace
 from itertools import islice
 from typing import Literal
@@ -9,7 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from flowtime_client.api.machines import MachineStatus
+from flowtime_core.learning.health import Trait
 from flowtime_core.limits import MAX_SLOTS
+from flowtime_core.records.amounts import ONE
 from flowtime_core.records.attempt import Assignment
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.state.machine import Machine
@@ -24,14 +25,22 @@ MOST_PAST_BARS = 1500
 MOST_OPEN_BARS = 128  # on one machine
 
 _ATTEMPTS_SEARCHED = 12_000
+_MOST_LACKING = 4  # resources that tasks want and no machine has
 
 
 class Use(Struct):
     resource: str | None  # none for slots
-    capacity: float
-    held: float
+    capacity: float = 0.0
+    held: float = 0.0
     occupied: float = 0.0
     wanted: float = 0.0  # by ready tasks
+    out_of_service: float = 0.0  # It is no part of `capacity`.
+
+
+class Status(Struct):
+    machine: MachineStatus
+    condition: Condition
+    down_at: float | None  # when it went down, if it is down and the pool still knows
 
 
 class Lane(Struct):
@@ -46,27 +55,51 @@ def condition_of(machine: Machine) -> Condition:
     return "aside" if machine.state == "up" and machine.is_set_aside else machine.state
 
 
-def uses_of(fleet: Iterable[Machine], pool: Pool | None = None) -> list[Use]:
-    """Sum each resource's use. A draining machine counts, since it still runs tasks."""
-    capacity, held, occupied = Counter[str](), Counter[str](), Counter[str]()
-    slots = busy = 0
-    for machine in fleet:
-        spec = machine.spec
-        if machine.state == "down":
-            continue
-        if spec.capacity is None or spec.slots < MAX_SLOTS:
-            slots, busy = slots + spec.slots, busy + len(machine.occupants)
-        for name, amount in spec.capacity or ():
-            capacity[name] += amount
-            held[name] += machine.held.get(name, 0)
-        for name, amount in spec.occupied:
-            occupied[name] += amount
-    wanted = Counter(demand(pool) if pool else {})
+def status_of(pool: Pool, machine: Machine) -> Status:
+    down_at = None
+    for period in reversed(pool.uptime.periods) if machine.state == "down" else ():
+        if period.machine == machine.spec.id:
+            if period.deleted is None:
+                down_at = period.until
+            if period.deleted or period.state != "down":
+                break
+    return Status(machine_view(machine), condition_of(machine), down_at)
+
+
+def uses_of(machine: Machine) -> list[Use]:
+    spec, held, occupied = machine.spec, machine.held, dict(machine.spec.occupied)
     uses = [
-        Use(name, *(amounts[name] / 1000 for amounts in (capacity, held, occupied, wanted)))
-        for name in sorted(capacity)
+        Use(name, amount / ONE, held.get(name, 0) / ONE, occupied.get(name, 0) / ONE)
+        for name, amount in spec.capacity or ()
     ]
-    return [*uses, Use(None, slots, busy)] if slots else uses
+    if spec.capacity is None or spec.slots < MAX_SLOTS:
+        uses.append(Use(None, spec.slots, len(machine.occupants)))
+    return uses
+
+
+def uses_of_pool(pool: Pool) -> list[Use]:
+    """Sum each resource's use. A machine that takes no new tasks counts for what its tasks hold."""
+    totals: dict[str | None, Use] = {}
+    for machine in pool.machines.values():
+        is_usable, health = condition_of(machine) == "up", machine.health
+        failing = health.failing if health and health.trial_at is not None else ()
+        for use in uses_of(machine):
+            if (total := totals.get(use.resource)) is None:
+                total = totals[use.resource] = Use(use.resource)
+            total.held += use.held
+            if is_usable and not (failing and Trait("need", use.resource or "") in failing):
+                total.capacity += use.capacity
+                total.occupied += use.occupied
+            else:
+                total.capacity += use.held
+                total.out_of_service += max(0.0, use.capacity - use.held)
+    if pool.fleet.with_capacity:  # Otherwise the pool ignores what tasks request.
+        wanted = demand(pool)
+        lacking = [name for name, amount in wanted.items() if amount and name not in totals]
+        totals |= {name: Use(name) for name in lacking[:_MOST_LACKING]}
+        for name in wanted.keys() & totals.keys():
+            totals[name].wanted = wanted[name] / ONE
+    return sorted(totals.values(), key=lambda use: (use.resource is None, use.resource))
 
 
 def open_attempts(pool: Pool, machine: Machine, now: float) -> Iterator[Attempt]:
@@ -112,7 +145,7 @@ def lane_of(pool: Pool, machine: Machine, past: list[Attempt], now: float) -> La
     bars = list(islice(open_attempts(pool, machine, now), MOST_OPEN_BARS))
     undrawn = view.open_assignments - len(bars)
     bars += (one for one in past if one.machine == view.id)
-    return Lane(view, condition_of(machine), uses_of([machine]), bars, undrawn)
+    return Lane(view, condition_of(machine), uses_of(machine), bars, undrawn)
 
 
 def _bar(one: Assignment, machine: Machine, hue: int, now: float) -> Attempt:

@@ -9,14 +9,14 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from msgspec import Struct
 
-from flowtime_service.forecasts import Ends
 from flowtime_service.large_work import off_loop
 from flowtime_service.rest.calls import read, reply, respond
 from flowtime_service.rest.inputs import PoolId, WorkflowId, read_query
 from flowtime_service.rest.queries import NoQuery
-from flowtime_service.rights import needs
+from flowtime_service.rights import caller_of, needs
 from flowtime_service.service import service_of
 from flowtime_service.store.locked_pool import LockedPool
+from flowtime_service.web.accounts import accounts_of
 from flowtime_service.web.detail import DetailQuery, detail_of
 from flowtime_service.web.overview import OverviewQuery, overview_of
 from flowtime_service.web.replay import replay_of
@@ -60,21 +60,30 @@ async def reference() -> Response:
 @_router.get("/v1/pools/{pool}/overview")
 @needs("read")
 async def get_overview(request: Request, pool: PoolId) -> Response:
-    query = read_query(request, OverviewQuery)
-    return await _timed(request, pool, None, lambda locked, ends: overview_of(locked, query, ends))
+    query, token = read_query(request, OverviewQuery), caller_of(request)
+    ends = await service_of(request).forecasts.ends(pool, None, _FORECAST_AGE)
+    return await _timed(request, pool, lambda locked: overview_of(locked, query, ends, token))
 
 
 @_router.get("/v1/pools/{pool}/overview/workflows/{workflow}")
 @needs("read")
 async def get_detail(request: Request, pool: PoolId, workflow: WorkflowId) -> Response:
     query = read_query(request, DetailQuery)
+    ends = await service_of(request).forecasts.ends(pool, workflow, _FORECAST_AGE)
 
-    async def view(locked: LockedPool, ends: Ends) -> Struct:
+    async def view(locked: LockedPool) -> Struct:
         await locked.recall_workflow(workflow)
         found = locked.transaction.workflow(workflow)
         return await off_loop(len(found.states), detail_of, locked.pool, found, query, ends)
 
-    return await _timed(request, pool, workflow, view)
+    return await _timed(request, pool, view)
+
+
+@_router.get("/v1/pools/{pool}/overview/accounts")
+@needs("read")
+async def get_accounts(request: Request, pool: PoolId) -> Response:
+    read_query(request, NoQuery)
+    return await _timed(request, pool, accounts_of)
 
 
 @_router.get("/v1/pools/{pool}/overview/replay")
@@ -85,19 +94,15 @@ async def get_replay(request: Request, pool: PoolId) -> Response:
 
 
 async def _timed(
-    request: Request,
-    pool: str,
-    workflow: str | None,
-    view: Callable[[LockedPool, Ends], Awaitable[Struct]],
+    request: Request, pool: str, view: Callable[[LockedPool], Awaitable[Struct]]
 ) -> Response:
     """Report the view's CPU time in a header, from which the page sets its polling rate."""
-    ends = await service_of(request).forecasts.ends(pool, workflow, _FORECAST_AGE)
     seconds = 0.0
 
     async def timed(locked: LockedPool) -> Struct:
         nonlocal seconds
         began = time.process_time()
-        made = await view(locked, ends)
+        made = await view(locked)
         seconds = time.process_time() - began
         return made
 

@@ -20,6 +20,10 @@ export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token.trim());
 
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
+
+export const token = () => sessionStorage.getItem(TOKEN);
+
 export const poolPath = (pool) => `v1/pools/${encodeURIComponent(pool)}`;
 
 export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

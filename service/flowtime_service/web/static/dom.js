@@ -30,27 +30,45 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-/** Change an element's content in place, so that focus, hover and selections outlive a poll. */
+/**
+ * Change an element's content in place, so that focus, hover and selections outlive a poll.
+ *
+ * A control names what it acts on in `data-subject`, and is never reused for another subject.
+ * The focus follows the subject, and goes to the card if the subject has left it.
+ */
 export function show(id, ...children) {
-  const focused = document.activeElement;
-  patchChildren(byId(id), nodes(children));
-  if (focused !== document.activeElement && focused.isConnected) {
-    focused.focus({ preventScroll: true });
-  }
+  const [parent, focused] = [byId(id), document.activeElement];
+  const place = focused.closest("[data-key]")?.dataset.key;
+  patchChildren(parent, nodes(children));
+  if (focused === document.activeElement) return;
+  const { subject } = focused.dataset;
+  const alike = [...parent.querySelectorAll("[data-subject]")].filter(
+    (one) => one.dataset.subject === subject,
+  );
+  const same = alike.find((one) => one.closest("[data-key]")?.dataset.key === place) ?? alike[0];
+  const card = parent.closest(".card");
+  if (card) card.tabIndex = -1;
+  (focused.isConnected ? focused : (same ?? card))?.focus({ preventScroll: true });
 }
 
 const keyOf = (node) => node.dataset?.key;
+
+const isAlike = (old, node) =>
+  old?.nodeName === node.nodeName && !keyOf(old) && old.dataset?.subject === node.dataset?.subject;
 
 function patchChildren(parent, wanted) {
   const keyed = new Map([...parent.children].filter(keyOf).map((node) => [keyOf(node), node]));
   let next = parent.firstChild;
   for (const node of wanted) {
-    const alike = next?.nodeName === node.nodeName && !keyOf(next) ? next : null;
-    const old = keyOf(node) ? keyed.get(keyOf(node)) : alike;
+    const old = keyOf(node) ? keyed.get(keyOf(node)) : isAlike(next, node) ? next : null;
     keyed.delete(keyOf(node));
     if (old) patch(old, node);
     if (old && old === next) next = next.nextSibling;
     else parent.insertBefore(old ?? node, next);
+    if (!old && !keyOf(node) && next && !keyOf(next) && next.nodeName === node.nodeName) {
+      next = next.nextSibling; // It is another subject's control, in this one's place.
+      node.nextSibling.remove();
+    }
   }
   while (next) {
     const gone = next;

@@ -1,11 +1,13 @@
 // The machines' chart, and the machine that the user chose.
 
+import { action } from "./actions.js";
 import { chosen, toMachine } from "./address.js";
 import { machineNote } from "./attention.js";
 import { byId, html, show } from "./dom.js";
 import { count, percent, plural, sentence } from "./format.js";
 import { axis, scaleOf, track } from "./gantt.js";
 import * as parts from "./parts.js";
+import { isAdmin } from "./rights.js";
 import { useList } from "./summary.js";
 
 const LOOKS = [
@@ -65,6 +67,16 @@ function laneNote({ machine, condition, uses }) {
   return html("span", "muted", [speed, load].filter(Boolean).join(" · "));
 }
 
+/** What became of a task that did not finish on this machine. */
+function sequelOf({ look, went_to: next, task_state: state }, here) {
+  if (!state || look === "finished" || look === "cancelled") return null;
+  const where =
+    next && (next === here ? "was tried here again" : ["went to ", parts.machineLink(next)]);
+  const now = { ready: "waits for a machine", blocked: "waits", failed: "has failed for good" };
+  const outcome = now[state] ?? `is ${state}`;
+  return html("span", "muted", " · it ", where && [where, ", and "], outcome);
+}
+
 export function showMachine({ machine: found, pool }) {
   const [id, close] = [chosen("machine"), parts.link(toMachine(""), "machines-card", "Close")];
   const title = html("h2", { tabindex: -1 }, id);
@@ -72,15 +84,19 @@ export function showMachine({ machine: found, pool }) {
     const missing = html("p", "muted", "This pool has no such machine.");
     return show("machine", id && [html("header", "", title, close), missing]);
   }
-  const { machine, condition, uses } = found.lane;
-  const button =
-    machine.state === "up"
-      ? parts.action("drain", id, "Drain")
-      : parts.action("resume", id, "Return to service");
+  const { machine, condition } = found.status;
   const isDoubted = machine.health.state !== "healthy" || machine.measured_speed !== null;
-  const buttons = isDoubted ? [parts.action("clear", id, "Clear"), button] : [button];
+  const back = machine.health.trial_at === null ? "resume" : "restore";
+  const actions = [isDoubted && "clear", machine.state === "up" ? "drain" : back].filter(Boolean);
+  const buttons = isAdmin() ? actions.map((name) => action(name, machine)) : [];
   const attempt = (one) =>
-    parts.attemptItem(one, pool.now, parts.taskLink(one.workflow, one.task), ` of ${one.workflow}`);
+    parts.attemptItem(
+      one,
+      pool.now,
+      parts.taskLink(one.workflow, one.task),
+      ` of ${one.workflow}`,
+      sequelOf(one, id),
+    );
   const measured =
     machine.measured_speed && `, measured at ${+machine.measured_speed.toPrecision(3)}`;
   const about = parts.facts([
@@ -93,7 +109,11 @@ export function showMachine({ machine: found, pool }) {
   ]);
   const attempts = found.attempts.total
     ? html("ul", "lines", found.attempts.items.map(attempt))
-    : html("p", "muted", "None.");
+    : html("p", "muted", found.is_cut ? "None lately." : "None.");
+  const cut =
+    "Attempts of workflows that ended earlier are left out" +
+    `${condition === "down" ? ", unless they were lost when it went down" : ""}. ` +
+    "Each workflow lists all of its own.";
   show(
     "machine",
     html("header", "", title, parts.badge(condition), html("span", "spacer"), ...buttons, close),
@@ -103,9 +123,9 @@ export function showMachine({ machine: found, pool }) {
       html(
         "div",
         "",
-        html("p", "", sentence(machineNote(machine, pool.now))),
+        html("p", "", sentence(machineNote(found.status, pool.now))),
         about,
-        useList(uses),
+        useList(found.uses),
       ),
       html(
         "div",
@@ -113,6 +133,7 @@ export function showMachine({ machine: found, pool }) {
         html("h3", "", "Open and recent attempts"),
         attempts,
         parts.pager("attempts", found.attempts),
+        found.is_cut && html("p", "note", cut),
       ),
     ),
   );

@@ -1,14 +1,18 @@
 // Polls the service, and hands what it says to the cards.
 
+import { showAccounts, showFailures } from "./accounts.js";
 import { onAction } from "./actions.js";
 import { address, choices, chosen, go, onAddress, setShownPool, toWorkflow } from "./address.js";
-import { hasToken, poolPath, read, Refusal, setToken } from "./api.js";
+import { forgetToken, hasToken, poolPath, read, Refusal, setToken } from "./api.js";
 import { showAttention } from "./attention.js";
+import { dismissals, onDismiss } from "./dismissals.js";
 import { byId, html, setText, show } from "./dom.js";
 import { duration, sentence } from "./format.js";
 import { PAST_SHARE } from "./gantt.js";
 import { showMachine, showMachines } from "./machines.js";
-import { showModels, showReplay, showSummary } from "./summary.js";
+import { maySubmit, setCaller } from "./rights.js";
+import { showStart } from "./start.js";
+import { showHeadline, showModels, showReplay, showSummary } from "./summary.js";
 import { onUpload, showUploads } from "./upload.js";
 import { showWorkflow, showWorkflows } from "./workflows.js";
 
@@ -16,16 +20,30 @@ const POLL_MS = 1000;
 const LONGEST_POLL_MS = 60000;
 const SHARE = 0.007; // of a core of the service, which sets the pause between polls
 const OVERHEAD_MS = 4; // of a poll's requests, beyond the cost that their replies tell of
-const POLLS_A_SLOW_ONE = 10; // for the list of pools, the models and the replay
+const POLLS_A_SLOW_ONE = 10; // for the list of pools, the models, the accounts and the replay
+const SILENCE_MS = 4000; // after which a service that has not answered is no longer live
+const PROBE_MS = 3000; // between checks that the service answers, while polls are further apart
+const PACE_MS = 5000; // for which a manual clock is watched before its pace is told
 const SPANS = [10, 30, 60, 180, 600, 1200, 1800, 3600, 7200, 21600, 86400, 604800];
 const LISTS = ["workflows", "machines"].flatMap((list) => [list, `${list}_match`, `${list}_from`]);
 
-const fresh = (pool) => ({ pool, overview: null, detail: null, seconds: 600, polls: 0 });
+const fresh = (pool) => ({
+  pool,
+  overview: null,
+  detail: null,
+  replay: null,
+  replayed: null, // what the latest replay was asked for
+  seconds: 600,
+  polls: 0,
+  clocks: [], // the real time and the pool's, at the latest polls
+  slowCost: 0,
+});
 
 let view = fresh(null); // replaced with the pool, so that a late reply lands in the old one
 let costs = []; // of the latest polls
 let isPaused = false;
 let failure = null;
+let askedAt = null; // when the request that is now awaited was sent
 let cardToFocus = null;
 let wanted = false;
 let wake = () => {};
@@ -42,17 +60,37 @@ const pause = () =>
     ? POLL_MS
     : Math.min(LONGEST_POLL_MS, Math.max(POLL_MS, Math.min(...costs) / SHARE));
 
+const isWatching = () => !(isPaused || document.hidden || !byId("sign-in").hidden);
+
 async function keepPolling() {
   for (;;) {
-    if (wanted || !(isPaused || document.hidden || !byId("sign-in").hidden)) {
+    if (wanted || isWatching()) {
       wanted = false;
-      failure = await poll().then(
-        () => null,
-        (error) => error,
-      );
+      failure = await awaited(poll());
+      if (failure && !(failure instanceof Refusal)) reportError(failure);
       showStatus();
+      if (failure?.status === 401) byId("token").select();
     }
-    if (!wanted) await new Promise((resolve) => setTimeout((wake = resolve), pause()));
+    await rest();
+  }
+}
+
+/** Gives the request's error, or null. */
+async function awaited(request) {
+  askedAt = performance.now();
+  const error = await request.then(
+    () => null,
+    (error) => error,
+  );
+  askedAt = null;
+  return error;
+}
+
+/** Wait for the next poll. A cheap probe meanwhile notices a service that has hung or gone. */
+async function rest() {
+  for (let left = pause(); left > 0 && !wanted; left -= PROBE_MS) {
+    await new Promise((resolve) => setTimeout((wake = resolve), Math.min(left, PROBE_MS)));
+    if (left > PROBE_MS && !wanted && isWatching() && (await awaited(read("readyz")))) return;
   }
 }
 
@@ -61,11 +99,16 @@ async function poll() {
   if (isSlow) await readPools();
   const [own, path, search] = [view, poolPath(view.pool), location.search];
   const seconds = +chosen("span") || fittingSpan(own);
-  const query = { history: seconds * PAST_SHARE, ...choices(...LISTS, "machine", "attempts_from") };
+  const query = {
+    history: seconds * PAST_SHARE,
+    ...choices(...LISTS, "machine", "attempts_from"),
+    ...dismissals(own.pool),
+  };
   const { body: overview, cost } = await read(`${path}/overview`, query);
   const detail = await readDetail(path, chosen("workflow") || followed(overview, own.detail));
   if (own !== view || search !== location.search) return; // another poll is wanted already
-  costs = [...costs.slice(-1), OVERHEAD_MS + cost + (detail?.cost ?? 0)];
+  costs = [...costs.slice(-1), OVERHEAD_MS + cost + (detail?.cost ?? 0) + own.slowCost];
+  own.clocks = [...own.clocks.slice(-15), [performance.now(), overview.pool.now]];
   Object.assign(own, { overview, seconds, detail: detail?.body, polls: own.polls + 1 });
   byId("sign-in").hidden = true;
   document.querySelector("main").hidden = false;
@@ -73,6 +116,7 @@ async function poll() {
   if (!wanted) moveFocus();
   if (!+chosen("span") && fittingSpan(own) !== seconds) refresh();
   if (isSlow) readExtras(own, path);
+  readReplay(own, path, isSlow);
 }
 
 async function readPools() {
@@ -107,16 +151,45 @@ function showPool(id) {
 
 /** These may be slow or fail, and the rest of the page does not wait for them. */
 async function readExtras(own, path) {
-  const body = (route, otherwise) =>
-    read(`${path}/${route}`).then((reply) => reply.body, otherwise);
-  if (own.polls === 1) showReplay({ outcomes: [], why_none: "The replay is being made." });
-  const models = await body("models", (error) => ({ trouble: error.message }));
+  const models = await read(`${path}/models`).then(
+    (reply) => reply.body,
+    (error) => ({ trouble: error.message }),
+  );
   if (own === view) showModels(models, own.overview.pool);
-  const replay = await body("overview/replay", (error) => ({
-    outcomes: [],
-    why_none: error.status ? error.message : "The replay is being made.",
-  }));
-  if (own === view) showReplay(replay, own.overview.pool.now);
+  const accounts = await read(`${path}/overview/accounts`).catch(() => null);
+  if (own !== view || !accounts) return;
+  own.slowCost = accounts.cost / POLLS_A_SLOW_ONE;
+  showAccounts(accounts.body, own.overview.pool);
+}
+
+/** New workflows are no reason to ask while the service is holding the next replay back. */
+async function readReplay(own, path, isSlow) {
+  const { setup, finished } = own.overview;
+  const [before, last] = [own.replayed, `${finished.length} ${finished[0]?.id}`];
+  const isDue =
+    isSlow || before?.setup !== setup || (before.last !== last && !own.replay?.is_behind);
+  if (!isDue || before?.isAwaited) return;
+  const none = (why) => ({ outcomes: [], why_none: why ?? "The replay is being made." });
+  if (!own.replay) showReplay(none());
+  own.replayed = { setup, last, isAwaited: true };
+  own.replay = await read(`${path}/overview/replay`).then(
+    (reply) => reply.body,
+    (error) => none(error.status ? error.message : null),
+  );
+  own.replayed.isAwaited = false;
+  if (own !== view) return;
+  showReplay(own.replay);
+  showHeadline(own.overview, own.replay);
+}
+
+/** How many times faster than real time a manual clock goes, if it goes steadily and faster. */
+function paceOf({ overview, clocks }) {
+  const [[began, from], [ended, to]] = [clocks[0], clocks.at(-1)];
+  const isSteady = new Set(clocks.map(([, now]) => now)).size > 0.75 * clocks.length;
+  const pace = (1000 * (to - from)) / (ended - began);
+  const isFast =
+    overview.pool.clock === "manual" && ended - began > PACE_MS && isSteady && pace > 2;
+  return isFast && +pace.toPrecision(1);
 }
 
 async function readDetail(path, id) {
@@ -132,7 +205,7 @@ async function readDetail(path, id) {
 
 /** Stay with a workflow until it has been seen to end, or while the user is in its card. */
 function followed({ workflows }, detail) {
-  const isInUse = byId("workflow-card").matches(":hover, :focus-within");
+  const isInUse = byId("workflow-card").matches(":hover, :focus-within") || byId("confirm").open;
   const stays = detail?.row && (detail.row.state === "running" || isInUse);
   return stays ? detail.row.id : workflows.items[0]?.id;
 }
@@ -147,8 +220,13 @@ function fittingSpan({ overview, seconds }) {
 function draw() {
   const { overview, detail, seconds } = view;
   if (!overview) return;
+  setCaller(overview.caller);
+  byId("submit").hidden = !maySubmit();
   showAttention(overview);
-  showSummary(overview);
+  showStart(overview);
+  showSummary(overview, paceOf(view));
+  showHeadline(overview, view.replay);
+  showFailures(overview.pool);
   showMachines(overview, seconds);
   showMachine(overview);
   showWorkflows(overview, chosen("workflow"));
@@ -163,22 +241,27 @@ function moveFocus() {
 }
 
 function showStatus() {
-  if (failure && !(failure instanceof Refusal)) reportError(failure);
   const locked = failure?.status === 401;
   if (locked) {
     byId("wrong-token").hidden = !hasToken();
     byId("sign-in").hidden = false;
     document.querySelector("main").hidden = true;
-    byId("token").select();
   }
   for (const id of ["pool", "settings", "live", "pause"]) byId(id).hidden = locked;
-  byId("trouble").hidden = !failure || locked;
+  byId("sign-out").hidden = locked || !hasToken();
+  byId("metrics").hidden = locked || hasToken(); // A link cannot send the token.
+  const isSilent = askedAt !== null && performance.now() - askedAt > SILENCE_MS;
+  const trouble = failure?.message ?? (isSilent && "The service does not answer");
+  byId("trouble").hidden = !trouble || locked;
   const next = isPaused ? "Updates are paused." : "Trying again.";
-  setText(byId("trouble"), failure ? `${sentence(failure.message)}. ${next}` : "");
+  setText(byId("trouble"), trouble ? `${sentence(trouble)}. ${next}` : "");
   const live =
     pause() > 3 * POLL_MS ? `Live, every ${duration(Math.round(pause() / 1000))}` : "Live";
-  setText(byId("live"), isPaused ? "Paused" : failure ? "Not live" : live);
-  byId("live").className = isPaused ? "" : failure ? "bad" : "good";
+  setText(
+    byId("live"),
+    isPaused ? "Paused" : trouble ? "Not live" : view.overview ? live : "Connecting",
+  );
+  byId("live").className = isPaused ? "" : trouble ? "bad" : view.overview ? "good" : "";
   setText(byId("pause"), isPaused ? "Resume" : "Pause");
 }
 
@@ -201,6 +284,11 @@ onAddress((card) => {
 });
 onAction(() => view.pool, showChanged);
 onUpload(() => view.pool, showChanged);
+onDismiss(() => view.pool, refresh);
+byId("sign-out").addEventListener("click", () => {
+  forgetToken();
+  location.reload();
+});
 byId("pause").addEventListener("click", () => {
   isPaused = !isPaused;
   showStatus();
@@ -212,10 +300,12 @@ byId("pool").addEventListener("change", ({ target }) =>
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   setToken(byId("token").value);
+  failure = null;
   refresh();
 });
 addEventListener("resize", draw);
-document.addEventListener("visibilitychange", () => wake());
+document.addEventListener("visibilitychange", () => isWatching() && refresh());
+setInterval(showStatus, 1000);
 
 cardToFocus = cardOfAddress();
 keepPolling();

@@ -13,7 +13,11 @@ export const hueOf = (number) => `hue-${number % 10}`;
 export const badge = (state) => html("span", `badge ${state}`, nameOf(state));
 
 export const link = (changes, card, ...children) =>
-  html("a", { href: address(changes), "data-card": card }, children);
+  html(
+    "a",
+    { href: address(changes), "data-card": card, "data-subject": JSON.stringify(changes) },
+    children,
+  );
 
 export const workflowLink = (id) => link(toWorkflow(id), "workflow-card", id);
 
@@ -21,8 +25,8 @@ export const taskLink = (workflow, task) => link(toWorkflow(workflow, task), "ta
 
 export const machineLink = (id) => link(toMachine(id), "machine", id);
 
-export const action = (name, id, label) =>
-  html("button", { "data-action": name, value: id }, label);
+export const heading = (title, aside) =>
+  html("header", "", html("h2", "", title), html("span", "muted", aside));
 
 /** What a workflow's row says of its most urgent task. */
 export const noteOf = ({ id, task, note }) => [task && [taskLink(id, task), " "], note];
@@ -39,6 +43,16 @@ export function meter(total, parts) {
     });
   return svg("svg", { class: "meter", "aria-hidden": true }, rectangles);
 }
+
+/** A row of a list of bars. */
+export const barItem = (name, aside, figure, bar) =>
+  html(
+    "li",
+    "",
+    html("span", "", name, " ", html("span", "muted", aside)),
+    html("b", "", figure),
+    bar,
+  );
 
 export const legend = (entries) =>
   html(

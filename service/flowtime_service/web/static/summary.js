@@ -1,8 +1,8 @@
-// The pool's settings, its flowtime, what its policy gains, its resources and its models.
+// The pool's settings, its flowtime, what its policy gains, its resources, its bill and its models.
 
 import { html, show, svg } from "./dom.js";
-import { ago, amount, count, duration, percent, plural } from "./format.js";
-import { badge, legend, meter } from "./parts.js";
+import { amount, count, duration, percent, plural, roughly, rounded } from "./format.js";
+import { badge, barItem, heading, legend, meter } from "./parts.js";
 
 const LEAST_BARS = 30;
 const MOST_HOLDS = 10;
@@ -11,14 +11,16 @@ const limitOf = ({ limits }, name) => (Object.hasOwn(limits, name) ? limits[name
 
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 
-const heading = (title, period) =>
-  html("header", "", html("h2", "", title), html("span", "muted", period));
-
-export function showSummary({ pool, finished, uses }) {
-  const setting = (name) => html("li", "", `${name} `, html("b", "", pool[name]));
-  show("settings", ["policy", "dispatch", "clock"].map(setting));
-  const period = finished.length && `last ${count(finished.length)} finished`;
-  show("headline", heading("Mean flowtime", period), headline(finished));
+/** `pace` is how many times faster than real time a manual clock has lately gone. */
+export function showSummary({ pool, uses, caller }, pace) {
+  const setting = (name, aside) => html("li", "", `${name} `, html("b", "", pool[name]), aside);
+  show(
+    "settings",
+    setting("policy"),
+    setting("dispatch"),
+    setting("clock", pace && `, at about ${count(pace)} times real time`),
+    caller.name && html("li", "", "token ", html("b", "", caller.name), ` (${caller.role})`),
+  );
   const { ready, assigned, running } = pool.counts.tasks;
   const held = Object.entries(pool.held)
     .slice(0, MOST_HOLDS)
@@ -26,11 +28,34 @@ export function showSummary({ pool, finished, uses }) {
   show(
     "uses",
     heading("In use now", `${plural(assigned + running, "task")} placed, ${count(ready)} ready`),
-    uses.length ? useList(uses) : html("p", "muted", "No machine is up."),
+    uses.length ? useList(uses) : html("p", "muted", "No machines yet."),
     held.length > 0 && html("p", "note", `Held: ${held.join(", ")}`),
-    pool.cost && html("p", "note", `Cost since the pool was made: ${count(+pool.cost.toFixed(2))}`),
-    pool.bill && html("p", "note", `Bill, with idle time: ${count(+pool.bill.toFixed(2))}`),
+    billOf(pool),
   );
+}
+
+function billOf({ bill, cost }) {
+  if (!bill && !cost) return null;
+  const parts = [
+    ["bound", cost],
+    ["other", bill - cost],
+  ];
+  const aside = `of which ${rounded(cost)} for ended tasks`;
+  return [
+    html("ul", "bars bill", barItem("Bill", aside, rounded(bill), meter(bill, parts))),
+    html("p", "note", "All machines, busy or idle, since the pool was made."),
+  ];
+}
+
+/** It is over a replay's workflows if there is one, so that the two cards can be compared. */
+export function showHeadline({ pool, finished: latest }, replay) {
+  const finished = replay?.outcomes.length ? replay.finished : latest;
+  const size = count(finished.length);
+  const period =
+    finished[0]?.id === latest[0]?.id || !finished.length
+      ? `last ${size} finished`
+      : `${size} finished, up to ${roughly(pool.now - finished[0].finished_at)} ago`;
+  show("headline", heading("Mean flowtime", finished.length && period), headline(finished));
 }
 
 function headline(finished) {
@@ -39,9 +64,15 @@ function headline(finished) {
   const [took, bound] = ["flowtime", "lower_bound"].map((name) =>
     mean(finished.map((w) => w[name])),
   );
-  const against = bound
-    ? `${percent(Math.abs(took / bound - 1))} ${took < bound ? "under" : "over"} the lower bound, ${duration(bound)}`
-    : "The lower bound is 0 s";
+  const isUnder = took < 0.995 * bound;
+  const against = isUnder
+    ? `under the lower bound of ${duration(bound)}`
+    : bound
+      ? `${percent(Math.abs(took / bound - 1))} over the lower bound, ${duration(bound)}`
+      : "The lower bound is 0 s";
+  const note = isUnder
+    ? "Tasks ran faster than their given runtimes, from which the bound is made."
+    : "Lower is better. The bound is with no waiting, on the best machines.";
   return [
     html("p", "figure", html("b", "", duration(took)), html("span", "muted", against)),
     chart(finished.toReversed()),
@@ -49,11 +80,7 @@ function headline(finished) {
       ["bound", "Lower bound"],
       ["excess", "Time over it"],
     ]),
-    html(
-      "p",
-      "note",
-      `${meaning} Lower is better. The bound is with no waiting, on the best machines.`,
-    ),
+    html("p", "note", `${meaning} ${note}`),
   ];
 }
 
@@ -75,24 +102,18 @@ function chart(recent) {
 
 export const useList = (uses) => html("ul", "bars", uses.map(useItem));
 
-function useItem({ resource, capacity, held, occupied, wanted }) {
+function useItem({ resource, capacity, held, occupied, wanted, out_of_service: away }) {
   const size = (value) => amount(resource, value);
   const text = [
-    `${size(held)} of ${size(capacity)}`,
+    capacity && `${size(held)} of ${size(capacity)}`,
     occupied && `${size(occupied)} used by others`,
     wanted && `${size(wanted)} wanted`,
+    away && `${size(away)} out of service`,
   ];
-  return html(
-    "li",
-    "",
-    html(
-      "span",
-      "",
-      resource ?? "slots",
-      " ",
-      html("span", "muted", text.filter(Boolean).join(", ")),
-    ),
-    html("b", "", percent(capacity && (held + occupied) / capacity)),
+  return barItem(
+    resource ?? "slots",
+    text.filter(Boolean).join(", "),
+    capacity ? percent((held + occupied) / capacity) : html("span", wanted ? "bad" : "", "None"),
     meter(capacity, [
       ["bound", held],
       ["other", occupied],
@@ -100,33 +121,28 @@ function useItem({ resource, capacity, held, occupied, wanted }) {
   );
 }
 
-export function showReplay(replay, now) {
-  const { outcomes, workflows, lower_bound: bound } = replay;
+export function showReplay(replay) {
+  const { outcomes, finished, machines, rivals, lower_bound: bound } = replay;
   const title = heading("On the same arrivals", "simulated");
   if (!outcomes.length) return show("replay", title, html("p", "muted", replay.why_none));
   const top = Math.max(...outcomes.map((one) => one.mean_flowtime));
   const item = (name, aside, seconds, kind) =>
-    html(
-      "li",
-      "",
-      html("span", "", name, " ", html("span", "muted", aside)),
-      html("b", "", duration(seconds)),
-      meter(top, [[kind, seconds]]),
-    );
-  const [own, rule, kube] = ["own", "rule", "kube"].map((role) =>
+    barItem(name, aside, duration(seconds), meter(top, [[kind, seconds]]));
+  const [own, sized, rule, kube] = ["own", "sized", "rule", "kube"].map((role) =>
     outcomes.find((one) => one.role === role),
   );
-  const ownName = own.by_rule === 1 ? "slack" : own.policy;
-  const other = rule?.policy !== ownName && rule;
+  const nameOf = (one) => (one.by_rule === 1 ? "slack" : one.policy);
+  const other = rule?.policy !== nameOf(own) && rule;
   const items = [
-    item(ownName, `this pool${standIn(own.by_rule)}`, own.mean_flowtime, "bound"),
+    item(nameOf(own), `this pool${standIn(own.by_rule)}`, own.mean_flowtime, "bound"),
+    sized && item(nameOf(sized), "if sizing were on", sized.mean_flowtime, "sized"),
     other && item(other.policy, "best rule", other.mean_flowtime, "other"),
     kube && item("kube", "a model of kube-scheduler", kube.mean_flowtime, "other"),
     item("lower bound", "", bound, "other"),
   ];
   const method =
-    `Mean flowtime of ${plural(workflows, "recent workflow")}, replayed ${ago(Math.min(now, replay.made_at), now)} ` +
-    "on this pool's machines, with no failures.";
+    `The same ${plural(finished.length, "workflow")}, replayed on ${plural(machines, "machine")} ` +
+    `with no failures${rivals ? `, beside ${count(rivals)} still running` : ""}.`;
   const gain = kube ? gainOf(own, kube, "kube") : other && gainOf(own, other, "the best rule");
   show(
     "replay",
@@ -134,6 +150,7 @@ export function showReplay(replay, now) {
     html("p", "figure", gain || html("span", "muted", "No other rule did better.")),
     html("ul", "bars", items),
     html("p", "note", method),
+    replay.has_old_machines && html("p", "warn", "The machines have changed since."),
   );
 }
 

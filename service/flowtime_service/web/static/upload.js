@@ -4,6 +4,7 @@ import { newKey, poolPath, write } from "./api.js";
 import { byId, html, show } from "./dom.js";
 import { plural } from "./format.js";
 import { workflowLink } from "./parts.js";
+import { maySubmit } from "./rights.js";
 
 const MAX_MIB = 128; // the service's own limit: past it, it hangs up before a browser reads why
 const STORED = "flowtime-uploads";
@@ -19,13 +20,15 @@ export function showUploads(pool) {
   const item = ({ name, refusal, id, tasks, existed, warnings }) => {
     if (refusal) return html("li", "bad", `${name}: ${refusal}`);
     if (!id) return html("li", "muted", `Sending ${name}`);
-    const outcome = existed
-      ? "nothing new was submitted, since it exists as"
-      : `${plural(tasks, "task")}, as`;
+    if (existed) {
+      const outcome = `${name}: nothing new was submitted, since it exists as `;
+      return html("li", "warn", outcome, workflowLink(id), ". Another id would run it again.");
+    }
     const notes = warnings.map((warning) => html("p", "warn", warning));
-    return html("li", "", `${name}: ${outcome} `, workflowLink(id), notes);
+    return html("li", "", `${name}: ${plural(tasks, "task")}, as `, workflowLink(id), notes);
   };
-  const items = own.toSorted((a, b) => !a.refusal - !b.refusal).map(item);
+  const rank = ({ refusal, existed }) => (refusal ? 0 : existed ? 1 : 2);
+  const items = own.toSorted((a, b) => rank(a) - rank(b)).map(item);
   const clear = html("button", { id: "clear-uploads" }, "Clear this list");
   show("uploads", own.length && [html("ul", "", items), clear]);
 }
@@ -36,16 +39,17 @@ export function onUpload(currentPool, submitted) {
     showUploads(currentPool());
     sessionStorage.setItem(STORED, JSON.stringify(uploads.slice(0, MOST_KEPT)));
   };
-  const submitAll = async (files) => {
+  const submitAll = async (files, folders = []) => {
     const [pool, sent] = [currentPool(), []];
     for (const file of files) {
       sent.push(entryFor(pool, file));
       showUploads(currentPool());
-      await submit(sent.at(-1), file);
+      if (folders.includes(file)) sent.at(-1).refusal = "it is a folder. Drop the files in it.";
+      else await submit(sent.at(-1), file);
       keep();
     }
-    if (sent.some((one) => one.refusal))
-      byId("uploads").firstChild?.firstChild.scrollIntoView({ block: "nearest" });
+    if (sent.some((one) => one.refusal || one.existed))
+      byId("uploads").firstChild?.firstChild.scrollIntoView({ block: "center" });
     else if (sent.length && pool === currentPool()) submitted(sent.at(-1).id);
   };
   input.addEventListener("change", () => {
@@ -61,12 +65,16 @@ export function onUpload(currentPool, submitted) {
   addEventListener("dragleave", () => zone.classList.remove("over"));
   addEventListener("dragover", (event) => {
     event.preventDefault();
+    event.dataTransfer.dropEffect = maySubmit() ? "copy" : "none";
     zone.classList.add("over");
   });
   addEventListener("drop", (event) => {
     event.preventDefault();
     zone.classList.remove("over");
-    submitAll([...event.dataTransfer.files]);
+    const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+    const files = items.map((item) => item.getAsFile());
+    const folders = files.filter((_, index) => items[index].webkitGetAsEntry()?.isDirectory);
+    if (maySubmit()) submitAll(files, folders);
   });
 }
 

@@ -1,10 +1,22 @@
 // The list of workflows, and the workflow that the user chose with its tasks.
 
+import { action } from "./actions.js";
 import { chosen, toWorkflow } from "./address.js";
 import { byId, html, show } from "./dom.js";
-import { ago, amount, count, duration, plural, roughly, sentence } from "./format.js";
-import { showGraph } from "./graph.js";
+import {
+  ago,
+  amount,
+  count,
+  date,
+  duration,
+  plural,
+  roughly,
+  rounded,
+  sentence,
+} from "./format.js";
+import { prefixOf, showGraph } from "./graph.js";
 import * as parts from "./parts.js";
+import { mayChange } from "./rights.js";
 import { warningsOf } from "./upload.js";
 
 const doneIn = ({ states }) => (states.finished ?? 0) + (states.skipped ?? 0);
@@ -15,25 +27,34 @@ function progressOf(row) {
   return [done, ...others.map((state) => `${count(row.states[state])} ${state}`)].join(", ");
 }
 
-function timingOf(row, now) {
+function timingOf(row, now, isBrief) {
   const { state, submitted_at: submitted, finished_at: ended, expected_finish: expected } = row;
   if (state === "finished") return `took ${duration(ended - submitted)}`;
-  if (state !== "running") return ago(ended, now);
+  if (state !== "running") return `ended ${ago(ended, now)}`;
   if (expected === null) return `submitted ${ago(submitted, now)}`;
   const [soon, late] = [roughly(expected - now), roughly(row.latest_finish - now)];
+  const guess = row.guessed_runtimes ? " (a guess)" : "";
+  if (isBrief || late === soon)
+    return `${expected > now ? `ends in about ${soon}` : "about to end"}${guess}`;
+  return `ends in about ${soon}, likely within ${late}${guess}`;
+}
+
+/** The line under a row's bar. */
+function footOf(row, now) {
+  const { expected_finish: expected, latest_finish: latest, finished_at: ended } = row;
+  if (row.state === "finished")
+    return html("time", { title: date(ended) }, `ended ${ago(ended, now)}`);
+  const hasRange = expected !== null && roughly(expected - now) !== roughly(latest - now);
   return [
-    expected > now ? `ends in about ${soon}` : "about to end",
-    late !== soon && `, likely within ${late}`,
-    row.guessed_runtimes && " (a guess)",
-  ]
-    .filter(Boolean)
-    .join("");
+    html("span", "spacer", progressOf(row)),
+    hasRange && html("span", "", `likely within ${roughly(latest - now)}`),
+  ];
 }
 
 function deadlineOf({ due_at: due, finished_at: ended }, now) {
   if (due === null) return null;
-  if (ended === null) return `due ${ago(due, now)}`;
-  return ended > due ? `${duration(ended - due)} late` : "ended before its deadline";
+  if (ended === null) return ago(due, now);
+  return ended > due ? `missed by ${duration(ended - due)}` : "met";
 }
 
 const progressBar = (row) =>
@@ -47,11 +68,11 @@ export function showWorkflows({ workflows, counts, pool, workflows_cut: isCut },
     html(
       "li",
       { class: row.state, "data-key": `${row.hue}`, "aria-current": row.id === shownId || null },
-      html("span", "", parts.workflowLink(row.id), " ", stateBadge(row)),
-      html("span", "muted", timingOf(row, pool.now)),
+      html("span", "", parts.workflowLink(row.id), " ", stateBadges(row)),
+      html("span", "muted", timingOf(row, pool.now, true)),
       progressBar(row),
-      row.state !== "finished" &&
-        html("p", "muted", progressOf(row), row.note && [" · ", parts.noteOf(row)]),
+      html("p", "muted foot", footOf(row, pool.now)),
+      row.note && html("p", "muted", parts.noteOf(row)),
     );
   const sought = chosen("workflows_match").trim();
   const older = sought
@@ -67,8 +88,12 @@ export function showWorkflows({ workflows, counts, pool, workflows_cut: isCut },
   );
 }
 
-const stateBadge = ({ state, trouble }) =>
-  (trouble || state === "failed" || state === "cancelled") && parts.badge(trouble ?? state);
+const troublesOf = (row) => [row.trouble, ...row.other_troubles.map((one) => one.kind)];
+
+const stateBadges = (row) =>
+  row.trouble
+    ? troublesOf(row).map((kind) => [parts.badge(kind), " "])
+    : (row.state === "failed" || row.state === "cancelled") && parts.badge(row.state);
 
 /** `detail` is the service's, or just `trouble` if it gave none. */
 export function showWorkflow(detail, pool) {
@@ -83,36 +108,35 @@ export function showWorkflow(detail, pool) {
     return show("workflow", html("header", "", title, back), html("p", "bad", sentence(trouble)));
 
   document.querySelector("[name=tasks_match]").dataset.workflow = row.id;
-  const button =
-    row.state === "running"
-      ? parts.action("cancel", row.id, "Cancel")
-      : row.state !== "finished" && parts.action("retry", row.id, "Retry");
-  const cost = detail.cost && `cost ${count(+detail.cost.toPrecision(3))}`;
+  const change = { running: "cancel", failed: "retry", cancelled: "retry" }[row.state];
   const summary = [
     progressOf(row),
     timingOf(row, pool.now),
-    deadlineOf(row, pool.now),
     row.guessed_runtimes && `no known runtime for ${count(row.guessed_runtimes)} of its tasks`,
-    cost,
-    row.group && `group ${row.group}`,
     detail.max_running && `at most ${count(detail.max_running)} at once`,
-    row.submitted_by && `submitted by ${row.submitted_by}`,
-    row.ended_by && `cancelled by ${row.ended_by}`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
+  ];
+  const by = (name) => (name ? `, by ${name}` : "");
   show(
     "workflow",
     html(
       "header",
       "",
       title,
-      parts.badge(row.trouble ?? row.state),
-      html("span", "muted spacer", summary),
-      button,
+      (row.trouble ? troublesOf(row) : [row.state]).map(parts.badge),
+      html("span", "muted spacer", summary.filter(Boolean).join(" · ")),
+      change && mayChange(row) && action(change, row),
       back,
     ),
-    row.note && html("p", "lead", parts.noteOf(row)),
+    parts.facts([
+      ["Submitted", date(row.submitted_at) + by(row.submitted_by)],
+      ["Ended", row.finished_at !== null && date(row.finished_at) + by(row.ended_by)],
+      ["Deadline", deadlineOf(row, pool.now)],
+      ["Group", row.group],
+      ["Cost", detail.cost && rounded(detail.cost)],
+    ]),
+    [row, ...row.other_troubles].map(
+      (one) => one.note && html("p", "lead", parts.noteOf({ ...one, id: row.id })),
+    ),
     warningsOf(pool.id, row.id).map((warning) => html("p", "warn", warning)),
   );
   showTasks(detail);
@@ -120,7 +144,9 @@ export function showWorkflow(detail, pool) {
   showGraph(detail); // last, since it is fitted to the height of the tasks
 }
 
-function showTasks({ row: { id: workflow }, states, tasks }) {
+function showTasks({ row: { id: workflow }, states, tasks, nodes }) {
+  const prefix = nodes.length ? prefixOf(nodes) : "";
+  const short = (id) => (id.startsWith(prefix) && id.slice(prefix.length)) || id;
   const item = ({ id, state, machine, why, attempts }) =>
     html(
       "li",
@@ -129,7 +155,7 @@ function showTasks({ row: { id: workflow }, states, tasks }) {
       html(
         "span",
         "",
-        parts.link({ workflow, task: id }, "task", id),
+        parts.link({ workflow, task: id }, "task", short(id)),
         machine && [" on ", parts.machineLink(machine)],
         attempts > 1 && html("span", "muted", ` · ${plural(attempts, "attempt")}`),
       ),
