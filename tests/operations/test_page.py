@@ -8,12 +8,11 @@ import subprocess
 from playwright.sync_api import expect
 
 from flowtime_formats.documents.bounds import MAX_FILE_BYTES
-from flowtime_model.model_file import SHIPPED_FILE
 from tests.operations.browsing import link, visit
 from tests.operations.tools import ROOT, tool
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain
-from tests.service.examples import examples_of, operations_in_order
+from tests.service.examples import operations_in_order
 from tests.service.teams import secret_of, serving_teams
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -184,34 +183,28 @@ def test_a_token_opens_its_own_pool_and_is_offered_only_what_it_may_do(page, tmp
         )
 
 
-def test_every_example_of_the_reference_runs_in_order_and_offline(page, api_server):
-    for name in ("default", "trial"):
-        HttpPool(api_server, name).send("DELETE", force=True)
+def test_the_reference_shows_its_examples_in_order_and_runs_them_offline(page, api_server):
+    """test_openapi.py runs every example in this order, which takes a browser over a minute."""
+
+    def execute(operation):
+        block = page.locator(f"[id*='-{operation}_v1_']")
+        block.locator(".opblock-summary-control").dispatch_event("click")
+        block.locator("button.execute").dispatch_event("click")
+        return block.locator(".live-responses-table")
+
+    default = HttpPool(api_server, "default")
+    default.send("DELETE", force=True)
     page.goto(f"{api_server.url}/docs")
-    operations = operations_in_order(api_server)
-    expect(page.locator(".opblock")).to_have_count(len(operations))
-    replies = {}
-    for block, (*_, operation) in zip(page.locator(".opblock").all(), operations, strict=True):
-        name = operation["operationId"]
-        assert block.get_attribute("id").endswith(name)
-        block.locator(".opblock-summary-control").dispatch_event("click")
-        if name.startswith("upload_model"):
-            block.locator("input[type=file]").set_input_files(SHIPPED_FILE)
-        for place, example in enumerate(examples_of(operation) or [name]):
-            if place:
-                block.locator(".examples-select select").first.select_option(example)
-            with page.expect_response(lambda got: got.request.resource_type == "fetch") as got:
-                block.locator("button.execute").dispatch_event("click")
-            assert got.value.ok, (name, example, got.value.text())
-            expect(block.locator(".loading-container")).to_have_count(0)
-            replies[example] = got.value.json() if examples_of(operation) else {}
-        block.locator(".opblock-summary-control").dispatch_event("click")
-    results = [one["outcome"] for reply in replies.values() for one in reply.get("results", ())]
-    assert results == ["applied"] * 4
-    focused = replies["Report a finish, and ask where one task should run"]
-    assert [one["task"] for one in focused["assignments"]] == ["train"]
-    assert replies["Ask why, and store nothing"]["assignments"][0]["explain"]
-    HttpPool(api_server, "default").ok("DELETE", force=True)
+    names = [operation["operationId"] for *_, operation in operations_in_order(api_server)]
+    expect(page.locator(".opblock")).to_have_count(len(names))
+    shown = page.locator(".opblock").evaluate_all("blocks => blocks.map((block) => block.id)")
+    assert [id.rpartition("-")[2] for id in shown] == names
+    expect(execute("put_machine")).to_contain_text('"fast-1"')
+    expect(execute("submit_workflow")).to_contain_text('"running"')
+    expect(execute("assign")).to_contain_text('"extract"')
+    expect(execute("get_assignment")).to_contain_text('"extract"')
+    expect(execute("report")).to_contain_text('"applied"')
+    default.ok("DELETE", force=True)
 
 
 def test_the_page_knows_the_limit_on_a_file(api_server):

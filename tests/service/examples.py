@@ -1,5 +1,9 @@
 """The operations and examples of the OpenAPI document, in the order that `/docs` shows them."""
 
+import json
+
+from flowtime_model.model_file import SHIPPED_FILE
+
 
 def operations_in_order(server):
     document = server.http.get("/openapi.json").json()
@@ -12,7 +16,10 @@ def operations_in_order(server):
     return sorted(operations, key=lambda one: groups.index(one[2]["tags"][0]))
 
 
-def examples_of(operation):
-    content = operation.get("requestBody", {}).get("content", {})
-    named = content.get("application/json", {}).get("examples", {})
-    return {name: example["value"] for name, example in named.items()}
+def bodies_of(operation):
+    """Give each example's body by its title. An upload has none, since the user chooses a file."""
+    name, content = operation["operationId"], operation.get("requestBody", {}).get("content", {})
+    if (body := content.get("application/json")) is None:
+        return {name: SHIPPED_FILE.read_bytes() if content else b""}
+    examples = body.get("examples") or {name: {"value": body["example"]}}
+    return {title: json.dumps(one["value"]).encode() for title, one in examples.items()}

@@ -1,7 +1,5 @@
 """The OpenAPI document is exact: generated requests find no 500 and no reply outside it."""
 
-import json
-
 import pytest
 import schemathesis
 from hypothesis import Phase, given, settings, strategies
@@ -12,10 +10,9 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from flowtime_model.model_file import SHIPPED_FILE
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain, independent
-from tests.service.examples import examples_of, operations_in_order
+from tests.service.examples import bodies_of, operations_in_order
 
 CHECKS = [
     not_a_server_error,
@@ -74,23 +71,23 @@ def test_generated_requests(server, mode):
             try_operation(operation.as_strategy(generation_mode=mode))
 
 
-def test_the_examples_that_are_filled_in_first_run_in_order(server):
-    """The page's tests run all the others too, in a browser."""
+@pytest.mark.parametrize("most", [1, None], ids=["the first of each", "all"])
+def test_the_examples_run_from_top_to_bottom(server, most):
     for name in ("default", "trial"):
         HttpPool(server, name).send("DELETE", force=True)
-    latest, tried = "", 0
+    latest, replies = "", {}
     for method, path, operation in operations_in_order(server):
         names = {one["name"]: one.get("example") for one in operation.get("parameters", ())}
-        content = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
-        example = next(iter(examples_of(operation).values()), content.get("example"))
-        texts = (path.format(**names), "" if example is None else json.dumps(example))
-        url, body = (text.replace("THE-LATEST-ID", latest) for text in texts)
-        is_upload = operation["operationId"].startswith("upload_model")
-        response = server.http.request(
-            method, url, content=SHIPPED_FILE.read_bytes() if is_upload else body
-        )
-        assert response.is_success, (method, path, response.text)
-        if path.endswith("/assignments"):
-            latest = response.json()["assignments"][-1]["id"]
-        tried += 1
-    assert tried > 30
+        for title, body in list(bodies_of(operation).items())[:most]:
+            url = path.format(**names).replace("THE-LATEST-ID", latest)
+            content = body.replace(b"THE-LATEST-ID", latest.encode())
+            response = replies[title] = server.http.request(method, url, content=content)
+            assert response.is_success, (title, response.text)
+            reply = response.json() if path.endswith(("/assignments", "/events")) else {}
+            assert all(one["outcome"] == "applied" for one in reply.get("results", ())), title
+            latest = (reply.get("assignments") or [{}])[-1].get("id") or latest  # as docs.js does
+    assert len(replies) > 30
+    if most is None:
+        focused = replies["Report a finish, and ask where one task should run"].json()
+        assert [one["task"] for one in focused["assignments"]] == ["train"]
+        assert focused["assignments"][0]["explain"]

@@ -57,7 +57,7 @@ _AN_ID = Path(
     examples=[_EXAMPLE_ID],
 )
 _FINISHED = {"events": [{"type": "finished", "assignment": _EXAMPLE_ID}]}
-_FOCUSED = {"workflow": "nightly", "task": "train"}
+_FOCUSED = {"workflow": "nightly", "task": "train", "explain": True}
 _OBSERVED = {
     "events": [{"type": "started", "workflow": "nightly", "task": "report", "machine": "fast-1"}]
 }
