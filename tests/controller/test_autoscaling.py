@@ -293,10 +293,11 @@ def test_a_placeholder_and_a_pod_that_is_held_too_long_have_their_size(scene, sc
 
 def test_pods_run_as_they_asked_if_a_resize_is_refused(scene):
     teach(scene)
+    scene.add_nodes(node("second", 8))  # For a minute, a pod avoids the node that it was sized for.
     scene.add(*(align(task) for task in "abc"))
     scene.start()  # the chart gives the right only with sizing on
     for _ in "abc":
-        [running] = scene.until(
+        running, *_ = scene.until(
             lambda: [p for p in scene.pods() if p.spec.node_name and not p.has_ended], "a pod"
         )
         assert requests_of(running)["cpu"] == 8000

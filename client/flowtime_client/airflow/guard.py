@@ -71,7 +71,7 @@ class Guard:
     def _check(self, pods: list[Any], now: float) -> None:
         tasks_of = cache(self._tasks_of)
         for pod in pods:
-            uid, notes = pod.metadata.uid, pod.metadata.annotations
+            uid, notes = pod.metadata.uid, pod.metadata.annotations or {}
             if time.time() - pod.metadata.creation_timestamp.timestamp() > self._max_hold:
                 self._lift(pod, "Airflow's task_queued_timeout is near")
             elif len(_gates_of(pod)) > 1:  # The controller leaves it until the other gate goes.
@@ -80,7 +80,7 @@ class Guard:
                 tasks = tasks_of(
                     key_of(self._namespace, "airflow", airflow_run(pod.metadata.labels))
                 )
-                task = tasks.get(airflow_task(notes["task_id"], notes.get("map_index", -1)))
+                task = tasks.get(airflow_task(notes.get("task_id", ""), notes.get("map_index", -1)))
                 if task and self._waits_for_room(task):
                     self._attended_at[uid] = now
                 elif silence > self._max_silence:
