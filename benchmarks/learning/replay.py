@@ -1,85 +1,90 @@
-"""One learning run: a trace through the real API, with the real worker beside it."""
+"""One learning run: a trace through the real API, with the real worker in step with it.
 
+The pool's clock is manual. After each arrival, the worker does all that it has to do. A real pool
+leaves it that long too: a round takes less CPU than the mean gap between these arrivals.
+"""
+
+import asyncio
 import time
-from itertools import count
-from urllib.error import URLError
-from urllib.request import urlopen
 
 from msgspec import Struct
-from prometheus_client.parser import text_string_to_metric_families
 
-from flowtime_client import Client, Pool
+from flowtime_client import Client
+from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.scenario import Scenario
+from flowtime_service.store.link import Link
+from flowtime_service.worker.loop import Worker
+from flowtime_service.worker.metrics import REGISTRY
 from flowtime_simulator.orchestrator import Orchestrator
 from flowtime_simulator.replay import RemoteScheduler
-from tests.servers import ApiServer, RedisServer, free_port, wait_for
+from tests.servers import ApiServer, RedisServer
 
-# A real pool leaves its worker hours for each round, and a replay leaves it seconds. So the replay
-# stops for each round, and there are fewer of them than the default of one in 2,000 decisions.
-ROUND_DECISIONS = 5000
+_SEEN_BY_THE_API = 0.3  # seconds after a verdict
 
 
 class Lived(Struct):
     flowtimes: list[float]
-    promotions: list[int]  # how many workflows had arrived when each was first seen
+    active: list[str]  # the active version, after each arrival
     counters: dict[str, float]  # the worker's, at the end
     deciders: dict[str, int]  # `slack` answers while the gate finds the model behind it
+    slices: list[float]  # the CPU seconds of each
 
 
-def live(scenario: Scenario) -> Lived:
-    """Learn from the shipped weights, with PPO as the only learner."""
-    port, online = free_port(), {"round_decisions": ROUND_DECISIONS, "generations": 0}
-    settings = {f"online__{name}": value for name, value in online.items()}
+class SteppedWorker:
+    """The worker, in this process. It works only when it is told to, and times its slices."""
+
+    def __init__(self, redis_url: str, settings: OnlineSettings) -> None:
+        # A worker loads torch once, with its first round. That is no slice of a pool's.
+        import flowtime_model.training.ppo  # noqa: F401
+        from flowtime_model.online import learner  # noqa: F401
+
+        self.slices: list[float] = []
+        self._runner, self._link = asyncio.Runner(), Link(redis_url)
+        self._worker = Worker(self._link, b"benchmark", settings)
+
+    def visit(self) -> bool:
+        began = time.process_time()
+        if is_busy := self._runner.run(self._worker.visit_pools(asyncio.Event())):
+            self.slices.append(time.process_time() - began)
+        return is_busy
+
+    def close(self) -> None:
+        self._runner.run(self._link.close())
+        self._runner.close()
+
+
+def live(scenario: Scenario, name: str, settings: OnlineSettings) -> Lived:
+    """Learn from the shipped weights, in a pool of this name."""
     with (
         RedisServer(appendonly="no") as redis,
-        ApiServer(redis.url, worker=True, metrics_port=port, **settings) as server,
+        ApiServer(redis.url) as server,
         Client(server.url) as client,
     ):
-        pool = client.pool("learning")
+        pool, worker, active = client.pool(name), SteppedWorker(redis.url, settings), ["shipped"]
         pool.configure(clock="manual", dispatch=scenario.dispatch)
-        pace = _Pace(pool, port)
-        result = Orchestrator(
-            scenario.trace, scenario.fleet, RemoteScheduler(pool), on_arrival=pace.on_arrival
-        ).run()
-        counters = _scrape(port)
+
+        def work() -> None:
+            slices = len(worker.slices)
+            while worker.visit():
+                pass
+            if has_worked := len(worker.slices) > slices:
+                time.sleep(_SEEN_BY_THE_API)
+            active.append(pool.models().active if has_worked else active[-1])
+
+        scheduler = RemoteScheduler(pool)
+        result = Orchestrator(scenario.trace, scenario.fleet, scheduler, on_arrival=work).run()
+        worker.close()
+    counters = counters_of(name)
     if None in result.flowtimes or counters["errors_total"]:
         raise RuntimeError(f"the run went wrong: {counters}")
-    return Lived(result.finished, pace.promotions, counters, dict(result.deciders))
+    return Lived(result.finished, active[1:], counters, dict(result.deciders), worker.slices)
 
 
-class _Pace:
-    def __init__(self, pool: Pool, port: int) -> None:
-        self.promotions: list[int] = []
-        self._pool, self._port = pool, port
-        self._arrivals = count(1)
-        self._round_began_at = 0.0
-        wait_for(lambda: "seen_decisions" in _scrape(port), "the worker")
-
-    def on_arrival(self) -> None:
-        arrived = next(self._arrivals)
-        if arrived % 10:
-            return
-        now = _scrape(self._port)
-        if now["seen_decisions"] - self._round_began_at >= ROUND_DECISIONS:
-            self._round_began_at = now["seen_decisions"]
-            while (now := _scrape(self._port))["busy"]:
-                time.sleep(0.25)
-        self.promotions += [arrived] * (int(now["verdicts_total promoted"]) - len(self.promotions))
-
-
-def _scrape(port: int) -> dict[str, float]:
+def counters_of(pool: str) -> dict[str, float]:
     """Each series by its short name, and then the value of its label other than `pool`."""
-    try:
-        with urlopen(f"http://127.0.0.1:{port}/metrics", timeout=300) as reply:
-            text = reply.read().decode()
-    except URLError:
-        return {}
     found = {}
-    for family in text_string_to_metric_families(text):
-        for sample in family.samples:
+    for sample in (sample for family in REGISTRY.collect() for sample in family.samples):
+        if sample.labels.get("pool") == pool and not sample.name.endswith("_created"):
             labels = [value for name, value in sample.labels.items() if name != "pool"]
-            if not sample.name.endswith("_created"):
-                found[" ".join([sample.name.removeprefix("flowtime_worker_"), *labels])] = (
-                    sample.value
-                )
+            found[" ".join([sample.name.removeprefix("flowtime_worker_"), *labels])] = sample.value
     return found

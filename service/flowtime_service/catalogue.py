@@ -12,12 +12,16 @@ from msgspec.structs import replace
 SHIPPED = "shipped"
 KEPT_VERSIONS = 10
 
+Origin = Literal["uploaded", "promoted", "rejected"]
+Stage = Literal["review", "training", "gate"]
+
 
 class Version(Struct, frozen=True):
     name: str
-    origin: Literal["uploaded", "promoted", "rejected"]
+    origin: Origin
     reason: str
     created_at: float
+    gain: float | None = None  # over the shipped model, at the gate
 
 
 class Catalogue(Struct, frozen=True):
@@ -29,6 +33,7 @@ class Catalogue(Struct, frozen=True):
     being_pinned: str | None = None
     pin_changes: int = 0
     behind: tuple[str, str] | None = None  # a version that `slack` answers for, and why
+    stage: Stage | None = None  # of the worker's round, if one is under way
 
     def stand_in(self, pinned: str | None) -> str | None:
         """Why `slack` answers for the active model, if it does. A pinned model always answers."""
@@ -37,6 +42,14 @@ class Catalogue(Struct, frozen=True):
 
     def with_stand_in(self, reason: str | None) -> "Catalogue":
         return replace(self, behind=None if reason is None else (self.active, reason))
+
+    def giving_way(self, reason: str) -> "Catalogue":
+        """Make the shipped model active, and add why to the version that it replaces."""
+        versions = (
+            replace(one, reason=f"{one.reason}. It {reason}") if one.name == self.active else one
+            for one in self.versions
+        )
+        return replace(self, active=SHIPPED, versions=tuple(versions))
 
     def has(self, name: str) -> bool:
         return name == SHIPPED or any(version.name == name for version in self.versions)

@@ -13,12 +13,18 @@ class Model(Struct, frozen=True):
     stand_in: Annotated[
         str | None, Meta(description="Why `slack` answers for this active model, if it does.")
     ] = None
+    gain: Annotated[
+        float | None, Meta(description="The share of `shipped`'s flowtime that it saved at the gate.")
+    ] = None
 
 
-class Models(Struct, frozen=True):
+class Models(Struct, frozen=True, kw_only=True):
     active: str
     pinned: bool
     models: Annotated[list[Model], Meta(description="Oldest first.")]
+    stage: Annotated[
+        str | None, Meta(description="`review`, `training` or `gate`, while a round is under way.")
+    ] = None
 
 
 class ModelPage(Models, frozen=True):

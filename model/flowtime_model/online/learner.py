@@ -1,4 +1,4 @@
-"""Trains one pool's candidate model and judges it, in slices that are each one simulation long."""
+"""Trains one pool's candidate model, and has the gate judge it."""
 
 from dataclasses import replace
 from itertools import islice
@@ -8,25 +8,25 @@ import numpy as np
 
 from flowtime_core.state.pool import Pool
 from flowtime_model.actor import actor_of
-from flowtime_model.model_file import Model, making_every_decision
+from flowtime_model.model_file import SHIPPED_VERSION, Model, making_every_decision
 from flowtime_model.online import gate
+from flowtime_model.online.evolution import LinearEvolution
+from flowtime_model.online.playing import cost_of, rollout_from, watch
 from flowtime_model.online.scenarios import ScenarioSplit
 from flowtime_model.online.settings import OnlineSettings
+from flowtime_model.online.slices import Slices
 from flowtime_model.online.state import Progress, strip_prefix, with_prefix
-from flowtime_model.rollouts import future_workflows
 from flowtime_model.training.branches import Fork, forks_in
-from flowtime_model.training.evolution import Evolution
 from flowtime_model.training.learner import Figures, temperature_for
-from flowtime_model.training.stages import Evolve, Ppo
+from flowtime_model.training.stages import Ppo
 from flowtime_planner.actor.layout import reads_graph
-from flowtime_planner.simulate import rollout
+from flowtime_planner.policy import RULES
+from flowtime_planner.simulate.rollout import Rollout
 from flowtime_planner.tables.rows import Float32s
 
 if TYPE_CHECKING:
     from flowtime_model.training.ppo import ProximalPolicy
 
-# Longer steps and a shorter memory than offline: the pool changes, and the gate catches a misstep.
-_EVOLUTION = Evolve(learning_rate=0.03, averaged=4, graph=False)
 # What is left to learn on one pool pays off late, in choices that the actor finds unlikely.
 _PPO = Ppo(
     effort=300,
@@ -43,26 +43,32 @@ _PPO = Ppo(
 )
 _MOST_RUNS_IN_A_WINDOW = 16
 _DECISIONS_WATCHED = 2000
+_MOST_LIVE_TASKS = 20_000  # Copying more would take too long without a pause.
 
 
 class Learner:
-    """Updates `progress` in place, and resumes from `arrays` if an earlier learner saved any."""
+    """Updates `progress` in place, and resumes from `arrays` if an earlier learner saved any.
+
+    Each public method is one step for `slices`.
+    """
 
     def __init__(
         self,
         active: Model,
         version: str,
+        shipped: Model,
         settings: OnlineSettings,
         progress: Progress,
         arrays: dict[str, Float32s],
+        slices: Slices,
     ) -> None:
         self.progress = progress
-        self._active, self._settings = active, settings
-        self._evolution = Evolution(making_every_decision(active), _EVOLUTION)  # holds the weights
+        self._active, self._shipped = active, shipped
+        self._settings, self._slices = settings, slices
+        self._evolution = LinearEvolution(making_every_decision(active), slices)
         self._ppo: ProximalPolicy | None = None
         self._ppo_arrays: dict[str, Float32s] = {}
         self._window: list[list[Fork]] = []
-        self._judged: list[list[float]] = []
         self._stage = replace(
             _PPO,
             steps=settings.window,
@@ -94,14 +100,20 @@ class Learner:
     def branch(self, pool: Pool, split: ScenarioSplit) -> Figures | None:
         """Simulate from the pool's state, with branches. Once a window is full, learn from it."""
         seed = self.progress.runs = self.progress.runs + 1
-        live = rollout.Rollout(pool, future_workflows(split.training.draw(seed), delay=pool.now))
+        # Nothing fails in a simulation, so a machine that is set aside would soon be back in it.
+        is_whole = not any(machine.is_set_aside for machine in pool.machines.values())
+        is_small = sum(pool.task_counts.values()) <= _MOST_LIVE_TASKS
+        live = rollout_from(split.training, seed, pool if is_whole and is_small else None)
         ppo = self._ppo = self._ppo or self._new_ppo(live)
         ppo.go_on_from(self._evolution.average)
-        self._window.append(forks_in(live, ppo.explorer, self._stage, "flowtime", seed))
+        stage = replace(self._stage, steps=self._settings.window - sum(map(len, self._window)))
+        forks = forks_in(live, ppo.explorer, stage, "flowtime", seed, self._slices.advance)
+        self._window.append(forks)
         is_full = sum(map(len, self._window)) >= self._settings.window
         if not is_full and len(self._window) < _MOST_RUNS_IN_A_WINDOW:
             return None
-        figures, self._window = ppo.update(self._window, np.random.default_rng(seed)), []
+        window, self._window = self._window, []
+        figures = ppo.update(window, np.random.default_rng(seed))
         weights = ppo.model.weights
         self._evolution.weights += weights - self._evolution.average
         self._evolution.average = weights
@@ -113,55 +125,71 @@ class Learner:
 
     def judge(
         self, split: ScenarioSplit, name: str, was_behind: bool
-    ) -> tuple[Model, gate.Verdict] | None:
-        """Play one of the gate's scenarios. After the last, a better candidate becomes `name`."""
-        progress, count, candidate = self.progress, self._settings.gate_scenarios, self.candidate
-        if self._judged or (verdict := gate.fault_of(candidate)) is None:
-            scenario = split.gate.draw(progress.verdicts * count + len(self._judged))
-            self._judged.append(gate.play(scenario, self._active, candidate))
-            if len(self._judged) < count:
-                return None
-            verdict = gate.judge(self._judged, progress.rival, progress.rejections + 1, was_behind)
+    ) -> tuple[Model, gate.Verdict]:
+        """End a round at the gate. A better candidate becomes the active model, called `name`."""
+        progress, candidate = self.progress, self.candidate
+        if (verdict := gate.fault_of(candidate)) is None:
+            played = self._play(split, candidate)
+            verdict = gate.judge(played, progress.rival, progress.rejections + 1, was_behind)
         critic = strip_prefix("ppo.critic", self.arrays()) or self._active.critic
         candidate = replace(
             candidate,
             recipe={"method": "online", "from": progress.rival},
             critic={name: tensor for name, tensor in critic.items() if ":" not in name},
         )
-        progress.verdicts, self._judged = progress.verdicts + 1, []
+        progress.verdicts, progress.rejections = progress.verdicts + 1, progress.rejections + 1
         if verdict.promoted:
-            self._active, progress.rival, progress.rejections = candidate, name, 0
-            self._ppo, self._ppo_arrays = (
-                None,
-                strip_prefix("ppo", self.arrays()),
-            )  # for a new anchor
-        else:
-            progress.rejections += 1
-        self._evolution.forget_directions()  # the next round fits them to the pool as it is then
-        if verdict.clearly_worse:
+            self._activate(candidate, name)
+            # PPO is made again, with the new model as its anchor.
+            self._ppo, self._ppo_arrays = None, strip_prefix("ppo", self.arrays())
+        elif verdict.gave_way:
+            self._activate(self._shipped, SHIPPED_VERSION)
+        if verdict.gave_way or verdict.clearly_worse:
             self._start_again()
         return candidate, verdict
 
-    def _new_ppo(self, live: rollout.Rollout) -> "ProximalPolicy":
+    def review(self, split: ScenarioSplit, was_behind: bool) -> gate.Verdict:
+        """Judge the active model on traffic that has changed, and forget the old traffic."""
+        verdict = gate.review(self._play(split), self.progress.rival, was_behind)
+        if verdict.gave_way:
+            self._activate(self._shipped, SHIPPED_VERSION)
+        self.progress.rejections = 0
+        self._start_again()
+        return verdict
+
+    def _activate(self, model: Model, version: str) -> None:
+        self._active, self.progress.rival, self.progress.rejections = model, version, 0
+
+    def _play(self, split: ScenarioSplit, *candidate: Model) -> gate.Played:
+        is_tuned, count = self.progress.rival != SHIPPED_VERSION, self._settings.gate_scenarios
+        models = [self._active, *[self._shipped] * is_tuned, *candidate]
+        planners, rows = [RULES["slack"], *map(actor_of, models)], []
+        for number in range(count):
+            rollout = rollout_from(split.gate, self.progress.verdicts * count + number)
+            rows.append([cost_of(rollout, planner, self._slices) for planner in planners])
+        slack, active, *others = zip(*rows, strict=True)
+        return gate.Played(active, others.pop(0) if is_tuned else active, slack, *others)
+
+    def _new_ppo(self, live: Rollout) -> "ProximalPolicy":
         from flowtime_model.training.optimiser import GradientControl
         from flowtime_model.training.ppo import ProximalPolicy
 
         if not self._ppo_arrays:  # a policy too sharp is never in doubt
-            watched = rollout.decisions(live.start(actor_of(self.candidate)))
+            watched = watch(live, actor_of(self.candidate), self._slices)
             if scores := [decision.scores for decision in islice(watched, _DECISIONS_WATCHED)]:
                 least = temperature_for(scores, self._stage.entropy)
                 self.progress.temperature = max(self._active.temperature, least)
         settings = self._settings
         control = GradientControl(settings.gradient_limit) if settings.gradient_control else None
         anchor = replace(making_every_decision(self._active), temperature=self.progress.temperature)
-        ppo = ProximalPolicy(anchor, self._stage, control=control)
+        ppo = ProximalPolicy(anchor, self._stage, control=control, pause=self._slices.pause)
         if self._ppo_arrays:
             ppo.restore(self._ppo_arrays)
         return ppo
 
     def _start_again(self) -> None:
         generation = self._evolution.generation  # or it would try the same changes again
-        self._evolution = Evolution(making_every_decision(self._active), _EVOLUTION)
+        self._evolution = LinearEvolution(making_every_decision(self._active), self._slices)
         self._evolution.generation = generation
         self.progress.temperature = self._active.temperature
-        self._ppo, self._ppo_arrays = None, {}
+        self._ppo, self._ppo_arrays, self._window = None, {}, []

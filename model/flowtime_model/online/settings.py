@@ -9,7 +9,7 @@ _MAY_BE_ZERO = frozenset({"critic_warm_up", "windows", "generations", "entropy_w
 @dataclass(frozen=True)
 class OnlineSettings:
     # PPO, as in Algorithm 2 of the GOODRL paper, on branches from the pool's live state.
-    window: int = 1500  # decisions that branch, for one update
+    window: int = 128  # decisions that branch, for one update
     discount: float = 0.99  # of the critic's value where a branch stops
     batch: int = 256
     clip: float = 0.4
@@ -21,13 +21,13 @@ class OnlineSettings:
     gradient_control: bool = True
     gradient_limit: float = 0.15  # on the mean of the tensors' norms
 
-    # A round: PPO, then any evolution strategies, and then the gate.
+    # A round: PPO, then evolution strategies, and then the gate.
     round_decisions: int = 2000  # new decisions that start one
-    windows: int = 16
+    windows: int = 2
     generations: int = 8  # at 0, PPO is the only learner
     recent_workflows: int = 300
-    scenario_tasks: int = 2000  # for each 50 slots of the pool; twice as many at the gate
-    gate_scenarios: int = 48
+    scenario_tasks: int = 1000  # for each 50 slots of the pool; twice as many at the gate
+    gate_scenarios: int = 32
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self) if field.type is not bool):

@@ -27,7 +27,9 @@ class Progress(Struct):
     runs: int = 0  # that PPO has played, so that the next is another
     generations_left: int | None = None  # None between rounds
     verdicts: int = 0
-    rejections: int = 0  # since the rival became active
+    rejections: int = 0  # since the rival became active, or the traffic changed
+    change_seen_at: int = 0  # the number of the latest workflow when a change was last found
+    is_review_due: bool = False
 
 
 def encode_state(progress: Progress, arrays: Mapping[str, Float32s]) -> bytes:

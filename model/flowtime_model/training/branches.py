@@ -5,6 +5,7 @@ is copied, each likely candidate is taken in one copy, and all are played on wit
 arrivals and runtimes.
 """
 
+from collections.abc import Callable
 from math import exp, inf, isfinite
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ _MOST_IN_A_BURST = 5  # arrivals
 _TO_THE_END = 1e4  # typical critical paths
 _BRANCH_OVERHEAD = 100  # what making one costs, in decisions
 
+Advance = Callable[[State, float], bool]  # `rollout.advance`, or the worker's, which has pauses
+
 
 class Fork(NamedTuple):
     """A decision, and what came of each candidate that was tried."""
@@ -44,7 +47,12 @@ class Fork(NamedTuple):
 
 
 def forks_in(
-    played: rollout.Rollout, model: Model, ppo: Ppo, goal: Objective, seed: int
+    played: rollout.Rollout,
+    model: Model,
+    ppo: Ppo,
+    goal: Objective,
+    seed: int,
+    advance: Advance = rollout.advance,
 ) -> list[Fork]:
     """Play greedily, and spend up to `ppo.effort` decisions on branches for each one."""
     s, rng, forks = played.start(actor_of(model)), np.random.default_rng(seed), list[Fork]()
@@ -57,16 +65,16 @@ def forks_in(
     sifts = ppo.sifted and s.pool.hold
     eagerness = 20 if ppo.focus == "bursts" else 1  # A burst takes longer to draw than to play.
     s.policy.pauses = s.policy.observes = True
-    while len(forks) < ppo.steps and rollout.advance(s, until):
+    while len(forks) < ppo.steps and advance(s, until):
         wait -= eagerness * _stake(s, model.temperature, due, 0.15 if sifts else 0.05)
         if wait <= 0:
             tried = _worth_trying(decision, model.temperature, rng, ppo.focus)
             wait = rng.exponential()
             if len(tried) == 1:
                 continue
-            if sifts and len({_placed_after(s, one, spare) for one in tried}) == 1:
+            if sifts and len({_placed_after(s, one, spare, advance) for one in tried}) == 1:
                 continue
-            fork, decisions = _branch_out(decision, tried, spare, ppo, goal)
+            fork, decisions = _branch_out(decision, tried, spare, ppo, goal, advance)
             forks.append(fork)
             due += max((decisions + _BRANCH_OVERHEAD * len(tried)) / ppo.effort, least_gap)
     return forks
@@ -120,17 +128,17 @@ def _take(s: State, candidate: int, branch: State) -> None:
     Decision(branch).take(candidate)
 
 
-def _placed_after(s: State, candidate: int, branch: State) -> bytes:
+def _placed_after(s: State, candidate: int, branch: State, advance: Advance) -> bytes:
     """What runs where once the call has ended. A plan for a task that waits leaves no trace."""
     _take(s, candidate, branch)
-    rollout.advance(branch, s.pool.now)
+    advance(branch, s.pool.now)
     rows = np.sort(branch.arrays["running"]["row"][: branch.run.running])
     tasks = branch.arrays["tasks"]
     return np.array([rows, *(tasks[name][rows] for name in ("machine", "cpu", "memory"))]).tobytes()
 
 
 def _branch_out(
-    decision: Decision, tried: Ints, branch: State, ppo: Ppo, goal: Objective
+    decision: Decision, tried: Ints, branch: State, ppo: Ppo, goal: Objective, advance: Advance
 ) -> tuple[Fork, int]:
     s, costs, left, units, decisions = decision.state, [], [], [], 0
     now, finishes = s.pool.now, decision.offers["finish"][decision.candidates[tried]]
@@ -140,13 +148,13 @@ def _branch_out(
     for candidate in tried:
         _take(s, candidate, branch)
         if ppo.handover < 1:
-            rollout.advance(branch, now + ppo.handover * horizon)
+            advance(branch, now + ppo.handover * horizon)
             branch.policy.is_actor = False
         if goal == "makespan":
-            rollout.advance(branch)
+            advance(branch, inf)
             costs += [branch.run.last_end] * len(STOPS)
         for at in (now + stop * horizon for stop in STOPS if goal == "flowtime"):
-            rollout.advance(branch, at)
+            advance(branch, at)
             delay, flowtimes, waited, _ = charges(branch, at)
             costs.append(delay if ppo.reward == "dense" else flowtimes + waited)
             if ppo.discount:

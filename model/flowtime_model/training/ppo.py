@@ -6,7 +6,7 @@ leaves. The clipped loss is summed over the candidates that were tried.
 The critic learns from the same branches: how their costs differ from the first stop to the last.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -67,12 +67,20 @@ def clipped_loss(
 
 
 class ProximalPolicy:
-    """Trains the actor and the critic separately. `control` may refuse an actor's step."""
+    """Trains the actor and the critic separately. `control` may refuse an actor's step.
+
+    `pause` is called before each batch.
+    """
 
     def __init__(
-        self, start: Model, ppo: Ppo, seed: int = 0, control: GradientControl | None = None
+        self,
+        start: Model,
+        ppo: Ppo,
+        seed: int = 0,
+        control: GradientControl | None = None,
+        pause: Callable[[], None] = lambda: None,
     ) -> None:
-        self._start, self._ppo, self._control = start, ppo, control
+        self._start, self._ppo, self._control, self._pause = start, ppo, control, pause
         self._actor, self._critic = ActorNetwork(start.weights), Critic(start.critic, seed)
         self._anchor = ActorNetwork(start.weights).requires_grad_(False) if ppo.anchor else None
         self._reads_graph = ppo.graph or layout.reads_graph(start.weights)
@@ -138,6 +146,7 @@ class ProximalPolicy:
 
     def _values(self, table: Table, picks: Ints) -> Tensor:
         """How much more than the mean of its fork each branch has yet to pay, at each stop."""
+        self._pause()
         graphs = [graph for pick in picks for graph in table.forks[pick].left]
         is_branch = table.is_branch[picks][..., None]
         values = torch.zeros(len(picks), MOST_BRANCHES, len(STOPS))
@@ -166,6 +175,7 @@ class ProximalPolicy:
         graphs = [graphs_of(fork.seen) for fork in forks] if self._reads_graph else []
 
         def policy_of(network: ActorNetwork, picks: Ints) -> Tensor:
+            self._pause()
             if graphs:
                 scores = network(batch_of([graphs[pick] for pick in picks]))
             else:

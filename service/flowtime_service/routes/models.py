@@ -131,8 +131,9 @@ def _view(catalogue: Catalogue, pinned: str | None) -> Models:
         otherwise = "retired" if version.origin == "promoted" else version.origin
         status = "active" if version.name == active else otherwise
         stand_in = catalogue.stand_in(pinned) if version.name == active else None
-        models.append(Model(version.name, status, version.reason, version.created_at, stand_in))
-    return Models(active, pinned is not None, models)
+        facts = version.reason, version.created_at, stand_in, version.gain
+        models.append(Model(version.name, status, *facts))
+    return Models(active=active, pinned=pinned is not None, models=models, stage=catalogue.stage)
 
 
 def _store(request: Request, pool: str) -> ModelStore:

@@ -66,7 +66,7 @@ class Worker:
             await self._store(name).release()
 
     async def _renew_leases(self) -> None:
-        """Renew in the background: on a large pool, one slice of work can outlast a lease."""
+        """Renew in the background: with many pools, a turn of them all can outlast a lease."""
         while True:
             await asyncio.sleep(_LEASE_SECONDS / 6)
             with contextlib.suppress(UnavailableError):
@@ -89,7 +89,7 @@ class Worker:
             return await self._trainers[name].work(claim.last_commit)
         except Exception as error:
             # Whether its last write landed may be unknown, so the next trainer asks Redis.
-            del self._trainers[name]
+            self._trainers.pop(name).close()
             metrics.BUSY.labels(name).set(0)
             if isinstance(error, UnavailableError):
                 raise
@@ -106,7 +106,8 @@ class Worker:
     def _forget_pool(self, name: str) -> None:
         if name in self._leased:
             self._leased.remove(name)
-            self._trainers.pop(name, None)
+            if trainer := self._trainers.pop(name, None):
+                trainer.close()
             self._failed_at.pop(name, None)
             metrics.remove_pool(name)
 

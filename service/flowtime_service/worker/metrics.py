@@ -53,6 +53,8 @@ UPDATES = _counter(
 SKIPPED_STEPS = _counter("skipped_steps_total", "Actor steps that gradient control refused.")
 WINDOWS = _counter("windows_total", "Windows of branched decisions.", outcome=("trained",))
 VERDICTS = _counter("verdicts_total", "Candidates judged.", verdict=("promoted", "rejected"))
+REVIEWS = _counter("reviews_total", "Times that the traffic changed, and the gate met for that.")
+GIVEN_WAY = _counter("given_way_total", "Times that the active model gave way to the shipped one.")
 ERRORS = _counter("errors_total", "Times that work on the pool failed. The log has the cause.")
 
 
