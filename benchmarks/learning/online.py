@@ -1,14 +1,15 @@
 """A learning pool against a frozen one on the same trace.
 
-The learning pool is the real service, with its worker. The frozen pool and the rules never change,
-so they are simulated, which the tests hold equal to a replay. Each run is saved as it ends, and is
-reused until the code changes.
+The learning pool is the real service, and its worker has the default settings. The frozen pool and
+the rules never change, so they are simulated, which the tests hold equal to a replay. Each run is
+saved as it ends, and is reused until the code changes.
 """
 
 import argparse
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from benchmarks.learning.replay import Lived, live
 from benchmarks.learning.workloads import changing_pool, paper_setting
 from flowtime_core.state.fleet import Fleet
 from flowtime_model.model_file import read_model
+from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.scenario import Scenario
 from flowtime_planner.policy import RULES
 from flowtime_planner.tables.rows import Floats
@@ -31,8 +33,9 @@ from tests.shared_data import ROOT
 
 checks = Checks("learning.online")
 
-WARM_UP = 0.25  # of the trace
-END = 0.25  # the part of it that a pool ends with
+END = 0.25  # the part of the trace that a pool ends with
+STRETCH = 200  # workflows in a row
+MOST_BEHIND = 0.05  # the frozen actor, over any stretch
 MOST_LOSS = 0.005  # on a quiet pool, over the whole trace
 
 
@@ -62,14 +65,14 @@ class Run(NamedTuple):
         return ROOT / "runs" / "online" / code_digest() / name
 
     def make(self) -> None:
-        lived = live(self.scenario)
+        lived = live(self.scenario, f"{self.case.name}-{self.seed}", OnlineSettings())
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_bytes(msgspec.json.encode(lived))
         print(f"{self.case.name}, seed {self.seed}: done", file=sys.stderr)
 
 
 class Outcome:
-    """Each workflow's flowtime under each contender. Means leave out the warm-up."""
+    """Each workflow's flowtime under each contender. A gap is a share of the frozen actor's."""
 
     def __init__(self, run: Run) -> None:
         scenario, simulated = run.scenario, Runs(read_model())
@@ -78,53 +81,50 @@ class Outcome:
         self.rules = {name: simulated.rule(name, scenario) for name in RULES}
         fleet = Fleet((machine, True) for machine in scenario.fleet)
         self.bounds = np.array([fleet.lower_bound(workflow) for _, workflow in scenario.trace])
-        self.best_rule = min(self.rules, key=lambda name: warm(self.rules[name]))
-        self.gain = 1 - warm(self.learning) / warm(self.frozen)
-        rivals = (ending(self.frozen), min(map(ending, self.rules.values())))
-        self.end_gains = [1 - ending(self.learning) / rival for rival in rivals]
-        self.whole_gain = 1 - self.learning.mean() / self.frozen.mean()
+        self.best_rule = min(self.rules, key=lambda name: self.rules[name].mean())
+        self.gap = float(self.learning.mean() / self.frozen.mean() - 1)
+        self.worst_gap = float(self._gaps(STRETCH).max())
+        self.end_gap = float(self._gaps(round(END * len(self.frozen)))[-1])
 
     def row(self) -> list[str]:
         best, counters = self.best_rule, self.lived.counters
-        promoted, skipped = counters["verdicts_total promoted"], counters["skipped_steps_total"]
+        promoted = counters["verdicts_total promoted"]
         return [
             f"{self.run.case.name}, {self.run.seed}",
-            *(f"{warm(flowtimes):.1f}" for flowtimes in (self.learning, self.frozen)),
-            f"{warm(self.rules[best]):.1f} ({best})",
-            f"{warm(self.bounds):.1f}",
-            f"{self.gain:.2%}",
-            f"{self.whole_gain:.2%}",
-            *(f"{gain:.2%}" for gain in self.end_gains),
+            *(f"{flowtimes.mean():.1f}" for flowtimes in (self.learning, self.frozen)),
+            f"{self.rules[best].mean():.1f} ({best})",
+            f"{self.bounds.mean():.1f}",
+            *(f"{gap:+.1%}" for gap in (self.gap, self.worst_gap, self.end_gap)),
             f"{self.lived.deciders.get('slack', 0) / sum(self.lived.deciders.values()):.0%}",
             f"{promoted:.0f} of {promoted + counters['verdicts_total rejected']:.0f}",
-            f"{skipped:.0f} of {skipped + counters['updates_total actor']:.0f}",
+            f"{counters['given_way_total']:.0f} ({counters['reviews_total']:.0f})",
+            f"{sum(self.lived.slices):.0f}",
         ]
+
+    def _gaps(self, length: int) -> Floats:
+        """For each stretch of this many workflows."""
+        ones = np.ones(min(length, len(self.frozen)))
+        learning, frozen = (
+            np.convolve(each, ones, "valid") for each in (self.learning, self.frozen)
+        )
+        return learning / frozen - 1
 
 
 COLUMNS = [
     *("Case, seed", "Learning", "Frozen", "Best rule", "Lower bound"),
-    *("Gain", "With warm-up", "At the end", "On the best rule, at the end"),
-    *("Answered by slack", "Promoted", "Steps skipped"),
+    *("Against frozen", f"Worst {STRETCH}", "Last quarter"),
+    *("Answered by slack", "Promoted", "Gave way (reviews)", "Worker's CPU"),
 ]
 
 
-def warm(flowtimes: Floats) -> float:
-    return float(flowtimes[round(WARM_UP * len(flowtimes)) :].mean())
-
-
-def ending(flowtimes: Floats) -> float:
-    return float(flowtimes[-round(END * len(flowtimes)) :].mean())
-
-
 def check(outcomes: Sequence[Outcome]) -> None:
-    if ends := [outcome.end_gains for outcome in outcomes if outcome.run.case == CHANGING]:
-        on_frozen, on_rule = np.mean(ends, axis=0)
-        checks.hold("changing: mean gap to frozen in the last quarter", -on_frozen)
-        checks.hold("changing: mean gap to the best rule in the last quarter", -on_rule)
-    if quiet := [outcome for outcome in outcomes if outcome.run.case == PAPER]:
-        checks.hold("paper: worst gap to frozen", -min(outcome.gain for outcome in quiet))
-        loss = -min(outcome.whole_gain for outcome in quiet)
-        checks.require(loss <= MOST_LOSS, f"paper: with the warm-up, learning is {loss:.1%} behind")
+    if changing := [outcome.gap for outcome in outcomes if outcome.run.case == CHANGING]:
+        checks.hold("changing: mean gap to frozen", float(np.mean(changing)))
+    for outcome in outcomes:
+        name, worst = f"{outcome.run.case.name}, seed {outcome.run.seed}", outcome.worst_gap
+        checks.require(worst < MOST_BEHIND, f"{name}: a stretch is {worst:.1%} behind frozen")
+        if outcome.run.case == PAPER:
+            checks.require(outcome.gap <= MOST_LOSS, f"{name}: {outcome.gap:.1%} behind frozen")
 
 
 def draw(outcomes: Sequence[Outcome], path: Path) -> None:
@@ -142,8 +142,8 @@ def draw(outcomes: Sequence[Outcome], path: Path) -> None:
             means = np.convolve(flowtimes, np.ones(width) / width, "valid")
             axes.plot(range(width, count + 1), means, style, color=colour, label=label)
         axes.axvline(count / 2, color="black", linewidth=0.6)
-        at = outcome.lived.promotions
-        axes.plot(at, [0] * len(at), "^", color="#0072b2", clip_on=False, label="promotion")
+        at = [n for n, (a, b) in enumerate(pairwise(outcome.lived.active), 1) if a != b]
+        axes.plot(at, [0] * len(at), "^", color="#0072b2", clip_on=False, label="new model")
         axes.set(title=f"Seed {outcome.run.seed}", xlim=(0, count), ylim=(0, None))
     figure.supxlabel("Workflows so far. The rate and the mix change at the line", fontsize="medium")
     figure.supylabel(f"Mean flowtime of the last {width}, s", fontsize="medium")
@@ -174,7 +174,9 @@ def main() -> None:
         name = f"{run.case.name}, seed {run.seed}"
         checks.require(run.path.exists(), f"{name}: no run of this code is saved")
     print_table(
-        "Mean flowtime in seconds, after warm-up", COLUMNS, [outcome.row() for outcome in outcomes]
+        "Mean flowtime in seconds, over the whole trace",
+        COLUMNS,
+        [outcome.row() for outcome in outcomes],
     )
     if changing := [outcome for outcome in outcomes if outcome.run.case == CHANGING]:
         draw(changing, options.plot)

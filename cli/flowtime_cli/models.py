@@ -104,3 +104,5 @@ def _show(listed: "Models", as_json: bool, **more: str) -> None:
     for model in listed.models:
         if model.stand_in:
             typer.echo(f"\n{model.stand_in}")
+    if listed.stage:
+        typer.echo(f"\nA round is under way: {listed.stage}")

@@ -14,7 +14,8 @@ class Model(Struct, frozen=True):
         str | None, Meta(description="Why `slack` answers for this active model, if it does.")
     ] = None
     gain: Annotated[
-        float | None, Meta(description="The share of `shipped`'s flowtime that it saved at the gate.")
+        float | None,
+        Meta(description="The share of flowtime saved at the gate, on `shipped`."),
     ] = None
 
 
@@ -27,9 +28,9 @@ class Models(Struct, frozen=True, kw_only=True):
     ] = None
 
 
-class ModelPage(Models, frozen=True):
+class ModelPage(Models, frozen=True, kw_only=True):
     next_cursor: NextCursor
 
 
-class UploadedModel(Models, frozen=True):
+class UploadedModel(Models, frozen=True, kw_only=True):
     version: Annotated[str, Meta(description="The upload's. The same file gets the same one.")]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import Path, Request, Response
+from msgspec.structs import asdict
 
 from flowtime_client.api.models import Model, ModelPage, Models, UploadedModel
 from flowtime_core.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
@@ -38,8 +39,8 @@ async def list_models(locked: LockedPool, request: Request, query: PageQuery) ->
     snapshot = await _store(request, locked.pool.name).read()
     service_of(request).policies.look_again(locked.pool)
     listed = _view(snapshot.catalogue, locked.pool.settings.pinned_model)
-    found = page(listed.models, _age_order, tuple[bool, float, str], query)
-    return ModelPage(listed.active, listed.pinned, *found)
+    models, cursor = page(listed.models, _age_order, tuple[bool, float, str], query)
+    return ModelPage(**asdict(listed) | {"models": models}, next_cursor=cursor)
 
 
 @router.post("", **_UPLOAD)
@@ -57,7 +58,7 @@ async def upload_model(request: Request, pool: OtherPoolId) -> Response:
         locked.begin()
         pinned = locked.pool.settings.pinned_model
         listed = _view((await store.read()).catalogue.with_version(new, pinned), pinned)
-        return reply(UploadedModel(listed.active, listed.pinned, listed.models, name), 201)
+        return reply(UploadedModel(**asdict(listed), version=name), 201)
 
     # The file is stored last, so that a refusal changes nothing. A repeat stores it again, since
     # the first attempt may have got no further than its reply.
