@@ -68,7 +68,7 @@ services:
 
   simulator:
     <<: *traffic
-    command: [traffic, --url, "http://api:8000"]
+    command: [traffic, --url, "http://api:8000", --gpus, --speedup, "120"]
 
   cluster:
     <<: *traffic

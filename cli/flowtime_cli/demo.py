@@ -12,6 +12,7 @@ import typer
 
 from flowtime_cli import options
 from flowtime_cli.serve import NoToken
+from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.machine_spec import MachineSpec
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 _POOL = "demo"
 _CLUSTER = "cluster"
 _FLEET = "6x4"
+_LEARNING_SPEEDUP = 120.0  # so that a round of learning begins about once a minute
 _READY_SECONDS = 10.0
 
 
@@ -57,11 +59,13 @@ def _feed_demo(url: str, token: str | None, pool: str) -> None:
 
     try:
         with Client(url, token=token) as client:
+            load = Load() if pool == _CLUSTER else Load(speedup=_LEARNING_SPEEDUP, gpus=True)
             cluster = LiveCluster(
-                client.pool(pool), *_fleet_and_load(pool == _CLUSTER, _FLEET, Load())
+                client.pool(pool), *_fleet_and_load(pool == _CLUSTER, _FLEET, load)
             )
             if pool == _CLUSTER:
                 typer.echo(f"Flowtime is running at {url}/?pool={pool} (Ctrl-C stops it)")
+                typer.echo(f"Watch the actor learn, under Models, at {url}/?pool={_POOL}")
             cluster.run()
     except FlowtimeError as error:
         log.error(f"the demo's traffic has stopped: {error.detail}")
@@ -69,11 +73,12 @@ def _feed_demo(url: str, token: str | None, pool: str) -> None:
 
 def _fleet_and_load(is_cluster: bool, fleet: str, load: "Load") -> tuple[list[MachineSpec], "Load"]:
     from flowtime_formats.fleets import read_fleet
+    from flowtime_simulator.generator.gpus import GPU_FLEET
     from flowtime_simulator.live import FAULTY_MACHINE, sized_fleet
 
     if is_cluster:
         return sized_fleet(), replace(load, sized=True, faulty=FAULTY_MACHINE)
-    return read_fleet(fleet), load
+    return GPU_FLEET if load.gpus else read_fleet(fleet), load
 
 
 def traffic(
@@ -92,12 +97,18 @@ def traffic(
         bool,
         typer.Option("--cluster", help="Replace --fleet: capacities, data and a faulty machine."),
     ] = False,
+    gpus: Annotated[
+        bool, typer.Option("--gpus", help="Replace --fleet: a few GPUs, which some tasks need.")
+    ] = False,
 ) -> None:
     """Keep sending generated workflows to a service, and run its pool's tasks, sped up."""
     from flowtime_client import Client
     from flowtime_simulator.live import LiveCluster, Load
 
-    machines, load = _fleet_and_load(cluster, fleet, Load(rate, speedup, failure_rate, seed))
+    if cluster and gpus:
+        raise InvalidInputError("give --cluster or --gpus, not both: each has its own machines")
+    wanted = Load(rate, speedup, failure_rate, seed, gpus=gpus)
+    machines, load = _fleet_and_load(cluster, fleet, wanted)
     with Client(url, token=token) as client:
         client.wait_until_ready(_READY_SECONDS)
         live = LiveCluster(client.pool(pool), machines, load)

@@ -24,6 +24,7 @@ from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator.demands import with_data, with_requests
 from flowtime_simulator.generator.samples import with_use
+from flowtime_simulator.generator.gpus import needing_gpus
 from flowtime_simulator.generator.workflows import SHAPES, SIZES, generate_workflow
 from flowtime_simulator.replay import RemoteScheduler
 
@@ -73,6 +74,7 @@ class Load:
     seed: int = 0
     sized: bool = False  # with groups and deadlines, and tasks' requests, use, data and causes
     faulty: str | None = None  # a machine that fails every task for half of each hour
+    gpus: bool = False  # the heaviest stages need a machine with a GPU
 
     def __post_init__(self) -> None:
         for name in ("rate", "speedup"):
@@ -121,6 +123,8 @@ class LiveCluster(Adapter):
         shape, size = SHAPES[rng.integers(len(SHAPES))], SIZES[rng.integers(len(SIZES))]
         self._submitted += 1
         id, workflow = f"{shape}-{self._submitted}", generate_workflow(shape, size, rng)
+        if self._load.gpus:
+            workflow = needing_gpus(workflow)
         if self._load.sized:
             workflow = self._own[id] = _dressed(workflow, rng, self._load.seed)
             if len(self._own) > _WORKFLOWS_KEPT:

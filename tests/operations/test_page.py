@@ -5,9 +5,13 @@ import os
 import re
 import subprocess
 
+from msgspec import msgpack
 from playwright.sync_api import expect
 
 from flowtime_formats.documents.bounds import MAX_FILE_BYTES
+from flowtime_service.catalogue import Catalogue, Version
+from flowtime_service.store.formats import seal
+from flowtime_service.store.log import pool_key
 from tests.operations.browsing import link, visit
 from tests.operations.tools import ROOT, tool
 from tests.servers import ApiServer
@@ -209,3 +213,13 @@ def test_the_reference_shows_its_examples_in_order_and_runs_them_offline(page, a
 
 def test_the_page_knows_the_limit_on_a_file(api_server):
     assert f"MAX_MIB = {MAX_FILE_BYTES // 2**20};" in api_server.http.get("/static/upload.js").text
+
+
+def test_a_round_and_its_verdict_show_among_the_models(page, pool, redis_server):
+    promoted = Version("v1", "promoted", "promoted: mean flowtime 97 s", 0.0, gain=0.031)
+    catalogue = Catalogue(active="v1", versions=(promoted,), stage="gate")
+    stored = seal(msgpack.encode(catalogue))
+    redis_server.client.hset(pool_key(pool.name, "models"), "catalogue", stored)
+    visit(page, pool)
+    expect(page.locator("#models")).to_contain_text("the candidate is at the gate")
+    expect(page.locator("#models li").first).to_contain_text("3.1% faster than shipped")

@@ -95,6 +95,7 @@ def test_the_demo_finishes_workflows_and_leaves_nothing(redis_server, tmp_path):
     with demo:
         for path in ("/v1/pools/demo", "/v1/pools/cluster"):
             wait_for(lambda path=path: demo.get(path).json().get("mean_flowtime"), "a workflow")
+        assert demo.get("/v1/pools/demo/machines/gpu-0").json()["labels"] == {"gpu": "yes"}
         assert f"running at {demo.url}/" in demo.output()
         assert demo.stop(signal.SIGINT) == 0
         assert "Traceback" not in demo.output()

@@ -6,7 +6,7 @@ import pytest
 from flowtime_client import Client
 from tests.servers import ApiServer, RedisServer
 from tests.service.calls import HttpPool
-from tests.worker.parts import WorkerInProcess
+from tests.worker.parts import WorkerInProcess, like_slack
 
 
 @pytest.fixture
@@ -42,7 +42,9 @@ def pool(own_client, request):
 
 
 @pytest.fixture
-def new_worker(own_redis):
+def new_worker(own_redis, monkeypatch):
+    """It takes a very bad model for the shipped one, so that a poor model need not give way."""
+    monkeypatch.setattr("flowtime_service.worker.trainer.read_model", lambda: like_slack(sign=-1))
     made = []
     with asyncio.Runner() as runner:
 

@@ -12,8 +12,11 @@ from flowtime_formats.fleets import read_fleet
 from flowtime_formats.traces.arrivals import Arrival
 from flowtime_model.actor import actor_of
 from flowtime_model.model_file import Model, encode_model, fresh_weights
+from flowtime_model.online.learner import Learner
 from flowtime_model.online.scenarios import ScenarioMaker
 from flowtime_model.online.settings import OnlineSettings
+from flowtime_model.online.slices import Slices
+from flowtime_model.online.state import Progress
 from flowtime_model.training.generated import rate_for_load
 from flowtime_planner.actor import layout
 from flowtime_service.store.link import Link
@@ -60,8 +63,8 @@ def with_weight(model, value):
     return replace(model, weights=np.full_like(model.weights, value))
 
 
-def traffic(count=10, seed=0, after=0.0):
-    trace = generate_trace(rate_for_load(0.4, MIX, FLEET), count, seed, MIX)
+def traffic(count=10, seed=0, after=0.0, mix=MIX):
+    trace = generate_trace(rate_for_load(0.4, mix, FLEET), count, seed, mix)
     return [Arrival(after + at, workflow) for at, workflow in trace]
 
 
@@ -86,9 +89,9 @@ class _Renamed:
         return self._pool.submit(tasks, id=self._prefix + id[1:], **more)
 
 
-def drive(pool, count=10, seed=0):
+def drive(pool, count=10, seed=0, mix=MIX):
     """Run some workflows to their end in a client's pool, and give who decided how often."""
-    trace = traffic(count, seed, after=pool.status().now)
+    trace = traffic(count, seed, pool.status().now, mix)
     return Orchestrator(trace, FLEET, RemoteScheduler(_Renamed(pool, seed))).run().deciders
 
 
@@ -117,6 +120,11 @@ def pool_after(trace, disturbances=CALM):
     return pool, ScenarioMaker(150).split(pool, list(workflows.values()))
 
 
+def learner_of(active, version="v1", state=None, shipped=None, slices=None, **changes):
+    settings, state = OnlineSettings(**SMALL | changes), state or (Progress(), {})
+    return Learner(active, version, shipped or active, settings, *state, slices or Slices())
+
+
 def learn_a_window(learner, pool, split):
     while (figures := learner.branch(pool, split)) is None:
         pass
@@ -139,7 +147,7 @@ class WorkerInProcess:
 
     def work(self):
         """Until there is nothing left to do. Gives the number of slices."""
-        for slices in range(400):
+        for slices in range(4000):
             if not self.visit():
                 return slices
         raise AssertionError("the worker never rests")

@@ -1,23 +1,19 @@
-"""PPO from a pool's live state: its warm-up, its gradient control, and that it learns."""
+"""PPO from a pool's live state, with its warm-up and gradient control, and evolution."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from flowtime_model.online.learner import Learner
-from flowtime_model.online.settings import OnlineSettings
-from flowtime_model.online.state import Progress, decode_state, encode_state
+from flowtime_model.online.state import decode_state, encode_state
 from flowtime_model.rollouts import rollout_of
 from flowtime_model.scenario import Scenario
 from flowtime_model.training.optimiser import GradientControl
+from flowtime_planner.actor.layout import tensors_of
 from flowtime_planner.policy import RULES
 from flowtime_simulator.simulation import LocalScheduler
 from tests.model.models import play
-from tests.worker.parts import FLEET, MIX, SMALL, learn_a_window, pool_after, poor, traffic
-
-SETTINGS = OnlineSettings(**SMALL)
+from tests.worker.parts import FLEET, MIX, learn_a_window, learner_of, pool_after, poor, traffic
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +22,7 @@ def live():
 
 
 def learner_with(**changes):
-    return Learner(poor(), "poor", replace(SETTINGS, **changes), Progress(), {})
+    return learner_of(poor(), **changes)
 
 
 def test_gradient_control_has_a_fixed_limit_and_one_from_the_last_epoch():
@@ -84,15 +80,29 @@ def test_ppo_alone_improves_a_poor_actor(live):
     assert after < 0.8 * before
 
 
+def test_evolution_alone_improves_a_poor_actor_by_its_linear_layer(live):
+    learner = learner_with()
+    for _ in range(12):
+        learner.evolve(live[1])
+
+    rollout = rollout_of(Scenario(traffic(100, seed=9), FLEET))
+    before, after = (play(rollout, model).flowtimes.mean() for model in (poor(), learner.candidate))
+    assert after < 0.8 * before
+    changed = tensors_of(learner.candidate.weights - poor().weights)
+    assert [name for name, tensor in changed.items() if tensor.any()] == ["skip.weight"]
+
+
 def test_a_restored_learner_goes_on_exactly_as_one_that_never_stopped(live):
     first = learner_with()
     for _ in range(3):
         learn_a_window(first, *live)
     stored = encode_state(first.progress, first.arrays())
-    second = Learner(poor(), "poor", SETTINGS, *decode_state(stored))
+    second = learner_of(poor(), state=decode_state(stored))
 
     for _ in range(2):
         assert learn_a_window(first, *live) == learn_a_window(second, *live)
+    for learner in (first, second):
+        learner.evolve(live[1])
 
     assert first.arrays().keys() == second.arrays().keys()
     assert all(np.array_equal(array, second.arrays()[n]) for n, array in first.arrays().items())

@@ -1,4 +1,4 @@
-"""What the gate lets through, and the simulations that it judges on."""
+"""What the gate lets through, and which model gives way."""
 
 import math
 
@@ -6,35 +6,25 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from flowtime_core.records.task import TaskSpec
-from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.online import gate
-from flowtime_model.online.learner import Learner
-from flowtime_model.online.scenarios import ScenarioMaker
-from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import Progress
-from flowtime_model.rollouts import rollout_of
-from flowtime_planner.policy import RULES
-from flowtime_simulator.disturbances import Disturbances
-from flowtime_simulator.generator.arrivals import generate_trace
-from flowtime_simulator.simulation import LocalScheduler
-from tests.worker.parts import FLEET, SMALL, like_slack, pool_after, poor, traffic, with_weight
+from tests.worker.parts import learner_of, like_slack, pool_after, poor, traffic, with_weight
 
 GOOD = like_slack()
 
 
-def split_after(*arguments):
-    return pool_after(*arguments)[1]
-
-
 @pytest.fixture(scope="module")
 def split():
-    return split_after(traffic(60))
+    return pool_after(traffic(60))[1]
 
 
-def judge(candidate, active, split, was_behind=False):
-    played = [gate.play(split.gate.draw(seed), active, candidate) for seed in range(16)]
-    return gate.judge(played, "v7", 1, was_behind)
+def judge(candidate, active, split):
+    state = Progress(rival="v7"), learner_of(candidate).arrays()
+    return learner_of(active, "v7", state).judge(split, "v8", False)[1]
+
+
+def costs(mean, luck=1.0):
+    return [mean - luck, mean + luck] * 8
 
 
 def test_a_better_candidate_passes_and_the_reason_has_the_figures(split):
@@ -71,7 +61,8 @@ def test_slack_answers_for_a_model_that_is_clearly_behind_it(split):
     ],
 )
 def test_slack_goes_on_answering_until_a_model_beats_it(model, was_behind, is_behind):
-    played = [[model + luck] * 2 + [100] for luck in (-0.1, 0.1) * 8]
+    own = costs(model, luck=0.1)
+    played = gate.Played(own, own, [100] * 16, own)
     assert bool(gate.judge(played, "v7", 1, was_behind).behind) == is_behind
 
 
@@ -100,48 +91,43 @@ def test_many_tries_seldom_get_a_candidate_through_that_is_no_better():
 
 
 def test_a_candidate_that_is_clearly_worse_starts_again_from_the_active_model(split):
-    settings, progress = OnlineSettings(**SMALL), Progress()
-    Learner(GOOD, "v1", settings, progress, {})
-    astray = Learner(like_slack(sign=-1), "v1", settings, Progress(), {}).arrays()
-    learner = Learner(GOOD, "v1", settings, progress, astray)
+    state = Progress(rival="v1"), learner_of(like_slack(sign=-1)).arrays()
+    learner = learner_of(GOOD, "v1", state)
 
-    *slices, (_, verdict) = (learner.judge(split, "v2", False) for _ in range(16))
+    _, verdict = learner.judge(split, "v2", False)
 
-    assert not any(slices) and not verdict.promoted
-    assert (progress.rival, progress.rejections) == ("v1", 1)
+    assert not verdict.promoted
+    assert (learner.progress.rival, learner.progress.rejections) == ("v1", 1)
     assert np.array_equal(learner.candidate.weights, GOOD.weights)
 
 
-def test_the_gate_has_workflows_of_its_own_at_the_pools_load():
-    trace = generate_trace(6, 60, seed=0, sizes=range(8, 13))
-    split = split_after(trace)
-    training, judging = ({past.measured for past in supply.workflows} for supply in split)
-    assert (len(training), len(judging), len(training | judging)) == (40, 20, 60)
-
-    def work_rate(*traces):
-        work = sum(arrival.workflow.shape.total_runtime for one in traces for arrival in one)
-        return work / sum(one[-1].at for one in traces)
-
-    for supply in split:
-        drawn = [supply.draw(seed).trace for seed in range(100)]
-        assert work_rate(*drawn) == pytest.approx(work_rate(trace), rel=0.1)
-    assert split.training.draw(1).trace[0].at != split.gate.draw(1).trace[0].at
-
-
-def test_simulated_tasks_take_their_measured_time_while_the_actor_sees_the_estimate():
-    trace = traffic(6)
-    supply = split_after(trace, Disturbances(noise=0.5, missing=0.3)).training
-    tasks = rollout_of(supply.draw(0)).state.arrays["static_tasks"]
-    true = {round(run, 5) for _, workflow in trace for run in workflow.runtimes}
-    assert {round(run, 5) for run in tasks["true_runtime"].tolist()} <= true
-    assert (tasks["runtime"] != tasks["true_runtime"]).all()
+@pytest.mark.parametrize(
+    ("active", "candidate", "live"),
+    [
+        (95, 90, "candidate"),
+        (110, 90, "candidate"),
+        (95, 95, "active"),
+        (100.1, 100.1, "active"),
+        (110, 110, "shipped"),
+        (110, 105, "shipped"),
+    ],
+)
+def test_the_best_of_the_three_models_is_live_after_a_round(active, candidate, live):
+    played = gate.Played(costs(active), [100] * 16, [104] * 16, costs(candidate))
+    verdict = gate.judge(played, "v7", 1, False)
+    assert (verdict.promoted, bool(verdict.gave_way)) == (live == "candidate", live == "shipped")
+    assert verdict.gain_on_shipped == pytest.approx(1 - candidate / 100)
+    assert verdict.behind is None  # `slack` is compared with the model that stays
 
 
-def test_there_is_nothing_to_simulate_without_machines_that_can_run_the_workflows():
-    scheduler = LocalScheduler(RULES["slack"])
-    for name in "ab":
-        scheduler.submit(0, name, build_workflow([TaskSpec("t", 1, requires={"gpu": "yes"})]))
-    pool, maker = scheduler.pool, ScenarioMaker(100)
-    assert maker.split(pool, list(pool.workflows.values())) is None
-    scheduler.put_machine(0, FLEET[0], "up")
-    assert maker.split(pool, list(pool.workflows.values())) is None
+@pytest.mark.parametrize(("active", "gives_way"), [(99.9, False), (100, False), (100.1, True)])
+def test_after_a_change_a_model_gets_no_benefit_of_the_doubt(active, gives_way):
+    played = gate.Played(costs(active), [100] * 16, [104] * 16)
+    assert bool(gate.review(played, "v7", False).gave_way) == gives_way
+
+
+def test_learning_starts_again_from_the_shipped_model_once_one_gives_way(split):
+    learner = learner_of(poor(), "v1", shipped=GOOD)
+    assert "gave way to shipped when the traffic changed" in learner.review(split, False).gave_way
+    assert learner.progress.rival == "shipped"
+    assert np.array_equal(learner.candidate.weights, GOOD.weights)

@@ -12,7 +12,7 @@ import pytest
 
 from flowtime_client import Client
 from tests.servers import FLOWTIME, ApiServer, RedisServer, free_port, wait_for
-from tests.worker.parts import SMALL, drive, poor, start_from
+from tests.worker.parts import SMALL, drive
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -47,9 +47,8 @@ def test_killing_the_worker_loses_no_model_and_fails_no_request():
         assert "llvmlite" not in Path(f"/proc/{first}/maps").read_text()
         pool = client.pool("learning")
         pool.configure(clock="manual")
-        start_from(pool, poor())
         drive(pool)
-        wait_for(lambda: pool.models().active == "v1", "a promotion", 300)
+        wait_for(lambda: len(pool.models().models) > 1, "a verdict", 300)
         weights = pool.download_model("v1")
 
         idle = 'flowtime_worker_updates_total{kind="simulation",pool="learning"} 40.0'

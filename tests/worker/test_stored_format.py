@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 
 from flowtime_core.storage.codec import UnreadableDataError
-from flowtime_model.online.learner import Learner
-from flowtime_model.online.settings import OnlineSettings
 from flowtime_model.online.state import decode_state
 from flowtime_service.store.formats import unseal
 from flowtime_service.store.log import pool_key
-from tests.worker.parts import SMALL, learn_a_window, pool_after, poor, traffic
+from tests.worker.parts import learn_a_window, learner_of, pool_after, poor, traffic
 
 SAMPLES = Path(__file__).parent / "samples"
 STATE = unseal((SAMPLES / "state-1.bin").read_bytes())
@@ -31,7 +29,7 @@ def test_a_catalogue_of_format_1_is_listed(http_pool, redis_server):
 def test_a_trainer_with_a_state_of_format_1_starts_from_the_active_model():
     progress, arrays = decode_state(STATE)
     assert (progress.rival, progress.verdicts, progress.generations_left) == ("v1", 1, None)
-    learner = Learner(poor(), "v1", OnlineSettings(**SMALL), progress, arrays)
+    learner = learner_of(poor(), "v1", (progress, arrays))
     weights = learner.candidate.weights
     assert np.array_equal(weights, poor().weights)
 

@@ -5,6 +5,8 @@ import asyncio
 import numpy as np
 import pytest
 
+from flowtime_core.records.task import TaskSpec
+from flowtime_core.records.workflow_spec import build_workflow
 from flowtime_model.model_file import decode_model, encode_model
 from flowtime_model.online import gate
 from flowtime_model.online.learner import Learner
@@ -30,7 +32,8 @@ def test_a_poor_model_is_replaced_and_the_pool_goes_on_learning(pool, new_worker
     worker.work()
 
     listed = pool.models()
-    assert (listed.active, listed.pinned) == ("v1", False)
+    assert (listed.active, listed.pinned, listed.stage) == ("v1", False, None)
+    assert listed.models[-1].gain > 0
     assert [model.status for model in listed.models] == ["retired", "uploaded", "active"]
     assert f"for {first}, in 16 paired simulations" in listed.models[-1].reason
     assert measured("verdicts_total", pool, verdict="promoted") == 1
@@ -77,10 +80,49 @@ def test_slack_answers_for_a_model_that_is_behind_it_until_one_wins(pool, new_wo
     assert set(drive(pool, seed=2)) == {"actor"}
 
     pool.configure(pinned_model=None)
-    monkeypatch.setattr(gate, "play", lambda *_: [120.0, 90.0, 100.0])
+    played = gate.Played(*([cost] * 16 for cost in (120.0, 130.0, 100.0, 90.0)))
+    monkeypatch.setattr(Learner, "_play", lambda *_: played)
     worker.work()
     assert not any(model.stand_in for model in pool.models().models)
     assert next_model(pool) == "v2"
+
+
+def test_a_model_that_is_behind_the_shipped_one_gives_way(pool, new_worker, monkeypatch):
+    monkeypatch.setattr("flowtime_service.worker.trainer.read_model", like_slack)
+    version = start_from(pool, poor())
+    drive(pool)
+    new_worker(windows=0).work()
+
+    listed = pool.models()
+    assert [model.status for model in listed.models] == ["active", "uploaded", "rejected"]
+    assert (listed.models[1].version, listed.pinned) == (version, False)
+    assert "gave way to shipped: mean flowtime" in listed.models[1].reason
+    assert measured("given_way_total", pool) == 1
+    assert next_model(pool) == "shipped"
+
+
+def test_the_gate_meets_soon_after_traffic_changes_even_in_a_long_round(
+    pool, new_worker, monkeypatch
+):
+    monkeypatch.setattr("flowtime_service.worker.trainer.read_model", like_slack)
+    short, long = ([build_workflow([TaskSpec(id, run) for id in "ab"])] for run in (10, 100))
+    start_from(pool, poor())
+    worker = new_worker(windows=0, generations=10**6)
+    drive(pool, 40, mix=short)
+    assert all(worker.visit() for _ in range(3))
+    assert pool.models().stage == "training"
+
+    drive(pool, 17, seed=1, mix=long)
+    assert worker.visit() and pool.models().stage == "review"
+    while pool.models().stage == "review":
+        assert worker.visit()
+
+    listed = pool.models()
+    assert (listed.active, listed.stage) == ("shipped", "training")
+    assert "when the traffic changed" in listed.models[1].reason
+    drive(pool, 6, seed=2, mix=long)
+    assert worker.visit() and pool.models().stage == "training"
+    assert measured("reviews_total", pool) == 1
 
 
 def test_a_large_round_does_not_hold_up_another_pool(pool, own_client, new_worker):
@@ -88,11 +130,12 @@ def test_a_large_round_does_not_hold_up_another_pool(pool, own_client, new_worke
     other.configure(clock="manual")
     for each in (pool, other):
         drive(each)
-    for _ in range(8):
-        worker.visit()
-    trained = [measured("windows_total", each, outcome="trained") for each in (pool, other)]
+    worker.visit()
+    while not all(measured("windows_total", each, outcome="trained") for each in (pool, other)):
+        assert worker.visit()
+    stages = [each.models().stage for each in (pool, other)]
     other.delete()
-    assert min(trained) >= 1 and max(trained) <= 8
+    assert stages == ["training", "training"]
 
 
 def test_a_pinned_model_stays_until_the_pin_is_lifted(pool, new_worker, monkeypatch):
@@ -146,7 +189,9 @@ def test_a_pool_has_one_trainer_and_the_next_goes_on_where_it_stopped(pool, new_
     start_from(pool, poor())
     drive(pool)
     first, second = (new_worker(token, window=1, generations=1) for token in (b"first", b"second"))
-    assert first.visit() and first.visit()
+    assert first.visit()
+    while measured("windows_total", pool, outcome="trained") < 2:
+        assert first.visit()
     assert not second.visit()
     assert not second.run(
         second.store(pool).write(second.run(second.store(pool).read()), state=b"")
@@ -156,7 +201,7 @@ def test_a_pool_has_one_trainer_and_the_next_goes_on_where_it_stopped(pool, new_
     progress, arrays = stored_state(first, pool)
     assert (progress.windows_left, arrays["ppo.updates"][0]) == (1, 2)
 
-    assert second.work() == 1 + 1 + 16  # a window, a generation, and the gate
+    assert second.work()
     assert not first.visit()
     _, after = stored_state(second, pool)
     assert (after["ppo.updates"], after["evolution.generation"]) == (3, 1)

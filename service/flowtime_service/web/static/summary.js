@@ -169,14 +169,23 @@ function gainOf(own, other, name) {
   return [html("b", "", `${size}%`), html("span", "muted", side)];
 }
 
+const STAGES = {
+  review: "The traffic has changed, so the gate is reviewing the active model.",
+  training: "A round is under way: a candidate is learning from recent workflows.",
+  gate: "A round is under way: the candidate is at the gate.",
+};
+
+const againstShipped = (gain) =>
+  `${Math.abs(100 * gain).toFixed(1)}% ${gain < 0 ? "slower" : "faster"} than shipped in simulation`;
+
 function learningOf(pool) {
   if (pool.policy !== "actor") return `Not in use: the policy is ${pool.policy}`;
   if (pool.pinned_model) return "Pinned";
   return pool.learning ? "Learning is on" : "Learning is off";
 }
 
-export function showModels({ active, pinned, models, trouble }, pool) {
-  const item = ({ version, status, reason, created_at: created, stand_in: standIn }) => {
+export function showModels({ active, pinned, models, stage, trouble }, pool) {
+  const item = ({ version, status, reason, gain, created_at: created, stand_in: standIn }) => {
     const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
     const when = version !== "shipped" && new Date(1000 * created).toLocaleString([], style);
     const byHand = version === active && (pinned || /^(rejected|uploaded)/.test(reason));
@@ -185,6 +194,7 @@ export function showModels({ active, pinned, models, trouble }, pool) {
       "",
       badge(status),
       html("span", "", html("b", "", version), " ", html("span", "muted", when)),
+      typeof gain === "number" && html("span", "", againstShipped(gain)),
       html("span", "muted", byHand ? "An operator chose it." : reason),
       standIn && html("span", "warn", `slack answers for it: ${standIn}`),
     );
@@ -193,5 +203,6 @@ export function showModels({ active, pinned, models, trouble }, pool) {
     ?.toReversed()
     .sort((a, b) => (b.version === active) - (a.version === active));
   const body = trouble ? html("p", "bad", trouble) : html("ul", "lines", ordered.map(item));
-  show("models", heading("Models", learningOf(pool)), body);
+  const round = stage && html("p", "note", STAGES[stage]);
+  show("models", heading("Models", learningOf(pool)), round, body);
 }
