@@ -155,7 +155,7 @@ def draw(outcomes: Sequence[Outcome], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workflows", type=int, default=1000)
+    parser.add_argument("--workflows", type=int, default=600)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--cases", nargs="+", choices=[case.name for case in CASES])
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")

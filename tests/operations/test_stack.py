@@ -19,6 +19,7 @@ TOKEN = "compose-token"
 # A verdict after seconds and not minutes. Some of the worker's gauges exist only from then on.
 HASTY = {
     "FLOWTIME_ONLINE__WINDOW": "16",
+    "FLOWTIME_ONLINE__WINDOWS": "2",
     "FLOWTIME_ONLINE__CRITIC_EPOCHS": "1",
     "FLOWTIME_ONLINE__CRITIC_WARM_UP": "1",
     "FLOWTIME_ONLINE__ROUND_DECISIONS": "100",

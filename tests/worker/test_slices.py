@@ -16,7 +16,7 @@ from tests.worker.parts import learn_a_window, learner_of, pool_after, poor, tra
 
 @pytest.fixture(autouse=True)
 def short_slices(monkeypatch):
-    monkeypatch.setattr("flowtime_model.online.slices.SLICE_SECONDS", 0.0002)
+    monkeypatch.setattr("flowtime_model.online.slices.SLICE_SECONDS", 0.01)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def finish(slices, step):
 
 
 def test_one_long_simulation_is_cut_into_slices(live):
-    slices, rollout = Slices(), rollout_from(replace(live[1].gate, count=2000), 0)
+    slices, rollout = Slices(), rollout_from(replace(live[1].gate, count=3000), 0)
     step = partial(cost_of, rollout, actor_of(poor()), slices)
     cost, count = finish(slices, step)
     assert count > 2

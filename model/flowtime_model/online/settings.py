@@ -22,8 +22,8 @@ class OnlineSettings:
     gradient_limit: float = 0.15  # on the mean of the tensors' norms
 
     # A round: PPO, then evolution strategies, and then the gate.
-    round_decisions: int = 2000  # new decisions that start one
-    windows: int = 2
+    round_decisions: int = 3000  # new decisions that start one
+    windows: int = 1
     generations: int = 8  # at 0, PPO is the only learner
     recent_workflows: int = 300
     scenario_tasks: int = 1000  # for each 50 slots of the pool; twice as many at the gate

@@ -5,6 +5,7 @@ save its place, and the pool that it reads may change between two calls of `paus
 """
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from math import inf
@@ -13,8 +14,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from flowtime_planner.tables.state import State
 
-# One thread computes, so this bounds the CPU time too. A slice then ends at the next pause.
-SLICE_SECONDS = 0.5
+SLICE_SECONDS = 0.5  # of CPU, after which a slice ends at the next pause
 
 
 class _AbandonedError(Exception):
@@ -33,18 +33,18 @@ class Slices:
 
     def run(self, step: Callable[[], Any]) -> Future[Any] | None:
         """Go on with the unfinished step, or else begin `step`. Give its outcome once it ends."""
-        self._is_over = False
+        self._is_over, ends = False, time.process_time() + SLICE_SECONDS
         if self._step is None:
             self._step = Future()
             threading.Thread(target=self._work, args=(step, self._step), daemon=True).start()
         else:
             self._go.release()
-        if not self._stopped.acquire(timeout=SLICE_SECONDS):
-            with self._lock:
-                self._is_over = True
-                if self._playing is not None:
-                    self._playing.run.is_interrupted = True
-            self._stopped.acquire()
+        while not self._stopped.acquire(timeout=SLICE_SECONDS / 10):
+            if time.process_time() > ends:
+                with self._lock:
+                    self._is_over = True
+                    if self._playing is not None:
+                        self._playing.run.is_interrupted = True
         if not self._step.done():
             return None
         ended, self._step, self._is_over = self._step, None, False
