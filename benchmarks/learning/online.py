@@ -35,6 +35,7 @@ checks = Checks("learning.online")
 
 END = 0.25  # the part of the trace that a pool ends with
 STRETCH = 200  # workflows in a row
+LEAST_GAIN = 0.02  # where the traffic changes, over the whole trace
 MOST_BEHIND = 0.05  # the frozen actor, over any stretch
 MOST_LOSS = 0.005  # on a quiet pool, over the whole trace
 
@@ -119,7 +120,8 @@ COLUMNS = [
 
 def check(outcomes: Sequence[Outcome]) -> None:
     if changing := [outcome.gap for outcome in outcomes if outcome.run.case == CHANGING]:
-        checks.hold("changing: mean gap to frozen", float(np.mean(changing)))
+        gain = -float(np.mean(changing))
+        checks.require(gain >= LEAST_GAIN, f"changing: the mean gain on frozen is {gain:.1%}")
     for outcome in outcomes:
         name, worst = f"{outcome.run.case.name}, seed {outcome.run.seed}", outcome.worst_gap
         checks.require(worst < MOST_BEHIND, f"{name}: a stretch is {worst:.1%} behind frozen")

@@ -5,7 +5,7 @@ that skips the stages before it.
 """
 
 import argparse
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from flowtime_simulator.replay import RemoteScheduler
 from tests.servers import ApiServer, RedisServer
 
 MOST_SECONDS = 2.0
-STAGES = {
+STAGES: dict[str, dict[str, Any]] = {
     "PPO": {},
     "Evolution": {"windows": 0},
     "The gate": {"windows": 0, "generations": 0},
@@ -67,7 +67,7 @@ def main() -> None:
         fill(client, "large", options.machines, options.workflows)
         for stage, skipped in STAGES.items():
             redis.client.delete("flowtime:{large}:models")
-            worker = SteppedWorker(redis.url, replace(OnlineSettings(), **skipped))
+            worker = SteppedWorker(redis.url, OnlineSettings(round_decisions=1, **skipped))
             while sum(worker.slices) < options.seconds and worker.visit():
                 pass
             if not worker.slices or counters_of("large")["errors_total"]:

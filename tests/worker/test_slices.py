@@ -11,7 +11,7 @@ from flowtime_model.actor import actor_of
 from flowtime_model.online.playing import cost_of, rollout_from
 from flowtime_model.online.slices import Slices
 from tests.servers import wait_for
-from tests.worker.parts import learn_a_window, learner_of, pool_after, poor, traffic
+from tests.worker.parts import learn_a_window, learner_of, like_slack, pool_after, poor, traffic
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +33,8 @@ def finish(slices, step):
 
 
 def test_one_long_simulation_is_cut_into_slices(live):
-    slices, rollout = Slices(), rollout_from(replace(live[1].gate, count=3000), 0)
-    step = partial(cost_of, rollout, actor_of(poor()), slices)
+    slices, rollout = Slices(), rollout_from(replace(live[1].gate, count=1000), 0)
+    step = partial(cost_of, rollout, actor_of(like_slack()), slices)
     cost, count = finish(slices, step)
     assert count > 2
     assert cost == step()

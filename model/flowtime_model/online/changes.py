@@ -14,7 +14,7 @@ from flowtime_planner.tables.rows import Floats
 LEAST_WORKFLOWS = 15  # on each side of a change
 
 _LEAST_DEVIATIONS = 4.5  # Steady traffic is tested again and again, so chance must be very rare.
-_NOVELTY = 0.5  # standard errors, by which the latest stretch lies beyond every earlier one
+_NOVELTY = 1.0  # standard errors, by which the shorter side lies beyond all of the longer one
 
 
 def since_last_change(recent: Sequence[Workflow]) -> Sequence[Workflow]:
@@ -50,8 +50,10 @@ def _clearest_change(facts: Floats) -> int:
         return 0
     # Traffic that comes in batches, or by day and night, is one pattern and not many changes.
     means = (sums[length:, column] - sums[:-length, column]) / length
-    earlier, latest, error = means[: cut - length + 1], means[cut], _NOVELTY / np.sqrt(length)
-    return 0 if earlier.min() - error < latest < earlier.max() + error else cut
+    earlier, later = means[: cut - length + 1], means[cut:]
+    own, others = (earlier[0], later) if cut == length else (later[0], earlier)
+    error = _NOVELTY / np.sqrt(length)
+    return 0 if others.min() - error < own < others.max() + error else cut
 
 
 def _standard_ranks(values: Floats) -> Floats:
