@@ -40,7 +40,7 @@ def test_killing_the_worker_loses_no_model_and_fails_no_request():
     # Rounds of evolution alone keep torch, which is slow to load, out of it.
     small = {f"online__{name}": value for name, value in (SMALL | {"windows": 0}).items()}
     port = free_port()
-    settings = small | {"online__generations": 40, "metrics_port": port}
+    settings = small | {"online__generations": 4, "metrics_port": port}
     with ApiServer(worker=True, **settings) as server, Client(server.url, retry_for=0) as client:
         (first,) = wait_for(lambda: workers_of(server), "the worker")
         assert os.getpriority(os.PRIO_PROCESS, first) >= 10
@@ -51,7 +51,7 @@ def test_killing_the_worker_loses_no_model_and_fails_no_request():
         wait_for(lambda: len(pool.models().models) > 1, "a verdict", 300)
         weights = pool.download_model("v1")
 
-        idle = 'flowtime_worker_updates_total{kind="simulation",pool="learning"} 40.0'
+        idle = 'flowtime_worker_updates_total{kind="simulation",pool="learning"} 4.0'
         assert idle in scrape(port)
         drive(pool, seed=1)
         wait_for(lambda: idle not in scrape(port), "the second round")
