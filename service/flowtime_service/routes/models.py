@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import Path, Request, Response
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from flowtime_client.api.models import Model, ModelPage, Models, UploadedModel
 from flowtime_core.errors import FlowtimeError, InvalidInputError, NotFoundError, quoted
@@ -40,7 +40,7 @@ async def list_models(locked: LockedPool, request: Request, query: PageQuery) ->
     service_of(request).policies.look_again(locked.pool)
     listed = _view(snapshot.catalogue, locked.pool.settings.pinned_model)
     models, cursor = page(listed.models, _age_order, tuple[bool, float, str], query)
-    return ModelPage(**asdict(listed) | {"models": models}, next_cursor=cursor)
+    return ModelPage(**asdict(replace(listed, models=models)), next_cursor=cursor)
 
 
 @router.post("", **_UPLOAD)
