@@ -23,8 +23,8 @@ from flowtime_core.records.amounts import read_amounts
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_simulator.generator.demands import with_data, with_requests
-from flowtime_simulator.generator.samples import with_use
 from flowtime_simulator.generator.gpus import needing_gpus
+from flowtime_simulator.generator.samples import with_use
 from flowtime_simulator.generator.workflows import SHAPES, SIZES, generate_workflow
 from flowtime_simulator.replay import RemoteScheduler
 

@@ -61,9 +61,6 @@ class Evolution:
         self.average += (self.weights - self.average) / min(self.generation, settings.averaged)
         return float(np.mean(spreads))
 
-    def forget_directions(self) -> None:
-        self._directions = None
-
     def state(self) -> dict[str, Float32s]:
         """What `restore` needs to carry on as if never stopped."""
         generation = np.array([self.generation], np.float32)
