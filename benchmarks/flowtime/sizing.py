@@ -28,7 +28,7 @@ checks = Checks("flowtime.sizing")
 
 FOLDER = SHARED / "runs"
 FLEETS = {"fleet": "eight", "small_fleet": "five"}
-TIGHT_FROM = 0.0  # what is booked and what ready tasks request, as a share of the pool
+TIGHT_FROM = 1.0  # what is booked and what ready tasks request, as a share of the pool
 
 
 def sized_by_load(crowding: float):
