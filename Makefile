@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-bounds test-snakemake test-airflow lint install .venv/snakemake
+.PHONY: run test test-bounds test-snakemake test-airflow lint docs install .venv/snakemake
 
 # Serve on http://127.0.0.1:8000. Options go in ARGS, as in: make run ARGS="--port 9000"
 run: .venv/.installed
@@ -30,6 +30,10 @@ lint: .venv/.installed-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The site is written to build/docs. A broken link, or a page that mkdocs.yml leaves out, fails it.
+docs: .venv/.installed-for-tests
+	$(BIN)/mkdocs build --strict
 
 install: .venv/.installed
 

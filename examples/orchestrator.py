@@ -50,7 +50,7 @@ def work(attempt, stop_signal):
         attempt.report("lost" if was_stopped else "finished")
 
 
-def main(url="http://127.0.0.1:8000"):
+def main(url=None):  # With none, the client reads FLOWTIME_URL, or uses port 8000.
     with Client(url, token=os.environ.get("FLOWTIME_TOKEN")) as flowtime:
         pool = flowtime.pool("example")
         pool.configure(retry_delay=1)  # This creates the pool. Its tasks are short, so retry soon.

@@ -30,11 +30,12 @@ def opened(browser):
     assert len(requests) == 1
 
 
-def test_the_readmes_command_writes_the_gain_the_waste_and_the_curve(
+def test_the_documented_command_writes_the_gain_the_waste_and_the_curve(
     flowtime, opened, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(ROOT)
-    command = re.search(r"^flowtime (compare .*--report) ", (ROOT / "README.md").read_text(), re.M)
+    docs = (ROOT / "docs/compare.md").read_text()
+    command = re.search(r"^flowtime (compare .*--report) ", docs, re.M)
     [case] = flowtime(*command[1].split(), tmp_path / "r.html", "--json").json["cases"]
     means = {name: row["mean_flowtime"] for name, row in case["policies"].items()}
     assert case["policies"]["observed"]["bill"] is None
