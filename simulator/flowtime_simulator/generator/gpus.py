@@ -4,7 +4,7 @@ It pays there to keep those machines free for later arrivals, and how much depen
 So the demo and the benchmarks show online learning on it.
 """
 
-from collections import Counter
+from collections import defaultdict
 
 from flowtime_core.records.machine_spec import MachineSpec
 from flowtime_core.records.workflow_spec import WorkflowSpec
@@ -19,11 +19,11 @@ _GPU_SHARE = 0.3  # of a workflow's work, at most
 
 def needing_gpus(workflow: WorkflowSpec) -> WorkflowSpec:
     """Its heaviest stages need a GPU, as many of them as fit in the share."""
-    work = Counter[str | None]()
+    work = defaultdict[str | None, float](float)
     for stage, runtime in zip(workflow.types, workflow.shape.runtimes, strict=True):
         work[stage] += runtime
     room, on_gpu = _GPU_SHARE * workflow.shape.total_runtime, set()
-    for stage, seconds in work.most_common():
+    for stage, seconds in sorted(work.items(), key=lambda item: -item[1]):
         if seconds <= room:
             room -= seconds
             on_gpu.add(stage)
