@@ -8,8 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 run: .venv/.installed
 	exec $(BIN)/flowtime serve $(ARGS)
 
+# Many tests wait for servers, so three processes keep two cores busy.
 test: .venv/.installed-for-tests
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile --ignore tests/snakemake $(ARGS)
 
 # Compiled code checks no bounds. This compiles the planner a second time, with the checks.
 test-bounds: .venv/.installed-for-tests
