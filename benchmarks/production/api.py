@@ -28,6 +28,8 @@ REAL_MACHINES = 4000
 BATCH = 500  # reports, and assignments, in one call
 _NOTE_EVERY = 300  # seconds of the hour
 
+checks = Checks("production.api")
+
 
 class _Assignment(msgspec.Struct, gc=False):
     id: str
@@ -141,7 +143,7 @@ def _note_memory(now, orchestrator, redis, api):
 
 
 def main():
-    parser, checks = ArgumentParser(description=__doc__), Checks("production.api")
+    parser = ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=inf, help="replay only the first jobs")
     parser.add_argument("--machines", type=int, default=REAL_MACHINES, help="of one total size")
     parser.add_argument("--program", type=Path, help="another installation's `flowtime`")

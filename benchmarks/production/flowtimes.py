@@ -22,6 +22,8 @@ from flowtime_planner.policy import BASELINES, RULES
 from flowtime_planner.simulate.rollout import FutureWorkflow, Rollout
 from flowtime_simulator.simulation import LocalScheduler
 
+checks = Checks("production.flowtimes")
+
 
 def rollout_on(machines, future, by_arrival):
     scheduler, capacity = LocalScheduler(RULES["slack"]), read_amounts("a machine", MACHINE)
@@ -59,7 +61,7 @@ def rows(future, machines, every_machine, means):
 
 
 def main():
-    parser, checks = ArgumentParser(description=__doc__), Checks("production.flowtimes")
+    parser = ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=inf, help="play only the first jobs")
     parser.add_argument("--machines", type=int, default=650, help="of the real size")
     parser.add_argument("--every-machine", action="store_true", help="also score every machine")

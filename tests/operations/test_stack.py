@@ -53,7 +53,7 @@ def pool_with_a_capacity(stack):
         pool.put_machine("m", speed=1, capacity={"cpu": 4})
         pool.submit(tasks=[{"id": "a"}], group="lab")
         yield
-        pool.delete()
+        pool.delete(force=True)
 
 
 def answer_to(prometheus, expression):

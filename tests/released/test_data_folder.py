@@ -56,8 +56,11 @@ def without_added_fields(new, old):
 
 def check_reads(http, recorded):
     for url, reply in recorded.items():
-        expected = lasting(reply) | ({"version": 3} if url.endswith("/trace") else {})
-        assert without_added_fields(lasting(http.get(url).json()), expected) == expected, url
+        found, expected = lasting(http.get(url).json()), lasting(reply)
+        if url.endswith("/trace"):  # A trace now lists the machines that have left, too.
+            expected["version"] = 3
+            found["machines"] = [one for one in found["machines"] if one["id"] != "deleted"]
+        assert without_added_fields(found, expected) == expected, url
 
 
 def test_every_read_answers_as_it_did(http):

@@ -70,7 +70,8 @@ def test_requests_and_data_change_nothing_else(flowtime, tmp_path):
     ],
 )
 def test_bad_options_are_named_and_write_nothing(flowtime, tmp_path, options, message):
-    run = flowtime("trace", "--rate", 9, "--count", 5, "--out", tmp_path / "t.csv", *options)
+    rate = [] if "--rate" in options else ["--rate", 9]
+    run = flowtime("trace", *rate, "--count", 5, "--out", tmp_path / "t.csv", *options)
     assert run.status == 1
     assert message in run.err
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -14,11 +15,18 @@ PYTHON = os.environ.get("FLOWTIME_TEST_SNAKEMAKE", sys.executable)
 SNAKEMAKE = [PYTHON, "-m", "snakemake", "--executor", "flowtime"]
 
 
+def _heed_ctrl_c():
+    """A shell's background job ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Run:
     def __init__(self, folder, command, pool):  # noqa: F811
         self.folder, self._pool = folder, pool
         with (folder / "output").open("w") as output:
-            self.process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+            self.process = subprocess.Popen(
+                command, cwd=folder, stdout=output, stderr=output, preexec_fn=_heed_ctrl_c
+            )
 
     def end(self, status=0):
         """Wait for it to exit with this status, and give what it printed."""
