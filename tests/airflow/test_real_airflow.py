@@ -134,6 +134,7 @@ def test_a_run_ends_although_flowtime_stops_while_its_pod_is_gated(site):
     path = "/api/v1/namespaces/work/pods?labelSelector=run_id=stranded"
     [pod] = site.until(lambda: site.plane.admin.get(path, dict)["items"], "its pod")
     assert pod["spec"]["schedulingGates"] == [{"name": "flowtime.io/hold"}]
+    site.until(lambda: any(":stranded@" in w.id for w in site.pool.workflows()), "its workflow")
     site.service.stop()
     site.until(lambda: not site.is_gating(), "the plugin to notice")
     site.airflow.trigger("single", "later")
