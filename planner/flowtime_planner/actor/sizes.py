@@ -31,7 +31,7 @@ def gather(s: State, task: TaskRow, may_wait: bool) -> None:
     safe.slowdown, safe.level = 0.0, SAFE
     cpu, memory = booking.tight(s, profile)
     least, workflow = booking.least_cores(s, profile), s.workflows[task.workflow]
-    if (workflow.number + call.task - workflow.first) % _MEASURED == 0:
+    if (workflow.number + task.position) % _MEASURED == 0:
         cpu = least = safe.cpu
     starts_now = False
     if cpu < safe.cpu or memory < safe.memory:
