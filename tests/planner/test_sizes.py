@@ -72,7 +72,7 @@ def test_a_squeezed_task_takes_the_free_cores_and_teaches_the_pool_nothing_false
     *whole, squeezed = driver.assign()
     cores = [one["cpu"] for one in booked([*whole, squeezed])]
     assert sum(cores) == pytest.approx(32)
-    assert 3.5 <= cores[-1] < 5
+    assert cores == pytest.approx([7, 7, 7, 7.7, 3.3], abs=0.01)  # One in eight gets its size's.
     assert squeezed.duration == pytest.approx(3600 * 7 / cores[-1], rel=1e-3)
     driver.report("finished", squeezed, at=squeezed.due, used=USED | {"cpu": cores[-1]})
     [record] = driver.pool.uses.records.values()
