@@ -121,6 +121,8 @@ class Intake:
         adopted = []
         for pod, is_gone, identity in sorted(pods, key=_claim):
             if not (run := self._runs.by_key.get(identity.key)):
+                if is_gone or pod.has_ended:  # Its engine has just ended its workflow.
+                    continue
                 run = self._runs.by_key[identity.key] = Run.new(identity, pod)
                 if identity.engine == "argo":
                     self._argo.begin(run, pod.metadata.namespace, identity.run_name)

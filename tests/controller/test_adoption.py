@@ -106,6 +106,24 @@ def test_pods_move_to_the_workflow_that_is_registered_last(scene, played):
     assert [w.state for w in scene.workflows("etl")] == ["cancelled", "cancelled", "finished"]
 
 
+def test_a_pod_that_is_deleted_after_its_workflow_has_ended_starts_no_other(scene, played):
+    played.mirror()
+    scene.start()
+    running(scene, "extract")
+    end(scene, "extract-1", Outcome("failed", is_last_try=True))
+    scene.task_is("etl", "extract", "failed")
+    played.set("extract", "failed")
+    played.set("load", "upstream_failed")
+    played.mirror("failed")
+    scene.delete("extract-1")
+    scene.add(pod("witness"))  # Once this runs, the controller has seen the deletion.
+    scene.until(lambda: not scene.pod("witness").is_gated, "the witness")
+    scene.delete("witness")
+    played.clear("extract", "load")
+    running(scene, "extract")
+    assert [w.state for w in scene.workflows("etl")] == ["failed", "running"]
+
+
 def guard_of(scene, played, max_silence=0, queued_timeout=1e6):
     kubernetes = client.CoreV1Api(config.new_client_from_config(str(scene.plane.kubeconfig)))
     workflow_of = {played.key: played.run.workflow}.get
