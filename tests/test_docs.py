@@ -34,11 +34,12 @@ def service():
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
 def test_the_commands_run_as_written_and_print_what_is_shown(page, service, tmp_path):
-    """Only the service's port and the folder /tmp are changed."""
+    """Only the service's port, the folder /tmp and the length of the traffic are changed."""
     steps = STEP.findall((ROOT / page).read_text())
     assert len(steps) == (ROOT / page).read_text().count("```sh") > 5
     script = "".join(f"{commands}echo '{END_OF_STEP}'\n" for commands, _ in steps)
     script = script.replace("/tmp/", f"{tmp_path}/").replace("http://127.0.0.1:8000", service.url)
+    script = script.replace("--seconds 60", "--seconds 3")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (activate := tmp_path / ".venv/bin/activate").parent.mkdir(parents=True)
     activate.write_text(f"PATH='{Path(sys.executable).parent}':$PATH")
