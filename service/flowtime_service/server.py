@@ -31,7 +31,7 @@ _SPARE_FILES = 256  # for Redis, child processes, and connections that are being
 
 
 class _Server(uvicorn.Server):
-    """Ends the long polls first, since uvicorn waits for every open request."""
+    """Ends the long polls and replays first, since uvicorn waits for every open request."""
 
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
@@ -39,6 +39,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.polls.close()
+        self._service.turns.close()
         await super().shutdown(sockets)
 
 
