@@ -70,6 +70,21 @@ def test_there_is_nothing_to_simulate_without_machines_that_can_run_the_workflow
     assert maker.split(pool, list(pool.workflows.values())) is None
 
 
+@pytest.mark.parametrize("needs", [{"resources": {"cpu": 6}}, {"holds": {"licence": 1}}])
+def test_a_workflow_that_would_wait_for_ever_is_left_out(needs):
+    """Others occupy the room that it needs, or its limit is 0. It would have no flowtime."""
+    scheduler = LocalScheduler(RULES["slack"], settings={"limits": {"licence": 0}})
+    capacity, occupied = (read_amounts("m", {"cpu": cores}) for cores in (8, 4))
+    scheduler.put_machine(0, MachineSpec("m", 1.0, 16, capacity=capacity, occupied=occupied), "up")
+    for number in range(12):
+        task = TaskSpec("t", 10, **needs if number > 1 else {"resources": {"cpu": 1}})
+        scheduler.submit(100 * number, f"w{number}", build_workflow([task]))
+    pool = scheduler.pool
+    scenarios = ScenarioMaker(2).split(pool, list(pool.workflows.values())).gate
+    costs = [cost_of(rollout_from(scenarios, n), RULES["slack"], Slices()) for n in range(8)]
+    assert costs == pytest.approx([10] * 8)
+
+
 def test_machines_have_their_measured_speed_and_those_set_aside_are_left_out():
     fleet = [MachineSpec(f"m{number}", 1.0) for number in range(8)]
     disturbances = Disturbances(broken=1 / 8, slow=1 / 8)

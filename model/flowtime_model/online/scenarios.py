@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flowtime_core.learning.sizes import use_key, was_held
+from flowtime_core.records.task import Profile
 from flowtime_core.records.workflow import Workflow
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.booking import is_sizing
@@ -68,7 +69,7 @@ class ScenarioMaker:
         idle, both, finished = idle_copy(pool), list[tuple[Workflow, PastWorkflow]](), {}
         for workflow in recent:
             self._pause()
-            if all(map(idle.fleet.eligible, set(workflow.spec.profiles))):
+            if all(_could_start(idle, profile) for profile in set(workflow.spec.profiles)):
                 key = workflow.key, is_sizing(pool)
                 past = self._finished.get(key) or _past(pool, workflow)
                 both.append((workflow, past))
@@ -107,6 +108,19 @@ def idle_copy(pool: Pool) -> Pool:
             spec = replace(machine.spec, speed=machine.speed)
             idle.machines[id] = Machine(spec, "up", machine.number, 0.0)
     return idle
+
+
+def _could_start(idle: Pool, profile: Profile) -> bool:
+    """Limits, and what others occupy, never change in a simulation, so a task may wait for ever."""
+    if idle.holdings.lacking(profile.holds, idle.settings.limits):
+        return False
+    eligible = idle.fleet.eligible(profile)
+    while eligible:
+        row = eligible.bit_length() - 1
+        if (spec := idle.fleet.specs[row]) and idle.machines[spec.id].has_room(profile.resources):
+            return True
+        eligible ^= 1 << row
+    return False
 
 
 def _past(pool: Pool, workflow: Workflow) -> PastWorkflow:
