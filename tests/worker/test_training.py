@@ -125,6 +125,24 @@ def test_the_gate_meets_soon_after_traffic_changes_even_in_a_long_round(
     assert measured("reviews_total", pool) == 1
 
 
+def test_traffic_that_keeps_changing_lets_a_round_reach_the_gate(pool, new_worker):
+    mixes = [[build_workflow([TaskSpec(id, 10**n) for id in "ab"])] for n in (1, 2, 3)]
+    worker = new_worker(windows=0, generations=0, scenario_tasks=10, gate_scenarios=8)
+    drive(pool, 40, mix=mixes[0])
+    worker.work()
+    drive(pool, 20, seed=1, mix=mixes[1])
+    while not measured("reviews_total", pool):
+        assert worker.visit()
+
+    drive(pool, 20, seed=2, mix=mixes[2])
+    while len(pool.models().models) < 3:
+        assert worker.visit()
+    assert measured("reviews_total", pool) == 1
+
+    worker.work()
+    assert measured("reviews_total", pool) == 2
+
+
 def test_a_large_round_does_not_hold_up_another_pool(pool, own_client, new_worker):
     other, worker = own_client.pool("other"), new_worker(windows=1000)
     other.configure(clock="manual")

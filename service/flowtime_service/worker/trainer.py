@@ -63,6 +63,7 @@ class Trainer:
         self._learner: Learner | None = None
         self._split: ScenarioSplit | None = None  # this round's
         self._looked_at = 0  # how many workflows the pool had had at the last look for a change
+        self._is_round_for_a_change = False
         self._busy = False
         self._reloaded_at = -math.inf
         self._unsaved_since: float | None = None
@@ -176,6 +177,7 @@ class Trainer:
         elif judged := await self._run(partial(learner.judge, split, name, was_behind)):
             candidate, verdict = judged.result()
             progress.generations_left, self._split = None, None
+            self._is_round_for_a_change = False
             await self._record(verdict, candidate)
         return True
 
@@ -192,17 +194,21 @@ class Trainer:
         progress.windows_left, progress.generations_left = settings.windows, settings.generations
 
     async def _look_for_a_change(self) -> None:
-        """If the traffic has changed, drop the round under way, review, and begin another."""
+        """If the traffic has changed, drop the round under way, review, and begin another.
+
+        That one is not dropped in turn, or a pool with bursty traffic would never reach the gate.
+        """
         progress, submitted = self._progress, self._replica.pool.totals.submitted
         is_due = submitted - self._looked_at >= _WORKFLOWS_BETWEEN_LOOKS
-        if not is_due or not progress.round_began_at or progress.is_review_due:
+        is_following_a_change = progress.is_review_due or self._is_round_for_a_change
+        if not is_due or not progress.round_began_at or is_following_a_change:
             return
         self._looked_at, recent = submitted, await self._recent()
         since = since_last_change(recent)
         if len(since) < len(recent) and since[0].number > progress.change_seen_at:
             self._slices.abandon()
             progress.change_seen_at, progress.is_review_due = recent[-1].number, True
-            self._split = None
+            self._split, self._is_round_for_a_change = None, True
             self._begin_round()
 
     async def _learner_for_active(self) -> "Learner":
