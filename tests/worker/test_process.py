@@ -61,8 +61,7 @@ def test_killing_the_worker_loses_no_model_and_fails_no_request():
         assert drive(pool, seed=2)
         wait_for(lambda: "v2" in {model.version for model in pool.models().models}, "a verdict")
         assert pool.download_model("v1") == weights
-        second = workers_of(server)[-1]
-        assert second != first
+        (second,) = wait_for(lambda: set(workers_of(server)) - {first}, "the next worker")
 
         server.kill()
         wait_for(lambda: not is_alive(second), "the worker to follow its parent", 30)

@@ -33,9 +33,13 @@ def finish(slices, step):
 
 
 def test_one_long_simulation_is_cut_into_slices(live):
-    slices, rollout = Slices(), rollout_from(replace(live[1].gate, count=1000), 0)
-    step = partial(cost_of, rollout, actor_of(like_slack()), slices)
-    cost, count = finish(slices, step)
+    """Uncut, it takes two slices at most. A fast or busy machine may need a longer one."""
+    for workflows in (1000, 4000, 16_000, 64_000):
+        slices, rollout = Slices(), rollout_from(replace(live[1].gate, count=workflows), 0)
+        step = partial(cost_of, rollout, actor_of(like_slack()), slices)
+        cost, count = finish(slices, step)
+        if count > 2:
+            break
     assert count > 2
     assert cost == step()
 
