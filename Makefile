@@ -26,7 +26,7 @@ test-snakemake: .venv/.installed-for-tests .venv/snakemake
 	FLOWTIME_TEST_SNAKEMAKE=$(CURDIR)/.venv/snakemake/bin/python OMP_NUM_THREADS=1 \
 		$(BIN)/python -m pytest -n 2 --dist loadfile tests/snakemake
 
-# Airflow's dependencies conflict with the service's, so it has an environment of its own.
+# Airflow's dependencies conflict with constraints.txt, so it has an environment of its own.
 test-airflow: .venv/.installed-for-tests .venv-airflow/.installed
 	AIRFLOW_VENV=.venv-airflow $(BIN)/python -m pytest tests/airflow/test_real_airflow.py $(ARGS)
 

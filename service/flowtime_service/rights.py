@@ -14,10 +14,9 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
-from fastapi import FastAPI, Request, Response
-from fastapi.routing import iter_route_contexts
+from fastapi import FastAPI, Request, Response, routing
 from starlette.routing import Mount, Route
 
 from flowtime_core.commands.reports import Report
@@ -70,15 +69,21 @@ def rights_of(endpoint: object) -> Rights | None:
     return getattr(endpoint, _RIGHTS, None)
 
 
+def routes_of(app: FastAPI) -> list[Any]:
+    """Every route. From 0.137, which Airflow 3.3 does not allow, FastAPI keeps them in a tree."""
+    flatten = getattr(routing, "iter_route_contexts", iter)
+    return list(flatten(app.routes))
+
+
 def deny_unstated_routes(app: FastAPI) -> None:
     """Put a refusal in front of each route that is not open to all and does not use `needs`."""
 
     async def deny(request: Request) -> Response:
         raise ForbiddenError("this route states no rights, so nobody may call it")
 
-    for route in list(iter_route_contexts(app.routes)):
+    for route in routes_of(app):
         path = route.path or ""
-        if isinstance(route.original_route, Mount):
+        if isinstance(getattr(route, "original_route", route), Mount):
             if needs_token(path + "/"):
                 app.router.routes.insert(0, Mount(path, routes=[Route("/{rest:path}", deny)]))
         elif needs_token(path) and not rights_of(route.endpoint):

@@ -5,11 +5,11 @@ import asyncio
 import httpx
 import pytest
 from fastapi import APIRouter, Request
-from fastapi.routing import iter_route_contexts
 from starlette.routing import Mount
 
 from flowtime_model.model_file import SHIPPED_FILE
 from flowtime_service import app as application
+from flowtime_service.rights import routes_of
 from flowtime_service.service import Service
 from flowtime_service.settings import ServerSettings
 from tests.service.calls import chain, problem_of
@@ -107,8 +107,8 @@ def contents(pool):
 
 def test_every_route_has_its_rights_listed_here(teams):
     routes = set()
-    for route in iter_route_contexts(unstarted_app().routes):
-        if isinstance(route.original_route, Mount):
+    for route in routes_of(unstarted_app()):
+        if isinstance(getattr(route, "original_route", route), Mount):
             routes.add(f"GET {route.path}/{FILE_OF_MOUNT[route.path]}")
         else:
             routes.update(f"{method} {route.path}" for method in route.methods)
