@@ -35,7 +35,13 @@ def read_runnable(path: Path, options: Mapping[str, Any]) -> Runnable:
             say(f"{shown(path)}: {warning}", err=True)
     name = file.id or re.sub(r"[^A-Za-z0-9_]+", "-", path.stem).strip("-_") or "run"
     id = f"{name[:80]}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-    return Runnable(id, _with_types(file.spec, name).with_options(**options), file.commands)
+    spec = _with_types(file.spec, file.id or f"{name}@{_place(path)}")
+    return Runnable(id, spec.with_options(**options), file.commands)
+
+
+def _place(path: Path) -> str:
+    """A digest of where the file is, as many projects have a pipeline.yaml. A pipe is nowhere."""
+    return sha256(bytes(path.resolve() if path.is_file() else Path.cwd())).hexdigest()[:8]
 
 
 def _check(file: WorkflowFile) -> None:

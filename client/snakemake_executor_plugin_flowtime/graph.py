@@ -176,7 +176,10 @@ def _type(unit: Job) -> str:
     """
     rules = sorted((job.rule for job in members(unit)), key=lambda rule: rule.name)
     names = "+".join(dict.fromkeys(rule.name for rule in rules))
-    actions = [str(rule.shellcmd or rule.script or rule.wrapper or rule.notebook) for rule in rules]
+    actions = [
+        str(rule.shellcmd or rule.script or rule.wrapper or rule.notebook or rule.run_func_src)
+        for rule in rules
+    ]
     return f"{names[:_LONGEST_NAME]}:{sha256(ascii(actions).encode()).hexdigest()[:6]}"
 
 

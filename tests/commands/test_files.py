@@ -1,6 +1,8 @@
 """Commands in a workflow file."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 import redis
@@ -75,8 +77,20 @@ def test_each_run_has_a_new_id_and_the_same_types(tmp_path):
     first, second = (runnable(tmp_path, document, "-my work (2).json") for _ in range(2))
     assert first.id != second.id and first.id.startswith("my-work-2-")
     assert first.spec == second.spec
-    assert first.spec.types[::3] == ("my-work-2/a-1", "own")
+    assert re.fullmatch("my-work-2@[0-9a-f]{8}/a-1", first.spec.types[0])
+    assert first.spec.types[3] == "own"
     assert len(set(first.spec.types)) == 4 and max(map(len, first.spec.types)) == 256
 
     many = [{"id": f"part-{n}", "command": "ls"} for n in range(1001)]
     assert set(runnable(tmp_path, {"id": "big", "tasks": many}).spec.types) == {"big/part-#"}
+
+
+def test_files_of_one_name_share_their_types_only_if_they_have_one_id(tmp_path, monkeypatch):
+    def types(folder, **fields):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+        return runnable(Path(), {"tasks": [{"id": "a", "command": "make"}], **fields}).spec.types
+
+    assert types("ours") != types("theirs")
+    assert types("ours") == read_runnable(tmp_path / "theirs/../ours/work.json", {}).spec.types
+    assert types("ours", id="nightly") == types("theirs", id="nightly") == ("nightly/a",)
