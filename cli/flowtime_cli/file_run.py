@@ -61,10 +61,13 @@ class FileRun(CommandAdapter):
         began = time.monotonic()
         self.submit(msgspec.to_builtins(self._spec.task_specs()), **self._spec.options())
         self._introduce()
-        self.run()
+        with self.suspendable():
+            self.run()
         if self._stuck:
             raise InvalidInputError(self._stuck)
         seconds, workflow = time.monotonic() - began, self.site.pool.workflow(self.workflow)
+        if lapse := self.lapse(workflow):
+            say(f"flowtime: {lapse}", err=True)
         tasks = list(map(self._task_report, workflow.tasks))
         return Report(workflow.id, workflow.state, seconds, workflow.ended_by, tasks)
 

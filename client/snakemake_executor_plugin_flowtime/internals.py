@@ -53,6 +53,40 @@ class Rounds:
         self._scheduler.running.discard(job)
 
 
+class CheckpointFiles:
+    """Keeps a checkpoint's `temp` output for as long as a job's process may want to read it.
+
+    That process calls its rule's input functions again. If it missed the checkpoint's output, it
+    would itself run the checkpoint and all that comes before, in room that was not booked for them.
+    """
+
+    def __init__(self, workflow: Any) -> None:
+        self._workflow, self._dag = workflow, workflow.dag
+        self._kept: dict[Any, Job] = {}  # each file's checkpoint
+        self._is_needed = self._dag.is_needed_tempfile
+        self._dag.is_needed_tempfile = self._is_needed_or_kept
+
+    def remove_unneeded(self) -> None:
+        if not self._kept or self._may_be_read():
+            return
+        for file, checkpoint in self._kept.items():
+            if not self._is_needed(checkpoint, file):
+                self._workflow.async_run(file.remove(remove_non_empty_dir=True))
+        self._kept.clear()
+
+    def _is_needed_or_kept(self, job: Job, file: Any, *others: Any, **named: Any) -> bool:
+        if self._is_needed(job, file, *others, **named):
+            return True
+        has_run = job.is_checkpoint and (self._dag.finished(job) or not self._dag.needrun(job))
+        if has_run and self._may_be_read():
+            self._kept[file] = job
+            return True
+        return False
+
+    def _may_be_read(self) -> bool:
+        return any(job.is_updated and not job.is_local for job in self._dag.needrun_jobs())
+
+
 def call_at_end(workflow: Any, function: Callable[[], None]) -> None:
     """Snakemake neither shuts down nor cancels an executor if, for example, `onstart` fails."""
     tear_down = workflow.tear_down

@@ -10,7 +10,6 @@ thread. A job goes through these steps:
 5. Flowtime gets the report, and so can give the room to one of those children.
 """
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -69,7 +68,6 @@ class Run(CommandAdapter):
     ) -> None:
         super().__init__(site, workflow)
         self._tell, self._warn = tell, warn
-        self._clock_offset = site.pool.status().now - time.time()
         self._capacities = self._read_capacities()
         self._waiting: dict[str, Order] = {}
         self._started: dict[str, _Started] = {}
@@ -93,9 +91,10 @@ class Run(CommandAdapter):
     def run(self) -> None:
         super().run()
         self._find_given_up()
-        state = self.site.pool.workflow(self.workflow).state
-        if state == "cancelled" or self._waiting:
-            raise FlowtimeError(f"workflow {self.workflow} is {state} in Flowtime")
+        workflow = self.site.pool.workflow(self.workflow)
+        if workflow.state == "cancelled" or self._waiting:
+            why = f": {lapse}" if (lapse := self.lapse(workflow)) else ""
+            raise FlowtimeError(f"workflow {self.workflow} is {workflow.state} in Flowtime{why}")
 
     def apply(self, round: Round) -> None:
         self._change(round.changes)
@@ -133,7 +132,7 @@ class Run(CommandAdapter):
             return
         task = attempt.assignment.task
         order = self._started.pop(task).order
-        self._exits[task] = _Exit(attempt, outcome, time.time() + self._clock_offset)
+        self._exits[task] = _Exit(attempt, outcome, outcome.ended_at or self.now())
         is_cramped = outcome.cause == "out_of_memory" and self._raise(attempt, order, outcome)
         self._tell(News(task, "cramped" if is_cramped else outcome.state, outcome.detail))
 

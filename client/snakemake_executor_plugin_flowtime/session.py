@@ -22,6 +22,7 @@ from flowtime_client.limits import MAX_RUNNING
 from snakemake_executor_plugin_flowtime import spawned
 from snakemake_executor_plugin_flowtime.graph import Graph, Job, request_of
 from snakemake_executor_plugin_flowtime.internals import (
+    CheckpointFiles,
     Rounds,
     call_at_end,
     files_to_update,
@@ -36,6 +37,7 @@ class Session:
     def __init__(self, executor: Any) -> None:
         self._executor, self._workflow = executor, executor.workflow
         self._graph = Graph(executor.dag)
+        self._checkpoint_files = CheckpointFiles(self._workflow)
         self._rounds: Rounds | None = None
         self._news: SimpleQueue[News | Exception] = SimpleQueue()
         self._ready: list[Job] = []  # in this round
@@ -108,6 +110,7 @@ class Session:
         except BaseException:
             site.pool.cancel(id)
             raise
+        stack.enter_context(self._run.suspendable())
         logger.info(f"Flowtime workflow {id} is in pool {site.pool.id}. Logs: {self._logs}")
 
     def _close(self) -> None:
@@ -129,6 +132,7 @@ class Session:
             self._rounds.wake()
 
     def _end_round(self) -> None:
+        self._checkpoint_files.remove_unneeded()
         changes = self._graph.follow(self._workflow.scheduler.failed)
         orders = {}
         for job in self._ready:

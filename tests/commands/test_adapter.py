@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from tests.commands.conftest import WORKER_MEMORY
-from tests.commands.trees import TREE, alive, tree_in
+from tests.commands.trees import TREE, alive, tree_in, wait_until_running
 from tests.servers import wait_for
 
 MIB = 2**20
@@ -19,6 +19,7 @@ def holding(mib, then="time.sleep(600)"):
 
 def test_commands_run_in_order_and_their_use_is_reported(start, pool, tmp_path):
     busy = "[0 for _ in iter(lambda: time.process_time() < 0.2, False)]"
+    busy += "; print(time.process_time())"
     run = start(
         {"id": "a", "line": "echo $GREETING; echo error >&2; (sleep 0.2; echo late > made) &"},
         {"id": "b", "line": ["cat", "made"], "parents": ["a"]},
@@ -31,7 +32,8 @@ def test_commands_run_in_order_and_their_use_is_reported(start, pool, tmp_path):
     used = {task.id: task.used for task in pool.workflow(run.workflow).tasks}
     assert 80 * MIB < used["busy"]["memory"] < 160 * MIB
     assert used["b"]["memory"] < 30 * MIB  # nothing of the worker's counts
-    assert 0.2 <= used["busy"]["cpu"] * outcomes["busy"].seconds < 2
+    own = float((tmp_path / "busy.log").read_text())
+    assert own - 0.05 < used["busy"]["cpu"] * outcomes["busy"].seconds < own + 1
     assert [one.capacity for one in pool.machines()] == [
         {"cpu": 2, "memory": WORKER_MEMORY, "GPU": 1}
     ]
@@ -69,6 +71,7 @@ def test_more_commands_than_threads_run_at_once_if_they_fit(start):
 def test_a_revoked_tree_is_dead_before_its_room_is_free(start, pool, tmp_path):
     run = start({"id": "tree", "line": f"trap '' TERM; {TREE}"})
     tree = tree_in(tmp_path)
+    wait_until_running(pool)
     pool.cancel(run.workflow)
     wait_for(lambda: next(pool.machines()).free["cpu"] == 2, "its room")
     assert not alive(tree)

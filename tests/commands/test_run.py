@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands.trees import TREE, alive, tree_in
+from tests.commands.trees import TREE, alive, suspend, tree_in, wait_until_running
 from tests.servers import FLOWTIME, free_port, wait_for
 from tests.shared_data import ROOT
 
@@ -94,6 +94,33 @@ def test_ctrl_c_stops_every_process_and_frees_the_room(flowtime_run, pool, tmp_p
     assert "was cancelled: 0 of 1 task finished" in errors
     assert [workflow.state for workflow in pool.workflows()] == ["cancelled"]
     assert not pool.status().counts.open_assignments
+
+
+def test_a_run_outlasts_ctrl_z_but_not_its_lease(flowtime_run, pool, tmp_path):
+    tasks = [
+        {"id": "waits", "command": "touch up; until test -e go; do sleep 0.02; done; touch ended"},
+        {"id": "tree", "command": TREE, "parents": ["waits"]},
+    ]
+    run = flowtime_run(tasks)
+    wait_for((tmp_path / "up").exists, "the first command")
+    wait_until_running(pool)
+    suspend(run, signal.SIGTSTP)
+    (id,) = [workflow.id for workflow in pool.workflows()]
+    assert pool.workflow(id).lease == 3600
+    (tmp_path / "go").touch()
+    wait_for((tmp_path / "ended").exists, "the command to go on meanwhile")
+    run.send_signal(signal.SIGCONT)
+    tree = tree_in(tmp_path)
+    assert pool.workflow(id).lease == 30
+
+    suspend(run, signal.SIGSTOP)  # which it cannot answer
+    pool.change_workflow(id, lease=0.2)
+    wait_for(lambda: pool.workflow(id).state == "cancelled", "its lease to run out")
+    run.send_signal(signal.SIGCONT)
+    _, errors = run.communicate(timeout=PATIENCE)
+    assert (run.returncode, alive(tree)) == (1, [])
+    assert "was suspended or cut off for" in errors and "its lease of 0.2 s ran out" in errors
+    assert "was cancelled: 1 of 2 tasks finished" in errors
 
 
 def test_runs_share_a_cluster_by_priority(flowtime_run, pool, dask_cluster, tmp_path):

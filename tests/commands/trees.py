@@ -16,6 +16,16 @@ def tree_in(folder):
     return [psutil.Process(int(pid)) for pid in (folder / "started").read_text().split()]
 
 
+def wait_until_running(pool):
+    """A command may start before Flowtime has been told so."""
+    wait_for(lambda: "running" in [one.state for one in pool.assignments()], "the report")
+
+
+def suspend(process, how):
+    process.send_signal(how)
+    wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, "it to stop")
+
+
 def alive(processes):
     def is_alive(process):
         try:

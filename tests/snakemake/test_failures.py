@@ -6,7 +6,7 @@ import subprocess
 
 import distributed
 
-from tests.commands.trees import TREE, alive, tree_in
+from tests.commands.trees import TREE, alive, suspend, tree_in, wait_until_running
 from tests.servers import wait_for
 from tests.snakemake.conftest import SNAKEMAKE
 
@@ -125,7 +125,7 @@ def test_a_killed_worker_s_job_starts_afresh_without_using_a_retry(snakemake, da
         (worker,) = cluster.run(os.getpid).values()
     os.kill(worker, signal.SIGKILL)
     assert "Job tree was interrupted" in run.end()
-    assert not alive(tree)
+    wait_for(lambda: not alive(tree), "its processes to end")
     assert run.read("out") == "try\n"
     task = run.tasks()["tree"]
     assert (task.state, task.attempts, task.failures) == ("finished", 2, 0)
@@ -135,6 +135,7 @@ def test_a_job_that_flowtime_gives_up_fails(snakemake, pool):
     pool.configure(max_losses=1)
     run = snakemake(HANGS_ONCE, "--retries=3")
     tree = tree_in(run.folder)
+    wait_until_running(pool)
     pool.delete_machine(run.tasks()["tree"].machine)
     assert "it lost its worker or timed out too often" in run.end(status=1)
     assert not alive(tree) and not (run.folder / "out").exists()
@@ -143,9 +144,12 @@ def test_a_job_that_flowtime_gives_up_fails(snakemake, pool):
 def test_a_killed_run_s_processes_end_and_its_room_is_freed(snakemake, pool):
     run = snakemake(HANGS_ONCE)
     tree = tree_in(run.folder)
+    suspend(run.process, signal.SIGTSTP)
+    assert run.workflow().lease == 3600
+    run.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: run.workflow().lease == 30, "the run to go on")
     run.process.kill()
     wait_for(lambda: not alive(tree), "its processes to end")
-    assert run.workflow().lease == 30
     pool.change_workflow(run.workflow().id, lease=0.2)
     wait_for(lambda: next(pool.machines()).free["cpu"] == 2, "its room")
     assert run.workflow().state == "cancelled"

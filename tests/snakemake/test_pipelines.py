@@ -136,6 +136,28 @@ def test_a_checkpoint_adds_jobs_and_their_names_stay_text(snakemake):
     assert run.workflow().state == "finished"
 
 
+def test_a_checkpoint_s_temporary_output_stays_until_the_jobs_that_read_it_have_run(snakemake):
+    run = snakemake(
+        """
+        rule last:
+            input: lambda _: open(checkpoints.choose.get().output[0]).read().strip()
+            output: touch("last")
+            shell: "true"
+        checkpoint choose:
+            output: temp("choice")
+            localrule: True
+            shell: "echo once >> runs; echo middle > {output}"
+        rule middle:
+            input: "choice"
+            output: touch("middle")
+            localrule: True
+        """
+    )
+    run.end()
+    assert run.read("runs") == "once\n"
+    assert not (run.folder / "choice").exists()
+
+
 def test_a_group_is_one_task_and_a_pipe_may_be_wider_than_its_worker(snakemake):
     run = snakemake(
         """

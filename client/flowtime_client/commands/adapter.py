@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
+import threading
+import time
 import uuid
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +20,7 @@ import distributed
 import msgspec
 
 from flowtime_client.api.assignments import Assignment
-from flowtime_client.api.workflows import SubmitReply, TaskSpec, WorkflowSize
+from flowtime_client.api.workflows import SubmitReply, TaskSpec, WorkflowSize, WorkflowStatus
 from flowtime_client.commands import on_worker
 from flowtime_client.commands.command import Command, Outcome
 from flowtime_client.commands.site import CLUSTER_LABEL, Site
@@ -27,6 +30,7 @@ from flowtime_client.runner import Adapter, Attempt, Runner
 cloudpickle.register_pickle_by_value(on_worker)
 
 _LEASE_SECONDS = 30.0
+_SUSPENDED_SECONDS = 3600.0  # the lease after Ctrl-Z, which must still end if the run is killed
 _ASK_SECONDS = 0.25  # room that another run leaves is idle until this one asks
 _STOP_SECONDS = 10.0  # for a worker to say that a command has stopped
 
@@ -37,6 +41,7 @@ class _Running(NamedTuple):
     attempt: Attempt
     address: str
     future: distributed.Future[Any]
+    began: float  # on the pool's clock
 
 
 class CommandAdapter(Adapter):
@@ -53,6 +58,10 @@ class CommandAdapter(Adapter):
         self._outcomes: dict[str, Outcome] = {}  # by attempt, until Flowtime has taken them
         # A thread is made only when all others are busy, and a stop must not wait for another.
         self._waiters = ThreadPoolExecutor(1024, thread_name_prefix="flowtime-commands")
+        self._clock_offset = site.pool.status().now - time.time()
+        self._polled_at = self._resumed_at = self.now()
+        self._silence = 0.0  # the longest between two polls, since the workflow last had work
+        self._lease, self._must_suspend = _LEASE_SECONDS, False
 
     @abstractmethod
     def command(self, assignment: Assignment) -> Command | None:
@@ -60,7 +69,7 @@ class CommandAdapter(Adapter):
 
     def command_exited(self, attempt: Attempt, outcome: Outcome) -> None:
         """Report the command's end. Its room stays booked for as long as a subclass delays that."""
-        fields: dict[str, Any] = {"used": outcome.used or None}
+        fields: dict[str, Any] = {"used": outcome.used or None, "occurred_at": outcome.ended_at}
         if outcome.state == "failed":
             fields |= {"cause": outcome.cause, "detail": outcome.detail}
         attempt.report(outcome.state, **fields)
@@ -70,7 +79,7 @@ class CommandAdapter(Adapter):
 
     def submit(self, tasks: Iterable[Task], **options: Any) -> SubmitReply:
         """Submit the workflow, with the options of `Pool.submit`."""
-        options["lease"] = options.get("lease") or _LEASE_SECONDS
+        options["lease"] = self._lease = options.get("lease") or _LEASE_SECONDS
         return self.site.pool.submit(map(self._for_site, tasks), id=self.workflow, **options)
 
     def add_tasks(self, tasks: Iterable[Task] = (), *, open: bool = True) -> WorkflowSize:
@@ -84,6 +93,7 @@ class CommandAdapter(Adapter):
         try:
             self.runner.run()
         finally:
+            self._note_silence()
             for attempt_id in list(self._running):
                 self._release(attempt_id)
             self._waiters.shutdown()
@@ -92,7 +102,40 @@ class CommandAdapter(Adapter):
         """Stop every command and cancel the workflow, from any thread or a signal handler."""
         self.runner.call(self._cancel)
 
+    @contextmanager
+    def suspendable(self) -> Iterator[None]:
+        """Let the workflow outlast Ctrl-Z. Its commands go on meanwhile, and keep their room."""
+        if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+            yield
+            return
+
+        def on_signal(number: int, _: object) -> None:
+            self._must_suspend = number == signal.SIGTSTP  # `fg` may come before it has stopped
+            self.runner.call(self._suspend)
+
+        before = {one: signal.signal(one, on_signal) for one in (signal.SIGTSTP, signal.SIGCONT)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def lapse(self, workflow: WorkflowStatus) -> str | None:
+        """Say so if the workflow was cancelled because this run fell silent."""
+        is_silent = workflow.lease is not None and self._silence > workflow.lease
+        if workflow.state != "cancelled" or workflow.ended_by or not is_silent:
+            return None
+        return (
+            f"the run was suspended or cut off for {self._silence:,.0f} s, "
+            f"and so its lease of {workflow.lease:g} s ran out"
+        )
+
+    def now(self) -> float:
+        """The time on the pool's clock."""
+        return time.time() + self._clock_offset
+
     def start(self, attempt: Attempt) -> None:
+        self._silence = 0.0
         assignment, workers = attempt.assignment, self.site.workers
         if assignment.machine not in workers.by_machine:  # another run has registered it
             workers.sync()
@@ -116,7 +159,7 @@ class CommandAdapter(Adapter):
         )
         key = f"command-{uuid.uuid4().hex}"
         future = self.site.cluster.submit(_by_value(job), key=key, workers=[worker.address])
-        self._running[attempt.id] = running = _Running(attempt, worker.address, future)
+        self._running[attempt.id] = running = _Running(attempt, worker.address, future, self.now())
         future.add_done_callback(lambda _: self.runner.call(partial(self._on_done, running)))
 
     def stop(self, attempt: Attempt) -> None:
@@ -134,6 +177,7 @@ class CommandAdapter(Adapter):
         self.command_ended(attempt.assignment, result)
 
     def poll(self) -> bool:
+        self._note_silence()
         workers = self.site.workers
         workers.follow()
         for running in list(self._running.values()):
@@ -157,7 +201,26 @@ class CommandAdapter(Adapter):
             fields["resources"] = {"cpu": 1, **fields.get("resources", {})}
         return fields
 
+    def _note_silence(self) -> None:
+        now = self.now()
+        self._silence, self._polled_at = max(self._silence, now - self._polled_at), now
+
+    def _suspend(self) -> None:
+        if not self._must_suspend:
+            return
+        change = partial(self.site.pool.change_workflow, self.workflow)
+        with suppress(NotFoundError, ConflictError):  # it has ended
+            change(lease=max(self._lease, _SUSPENDED_SECONDS))
+        if self._must_suspend:
+            self._must_suspend = False
+            signal.raise_signal(signal.SIGSTOP)  # this returns after `fg` or `bg`
+        self._resumed_at = self.now()
+        with suppress(NotFoundError, ConflictError):
+            change(lease=self._lease)
+            self._polled_at = self._resumed_at
+
     def _cancel(self) -> None:
+        self._silence, self._polled_at = 0.0, self.now()
         self.runner.close()
         for attempt_id in list(self.runner.attempts):  # first, in case the service is away
             self.runner.stop(attempt_id, "workflow_cancelled")
@@ -183,6 +246,8 @@ class CommandAdapter(Adapter):
         if self._running.pop(attempt.id, None) is None:
             return
         running.future.release()
+        if running.began < self._resumed_at:  # the time of a suspension must not be learnt
+            outcome = outcome._replace(ended_at=running.began + outcome.seconds)
         self._outcomes[attempt.id] = outcome
         self.command_exited(attempt, outcome)
 

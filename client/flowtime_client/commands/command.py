@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     used: Mapping[str, float] = {}
     seconds: float = 0.0
     tail: str = ""  # the end of a failed command's output, which is never sent to Flowtime
+    ended_at: float | None = None  # on the pool's clock, if it may not have been just now
 
 
 def log_name(text: str) -> str:
