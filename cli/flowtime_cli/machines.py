@@ -7,7 +7,7 @@ import typer
 from flowtime_cli.options import AsJson, Connection, pairs, with_connection
 from flowtime_cli.printing import amount, counted, say, show_json, show_table
 from flowtime_core.errors import InvalidInputError
-from flowtime_core.limits import check_id
+from flowtime_core.limits import MAX_SLOTS, check_id
 from flowtime_core.records.amounts import is_little_memory, read_amounts, write_amounts
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def add_machine(
     if bool(ids) == (fleet is not None) or (fleet and given):
         raise InvalidInputError("give either machines' ids with their options, or --fleet alone")
     if is_little_memory(read_amounts("--capacity", given.get("capacity", {}))):
-        say("that memory is under 1 MB, since a plain number is bytes; write 16Gi", err=True)
+        say("--capacity: memory is under 1 MB, since a plain number is bytes; write 16Gi", err=True)
     wanted = _read_fleet(fleet) if fleet is not None else dict.fromkeys(ids or (), given)
     for id in wanted:
         check_id("machine", id)
@@ -138,13 +138,14 @@ def _show(fleet: "list[MachineStatus]", as_json: bool) -> None:
 
 def _row(machine: "MachineStatus") -> dict[str, str | None]:
     free, measured = machine.free or {}, machine.measured_speed
+    has_slots = machine.capacity is None or machine.slots < MAX_SLOTS
     return {
         "MACHINE": machine.id,
         "STATE": machine.state,
         "HEALTH": machine.health.state,
         "SPEED": f"{machine.speed:g}" + (f" (measured {measured:.3g})" if measured else ""),
         "TASKS": f"{machine.open_assignments:,}",
-        "SLOTS": f"{machine.slots:,}" if machine.capacity is None else None,
+        "SLOTS": f"{machine.slots:,}" if has_slots else None,
         "FREE": ", ".join(
             f"{name} {amount(free.get(name, 0))}/{amount(whole)}"
             for name, whole in (machine.capacity or {}).items()

@@ -54,7 +54,7 @@ def status(connection: Connection, as_json: AsJson = False) -> None:
     rows = {
         "Pool": f"{now.id}: policy {now.policy}, dispatch {now.dispatch}, {now.clock} clock",
         "Machines": counts(states),
-        "Set aside": health and counts(health),
+        "Health": health and counts(health),
         "Workflows": counts(now.counts.workflows),
         "Tasks": counts(now.counts.tasks),
         "Failed attempts": now.counts.failures and counts(now.counts.failures),

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from playwright.sync_api import expect
 
 from tests.operations.tools import tool
+from tests.servers import wait_for
 from tests.service.calls import chain, events
 
 PATIENCE_MS = 120_000  # only a test that fails waits this long
@@ -47,7 +48,13 @@ def watched_page(browser, **options):
 
 def visit(page, pool, query=""):
     page.goto(str(pool.http.base_url.join(f"/?pool={pool.name}&{query}")))
-    expect(page.locator("main")).to_be_visible()
+    for card in ("#headline", "#replay", "#models"):  # The last two come later, and move the rest.
+        expect(page.locator(card)).to_be_visible()
+
+
+def wait_until(page, condition, what):
+    """Playwright runs a test's handlers only while the test calls it."""
+    return wait_for(lambda: page.evaluate("true") and condition(), what)
 
 
 def link(within, name):

@@ -12,7 +12,7 @@ from flowtime_formats.documents.bounds import MAX_FILE_BYTES
 from flowtime_service.catalogue import Catalogue, Version
 from flowtime_service.store.formats import seal
 from flowtime_service.store.log import pool_key
-from tests.operations.browsing import link, visit
+from tests.operations.browsing import link, visit, wait_until
 from tests.operations.tools import ROOT, tool
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain
@@ -120,7 +120,9 @@ def test_an_outage_a_pause_and_a_failed_switch_of_pool(page, pool):
     pool.submit("old-news", chain(1))
     visit(page, pool)
     page.route("**/v1/**", lambda route: route.abort())
-    expect(page.locator("#trouble")).to_have_text("The service does not answer. Trying again.")
+    expect(page.locator("#trouble")).to_have_text(
+        re.compile(r"^The service does not answer\. Trying again\. This is the pool as of \d")
+    )
     page.get_by_role("button", name="Pause").click()
     expect(page.locator("#trouble")).to_contain_text("Updates are paused")
     page.get_by_role("button", name="Resume").click()
@@ -128,7 +130,15 @@ def test_an_outage_a_pause_and_a_failed_switch_of_pool(page, pool):
     expect(page.locator("main")).to_be_hidden()
     assert "old-news" not in page.locator("body").text_content()
     page.unroute("**/v1/**")
-    expect(page.locator("#live")).to_have_text("Live")
+    expect(page.locator("#live")).to_have_text(re.compile("^Live"))
+
+
+def test_a_pool_that_does_not_exist_is_shown_once_it_does(page, api_server, pool_name):
+    page.goto(f"{api_server.url}/?pool={pool_name}")
+    expect(page.locator("#trouble")).to_have_text(f"There is no pool {pool_name}. Choose another.")
+    pool = HttpPool(api_server, pool_name).configure(policy="slack")
+    expect(page.locator("#start")).to_contain_text("Getting started")
+    pool.ok("DELETE")
 
 
 def test_a_model_activated_by_hand_says_so(page, pool):
@@ -153,7 +163,7 @@ def test_the_token_and_the_advice_of_the_empty_page(page):
         assert "s3cret" not in advice
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         page.get_by_role("button", name="Copy, with your token").click()
-        copied = page.evaluate("navigator.clipboard.readText()")
+        copied = wait_until(page, lambda: page.evaluate("navigator.clipboard.readText()"), "a copy")
         subprocess.run([*shell, copied], env=env, check=True, capture_output=True)
         expect(page.locator("#workflow header .badge")).to_have_text("Finished")
         expect(page.locator("#attention")).to_contain_text("Nothing needs attention")
@@ -186,6 +196,17 @@ def test_a_token_opens_its_own_pool_and_is_offered_only_what_it_may_do(page, tmp
             re.compile("Submitted.*by salesEnded.*by operatorGroupsales")
         )
 
+        # A token that is good, but not for the pool in the address, is still signed in.
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.locator("#sign-in")).to_be_visible()
+        page.goto(f"{teams.server.url}/?pool=default")
+        page.get_by_label("Token").fill(secret_of("research"))
+        page.get_by_role("button", name="Open").click()
+        expect(page.locator("#trouble")).to_contain_text("'default'. Choose another pool")
+        expect(page.locator("#sign-in")).to_be_hidden()
+        page.get_by_label("Pool").select_option("batch")
+        expect(page.locator("#workflows")).to_contain_text("ours")
+
 
 def test_the_reference_shows_its_examples_in_order_and_runs_them_offline(page, api_server):
     """test_openapi.py runs every example in this order, which takes a browser over a minute."""
@@ -193,6 +214,10 @@ def test_the_reference_shows_its_examples_in_order_and_runs_them_offline(page, a
     def execute(operation):
         block = page.locator(f"[id*='-{operation}_v1_']")
         block.locator(".opblock-summary-control").dispatch_event("click")
+        # The button can be there before the examples' values are.
+        expect(block.locator("[data-param-name=pool] input")).to_have_value("default")
+        if operation != "get_assignment":
+            expect(block.locator("textarea")).to_have_value(re.compile("{"))
         block.locator("button.execute").dispatch_event("click")
         return block.locator(".live-responses-table")
 

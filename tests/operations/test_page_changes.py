@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.operations.browsing import link, row, visit, watched_page
+from tests.operations.browsing import link, row, visit, wait_until, watched_page
 from tests.service.calls import chain, events, independent
 
 
@@ -52,13 +52,14 @@ def test_the_replay_follows_the_policy_the_fleet_and_the_headlines_workflows(pag
     visit(page, pool)
     own = page.locator("#replay li").first
     expect(own).to_have_text("slack this pool1 min 40 s")
-    pool.configure(policy="heft")
-    expect(own).to_have_text("heft this pool1 min 40 s")
-    pool.machine("m", speed=2)
-    expect(own).to_have_text("heft this pool50 s")
+    # In this order, no replay waits for the processor time of those before it to be paid off.
     finish(5)
     expect(page.locator("#headline")).to_contain_text("last 6 finished")
     expect(page.locator("#replay")).to_contain_text("The same 6 workflows, replayed on 1 machine")
+    pool.machine("m", speed=2)
+    expect(own).to_have_text("slack this pool50 s")
+    pool.configure(policy="heft")
+    expect(own).to_have_text("heft this pool50 s")
 
 
 def test_a_fast_clock_is_named(page, pool):
@@ -120,20 +121,25 @@ def test_a_machine_is_called_silent_only_if_it_was(page, pool):
     )
 
 
-def test_a_hung_service_is_seen_before_the_request_times_out_and_from_anywhere(page, pool):
+def test_a_hung_service_is_seen_within_five_seconds_and_from_anywhere(page, pool):
+    # The page's clock moves only when the test moves it, and no request times out.
+    page.add_init_script("performance.now = () => 0; AbortSignal.timeout = () => undefined;")
     pool.submit("w", chain(1))
     page.set_viewport_size({"width": 1000, "height": 400})
     visit(page, pool)
     page.locator("#drop").scroll_into_view_if_needed()
-    hung, ended = [], []
-    page.on("requestfailed", lambda sent: ended.append(sent))
-    page.route("**/v1/**", lambda route: hung.append(route))
-    expect(page.locator("#trouble")).to_contain_text("The service does not answer")
-    assert not ended
-    expect(page.locator("#trouble")).to_be_in_viewport(ratio=1)
+    hung, banner = [], page.locator("#trouble")
+    page.route(
+        re.compile(r"/overview\?"), lambda one: one.continue_() if hung else hung.append(one)
+    )
+    wait_until(page, lambda: hung, "a poll")
+    expect(banner).to_be_hidden()
+    page.evaluate("void (performance.now = () => 5000)")
+    expect(banner).to_contain_text("The service does not answer")
+    expect(banner).to_be_in_viewport(ratio=1)
     expect(page.locator("#live")).to_have_text("Not live")
-    page.unroute("**/v1/**")
-    expect(page.locator("#trouble")).to_be_hidden()
+    hung[0].continue_()
+    expect(banner).to_be_hidden()
 
 
 def test_a_failure_can_be_dismissed_until_the_workflow_fails_again(page, pool):
@@ -252,15 +258,32 @@ def test_a_slow_cancel_is_sent_once_and_leaves_a_later_dialog_alone(page, pool):
     held = []
     page.route(re.compile(r"/v1/pools/[^/]+/workflows/w\?$"), lambda route: held.append(route))
     button(page, "Cancel").click()
-    with page.expect_request(lambda sent: sent.method == "DELETE"):
-        button(page, "Cancel workflow").click()
+    button(page, "Cancel workflow").click()
+    wait_until(page, lambda: held, "the request")
     button(page, "Working…").dispatch_event("click")
     page.locator("#confirm-no").click()
     button(page, "Drain").click()
-    [request] = held
-    request.continue_()
+    held[0].continue_()
     expect(row(page, "w")).to_contain_text("Cancelled")
     expect(button(page, "Drain machine")).to_be_visible()
+    assert len(held) == 1
+
+
+def test_a_dialog_says_whether_a_change_that_got_no_answer_may_have_been_made(page, pool):
+    pool.machine("m", speed=1)
+    visit(page, pool, "machine=m")
+    lost = {"GET", "PUT"}
+    page.route(
+        re.compile(r"/machines/m\?"),
+        lambda route: route.abort() if route.request.method in lost else route.continue_(),
+    )
+    button(page, "Drain").click()
+    for method, told in (("GET", "Nothing was done"), ("PUT", "It may have been done")):
+        button(page, "Drain machine").click()
+        expect(page.locator("#confirm-error")).to_contain_text(f"does not answer. {told}")
+        lost.remove(method)
+    button(page, "Drain machine").click()
+    expect(page.locator("#machine header .badge")).to_have_text("Draining")
 
 
 def test_the_focus_stays_with_its_workflow_when_a_list_changes(page, pool):
@@ -288,19 +311,31 @@ def test_requests_against_use_and_what_sizing_gains(page, pool, sizing, gain):
         now += 900
         reports = [report | {"used": {"cpu": 1}} for report in events("finished", *made)]
         made = pool.assign(at=now, events=reports)
+    # This is asked first, since a replay that the page had begun would give no outcomes yet.
+    outcomes = {
+        one["role"]: one["mean_flowtime"] for one in pool.get("/overview/replay")["outcomes"]
+    }
+    assert outcomes["own" if sizing else "sized"] < outcomes["kube"] == 4050
     visit(page, pool)
     expect(page.locator("#sizes li")).to_have_text("cpu 8 core-hours requested25% used")
     expect(page.locator("#sizes .note")).to_contain_text("align requests 4 of cpu, and uses 1.")
     expect(page.locator("#sizes .lead")).to_contain_text(
         re.compile(f"Sizing {gain} \\d+% less cpu")
     )
-    outcomes = {
-        one["role"]: one["mean_flowtime"] for one in pool.get("/overview/replay")["outcomes"]
-    }
-    assert outcomes["own" if sizing else "sized"] < outcomes["kube"] == 4050
     if not sizing:
         expect(page.locator("#replay")).to_contain_text("slack if sizing were on")
-        expect(page.locator("#uses .bill")).to_have_text("Bill of which 72 for ended tasks72")
+        expect(page.locator("#uses .bill")).to_have_text("Bill ended tasks cost 7272")
         expect(page.locator("#groups li")).to_have_text(
             [re.compile("^lab .*cost 5475%$"), re.compile("^<b>sales .*cost 1825%$")]
         )
+
+
+def test_a_groups_running_workflows_keep_step_with_the_list(page, pool):
+    pool.submit("first", chain(1), group="lab", deadline=5)
+    visit(page, pool)
+    expect(page.locator("#groups li")).to_contain_text("lab 1 running")
+    page.route("**/overview/accounts?*", lambda route: route.abort())
+    pool.submit("second", chain(1), group="lab", at=10)
+    expect(page.locator("#workflows .filters")).to_contain_text("Running 2")
+    assert "lab 2 running" in page.locator("#groups li").text_content()
+    expect(page.locator("#attention")).to_contain_text("first: it is past its deadline")

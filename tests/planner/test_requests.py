@@ -182,6 +182,18 @@ def test_shares_are_never_overbooked_when_a_machine_with_a_vast_amount_joins():
     assert len(driver.assign()) == 1
 
 
+def test_a_task_that_lacks_only_a_slot_says_so():
+    driver = pool_of(replace(machine("n", cpu=16), slots=2))
+    driver.submit(independent(2, resources={"cpu": 4}), "running")
+    driver.assign()
+    driver.submit(independent(1), "small")
+    driver.submit(independent(1, resources={"cpu": 9}), "large")
+    small, large = (driver.pool.workflows[id] for id in ("small", "large"))
+    no_slot = "'n' has the resources, but its slots (2) are all taken"
+    assert why_waiting(driver.pool, small, 0) == ("busy", no_slot)
+    assert why_waiting(driver.pool, large, 0) == ("busy", None)
+
+
 @DEFAULT_AND_RULE
 @pytest.mark.parametrize("cores", [2, 32])
 def test_a_task_that_has_room_waits_for_a_call_and_one_that_has_none_for_a_machine(policy, cores):

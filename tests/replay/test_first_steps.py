@@ -85,6 +85,8 @@ def test_machines_are_added_changed_and_removed(run, pool):
     a, c = run("add-machine", "a", "c", "--price", 3, "--json").json["machines"]
     assert (a["state"], a["speed"], a["price"], a["labels"]) == ("up", 2, 3, {"zone": "eu"})
     assert (a["capacity"], c["capacity"], c["speed"]) == ({"cpu": 4, "memory": 2**30}, None, 1)
+    assert "SLOTS" not in run("add-machine", "a").out
+    assert re.search(r"TASKS +SLOTS.*\na .* 0 +7 ", run("add-machine", "a", "--slots", 7).out)
     assert "under 1 MB" in run("add-machine", "a", "--capacity", "memory=16").err
     for words in (["add-machine"], ["add-machine", "d", "e e"], ["remove-machine", "a", "x"]):
         assert run(*words).status == 1

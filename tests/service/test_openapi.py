@@ -10,6 +10,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
+from flowtime_core.limits import MAX_SLOTS
 from tests.servers import ApiServer
 from tests.service.calls import HttpPool, chain, independent
 from tests.service.examples import bodies_of, operations_in_order
@@ -91,3 +92,7 @@ def test_the_examples_run_from_top_to_bottom(server, most):
         focused = replies["Report a finish, and ask where one task should run"].json()
         assert [one["task"] for one in focused["assignments"]] == ["train"]
         assert focused["assignments"][0]["explain"]
+        # The example's null reaches the document, or the two slots of the one before would stay.
+        assert replies["With a capacity and a price"].json()["slots"] == MAX_SLOTS
+        [dry] = replies["Ask why, and store nothing"].json()["assignments"]
+        assert (dry["task"], dry["id"], len(dry["explain"])) == ("clean", None, 1)

@@ -55,6 +55,7 @@ class Outlook(Struct):
     asked_at: float = -inf  # when a call for assignments handed out all that it could
     # Whether some machine could start such a task, with this booking.
     has_room: dict[tuple[Profile, Requests], bool] = {}
+    no_slot: dict[tuple[Profile, Requests], str | None] = {}  # where it lacks only a slot
     lacks: dict[Holds, str | None] = {}  # who has what such a task lacks
     surplus: Counter[tuple[str | None, Requests]] | None = None  # see `Holdings.surplus`
 

@@ -154,14 +154,35 @@ def why_waiting(
     if pool.holdings.is_full(workflow):
         return "max_running", pool.holdings.why_full(workflow)
     asked_at = pool.outlook.asked_at
-    was_asked |= asked_at > -inf and asked_at >= not_before(pool, workflow, task)
-    if profile.holds and (detail := _why_held(pool, workflow, task, was_asked)):
+    is_passed = was_asked or (asked_at > -inf and asked_at >= not_before(pool, workflow, task))
+    if profile.holds and (detail := _why_held(pool, workflow, task, is_passed)):
         return "holds", detail
     if pool.settings.dispatch != "hold":
         return "limit", None
-    if not was_asked and _has_room(pool, profile, least_booking(pool, workflow, task)):
+    if not is_passed and _has_room(pool, profile, least_booking(pool, workflow, task)):
         return "limit", None
-    return "busy", _why_not_freed(pool, workflow.claims[task]) if task in workflow.claims else None
+    if task in workflow.claims:
+        return "busy", _why_not_freed(pool, workflow.claims[task])
+    if was_asked or not pool.fleet.with_capacity:  # A call has no time to search the machines.
+        return "busy", None
+    return "busy", _why_no_slot(pool, profile, least_booking(pool, workflow, task))
+
+
+def _why_no_slot(pool: Pool, profile: Profile, booking: Requests) -> str | None:
+    """Name a machine that lacks only a slot, since a wait beside free cores looks like a fault."""
+    known = pool.outlook.no_slot
+    if (profile, booking) not in known:
+        eligible, known[profile, booking] = pool.fleet.eligible(profile), None
+        for id, row in pool.fleet.row_of.items():
+            machine = pool.machines[id]
+            if machine.idle_slots or not machine.spec.capacity or not eligible >> row & 1:
+                continue
+            free = machine.free
+            if all(need <= free.get(name, 0) for name, need in machine.spec.held_by(booking)):
+                slots = f"its slots ({machine.spec.slots:,}) are all taken"
+                known[profile, booking] = f"{quoted(id)} has the resources, but {slots}"
+                break
+    return known[profile, booking]
 
 
 def _why_not_freed(pool: Pool, machine: str) -> str | None:

@@ -17,6 +17,9 @@ Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/{name}"
 _SCHEMAS_KEY = "x-schemas"  # an operation's schemas, until they move to the document's components
 _GROUP_KEY = "x-group"
+# FastAPI drops each null from its document, which would change what an example asks for. So the
+# examples pass through it as text.
+_EXAMPLES_KEY = "x-examples"
 
 LAST_GROUP = "cancelling and deleting"
 # The reference shows its groups in this order, in which their examples can be run.
@@ -71,10 +74,10 @@ def documented(
         operation[_GROUP_KEY] = group
     if body is not None:
         named = {name: {"summary": name, "value": value} for name, value in examples.items()}
+        operation[_EXAMPLES_KEY] = msgspec.json.encode(named).decode()
         operation["requestBody"] = {
             "required": any(field.required for field in msgspec.structs.fields(body)),
-            "content": {"application/json": {"schema": body_schema, "examples": named}}
-            | dict(also_accepts),
+            "content": {"application/json": {"schema": body_schema}} | dict(also_accepts),
         }
     return {"openapi_extra": operation, "status_code": next(iter(statuses))}
 
@@ -114,6 +117,9 @@ def _complete(paths: Json, schemas: Json) -> None:
             schemas.update(operation.pop(_SCHEMAS_KEY, {}))
             if group := operation.pop(_GROUP_KEY, None):
                 operation["tags"] = [group]
+            if named := operation.pop(_EXAMPLES_KEY, None):
+                body = operation["requestBody"]["content"]["application/json"]
+                body["examples"] = msgspec.json.decode(named)
             for parameter in operation.get("parameters", ()):
                 if examples := parameter["schema"].get("examples"):
                     parameter["example"] = examples[0]  # the one that Swagger UI fills in

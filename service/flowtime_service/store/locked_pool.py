@@ -35,7 +35,8 @@ class LockedPool:
     def require_pool(self) -> None:
         if not self.pool_exists:
             raise NotFoundError(
-                f"there is no pool {quoted(self.pool.name, 130)}: create it with a PUT",
+                f"there is no pool {quoted(self.pool.name, 130)}: "
+                "create it with a PUT, or with `flowtime configure`",
                 code="pool_not_found",
             )
 

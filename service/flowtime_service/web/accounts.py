@@ -1,6 +1,6 @@
 """What a pool's tasks requested and used, and what each group has used. The page asks seldom."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from heapq import nsmallest
 
 from msgspec import Struct
@@ -34,7 +34,6 @@ class Group(Struct):
     hours: float
     cost: float
     mean_wait: float | None
-    running: int
 
 
 class Accounts(Struct):
@@ -78,10 +77,9 @@ def _bookings(pool: Pool) -> list[Booking]:
 
 
 def _add_groups(accounts: Accounts, pool: Pool, ended: list[Summary]) -> None:
-    uses, running, now = defaultdict[str, Consumption](Consumption), Counter[str](), time_of(pool)
+    uses, now = defaultdict[str, Consumption](Consumption), time_of(pool)
     for workflow in pool.workflows.values():
         uses[workflow.group].add(consumption_of(workflow, until=now))
-        running[workflow.group] += 1
     for summary in ended:
         uses[summary.group or ""].add(summary.use or Consumption())
     by_cores = any(use.held.get("cpu") for use in uses.values())
@@ -91,7 +89,6 @@ def _add_groups(accounts: Accounts, pool: Pool, ended: list[Summary]) -> None:
             (use.held.get("cpu", 0.0) if by_cores else use.seconds) / 3600,
             use.cost,
             use.waited / use.starts if use.starts else None,
-            running[name],
         )
         for name, use in sorted(uses.items())
     ]

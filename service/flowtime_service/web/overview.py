@@ -29,6 +29,7 @@ from flowtime_service.web.workflows import Row, ended_row, row_of
 _WORKFLOWS_A_PAGE = 10
 _MACHINES_A_PAGE = 24
 _EXAMPLES = 2
+_MOST_GROUPS = 100
 
 
 class OverviewQuery(Body):
@@ -61,6 +62,7 @@ class Overview(Struct):
     uses: list[Use]
     finished: list[Finished]  # the last is first
     counts: dict[str, int]  # of each filter of workflows
+    running_by_group: dict[str, int]  # here, and not in the slower accounts, to match `counts`
     conditions: dict[str, int]
     attention: dict[str, list[Struct]]  # a few examples of each filter that needs it
     undismissed: int  # failed workflows
@@ -149,6 +151,7 @@ async def overview_of(
         uses=machines.uses_of_pool(pool),
         finished=finished_of(compared(history.recent)),
         counts={name: len(each) for name, each in workflows.lists.items()},
+        running_by_group=dict(pool.group_sizes.most_common(_MOST_GROUPS)),
         conditions={name: len(each) for name, each in fleet.items()},
         attention=attention,
         undismissed=len(failed),

@@ -13,8 +13,8 @@ from flowtime_service.web.history import Tally, tally_of
 from flowtime_service.web.troubles import NO_TASK, TroubleKind, Troubles
 
 _DEADLINE_NOTES = {
-    "late": "It is past its deadline.",
-    "at_risk": "It is expected to miss its deadline.",
+    "late": "it is past its deadline",
+    "at_risk": "it is expected to miss its deadline",
 }
 _WAITS = {
     "no_machine": "no machine is up",
@@ -87,7 +87,7 @@ def row_of(pool: Pool, workflow: Workflow, troubles: Troubles, ends: Ends, first
             task = workflow.states.index("ready") if "ready" in row.states else min(workflow.timers)
             row.task, row.note = workflow.task(task).id, f"waits: {wait_of(pool, workflow, task)}"
         elif workflow.is_open:
-            row.task, row.note = None, "It is open, and waits for more tasks."
+            row.task, row.note = None, "it is open, and waits for more tasks"
     return row
 
 

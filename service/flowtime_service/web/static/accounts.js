@@ -12,9 +12,10 @@ const CAUSES = {
   unknown: "No cause given",
 };
 
-export function showAccounts(accounts, pool) {
+export function showAccounts(accounts, { pool, running_by_group: running }) {
+  if (!accounts) return;
   show("sizes", accounts.bookings.length && sizes(accounts, pool.sizing));
-  show("groups", accounts.groups.length && groups(accounts, pool.shares));
+  show("groups", accounts.groups.length && groups(accounts, pool.shares, running));
 }
 
 function sizes({ bookings, wasteful }, isSizing) {
@@ -58,11 +59,11 @@ function wasteOf({ type, requested, used }) {
   return `Most wasteful: ${type} requests ${size(requested[worst])} of ${worst}, and uses ${size(used[worst])}.`;
 }
 
-function groups({ groups: listed, group_count: total, hours, unit }, shares) {
-  const item = ({ name, hours: own, cost, mean_wait: wait, running }) => {
+function groups({ groups: listed, group_count: total, hours, unit }, shares, running) {
+  const item = ({ name, hours: own, cost, mean_wait: wait }) => {
     const aside = [
       name !== null && Object.hasOwn(shares, name) && `share ${count(shares[name])}`,
-      running && `${count(running)} running`,
+      Object.hasOwn(running, name ?? "") && `${count(running[name ?? ""])} running`,
       wait >= 1 && `tasks wait ${roughly(wait)}`,
       cost && `cost ${rounded(cost)}`,
     ];

@@ -7,7 +7,8 @@ import { sentence } from "./format.js";
 const UP = ["PUT", "", '{"state": "up"}'];
 const CLEAR = ["POST", "/clear"];
 
-// Each has a button's label, the dialog's verb, its effect, and its requests.
+// Each has a button's label, the dialog's verb, its effect, and its requests. `tail` follows the id
+// in the dialog's question.
 const ACTIONS = {
   cancel: {
     on: "workflows",
@@ -15,6 +16,7 @@ const ACTIONS = {
     verb: "Cancel workflow",
     effect: "Its open tasks are withdrawn, and the rest never start. It can be retried later.",
     requests: [["DELETE", ""]],
+    losesWork: true,
   },
   retry: {
     on: "workflows",
@@ -34,6 +36,7 @@ const ACTIONS = {
     on: "machines",
     label: "Return to service",
     verb: "Return machine",
+    tail: " to service",
     effect: "It takes tasks again.",
     requests: [UP],
   },
@@ -41,6 +44,7 @@ const ACTIONS = {
     on: "machines",
     label: "Return to service",
     verb: "Return machine",
+    tail: " to service",
     effect:
       "It takes tasks again. It is also set aside for its failures, so those and its measured " +
       "speed are forgotten.",
@@ -84,12 +88,13 @@ export function onAction(currentPool, done) {
   let shown = null;
 
   function display(asked) {
-    const { verb, id, effect, error, isBusy, isOver } = (shown = asked);
-    setText(byId("confirm-title"), `${verb} ${id}?`);
+    const { verb, id, tail, effect, losesWork, error, isBusy, isOver } = (shown = asked);
+    setText(byId("confirm-title"), `${verb} ${id}${tail ?? ""}?`);
     setText(byId("confirm-text"), effect);
     setText(byId("confirm-error"), error ?? "");
     setText(yes, isBusy ? "Working…" : verb);
     setText(no, isBusy || isOver ? "Close" : "Go back");
+    yes.classList.toggle("danger", !!losesWork);
     yes.ariaDisabled = `${!!isBusy}`;
     if (!dialog.open) dialog.showModal();
     if (isOver) no.focus();
@@ -118,8 +123,11 @@ export function onAction(currentPool, done) {
       if (dialog.open && shown !== asked) {
         await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
       }
-      const outcome = { isBusy: false, error: `${sentence(message)}.`, isOver: !isUncertain };
-      display(Object.assign(asked, outcome));
+      const effect = asked.wasSent
+        ? " It may have been done. It is safe to try again."
+        : " Nothing was done.";
+      const error = `${sentence(message)}.${isUncertain ? effect : ""}`;
+      display(Object.assign(asked, { isBusy: false, error, isOver: !isUncertain }));
     }
   });
 }

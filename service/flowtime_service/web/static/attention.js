@@ -56,7 +56,7 @@ export function showAttention(overview) {
     const line = (one) =>
       list === "machines"
         ? html("p", "", machineLink(one.machine.id), ": ", machineNote(one, pool.now))
-        : html("p", "", workflowLink(one.id), ": ", noteOf(one), ended(one));
+        : html("p", "", workflowLink(one.id), ": ", noteOf(one, String), ended(one));
     const all = { [list]: kind, [`${list}_match`]: "", [`${list}_from`]: "" };
     const marks = examples.map((one) => one.mark).join(" ");
     const rest = html(

@@ -8,6 +8,9 @@ export const rounded = (number) =>
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+/** A line never breaks between a number and its unit. */
+const withUnit = (number, unit) => `${number}\u00a0${unit}`;
+
 const UNITS = [
   [86400, "d", 3600, "h"],
   [3600, "h", 60, "min"],
@@ -16,11 +19,11 @@ const UNITS = [
 
 /** At most two units: "6 min 32 s". */
 export function duration(seconds) {
-  if (seconds < 59.5) return `${+seconds.toFixed(seconds < 1 ? 3 : seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 59.5) return withUnit(+seconds.toFixed(seconds < 1 ? 3 : seconds < 10 ? 1 : 0), "s");
   const [large, largeName, small, smallName] = UNITS.find(([size]) => seconds >= size - 0.5);
   const smalls = Math.round(seconds / small);
   const [whole, rest] = [Math.floor((smalls * small) / large), smalls % (large / small)];
-  return `${count(whole)} ${largeName}${rest ? ` ${rest} ${smallName}` : ""}`;
+  return withUnit(count(whole), largeName) + (rest ? ` ${withUnit(rest, smallName)}` : "");
 }
 
 /** For a forecast, whose last digits mean nothing. */
@@ -49,7 +52,7 @@ const BYTES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 export function amount(resource, value) {
   if (!/memory|storage|disk|hugepages/i.test(resource ?? "") || value < 1024) return count(value);
   const power = Math.min(BYTES.length - 1, Math.floor(Math.log2(value) / 10));
-  return `${count(+(value / 1024 ** power).toFixed(1))} ${BYTES[power]}`;
+  return withUnit(count(+(value / 1024 ** power).toFixed(1)), BYTES[power]);
 }
 
 /** The whole words that all these names begin with, if that is much of them. */

@@ -31,8 +31,10 @@ const fresh = (pool) => ({
   pool,
   overview: null,
   detail: null,
+  accounts: null,
   replay: null,
   replayed: null, // what the latest replay was asked for
+  seenAt: null, // when the overview came
   seconds: 600,
   polls: 0,
   clocks: [], // the real time and the pool's, at the latest polls
@@ -68,6 +70,7 @@ async function keepPolling() {
       wanted = false;
       failure = await awaited(poll());
       if (failure && !(failure instanceof Refusal)) reportError(failure);
+      byId("sign-in").hidden = failure?.status !== 401;
       showStatus();
       if (failure?.status === 401) byId("token").select();
     }
@@ -110,7 +113,7 @@ async function poll() {
   costs = [...costs.slice(-1), OVERHEAD_MS + cost + (detail?.cost ?? 0) + own.slowCost];
   own.clocks = [...own.clocks.slice(-15), [performance.now(), overview.pool.now]];
   Object.assign(own, { overview, seconds, detail: detail?.body, polls: own.polls + 1 });
-  byId("sign-in").hidden = true;
+  own.seenAt = new Date();
   document.querySelector("main").hidden = false;
   draw();
   if (!wanted) moveFocus();
@@ -159,7 +162,8 @@ async function readExtras(own, path) {
   const accounts = await read(`${path}/overview/accounts`).catch(() => null);
   if (own !== view || !accounts) return;
   own.slowCost = accounts.cost / POLLS_A_SLOW_ONE;
-  showAccounts(accounts.body, own.overview.pool);
+  own.accounts = accounts.body;
+  showAccounts(own.accounts, own.overview);
 }
 
 /** New workflows are no reason to ask while the service is holding the next replay back. */
@@ -226,6 +230,7 @@ function draw() {
   showStart(overview);
   showSummary(overview, paceOf(view));
   showHeadline(overview, view.replay);
+  showAccounts(view.accounts, overview);
   showFailures(overview.pool);
   showMachines(overview, seconds);
   showMachine(overview);
@@ -240,11 +245,18 @@ function moveFocus() {
   cardToFocus = null;
 }
 
+function bannerOf(trouble) {
+  if (trouble.startsWith("there is no pool")) return `There is no pool ${view.pool}. Choose another.`;
+  if (failure?.status === 403 && hasToken())
+    return `${sentence(trouble)}. Choose another pool, or sign out.`;
+  const age = view.seenAt ? ` This is the pool as of ${view.seenAt.toLocaleTimeString()}.` : "";
+  return `${sentence(trouble)}. ${isPaused ? "Updates are paused" : "Trying again"}.${age}`;
+}
+
 function showStatus() {
   const locked = failure?.status === 401;
   if (locked) {
     byId("wrong-token").hidden = !hasToken();
-    byId("sign-in").hidden = false;
     document.querySelector("main").hidden = true;
   }
   for (const id of ["pool", "settings", "live", "pause"]) byId(id).hidden = locked;
@@ -253,8 +265,7 @@ function showStatus() {
   const isSilent = askedAt !== null && performance.now() - askedAt > SILENCE_MS;
   const trouble = failure?.message ?? (isSilent && "The service does not answer");
   byId("trouble").hidden = !trouble || locked;
-  const next = isPaused ? "Updates are paused." : "Trying again.";
-  setText(byId("trouble"), trouble ? `${sentence(trouble)}. ${next}` : "");
+  setText(byId("trouble"), trouble ? bannerOf(trouble) : "");
   const live =
     pause() > 3 * POLL_MS ? `Live, every ${duration(Math.round(pause() / 1000))}` : "Live";
   setText(

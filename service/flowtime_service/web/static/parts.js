@@ -28,8 +28,9 @@ export const machineLink = (id) => link(toMachine(id), "machine", id);
 export const heading = (title, aside) =>
   html("header", "", html("h2", "", title), html("span", "muted", aside));
 
-/** What a workflow's row says of its most urgent task. */
-export const noteOf = ({ id, task, note }) => [task && [taskLink(id, task), " "], note];
+/** What a workflow's row says of its most urgent task, or else of itself. */
+export const noteOf = ({ id, task, note }, own = sentence) =>
+  task ? [taskLink(id, task), " ", note] : own(note);
 
 /** `parts` are classes and amounts, side by side. */
 export function meter(total, parts) {

@@ -40,7 +40,7 @@ function billOf({ bill, cost }) {
     ["bound", cost],
     ["other", bill - cost],
   ];
-  const aside = `of which ${rounded(cost)} for ended tasks`;
+  const aside = `ended tasks cost ${rounded(cost)}`;
   return [
     html("ul", "bars bill", barItem("Bill", aside, rounded(bill), meter(bill, parts))),
     html("p", "note", "All machines, busy or idle, since the pool was made."),
