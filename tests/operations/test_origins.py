@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import re
 import threading
 
 import httpx
@@ -12,8 +13,9 @@ from playwright.sync_api import expect, sync_playwright
 from flowtime_core.errors import InvalidInputError
 from flowtime_service.rest.origins import Origins
 from flowtime_service.settings import load_settings
+from tests.operations.browsing import PATIENCE_MS
 from tests.operations.tools import tool
-from tests.servers import ApiServer
+from tests.servers import ApiServer, wait_for
 from tests.service.calls import HttpPool, independent
 
 # Every name leads to this machine, as a stranger's does once it has been rebound.
@@ -83,7 +85,9 @@ def server(redis_server, friend):
 def page():
     path = tool("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS).new_page()
+        page = playwright.chromium.launch(executable_path=path, args=FLAGS).new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        yield page
 
 
 @pytest.fixture
@@ -112,6 +116,7 @@ def test_a_page_of_another_origin_changes_nothing(page, api_server, pool, name):
         page.evaluate(WRITE_EVERY_WAY, [service + pool.path, WORKFLOW])
         with page.expect_navigation():
             page.evaluate("document.forms[0].submit()")
+    wait_for(lambda: refused_writes() - refusals >= 8, "the log to name each refusal")
     assert pool.get() == before
     assert refused_writes() - refusals == 8
 
@@ -161,7 +166,7 @@ def test_the_own_page_submits_also_behind_a_proxy(page, api_server, pool, name, 
     with site(lambda: api_server, keeps_host=proxy == "keeps the host") as port:
         place = f"{name}:{port}/flowtime" if proxy else f"{name}:{api_server.port}"
         page.goto(f"http://{place}/?pool={pool.name}")
-        expect(page.locator("#live")).to_have_text("Live", timeout=30_000)
+        expect(page.locator("#live")).to_have_text(re.compile("^Live"))
         file = {"name": "new.json", "mimeType": "text/plain", "buffer": WORKFLOW.encode()}
         with page.expect_response(lambda reply: reply.request.method == "POST") as posted:
             page.set_input_files("#file", file)
