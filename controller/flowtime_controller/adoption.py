@@ -2,6 +2,7 @@
 
 Such an engine gives the graph, reports on the tasks that have no pod, and ends the workflow. Its
 pods may come a moment before it has told the pool of them, so they are kept back for that moment.
+They never start a workflow of their own, since they may also outlive the one that was registered.
 """
 
 import math
@@ -11,7 +12,7 @@ from functools import cache
 
 from flowtime_client import NotFoundError, Pool
 from flowtime_client.registration import is_registered, key_in
-from flowtime_controller.engines import Identity, is_airflow_operator
+from flowtime_controller.engines import Identity, identify, is_airflow_operator
 from flowtime_controller.objects import Pod
 from flowtime_controller.options import Options
 from flowtime_controller.reports import OutOfStepError
@@ -21,6 +22,7 @@ from flowtime_controller.runs import Runs
 NewPod = tuple[Pod, bool, Identity]  # a pod that is no task's yet, and whether it is gone
 
 # These are multiples of `engine_wait`.
+_WORKFLOW_WAIT = 3  # for the engine to register a workflow
 _EARLIER_TRY_WAIT = 4  # for the pod of a task's earlier try to end
 _OUTCOME_WAIT = 6  # for the engine to say how a task ended, when its pod did not
 
@@ -28,8 +30,9 @@ _OUTCOME_WAIT = 6  # for the engine to say how a task ended, when its pod did no
 class Adoption:
     def __init__(self, pool: Pool, options: Options, runs: Runs) -> None:
         self._pool, self._options, self._runs = pool, options, runs
-        self.kept_back: dict[str, tuple[Pod, bool]] = {}  # by uid, to be offered again
+        self.kept_back: dict[str, Pod] = {}  # by uid, to be offered again
         self._seen_at: dict[str, float] = {}  # when each of those first came
+        self._unregistered: dict[str, float] = {}  # the keys given up on, and when last seen
         self._read_at = self._swept_at = 0.0
 
     def admit(self, pods: list[NewPod]) -> list[NewPod]:
@@ -44,7 +47,7 @@ class Adoption:
             self._read_at = now
             self._read(by_key)
         self.kept_back = {
-            pod.uid: (pod, is_gone)
+            pod.uid: pod
             for pod, is_gone, identity in pods
             if identity.key in by_key
             and not (is_gone or pod.has_ended)
@@ -53,12 +56,29 @@ class Adoption:
         self._seen_at = {uid: self._seen_at.get(uid, now) for uid in self.kept_back}
         return [entry for entry in pods if entry[0].uid not in self.kept_back]
 
+    def unclaimed(self) -> list[Pod]:
+        """List the pods whose workflows have not come in time. Their later pods do not wait."""
+        now, wait, late = time.monotonic(), self._options.engine_wait * _WORKFLOW_WAIT, []
+        self._unregistered = {
+            key: at
+            for key, at in self._unregistered.items()
+            if key not in self._runs.by_key and now - at < self._options.linger
+        }
+        for uid, pod in self.kept_back.items():
+            key, is_late = identify(pod).key, now - self._seen_at[uid] >= wait
+            if key not in self._runs.by_key and (is_late or key in self._unregistered):
+                self._unregistered[key] = now
+                late.append(pod)
+        return late
+
     def _patience(self, pod: Pod, identity: Identity) -> float:
         """Give the seconds for which a pod may be kept back: 0 once its task is ready for it."""
         run, wait = self._runs.by_key.get(identity.key), self._options.engine_wait
         if not pod.is_registered:
             return 0
-        if run is None or (task := run.tasks.get(identity.task)) is None:
+        if run is None:
+            return math.inf
+        if (task := run.tasks.get(identity.task)) is None:
             return wait
         if task.pod and not is_airflow_operator(task.pod):
             return wait * _EARLIER_TRY_WAIT

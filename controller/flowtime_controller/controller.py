@@ -47,10 +47,10 @@ class Controller:
         self._nodes, self._reports = Nodes(), Reports(pool)
         self._runs = Runs(pool, self._reports, self._threads)
         self._argo = ArgoFollower(cluster, options, self._runs, self._reports, self._wake)
-        shared = (options, self._runs, self._reports, self._nodes, self._gates)
+        shared = (options, self._runs, self._reports, self._nodes, self._gates, self._sizes)
         self._adoption = Adoption(pool, options, self._runs)
         self._intake = Intake(self._pod_watch, *shared, self._argo, self._usage, self._adoption)
-        self._dispatcher = Dispatcher(*shared, self._sizes)
+        self._dispatcher = Dispatcher(*shared)
         # Each has its own thread, since the loop may wait for Flowtime.
         jobs: list[Callable[[], None]] = [self._loop]
         jobs.append(partial(self._repeat, self._sample, options.sample_every))
@@ -83,7 +83,10 @@ class Controller:
 
     def _repeat(self, job: Callable[[], None], seconds: float) -> None:
         while not self._is_stopped.wait(seconds):
-            job()
+            try:
+                job()
+            except Exception:  # Without its thread, held pods would wait for good.
+                log.exception("a periodic job failed")
 
     def _sample(self) -> None:
         self._usage.sample(self._pod_watch.all())
@@ -144,7 +147,8 @@ class Controller:
                 self._dispatcher.size(held := self._dispatcher.held())
                 self._dispatcher.release_preemptors(held)
                 if self._options.max_placeholders:
-                    self._placeholders.want(self._dispatcher.backlog(held))
+                    uids = {pod.uid for _, pod in held}
+                    self._placeholders.want(self._dispatcher.backlog(held), held=uids)
         else:
             self._reports.needs_assign = False
             self._reports.send()

@@ -119,7 +119,10 @@ class Dispatcher:
 
     def release_preemptors(self, held: list[tuple[Task, Pod]]) -> None:
         """Release the pods for which kube-scheduler could make room, since the pool has none."""
-        lowest, hopeless = self._nodes.residents.lowest_priority(), set[object]()
+        if not held:
+            return
+        own = (pod.spec.priority for *_, pod in self._runs.with_pods() if pod.spec.node_name)
+        lowest, hopeless = min([self._nodes.residents.lowest_priority(), *own]), set[object]()
         for _, pod in held:
             if pod.spec.priority <= lowest or pod.spec.preemption_policy == "Never":
                 continue
@@ -131,11 +134,16 @@ class Dispatcher:
                 hopeless.add(kind)
 
     def follow_nodes(self) -> None:
-        """Tell the pool again which nodes each held pod may use, if that may have changed."""
+        """Tell the pool again which nodes each held pod may use, if that may have changed.
+
+        A pod may also be seen on a node before that node is, and holds no room there until now.
+        """
         if self._nodes.take_relabelled():
             for run, task, pod in self._runs.with_pods():
                 if pod.is_gated and run.place(task, self._nodes):
                     self._runs.touch(run, task)
+                elif task.state == "running" and task.machine is None and not pod.has_ended:
+                    self._reports.add(run.follow(task, False, self._nodes))
 
     def take_back_from_gone_nodes(self) -> None:
         """Deleting a machine charges its tasks a loss, so first take back those that never ran."""
@@ -157,18 +165,30 @@ class Dispatcher:
                     pod.is_unschedulable and pod.uid not in self._nodes.residents.preemptors
                 )
                 limit = options.refused_wait if is_refused else options.ignored_wait
-                if now - task.assigned_at > limit or self._is_overbooked(task, pod):
-                    self._take_back(run, task)
+                is_overbooked = self._is_overbooked(task, pod)
+                if is_overbooked or now - task.assigned_at > limit:
+                    self._take_back(run, task, may_return=is_overbooked)
             elif task.state == "waiting":
+                if _keeps_our_nomination(pod):
+                    self._gates.nominate(pod, None)
                 was_blocked, task.was_blocked = task.was_blocked, run.awaits_parent(task)
                 if may_not_fit or (was_blocked and not task.was_blocked):
                     self._runs.touch(run, task)
 
-    def _take_back(self, run: Run, task: Task) -> None:
+    def _take_back(self, run: Run, task: Task, may_return: bool = False) -> None:
         """Free a task's room. A nomination would keep it, and hide the pod from autoscalers."""
         residents, pod = self._nodes.residents, task.pod
         if pod and not pod.spec.node_name and not residents.is_making_room(pod):
             residents.remove(pod)
             if pod.status.nominated_node_name:
                 self._gates.nominate(pod, None)  # this waits, as the next pod needs the room
-        self._runs.take_back(run, task)
+        self._runs.take_back(run, task, may_return)
+
+
+def _keeps_our_nomination(pod: Pod) -> bool:
+    """A nomination may land after its pod was taken back, or the call to clear it may fail.
+
+    kube-scheduler clears it itself, unless the pod may not preempt.
+    """
+    is_stuck = pod.is_unschedulable and pod.spec.preemption_policy == "Never"
+    return is_stuck and bool(pod.status.nominated_node_name)

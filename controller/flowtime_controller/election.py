@@ -43,7 +43,7 @@ class Election:
     def __exit__(self, *exception: object) -> None:
         """Resigns, so that another replica need not wait for the lease to run out."""
         self._is_over.set()
-        self._campaigner.join(self._period)
+        self._campaigner.join(self._seconds)  # A renewal in flight would make this write conflict.
         if self.is_leading:
             self._write(self._ours, "")
 

@@ -11,6 +11,7 @@ from flowtime_controller.options import Options
 from flowtime_controller.reports import Reports
 from flowtime_controller.run import Run, Task
 from flowtime_controller.runs import Runs
+from flowtime_controller.sizes import Sizes
 from flowtime_controller.usage import Usage
 from flowtime_controller.watch import Watch
 
@@ -28,13 +29,14 @@ class Intake:
         reports: Reports,
         nodes: Nodes,
         gates: Gates,
+        sizes: Sizes,
         argo: ArgoFollower,
         usage: Usage,
         adoption: Adoption,
     ) -> None:
         self._watch, self._options, self._runs, self._reports = watch, options, runs, reports
         self._nodes, self._gates, self._argo, self._usage = nodes, gates, argo, usage
-        self._adoption = adoption
+        self._sizes, self._adoption = sizes, adoption
         self._pods: dict[str, tuple[Pod, bool]] = {}  # yet to be looked at, and whether gone
         self._ended: dict[str, tuple[Pod, bool]] = {}  # whose end the pool may not have heard
 
@@ -48,13 +50,17 @@ class Intake:
         self._pods = self._ended | self._pods | {p.uid: (p, False) for p in self._watch.all()}
 
     def take_changes(self) -> None:
-        self._pods = self._adoption.kept_back | self._pods
-        self._pods |= {pod.uid: (pod, False) for pod in self._runs.orphans}
+        # A pod that was put aside is read again, as its deletion may have been taken already.
+        aside = [*self._adoption.kept_back, *(pod.uid for pod in self._runs.orphans)]
+        self._pods |= {uid: (pod, False) for uid in aside if (pod := self._watch.get(uid))}
         self._runs.orphans.clear()
         self._pods |= {pod.uid: (pod, is_gone) for pod, is_gone in self._watch.take()}
 
     def sort(self) -> list[Adopted]:
-        return self._adopt(self._adoption.admit(self._follow_known_pods()))
+        admitted = self._adoption.admit(self._follow_known_pods())
+        for pod in self._adoption.unclaimed():
+            self._gates.release(pod, why="its engine has no running workflow for it")
+        return self._adopt(admitted)
 
     def follow_adopted(self, adopted: list[Adopted]) -> None:
         """Report on the new pods. This must wait until the pool has their tasks."""
@@ -68,6 +74,8 @@ class Intake:
     def _follow(self, run: Run, task: Task, is_gone: bool) -> None:
         if task.pod and task.pod.has_ended:
             task.used = self._usage.of(task.pod)
+            if task.is_cut and task.pod.ran_out_of_memory:
+                self._sizes.note_too_small(task.pod, task.type)
         self._reports.add(run.follow(task, is_gone, self._nodes))
 
     def forget_ended(self) -> None:
@@ -89,10 +97,10 @@ class Intake:
                 self._gates.forget(pod)
             if is_gone and run:
                 self._ended[uid] = (pod, is_gone)
-            is_task = self._is_task(pod, identity, is_over)
-            self._nodes.note_pod(pod, bool(pod.spec.node_name) and not (is_over or is_task))
+            is_task, task = self._is_task(pod, identity, is_over), run and run.live.get(uid)
+            self._nodes.note_pod(pod, bool(pod.spec.node_name) and not (is_over or task))
             self._nodes.residents.note(pod, is_over)
-            if run and (task := run.live.get(uid)):
+            if run and task:
                 before, task.pod = task.pod, pod
                 if pod.is_gated and before and before.spec != pod.spec:
                     run.place(task, self._nodes)
@@ -127,6 +135,7 @@ class Intake:
                 if identity.engine == "argo":
                     self._argo.begin(run, pod.metadata.namespace, identity.run_name)
             if task := run.adopt(pod, identity.task, is_gone):
+                self._nodes.note_pod(pod, is_foreign=False)
                 adopted.append((run, task, is_gone, identity))
         for run, task, _, identity in adopted:  # only now is it known which parents have pods
             is_unbound = task.pod and not task.pod.spec.node_name

@@ -183,11 +183,13 @@ class Pod(Object, frozen=True):
 
     @property
     def is_gated(self) -> bool:
-        return Gate(GATE) in self.spec.scheduling_gates
+        return Gate(GATE) in self.spec.scheduling_gates and not self.has_ended
 
     @property
     def has_ended(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
+        """A deleted pod is never bound, though a finalizer, such as a Job's, may keep it."""
+        is_dropped = self.metadata.deletion_timestamp is not None and not self.spec.node_name
+        return is_dropped or self.status.phase in ("Succeeded", "Failed")
 
     @property
     def is_registered(self) -> bool:

@@ -6,7 +6,7 @@ have to wait for that one to be deleted or preempted.
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -36,7 +36,7 @@ class Placeholders:
 
     def __init__(self, cluster: Cluster, options: Options, watch: Watch[Pod]) -> None:
         self._cluster, self._options, self._watch = cluster, options, watch
-        self._wanted: dict[str, Pod] = {}  # by uid
+        self._wish: tuple[dict[str, Pod], Container[str] | None] = {}, None  # as given to `want`
         self._retry_at = 0.0
         self._refusals = Refusals("autoscalers may not see the held pods")
 
@@ -44,10 +44,13 @@ class Placeholders:
     def _path(self) -> str:
         return f"/api/v1/namespaces/{self._options.own_namespace}"
 
-    def want(self, pods: Iterable[Pod]) -> None:
-        """Name the pods that need one, the most urgent first. `update` then makes them."""
+    def want(self, pods: Iterable[Pod], held: Container[str] | None = None) -> None:
+        """Name the pods that need one, the most urgent first. `update` then makes them.
+
+        `held` has the uids of all the pods that wait only for room, if those are known.
+        """
         counted = ((pod.uid, pod) for pod in pods if pod.spec.priority >= _LOWEST_PRIORITY)
-        self._wanted = dict(islice(counted, self._options.max_placeholders))
+        self._wish = dict(islice(counted, self._options.max_placeholders)), held
 
     def update(self) -> None:
         """Make and delete placeholders."""
@@ -64,11 +67,12 @@ class Placeholders:
 
     def _delete_needless(self) -> tuple[list[Pod], list[Pod]]:
         """Delete those that are no longer of use. List the others, and the pods that lack one."""
-        pods, wanted = self._watch.all(), self._wanted
-        waiting = {pod.uid for pod in pods if pod.is_gated}
+        pods, (wanted, held) = self._watch.all(), self._wish
+        gated = (pod.uid for pod in pods if pod.is_gated)
+        waiting = {uid for uid in gated if held is None or uid in held or uid in wanted}
         waiting.update(uid for uid, pod in wanted.items() if not pod.is_gated)  # yet to be made
         own = {uid: pod for pod in pods if (uid := self._stands_for(pod))}
-        # One stays for as long as its pod is held, so that the demand does not flicker. But one
+        # One stays while its pod waits for room, so that the demand does not flicker. But one
         # that is too small may seem to fit a node where its pod does not.
         useful = [
             uid

@@ -62,7 +62,7 @@ class Residents:
         return sum((each.asked for each in here if each.priority < priority), Counter())
 
     def lowest_priority(self) -> float:
-        """Give the lowest priority from 0 up. The pool already counts the room of those below."""
+        """Give the lowest priority from 0 up. Below that, only tasks take the pool's room."""
         bound = (each.priority for each in self._by_pod.values() if each.is_bound)
         return min((priority for priority in bound if priority >= 0), default=float("inf"))
 

@@ -54,7 +54,7 @@ def booking_of(made: Assignment) -> Mapping[str, float] | None:
 class Task:
     id: str
     state: State = "waiting"
-    machine: str | None = None
+    machine: str | None = None  # None too while it runs on a node that has not been seen
     parents: Sequence[str] = ()
     is_paused: bool | None = None  # None where it is not known
     pod: Pod | None = None  # its attempt now
@@ -158,15 +158,20 @@ class Run:
 
     def _predates(self, pod: Pod) -> bool:
         """Whether the pod may be of an earlier run of this name."""
-        return pod.metadata.creation_timestamp.timestamp() < self.submitted_at - _FRESH_SECONDS
+        return self._is_before(pod.metadata.creation_timestamp)
+
+    def _is_before(self, moment: datetime | None) -> bool:
+        return moment is not None and moment.timestamp() < self.submitted_at - _FRESH_SECONDS
 
     def _is_stale(self, ended: Pod, task: Task | None) -> bool:
         if task is None:
             return self._predates(ended)
-        is_cleared = is_registered(self.id) and task.state == "waiting" and self._predates(ended)
-        if is_cleared or task.id in self.unconfirmed:
-            return True
-        return task.state == "waiting" and task.was_tried and not self._has_succeeded(ended)
+        if task.state != "waiting":
+            return task.id in self.unconfirmed
+        # A run's own first pods predate it too, unless its engine has registered it.
+        is_cleared = is_registered(self.id) and self._predates(ended)
+        is_earlier = is_cleared or self._is_before(ended.ended_at)
+        return is_earlier or (task.was_tried and not self._has_succeeded(ended))
 
     def describe(self, task: Task, identity: Identity, nodes: Nodes) -> None:
         """Give a task what its new pod says of it."""
@@ -240,18 +245,19 @@ class Run:
         if (pod := task.pod) is None:
             return []
         machine = machine_of(pod.spec.node_name) if pod.spec.node_name else None
+        known = machine if machine and nodes.name_of(machine) else None
         events = []
-        if machine and (task.state, task.machine) != ("running", machine):
+        if machine and (task.state != "running" or task.machine not in (machine, known)):
             is_unbooked = task.state == "waiting" and not (pod.has_ended or is_gone)
             if is_unbooked and task.requests and task.requests != requests_of(pod):
                 task.is_cut = True
                 self._request(task, requests_of(pod))
-            if nodes.name_of(machine) is None:
+            if known is None:
                 events += self.take_back(task)
             bound_at = _if_late(pod.bound_at)
             if bound_at or not pod.has_ended:  # or else it would seem to have taken no time
                 events.append(self._event("started", task, machine, bound_at))
-                task.state, task.machine = "running", machine
+                task.state, task.machine = "running", known
         if pod.has_ended or is_gone:
             events += self._end(task, pod, machine)
         return events
@@ -311,13 +317,17 @@ class Run:
         step = pod.metadata.annotations.get(argo_pods.STEP_ANNOTATION, "")
         return argo_pods.was_only_stopped(pod) or bool(self.argo and self.argo.has_succeeded(step))
 
-    def take_back(self, task: Task) -> list[Event]:
-        """Free the room that the task holds. It is a loss only if its pod had reached a node."""
+    def take_back(self, task: Task, may_return: bool = False) -> list[Event]:
+        """Free the room that the task holds.
+
+        If its pod never reached a node, it is `declined`. That is no loss, but it keeps the task
+        off its machine for a while, so it is not for one that `may_return` there at once.
+        """
         if task.state not in ("assigned", "running"):
             return []
         has_run = task.state == "running"
         task.state, task.machine, task.is_paused, task.booking = "waiting", None, None, None
-        return [self._event("lost" if has_run else "declined", task)]
+        return [self._event("lost" if has_run or may_return else "declined", task)]
 
     def unused(self) -> list[str]:
         return [id for id, task in self.tasks.items() if task.state == "waiting" and not task.pod]

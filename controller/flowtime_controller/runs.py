@@ -70,8 +70,8 @@ class Runs:
     def clear_touched(self) -> None:
         self._touched.clear()
 
-    def take_back(self, run: Run, task: Task) -> None:
-        self._reports.add(run.take_back(task))
+    def take_back(self, run: Run, task: Task, may_return: bool = False) -> None:
+        self._reports.add(run.take_back(task, may_return))
         self.touch(run, task)
 
     def send_changes(self) -> None:
@@ -127,6 +127,8 @@ class Runs:
         if not all(map(is_registered, differing)):  # `Adoption` follows those.
             raise OutOfStepError("its workflows are not those of the cluster")
         for made in self._pool.assignments():
+            if made.state == "cancelled" and _is_own(made.workflow):  # No observer is told of it.
+                raise OutOfStepError("a workflow has ended with tasks that hold room")
             tasks = self.find(made.workflow, made.task)
             if made.state == "assigned" and any(task.state == "waiting" for _, task in tasks):
                 raise OutOfStepError("it has given a task to another caller")

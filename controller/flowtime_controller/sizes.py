@@ -80,6 +80,7 @@ class Sizes:
         self.sizable: Mapping[str, str | None] = {}  # the types of held pods, by uid
         self._read_at = -math.inf
         self._refused_at: dict[tuple[str, str | None], float] = {}  # by namespace and type
+        self._too_small: dict[str | None, int] = {}  # memory, by type
         self._refusals = Refusals("pods that cannot be resized run as they asked")
 
     def refresh(self) -> None:
@@ -96,7 +97,14 @@ class Sizes:
     def expected(self, pod: Pod, type: str | None) -> Pod:
         """Give a pod as it would be at its type's size."""
         size = self._sizes.get(_key(type, requests_of(pod))) if type and self._sizes else None
-        return lowered(pod, size) if size and not self.is_refused(pod) else pod
+        if not size or self.is_refused(pod):
+            return pod
+        smaller = lowered(pod, size)
+        return smaller if requests_of(smaller)["memory"] > self._too_small.get(type, -1) else pod
+
+    def note_too_small(self, pod: Pod, type: str | None) -> None:
+        """A pod ran out of memory at a size that the pool had not booked, so cannot learn from."""
+        self._too_small[type] = max(self._too_small.get(type, 0), requests_of(pod)["memory"])
 
     def of_held(self, pod: Pod) -> Pod:
         return self.expected(pod, self.sizable.get(pod.uid))

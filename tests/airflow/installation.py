@@ -4,7 +4,7 @@ import json
 import secrets
 import shutil
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -12,7 +12,7 @@ import psutil
 
 from tests.airflow.kubelet import Kubelet
 from tests.controller.conftest import PODS
-from tests.controller.control_plane import Program, own_environment, write_kubeconfig
+from tests.controller.control_plane import Program, Started, own_environment, write_kubeconfig
 from tests.servers import free_port
 from tests.shared_data import ROOT
 
@@ -35,7 +35,7 @@ def kill_tree(program):
                 process.kill()
 
 
-class Airflow(ExitStack):
+class Airflow(Started):
     """Only its scheduler gets `plugin_settings`: workers are told nothing of Flowtime."""
 
     def __init__(self, venv, folder, plane, plugin_settings):
@@ -67,14 +67,6 @@ class Airflow(ExitStack):
             f"AIRFLOW__{k.upper()}": str(v) for k, v in settings.items()
         }
         self.environment |= {"AIRFLOW_HOME": str(folder), "PATH": f"{venv}/bin:/usr/bin:/bin"}
-
-    def __enter__(self):
-        try:
-            self._start()
-        except BaseException:
-            self.close()
-            raise
-        return self
 
     def _start(self):
         self.enter_context(self.http)

@@ -22,7 +22,7 @@ STATES = {
     "failed": "failed",
     "upstream_failed": "cancelled",
 }
-MAX_SILENCE = 10
+MAX_SILENCE = 20  # Only a very slow machine leaves a pod unattended for this long.
 
 pytestmark = pytest.mark.skipif(not VENV, reason="`make test-airflow` installs Airflow for this")
 

@@ -3,15 +3,16 @@ import logging
 import time
 from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from flowtime_client import Client
-from flowtime_controller import holds, runs
-from flowtime_controller.controller import Controller
+from flowtime_controller import controller, holds, runs
 from flowtime_controller.objects import Pod
 from flowtime_controller.options import Options
 from tests.controller import manifests
+from tests.controller.autoscaler import Autoscaler
 from tests.controller.control_plane import PROGRAMS, ControlPlane
 from tests.operations.tools import tool
 from tests.servers import wait_for
@@ -69,16 +70,18 @@ class Scene(ExitStack):
         self.callback(self.stop)
 
     def start(self, release="holding"):
-        controller = Controller(self.plane.account(release), self.pool, self.options)
-        self.running.enter_context(controller)
-        return controller
+        started = controller.Controller(self.plane.account(release), self.pool, self.options)
+        self.running.enter_context(started)
+        return started
 
     def start_command(self, *flags, release="holding"):
         self.programs.append(self.plane.controller(release, self.url, "--linger=0", *flags))
         return self.running.enter_context(self.programs[-1])
 
     def stop(self):
-        self.running.close()
+        """A process would exit, but here a slow round would go on into the test's next step."""
+        with patch.object(controller, "_LONGEST_STOP", 120):
+            self.running.close()
 
     def log(self):
         return "\n".join([self.caplog.text, *(each.output() for each in self.programs)])
@@ -163,3 +166,10 @@ def clock(monkeypatch):
 def scene(plane, api_server, pool_name, caplog):
     with Scene(plane, api_server.url, pool_name, caplog) as scene:
         yield scene
+
+
+@pytest.fixture
+def scaler(scene):
+    scene.options.own_namespace, scene.options.max_placeholders = "flowtime", 100
+    scene.options.placeholder_template = "holding-placeholder"
+    return Autoscaler(scene.admin, cpu=2)

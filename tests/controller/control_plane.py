@@ -81,21 +81,24 @@ def helm(kubeconfig, *words):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-class ControlPlane(ExitStack):
+class Started(ExitStack):
+    """Calls `_start` on entry. If that fails, it stops what had been started."""
+
+    def __enter__(self):
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._start()
+            on_failure.pop_all()
+        return self
+
+
+class ControlPlane(Started):
     """`admin` may do anything. By default kube-scheduler has next to no limit on its calls."""
 
     def __init__(self, folder, calls_a_second=2000, packs=False, is_thrifty=True):
         super().__init__()
         self.packs, self.is_thrifty, self.programs = packs, is_thrifty, {}
         self.folder, self.port, self.calls_a_second = folder, free_port(), calls_a_second
-
-    def __enter__(self):
-        try:
-            self._start()
-        except BaseException:
-            self.close()
-            raise
-        return self
 
     def _run(self, program):
         if self.is_thrifty:  # a timing would not be true to life
@@ -205,8 +208,13 @@ class ControlPlane(ExitStack):
             "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
             self.account(release),
         )
-        review = {"spec": {"resourceAttributes": right}}
-        wait_for(lambda: json.loads(asker.send("POST", path, review))["status"]["allowed"], right)
+
+        def is_allowed(wanted):
+            reply = asker.send("POST", path, {"spec": {"resourceAttributes": wanted}})
+            return json.loads(reply)["status"]["allowed"]
+
+        wait_for(lambda: is_allowed({"verb": "list", "resource": "nodes"}), "the cluster's role")
+        wait_for(lambda: is_allowed(right), right)
 
     def add_nodes(self, *nodes):
         """Returns once kube-scheduler knows them, or it might pass a nomination over."""

@@ -2,6 +2,7 @@
 
 from flowtime_controller.objects import GATE
 
+FAST = {"flowtime.io/speed": "4"}
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
 

@@ -9,6 +9,7 @@ from kubernetes import client, config
 from flowtime_client.airflow.guard import Guard
 from flowtime_client.airflow.runs import Operator
 from flowtime_client.registration import GATE, REGISTERED_LABEL, Outcome, failure_of
+from flowtime_controller.reports import OutOfStepError
 from tests.airflow.played_run import PlayedRun
 from tests.controller.manifests import node, pod
 
@@ -37,6 +38,10 @@ def end(scene, name, outcome=None, code=0, reason="Completed"):
 def running(scene, task, try_number=1):
     scene.add(worker(task, try_number))
     return scene.task_is("etl", task, "running", attempts=try_number)
+
+
+def is_occupied(scene):
+    return any(machine.occupied for machine in scene.pool.machines())
 
 
 def test_a_failed_task_whose_pod_exits_with_0_is_failed_and_its_retry_is_an_attempt(scene, played):
@@ -92,9 +97,11 @@ def test_the_engine_reports_on_a_pod_that_gives_no_outcome(scene, played):
 def test_pods_move_to_the_workflow_that_is_registered_last(scene, played):
     scene.options.engine_wait = 0
     scene.start()
-    running(scene, "extract")
+    scene.add(worker("extract"))
+    scene.until(lambda: is_occupied(scene), "the pod to run as no task")
     played.mirror()
-    scene.until(lambda: played.states()["extract"] == "running", "the pod to move")
+    scene.task_is("etl", "extract", "running")
+    assert not is_occupied(scene)
     end(scene, "extract-1", Outcome("finished"))
     scene.task_is("etl", "extract", "finished")
     played.set("extract", "success")
@@ -103,7 +110,56 @@ def test_pods_move_to_the_workflow_that_is_registered_last(scene, played):
     end(scene, "load-1", Outcome("finished"))
     scene.task_is("etl", "load", "finished")
     assert played.states("success") == {"extract": "skipped", "load": "finished"}
-    assert [w.state for w in scene.workflows("etl")] == ["cancelled", "cancelled", "finished"]
+    assert [w.state for w in scene.workflows("etl")] == ["cancelled", "finished"]
+
+
+def test_a_pod_that_outlives_its_workflow_keeps_its_room_and_starts_no_other(scene, played):
+    played.mirror()
+    scene.start()
+    running(scene, "extract")
+    scene.options.engine_wait = 0
+    scene.pool.cancel(played.run.workflow)
+    scene.until(lambda: is_occupied(scene), "its room to be kept")
+    scene.options.engine_wait = 1e6  # The run's later pods do not wait for it again.
+    scene.add(worker("load"))
+    scene.is_released("load-1")
+    for name in ("extract-1", "load-1"):
+        end(scene, name, Outcome("finished"))
+    scene.until(lambda: not is_occupied(scene), "its room to be freed")
+    assert [w.state for w in scene.workflows("etl")] == ["cancelled"]
+
+
+def test_a_pod_that_is_kept_back_and_deleted_in_a_round_that_fails_is_forgotten(scene, played):
+    def fail_once(pods):
+        if not pods:  # It is offered in each round, until it is gone.
+            monkeypatch.undo()
+            raise OutOfStepError("the test says so")
+        return admit(pods)
+
+    scene.add(worker("extract", gates=(), nodeName="only"))
+    adoption = scene.start()._adoption
+    scene.until(lambda: is_occupied(scene), "the pod to be seen")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        admit = adoption.admit
+        monkeypatch.setattr(adoption, "admit", fail_once)
+        scene.delete("extract-1")
+        scene.until(lambda: "the test says so" in scene.log(), "the failure")
+    played.mirror()
+    scene.add(worker("extract", 2))
+    scene.task_is("etl", "extract", "running", attempts=1)
+    scene.node_of("extract-2")
+
+
+def test_an_observer_frees_the_room_of_a_workflow_that_its_engine_cancels(scene, played):
+    scene.options.observe = True
+    played.mirror()
+    scene.add(worker("extract", gates=()))
+    scene.start("observing")
+    scene.task_is("etl", "extract", "running")
+    end(scene, "extract-1")  # with no outcome, so the task runs on in the pool
+    scene.pool.cancel(played.run.workflow)
+    scene.options.audit_every = 0
+    scene.until(lambda: not list(scene.pool.assignments()), "its room to be freed")
 
 
 def test_a_pod_that_is_deleted_after_its_workflow_has_ended_starts_no_other(scene, played):

@@ -1,17 +1,11 @@
-"""Placeholders, packing and sizing: what Flowtime does to a cloud cluster's bill."""
-
-import time
+"""Placeholders and packing: what an autoscaler sees of Flowtime."""
 
 import pytest
-from typer.testing import CliRunner
 
-from flowtime_cli.main import app
-from flowtime_client import Event
 from flowtime_controller.needs import Choice, requests_of
 from flowtime_controller.objects import Node
-from tests.controller import metrics_api
-from tests.controller.autoscaler import NODES, UNNEEDED, Autoscaler, demand
-from tests.controller.conftest import WORKFLOWS
+from tests.controller.autoscaler import NODES, UNNEEDED, demand
+from tests.controller.conftest import PODS, WORKFLOWS
 from tests.controller.manifests import (
     argo_pod,
     argo_workflow,
@@ -23,15 +17,6 @@ from tests.controller.manifests import (
     terms,
 )
 from tests.controller.test_placement import BOTH_WAYS, SPOT, begin
-
-GIB = 2**30
-
-
-@pytest.fixture
-def scaler(scene):
-    scene.options.own_namespace, scene.options.max_placeholders = "flowtime", 100
-    scene.options.placeholder_template = "holding-placeholder"
-    return Autoscaler(scene.admin, cpu=2)
 
 
 def seen(scene):
@@ -53,6 +38,7 @@ def test_an_autoscaler_sees_the_whole_backlog(scene, scaler, gates):
     scene.add_nodes(node("first", 2))
     scene.add(*(step("w", str(n), 3600, gates=gates) for n in range(8)))
     begin(scene, gates)
+    scene.until(lambda: sum(bool(each.spec.node_name) for each in scene.pods()) == 2, "two to run")
     scene.until(lambda: len(seen(scene)) == 6, "the demand")
     assert len([each for each in scene.pods() if each.is_gated]) == (6 if gates else 0)
     scan(scene, scaler, 0)
@@ -75,6 +61,7 @@ def test_on_a_fixed_cluster_placeholders_take_no_room(scene, scaler):
     polite = {"priorityClassName": "polite"}  # so that none could preempt a placeholder
     scene.add(*(step("w", task, 3600 - n, **polite) for n, task in enumerate("abcd")))
     scene.start()
+    scene.node_of("w-a")
     scene.until(lambda: len(seen(scene)) == 2, "the demand")
     scene.stop()
     scene.end("w-a")
@@ -98,6 +85,36 @@ def test_only_a_pod_that_would_wait_long_for_room_has_a_placeholder(scene, scale
     scene.add(step("w", "d", 400))
     scene.until(scene.placeholders, "a placeholder")
     assert stood_for(scene) == ["work/w-d"]
+
+
+def test_a_child_loses_its_placeholder_when_its_parent_is_no_longer_due(scene, scaler):
+    scene.options.node_start = 1000
+    scene.add_nodes(node("only"))
+    scene.add(step("w", "parent", 500))
+    scene.add(*(step("w", task, 9000, parents="parent") for task in "ab"))
+    scene.start()
+    scene.until(scene.placeholders, "a placeholder")
+    scene.options.node_start = 0
+    scene.until(lambda: not scene.placeholders(), "the placeholder to go")
+    assert scene.pod("w-a").is_gated and scene.pod("w-b").is_gated
+
+
+def test_a_held_pod_that_a_finalizer_keeps_has_no_placeholder_and_no_task(scene, scaler):
+    scene.add_nodes(node("only"))
+    scene.add(step("w", "a", 3600), step("w", "b", 3000))
+    scene.start()
+    scene.until(scene.placeholders, "a placeholder")
+    scene.merge(f"{PODS}/w-b", {"metadata": {"finalizers": ["example.com/keep"]}})
+    try:
+        scene.delete("w-b")
+        scene.until(lambda: not scene.placeholders(), "the placeholder to go")
+        scene.add(step("w", "b", name="again"))
+        scene.end("w-a")
+        scene.end("again")
+        assert scene.settle() == {"w": "finished"}
+        assert [task.attempts for task in scene.tasks("w").values()] == [1, 1]
+    finally:
+        scene.merge(f"{PODS}/w-b", {"metadata": {"finalizers": None}})
 
 
 def test_a_placeholder_asks_for_what_its_pod_does(scene, scaler):
@@ -191,117 +208,3 @@ def test_a_node_that_is_being_removed_is_the_last_choice(scene, gates):
     for name, wanted in {"a": "kept", "b": "kept", "c": "unneeded"}.items():
         scene.add(pod(name, gates=gates))
         assert scene.node_of(name) == wanted
-
-
-REQUEST = {"cpu": "8", "memory": "32Gi"}
-SIZE = {"cpu": 1100, "memory": 1000 * round(1.2 * 5 * GIB + 100 * 2**20)}
-
-
-def align(task, limits=None, **options):
-    resources = {"requests": REQUEST, "limits": limits or {"memory": REQUEST["memory"]}}
-    manifest = step("w", task, 3600, containers=[container() | {"resources": resources}], **options)
-    manifest["metadata"]["annotations"]["flowtime.io/type"] = "align"
-    return manifest
-
-
-def teach(scene):
-    """Leave a node of 8 cores, and a pool that knows that `align` uses 1 core and 5 GiB."""
-    scene.pool.put_machine("past", speed=1, capacity={"cpu": 64, "memory": "1Ti"})
-    scene.pool.submit([{"id": id, "type": "align", "resources": REQUEST} for id in "xyz"], id="old")
-    used = {"cpu": 1, "memory": 5 * GIB}
-    scene.pool.report(Event("finished", a.id, used=used) for a in scene.pool.assign().assignments)
-    scene.pool.delete_machine("past")
-    scene.pool.configure(sizing=True)
-    scene.add_nodes(node("only", 8))
-
-
-@pytest.fixture(scope="module")
-def sizing(plane):
-    values = ("controller.observe=false", "controller.sizing=true", "controller.namespaces={work}")
-    plane.install("sizing", *values)
-    right = {"resource": "pods", "subresource": "resize", "namespace": "work"}
-    plane.wait_for_rights("sizing", verb="patch", **right)
-
-
-def is_sized(pod):
-    return requests_of(pod) == pytest.approx(SIZE, rel=0.01)
-
-
-def test_an_observer_learns_what_pods_use(scene):
-    scene.options.observe, scene.options.sample_every = True, 0.02
-    scene.add_nodes(node("only", 32, allocatable={"memory": "128Gi"}))
-    scene.add(*(align(task, gates=()) for task in ("a", "b", "c", "unsampled")))
-    controller = scene.start("observing")
-    scene.task_is("w", "unsampled", "running")
-    for ahead, cores, memory in ((15, 0.5, 5 * GIB), (30, 1.5, 2 * GIB)):
-        at = int(time.time()) + ahead
-        scene.admin.send("DELETE", metrics_api.SAMPLES)
-        for task in "abc":
-            sample = metrics_api.sample(f"w-{task}", at, 15, cores, memory)
-            scene.admin.send("POST", metrics_api.SAMPLES, sample)
-        last = scene.pod("w-c")
-        scene.until(lambda m=ahead, p=last: sampled(controller, p) >= m, "the samples")
-    for task in ("a", "b", "c", "unsampled"):
-        scene.end(f"w-{task}")
-    assert scene.settle() == {"w": "finished"}
-    [learnt] = scene.pool.types()
-    assert (learnt.runs, learnt.used) == (3, {"cpu": 1, "memory": 5 * GIB})
-    words = ["sizes", f"--url={scene.url}", f"--pool={scene.pool.id}"]
-    assert "Sizing is off" in CliRunner().invoke(app, words).stdout
-
-
-def sampled(controller, pod):
-    return getattr(controller._usage._uses.get(pod.uid), "seconds", 0)
-
-
-def test_held_pods_are_lowered_to_their_size(scene, sizing):
-    teach(scene)
-    scene.pool.configure(sizing=False)
-    scene.options.sizing = True
-    scene.add(*(align(task) for task in "abcd"))
-    scene.start("sizing")
-    for task in "abcd":
-        scene.task_is("w", task, "running")
-        made = scene.pod(f"w-{task}")
-        assert is_sized(made)
-        [main] = scene.admin.get(made.path, dict)["spec"]["containers"]
-        assert main["resources"]["limits"] == {"memory": "32Gi"}
-    assert "WARNING" not in scene.log()
-
-
-def test_a_guaranteed_pod_is_booked_its_request(scene, sizing):
-    teach(scene)
-    scene.add(align("a", limits=REQUEST), align("b", limits=REQUEST))
-    scene.start("sizing")
-    assert scene.task_is("w", "a", "running").resources["cpu"] == 8
-    scene.task_is("w", "b", "ready")
-    assert scene.pod("w-b").is_gated and "WARNING" not in scene.log()
-
-
-def test_a_placeholder_and_a_pod_that_is_held_too_long_have_their_size(scene, scaler, sizing):
-    teach(scene)
-    scene.options.placeholder_template = "sizing-placeholder"
-    scene.add(pod("full", 8))
-    scene.start("sizing")
-    scene.node_of("full")
-    scene.add(align("a"))
-    assert all(map(is_sized, scene.until(lambda: seen(scene), "a placeholder")))
-    scene.options.max_hold = 0
-    scene.is_released("w-a")
-    assert is_sized(scene.pod("w-a"))
-
-
-def test_pods_run_as_they_asked_if_a_resize_is_refused(scene):
-    teach(scene)
-    scene.add_nodes(node("second", 8))  # For a minute, a pod avoids the node that it was sized for.
-    scene.add(*(align(task) for task in "abc"))
-    scene.start()  # the chart gives the right only with sizing on
-    for _ in "abc":
-        running, *_ = scene.until(
-            lambda: [p for p in scene.pods() if p.spec.node_name and not p.has_ended], "a pod"
-        )
-        assert requests_of(running)["cpu"] == 8000
-        scene.end(running.metadata.name)
-    assert scene.settle()["w"] == "finished"
-    assert scene.log().count("cannot be resized") == 1 and "forbidden" in scene.log()
-    assert [task.failures for task in scene.tasks("w").values()] == [0] * 3

@@ -1,4 +1,4 @@
-"""What helm says of the chart with no cluster. test_cluster.py installs it."""
+"""What helm says of the chart with no cluster. test_installation.py installs it."""
 
 import re
 

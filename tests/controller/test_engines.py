@@ -4,6 +4,9 @@ import base64
 import gzip
 import json
 
+import pytest
+import yaml
+
 from tests.controller.conftest import WORKFLOWS
 from tests.controller.manifests import argo_pod, argo_workflow, container, node, pod, step
 
@@ -124,6 +127,24 @@ def test_a_retried_argo_workflow_with_compressed_steps_and_components(scene):
     assert [len(each.tasks) for each in scene.workflows("wf")] == [3]
 
 
+@pytest.mark.parametrize(("phase", "code"), [("Failed", 1), ("Succeeded", 0)])
+def test_a_pod_of_an_earlier_run_of_the_name_says_nothing_of_this_one(scene, phase, code):
+    ends = exited("main", code, "Error")
+    ends[0]["state"]["terminated"]["finishedAt"] = "2020-01-01T00:00:00Z"
+    scene.add_nodes(node("only"))
+    scene.add(argo_step("second", name="earlier", gates=()))
+    scene.end("earlier", phase, containerStatuses=ends)
+    scene.admin.send("POST", WORKFLOWS, argo_workflow("wf", chain("first", "second")))
+    scene.add(argo_step("first"))
+    scene.start()
+    scene.task_is("wf", "first", "running")
+    scene.delete("earlier")
+    scene.end("first")
+    scene.task_is("wf", "first", "finished")
+    scene.add(argo_step("second"))
+    scene.task_is("wf", "second", "running", attempts=1)
+
+
 def test_an_argo_loop_over_an_output_has_the_type_of_its_template(scene):
     scene.add_nodes(node("only", 2))
     scene.add(*(argo_step(f"each({n}:x)", name=f"wf-align-2-reads-40{n}") for n in range(2)))
@@ -226,3 +247,86 @@ def test_waiting_for_a_parent_does_not_count_as_being_held(scene, clock):
     assert scene.pod("w-huge").is_gated
     scene.end("w-child")
     scene.is_released("w-huge")
+
+
+TEMPLATES = """
+- name: main
+  dag:
+    tasks:
+      - {name: split, template: work}
+      - {name: each, template: work, depends: split, withItems: [x, y]}
+      - {name: maybe, template: work, depends: split, when: "1 == 2"}
+      - {name: join, template: work, depends: each && maybe}
+- name: work
+  retryStrategy: {limit: 2}
+  metadata: {annotations: {flowtime.io/runtime: "30"}}
+  container: {image: none, resources: {requests: {cpu: 1}}}
+"""
+
+
+def test_an_argo_workflow_with_a_loop_and_a_retry(scene):
+    def play(name, node_name, task, phase="Succeeded"):
+        scene.add(argo_pod(name, "wf", f"wf.{node_name}"))
+        scene.task_is("wf", task, "running")
+        scene.end(name, phase)
+
+    def set_status(**status):
+        scene.merge(f"{WORKFLOWS}/wf", {"status": status})
+
+    scene.add_nodes(node("only", 2))
+    scene.admin.send("POST", WORKFLOWS, argo_workflow("odd", []) | {"status": {"phase": 1}})
+    scene.admin.send("POST", WORKFLOWS, argo_workflow("wf", yaml.safe_load(TEMPLATES)))
+    scene.start()
+    play("split", "split(0)", "split")
+    scene.task_is("wf", "each(1)", "ready")
+    assert scene.tasks("wf")["join"].parents == ["each(0)", "each(1)", "maybe"]
+    assert not list(scene.pool.assignments())  # their pods do not exist yet
+    set_status(nodes={"1": {"name": "wf.maybe", "phase": "Skipped"}})
+    scene.task_is("wf", "maybe", "skipped")
+    play("x", "each(0:x)(0)", "each(0)", "Failed")
+    scene.task_is("wf", "each(0)", "ready")
+    play("y", "each(1:y)(0)", "each(1)")
+    play("x-again", "each(0:x)(1)", "each(0)")
+    play("join", "join(0)", "join")
+    set_status(phase="Succeeded")
+    scene.admin.send("POST", WORKFLOWS, argo_workflow("gone", yaml.safe_load(TEMPLATES)))
+    scene.add(argo_pod("first", "gone", "gone.split(0)"))
+    scene.end("first")
+    scene.admin.send("DELETE", f"{WORKFLOWS}/gone")
+    scene.until(lambda: scene.workflows("gone")[0].state != "running", "its end")
+    assert scene.settle() == {"wf": "finished", "gone": "cancelled"}
+    attempts = {id: (task.attempts, task.failures) for id, task in scene.tasks("wf").items()}
+    assert attempts.pop("each(0)") == (2, 1)
+    assert [attempts[id] for id in ("split", "each(1)", "join")] == [(1, 0)] * 3
+
+
+def test_airflow_and_nextflow_pods_are_grouped(scene):
+    def airflow(name, task, **more):
+        run = {"dag_id": "etl", "run_id": "manual__2026-01-02T03:04:05+00:00", "task_id": task}
+        return pod(name, notes=run | {"try_number": "1"} | more)
+
+    def nextflow(name, task):
+        labels = {"runName": "sad_curie", "processName": "ALIGN", "taskName": task}
+        return pod(name, labels={f"nextflow.io/{key}": value for key, value in labels.items()})
+
+    scene.add_nodes(node("only", 8))
+    scene.add(airflow("a0", "load", map_index="0"), airflow("a1", "load", map_index="1"))
+    scene.add(nextflow("n0", "ALIGN_1"), nextflow("n1", "ALIGN_2"))
+    scene.start()
+    scene.task_is("sad_curie", "ALIGN_2", "running")
+    scene.add(nextflow("n2", "ALIGN_2"))
+    scene.node_of("n2")
+    scene.task_is("etl", "load(0)", "running")
+    scene.end("a0", "Failed")
+    scene.add(airflow("a2", "load", map_index="0", try_number="2"))
+    scene.end("n1", "Failed")  # only after its retry was made
+    for name in ("a2", "a1", "n0", "n2"):
+        scene.end(name)
+    assert scene.settle() == {"etl": "finished", "sad_curie": "finished"}
+    [run] = scene.workflows("etl")
+    assert run.id.startswith("work:airflow:etl:manual__2026-01-02T03:04:05+00:00@")
+    assert sorted((task.id, task.type, task.attempts) for task in run.tasks) == [
+        ("load(0)", "etl.load", 2),
+        ("load(1)", "etl.load", 1),
+    ]
+    assert [task.type for task in scene.tasks("sad_curie").values()] == ["ALIGN"] * 3

@@ -5,6 +5,7 @@ import pytest
 from flowtime_controller.election import Election
 from flowtime_controller.objects import GATE
 from tests.controller.autoscaler import demand
+from tests.controller.conftest import PODS
 from tests.controller.manifests import label, node, pod, step, terms
 
 SPOT = {"capacity": "spot"}
@@ -62,12 +63,13 @@ def test_preferences_are_kept_to_while_there_is_room(scene, gates, by):
 
 
 @BOTH_WAYS
-def test_a_high_priority_preempts(scene, gates):
+@pytest.mark.parametrize(("low", "high"), [(None, "high"), ("headroom", None)])
+def test_a_higher_priority_preempts(scene, gates, low, high):
     scene.add_nodes(node("only"))
-    scene.add(pod("low", gates=gates, **PROMPT))
+    scene.add(pod("low", gates=gates, priorityClassName=low, **PROMPT))
     begin(scene, gates)
     scene.node_of("low")
-    scene.add(pod("urgent", gates=gates, priorityClassName="high"))
+    scene.add(pod("urgent", gates=gates, priorityClassName=high))
     assert scene.node_of("urgent") == "only"
     assert [each.metadata.name for each in scene.pods()] == ["urgent"]
 
@@ -137,6 +139,9 @@ def test_a_pod_that_cannot_be_bound_keeps_no_room_and_is_seen_by_autoscalers(sce
         scene.options.refused_wait = 0
     assert scene.node_of("next") == "only"
     assert [each.metadata.name for each in demand(scene.pods())] == ["stuck"]
+    if gates:  # as if the nomination had been slow to land
+        scene.admin.patch(f"{PODS}/stuck/status", {"status": {"nominatedNodeName": "only"}})
+        scene.until(lambda: demand(scene.pods()), "that one to be cleared too")
 
 
 def test_pools_with_like_names_have_a_lease_each(scene):

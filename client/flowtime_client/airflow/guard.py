@@ -66,7 +66,8 @@ class Guard:
             resource_version="0",  # The API server's cache will do.
             _request_timeout=_REQUEST_TIMEOUT,
         )
-        return [pod for pod in pending.items if GATE in _gates_of(pod)]
+        live = (pod for pod in pending.items if not pod.metadata.deletion_timestamp)
+        return [pod for pod in live if GATE in _gates_of(pod)]
 
     def _check(self, pods: list[Any], now: float) -> None:
         tasks_of = cache(self._tasks_of)
