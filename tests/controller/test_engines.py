@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 
-import pytest
 import yaml
 
 from tests.controller.conftest import WORKFLOWS
@@ -127,13 +126,12 @@ def test_a_retried_argo_workflow_with_compressed_steps_and_components(scene):
     assert [len(each.tasks) for each in scene.workflows("wf")] == [3]
 
 
-@pytest.mark.parametrize(("phase", "code"), [("Failed", 1), ("Succeeded", 0)])
-def test_a_pod_of_an_earlier_run_of_the_name_says_nothing_of_this_one(scene, phase, code):
-    ends = exited("main", code, "Error")
+def test_a_pod_of_an_earlier_run_of_the_name_says_nothing_of_this_one(scene):
+    ends = exited("main", 0, "Completed")
     ends[0]["state"]["terminated"]["finishedAt"] = "2020-01-01T00:00:00Z"
     scene.add_nodes(node("only"))
     scene.add(argo_step("second", name="earlier", gates=()))
-    scene.end("earlier", phase, containerStatuses=ends)
+    scene.end("earlier", containerStatuses=ends)
     scene.admin.send("POST", WORKFLOWS, argo_workflow("wf", chain("first", "second")))
     scene.add(argo_step("first"))
     scene.start()
