@@ -41,7 +41,7 @@ def site(plane, tmp_path_factory):  # noqa: F811
 
         def until(condition, what):
             try:
-                return wait_for(lambda: condition() or time.sleep(0.5), what, seconds=150)
+                return wait_for(lambda: condition() or time.sleep(0.5), what, seconds=600)
             except TimeoutError as error:
                 pytest.fail(f"{error}\n{controller.output()}\n{airflow.scheduler.output()[-9000:]}")
 

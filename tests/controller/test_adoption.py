@@ -11,6 +11,7 @@ from flowtime_client.airflow.runs import Operator
 from flowtime_client.registration import GATE, REGISTERED_LABEL, Outcome, failure_of
 from flowtime_controller.reports import OutOfStepError
 from tests.airflow.played_run import PlayedRun
+from tests.controller.conftest import PODS
 from tests.controller.manifests import node, pod
 
 
@@ -212,3 +213,17 @@ def test_the_plugin_lifts_only_its_own_gates_when_no_controller_runs(scene, play
     scene.until(lambda: sweep(guard) or not scene.pod("load-1").is_gated, "the second gate to go")
     gates = {p.metadata.name: [g.name for g in p.spec.scheduling_gates] for p in scene.pods()}
     assert gates == {"extract-1": [], "load-1": ["other"], "stranger": [GATE]}
+
+
+def test_the_plugin_goes_on_gating_beside_a_deleted_pod_that_nothing_attends_to(scene, played):
+    played.mirror()
+    scene.add(worker("extract"))
+    scene.merge(f"{PODS}/extract-1", {"metadata": {"finalizers": ["example.com/keep"]}})
+    try:
+        scene.delete("extract-1")
+        cached = f"{PODS}?resourceVersion=0"  # as the plugin reads them
+        scene.until(lambda: b"example.com/keep" in scene.admin.send("GET", cached), "the finalizer")
+        scene.until(lambda: b"deletionTimestamp" in scene.admin.send("GET", cached), "the deletion")
+        assert sweep(guard_of(scene, played))
+    finally:
+        scene.merge(f"{PODS}/extract-1", {"metadata": {"finalizers": None}})
