@@ -168,9 +168,12 @@ def test_ctrl_c_and_an_operator_s_cancel_stop_a_run_at_once(snakemake, pool):
 
 
 def test_a_run_whose_onstart_fails_leaves_no_workflow_running(snakemake):
-    run = snakemake("onstart:\n    1 / 0\nrule one:\n    shell: 'true'\n")
-    assert "ZeroDivisionError" in run.end(status=1)
-    assert run.workflow().state == "cancelled"
+    runs = [snakemake(f"onstart:\n    1 / 0\nrule one:\n    run: print({n})\n") for n in (1, 2)]
+    for run in runs:
+        assert "ZeroDivisionError" in run.end(status=1)
+        assert run.workflow().state == "cancelled"
+    # These are two projects, which must not learn from each other.
+    assert len({run.tasks()["one"].type for run in runs}) == 2
 
 
 def test_a_refusal_is_told_plainly_before_any_job_runs(api_server, tmp_path):
