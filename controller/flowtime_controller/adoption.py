@@ -23,6 +23,7 @@ NewPod = tuple[Pod, bool, Identity]  # a pod that is no task's yet, and whether 
 
 # These are multiples of `engine_wait`.
 _WORKFLOW_WAIT = 3  # for the engine to register a workflow
+_PARENT_WAIT = 3  # for a parent's pod to end, or for the engine to report its end after 10 s
 _EARLIER_TRY_WAIT = 4  # for the pod of a task's earlier try to end
 _OUTCOME_WAIT = 6  # for the engine to say how a task ended, when its pod did not
 
@@ -84,7 +85,9 @@ class Adoption:
             return wait * _EARLIER_TRY_WAIT
         if task.state == "done" and task.id in run.unconfirmed:
             return math.inf  # The next reading tells whether it is done.
-        return wait if task.state == "done" or run.awaits_parent(task) else 0
+        if run.awaits_parent(task):
+            return wait if task.has_conditions else wait * _PARENT_WAIT
+        return wait if task.state == "done" else 0
 
     def _read(self, by_key: dict[str, list[Pod]]) -> None:
         registered = cache(self._registered)

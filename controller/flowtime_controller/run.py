@@ -70,6 +70,12 @@ class Task:
     expected_end: float = math.inf
     was_blocked: bool = True  # by a parent, when that was last checked
     was_tried: bool = False  # so if it waits with no pod, that attempt did not succeed
+    is_settled: bool = False  # its engine has reported its end, though its pod may live on
+    has_conditions: bool = False  # so its engine may start it before its parents have ended
+
+    @property
+    def blocks_children(self) -> bool:
+        return not (self.state == "done" or self.is_settled)
 
 
 class Run:
@@ -115,6 +121,7 @@ class Run:
             if (task := self.tasks.get(found.id)) is None:
                 task = self.tasks[found.id] = Task(found.id, state, found.machine)
                 task.assigned_at, task.was_tried = time.monotonic(), found.attempts > 0
+            task.is_settled, task.has_conditions = state == "done", bool(found.after)
             if task.pod is None:
                 task.parents = found.parents
                 if state == "done" or task.id in self.unconfirmed:
@@ -178,7 +185,7 @@ class Run:
         if (pod := task.pod) is None or task.state != "waiting":
             return
         if self.engine == "argo" or is_registered(self.id):  # so it has waited for the parents
-            task.parents = [id for id in task.parents if self.tasks[id].state == "done"]
+            task.parents = [id for id in task.parents if not self.tasks[id].blocks_children]
         else:
             known = (self.tasks.get(id) for id in named_parents(pod) if id != task.id)
             task.parents = [one.id for one in known if one and (one.pod or one.state == "done")]
@@ -220,7 +227,7 @@ class Run:
         return is_changed
 
     def awaits_parent(self, task: Task) -> bool:
-        return any(self.tasks[id].state != "done" for id in task.parents)
+        return any(self.tasks[id].blocks_children for id in task.parents)
 
     def assign(self, task: Task, made: Assignment) -> None:
         task.state, task.machine, task.assigned_at = "assigned", made.machine, time.monotonic()

@@ -95,6 +95,18 @@ def test_the_engine_reports_on_a_pod_that_gives_no_outcome(scene, played):
     assert set(scene.tasks("etl")) == {"extract", "load"}
 
 
+def test_a_child_keeps_its_edge_from_a_parent_whose_pod_is_slow_to_end(scene, played):
+    played.mirror()
+    scene.start()
+    running(scene, "extract")
+    scene.add(worker("load"))
+    played.set("extract", "success", had_pod=True)
+    played.mirror()
+    scene.is_released("load-1")
+    end(scene, "extract-1", Outcome("finished"))
+    scene.task_is("etl", "load", "running", parents=["extract"])
+
+
 def test_pods_move_to_the_workflow_that_is_registered_last(scene, played):
     scene.options.engine_wait = 0
     scene.start()
