@@ -18,6 +18,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.caching import UserProvidedCacheLocator
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -48,7 +50,33 @@ _NOT_BUILT_IN = ("decision", "families", "loader", "mirror", "policy", "rollout"
 
 def compiled(function: F) -> F:
     """Mark a function that only compiled code calls. It cannot use `:=`."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+    return cast(F, register_jitable(pipeline_class=_InnerCompiler, **_OPTIONS)(function))
+
+
+class _InnerLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Holds a function that is only ever linked into entries, which are then optimised whole.
+
+    numba would also optimise each such function with all its callees, and make machine code that
+    nothing calls. That nearly doubles the time of the first start.
+    """
+
+    @property
+    def codegen(self) -> "_InnerLibrary":
+        return self
+
+    def set_env(self, name: str, environment: object) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InnerCompiler(Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, library: None, *others: Any) -> None:
+        super().__init__(typing, target, _InnerLibrary(target.codegen(), "inner"), *others)
 
 
 def entry(function: F, nogil: bool = True) -> F:
@@ -125,7 +153,7 @@ _CACHE = _cache_folder()
 @cache
 def _announce_compiling() -> None:
     logging.getLogger(__name__).warning(
-        "Flowtime is compiling its planner. That takes up to a minute, once after an install."
+        "Flowtime is compiling its planner. That takes about a minute, once after an install."
     )
 
 
