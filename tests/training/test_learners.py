@@ -29,7 +29,9 @@ from tests.training.toys import BUSY, FLEET, always_slowest, chain, leaning_to_s
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 # Each chain has the fleet to itself, so the one best policy runs everything on the fastest machine.
-LONE_CHAINS = Workload([chain(4.0, 12.0, 8.0), chain(6.0, 2.0)], fleet=FLEET, rate=0.01)
+LONE_CHAINS = Workload(
+    [chain(4.0, 12.0, 8.0), chain(6.0, 2.0)], fleet=FLEET, rate=0.01, dispatch="queue"
+)
 UNSEEN = rollout_of(Scenario([Arrival(0.0, chain(8.0, 8.0, 4.0))], FLEET))
 PPO = "ppo:rounds=8,scenarios=3,epochs=3,critic_epochs=1,learning_rate=0.01,entropy=0,max_kl=1"
 PPO += ",effort=200"

@@ -70,3 +70,9 @@ def test_a_fleet_whose_machines_some_tasks_need_is_not_shrunk():
     fleet = [*read_fleet("6x4"), MachineSpec("gpu", 2.0, labels={"gpu": "yes"})]
     whole = Scenario([Arrival(10.0, chain(1.0))], fleet)
     assert on_few_machines(whole, np.random.default_rng(0)) is whole
+
+
+def test_a_stream_on_a_users_fleet_is_played_as_a_new_pool_would_play_it():
+    assert Workload(fleet=FLEET).draw(0).dispatch == "hold"
+    assert Workload(fleet=FLEET, dispatch="queue").draw(0).dispatch == "queue"
+    assert Workload(fleet=FLEET, at_once=True).draw(0).dispatch == "queue"

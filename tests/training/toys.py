@@ -43,7 +43,7 @@ def leaning_to_slow():
     return Model(weights)
 
 
-BUSY = Workload([fork(8.0, 20.0, 3.0, 12.0), chain(5.0, 9.0, 2.0)], fleet=FLEET)
+BUSY = Workload([fork(8.0, 20.0, 3.0, 12.0), chain(5.0, 9.0, 2.0)], fleet=FLEET, dispatch="queue")
 EVERY_STAGE = (
     "imitate:rounds=2,scenarios=2,epochs=1",
     "evolve:rounds=2,scenarios=2,pairs=2,keep=last",

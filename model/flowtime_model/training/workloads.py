@@ -11,7 +11,7 @@ import numpy as np
 
 from flowtime_core.errors import InvalidInputError
 from flowtime_core.records.machine_spec import MachineSpec
-from flowtime_core.records.settings import Dispatch, Order
+from flowtime_core.records.settings import DEFAULTS, Dispatch, Order
 from flowtime_core.records.workflow_spec import WorkflowSpec
 from flowtime_core.state.fleet import Fleet
 from flowtime_core.state.holdings import why_never
@@ -58,7 +58,9 @@ class Workload:
             rate = self.rate or rate_for_load(rng.uniform(*_LOADS), workflows, fleet)
             gaps = rng.exponential(3600 / rate, len(workflows)).tolist()
         trace = list(map(Arrival, np.cumsum(gaps).tolist(), workflows))
-        usual: Dispatch = "hold" if any(machine.capacity for machine in fleet) else "queue"
+        # Nothing arrives after a batch, so holding its tasks back would gain nothing.
+        is_queued = self.at_once and not any(machine.capacity for machine in fleet)
+        usual: Dispatch = "queue" if is_queued else DEFAULTS.dispatch
         return Scenario(trace, fleet, self.dispatch or usual, self.order)
 
     def split(self, tasks: int, focus: Focus = "all") -> tuple["Workload", "Workload"]:
