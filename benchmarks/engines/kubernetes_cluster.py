@@ -299,7 +299,7 @@ PARTS = {"stream": measure_stream, "delay": measure_delay, "rate": measure_rate}
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--policy", default="slack")
+    parser.add_argument("--policy", default="actor")
     parser.add_argument("--trace", default="mixed-0.6.csv")
     parser.add_argument("--fleet", default="mixed.csv")
     parser.add_argument("--workflows", type=int, default=16)
