@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-bounds test-page test-snakemake test-airflow lint docs install .venv/snakemake
+.PHONY: run test test-bounds test-page test-kubernetes test-snakemake test-airflow
+.PHONY: lint docs install .venv/snakemake
 
 # Serve on http://127.0.0.1:8000. Options go in ARGS, as in: make run ARGS="--port 9000"
 run: .venv/.installed
@@ -11,10 +12,14 @@ run: .venv/.installed
 # Many tests wait for servers, so three processes keep two cores busy.
 test: .venv/.installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile \
-		--ignore tests/snakemake --ignore-glob 'tests/operations/test_page*' $(ARGS)
+		--ignore tests/controller --ignore tests/snakemake \
+		--ignore-glob 'tests/operations/test_page*' $(ARGS)
 
 test-page: .venv/.installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile tests/operations/test_page*.py $(ARGS)
+
+test-kubernetes: .venv/.installed-for-tests
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile tests/controller $(ARGS)
 
 # Compiled code checks no bounds. This compiles the planner a second time, with the checks.
 test-bounds: .venv/.installed-for-tests

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,12 @@ from flowtime_core.errors import ConflictError, InvalidInputError
 from flowtime_model.executors import open_executor
 from flowtime_model.model_file import encode_model, read_model
 from flowtime_model.training.run_folder import RunFolder
-from tests.training.toys import EVERY_STAGE, run_of
+from tests.training.toys import BUSY, EVERY_STAGE, run_of
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 EVOLVE = "evolve:scenarios=2,pairs=2,validate_every=1,keep=last,rounds="
+SAMPLES_WORKLOAD = replace(BUSY, dispatch=None)  # as the stored checkpoint's run gave it
 
 
 def trained(folder, stages=EVERY_STAGE, restart=False, **more):
@@ -137,7 +139,7 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     sample = Path(__file__).with_name("checkpoint-format-1.safetensors")
     shutil.copy(sample, tmp_path / "1-checkpoint.safetensors")
     stage = EVOLVE + "3,sigma=0.03,learning_rate=0.003,averaged=30"
-    trained(tmp_path, [stage])
+    trained(tmp_path, [stage], workload=SAMPLES_WORKLOAD)
     assert rounds_logged(tmp_path) == [(1, 3)]
 
 
@@ -146,7 +148,8 @@ def test_a_checkpoint_for_other_inputs_keeps_its_model_and_drops_its_optimiser(t
     shutil.copy(sample, tmp_path / "1-checkpoint.safetensors")
     stored = RunFolder(tmp_path).load(1)
     assert (stored.rounds, stored.state) == (2, {})
-    trained(tmp_path, [EVOLVE + "3,sigma=0.03,learning_rate=0.003,averaged=30"])
+    stage = EVOLVE + "3,sigma=0.03,learning_rate=0.003,averaged=30"
+    trained(tmp_path, [stage], workload=SAMPLES_WORKLOAD)
     resumed = RunFolder(tmp_path).load(1)
     assert resumed.state["generation"] == 1
     assert resumed.kept.weights == pytest.approx(stored.kept.weights, abs=0.05)
