@@ -19,6 +19,8 @@ from flowtime_client.pool import Pool
 Speed = Callable[[Mapping[str, Any]], float]
 Bandwidth = Callable[[Mapping[str, Any]], float | None]
 
+_BANDWIDTH_SHARE = 0.6  # At this share, about as many bytes move as under Dask's own scheduler.
+
 
 class Worker(NamedTuple):
     address: str
@@ -36,10 +38,10 @@ def declared_speed(worker: Mapping[str, Any]) -> float:
 def measured_bandwidth(worker: Mapping[str, Any]) -> float | None:
     """Dask's running estimate, rounded to a power of two so that it seldom changes.
 
-    It is at most the bandwidth in Dask's configuration. However fast the link, a transfer takes
+    It is kept below the bandwidth in Dask's configuration. However fast the link, a transfer takes
     the time of two workers and leaves a copy in memory, and Flowtime counts only the reader.
     """
-    most = float(parse_bytes(dask.config.get("distributed.scheduler.bandwidth")))
+    most = _BANDWIDTH_SHARE * parse_bytes(dask.config.get("distributed.scheduler.bandwidth"))
     measured = worker["metrics"].get("bandwidth", {}).get("total")
     return min(2.0 ** round(math.log2(measured)), most) if measured else most
 
