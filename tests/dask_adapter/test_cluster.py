@@ -148,9 +148,9 @@ def test_by_default_the_pool_keeps_its_dispatch_and_its_actor(runner, pool):
 
 
 def test_moving_data_counts_by_default_and_no_link_is_faster_than_dask_assumes(runner, pool):
-    assert [1e6 < each.bandwidth <= 1e8 for each in pool.machines()] == [True] * 3
+    assert [1e6 < each.bandwidth <= 6e7 for each in pool.machines()] == [True] * 3
     estimates = ({"metrics": {"bandwidth": {"total": total}}} for total in (3e7, 5e9))
-    assert list(map(measured_bandwidth, estimates)) == [2**25, 1e8]
+    assert list(map(measured_bandwidth, estimates)) == [2**25, 6e7]
 
 
 def test_sizes_are_guessed_from_earlier_results_and_a_wrong_guess_is_withdrawn(runner, pool):
