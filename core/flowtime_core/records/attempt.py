@@ -100,6 +100,9 @@ class Assignment(Stored, gc=False):
     holds: Holds = ()
     slowdown: float | None = None  # expected, if it is booked fewer cores than its type's size
 
+    def __post_init__(self) -> None:
+        """Let other threads run while many are decoded, as `Task` does."""
+
     @property
     def duration(self) -> float:
         """The seconds for which it is expected to occupy its slot."""

@@ -94,6 +94,12 @@ class Task(
     wait: float = 0.0  # what was given as a noop's runtime. It is not work, so its `runtime` is 0
     keep_request: bool = False  # it cannot be run with less, so `sizing` leaves it alone
 
+    def __post_init__(self) -> None:
+        """Let other threads run while a large workflow is decoded.
+
+        msgspec keeps the interpreter's lock for a whole call, unless it has Python code to run.
+        """
+
     @property
     def nominal_runtime(self) -> float | None:
         """Its `runtime`, or else the mean of its `runtimes`, or else None."""

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from msgspec import DecodeError, Raw, field, msgpack
+from msgspec import DecodeError, field, msgpack
 
 from flowtime_core.errors import FlowtimeError
 from flowtime_core.learning.health import Health
@@ -76,12 +76,6 @@ class _Checkpoint(Stored):
     uptime: Uptime = field(default_factory=Uptime)
 
 
-class _Outline(_Checkpoint):
-    """A checkpoint whose workflows are decoded one by one, so that other threads run in between."""
-
-    workflows: list[Raw]  # type: ignore[assignment]
-
-
 _HEADER = bytes([FORMAT_VERSION])
 # Redis takes no value of over 512 MB, which a workflow at the limits could pass uncompressed.
 _COMPRESS_FROM = 2**26
@@ -91,7 +85,7 @@ _COMPRESSED = b"\xc1"  # It follows the version. MessagePack never starts with t
 _encode = msgpack.Encoder().encode
 _EVENTS = msgpack.Decoder(list[Event])
 _WORKFLOW = msgpack.Decoder(Workflow)
-_CHECKPOINT = msgpack.Decoder(_Outline)
+_CHECKPOINT = msgpack.Decoder(_Checkpoint)
 
 
 def encode_events(events: Sequence[Event]) -> bytes:
@@ -135,8 +129,7 @@ def decode_checkpoint(data: bytes) -> Pool:
         pool.machines[facts.spec.id] = machine
         pool.touch_doubts(facts.spec.id)
     still_open = stored.withdrawn
-    for encoded in stored.workflows:
-        workflow = decode_workflow(_HEADER + encoded)
+    for workflow in stored.workflows:
         admit(pool, workflow, FINAL)
         still_open += [tries[-1] for tries in workflow.attempts.values() if tries[-1].is_open]
     for assignment in sorted(still_open, key=by_number):
