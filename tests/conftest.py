@@ -1,3 +1,4 @@
+import logging
 import uuid
 
 import pytest
@@ -28,3 +29,9 @@ def api_server(redis_server):
 @pytest.fixture
 def pool_name():
     return f"pool-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(autouse=True)
+def hears_every_log(caplog):
+    """A silenced Dask cluster raises the level of pytest's own handler for as long as it lives."""
+    caplog.handler.setLevel(logging.NOTSET)
